@@ -1,0 +1,1 @@
+"""Gangs, hierarchical queues and preemption for the stock kube-scheduler."""

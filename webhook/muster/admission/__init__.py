@@ -1,0 +1,1 @@
+"""The mutating and validating webhooks, and their certificates."""

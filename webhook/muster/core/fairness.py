@@ -1,0 +1,133 @@
+"""Who goes next: priority, then unmet guarantees, then hierarchical dominant resource fairness."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from muster.core.accounts import Queue
+from muster.core.ledger import Ledger
+from muster.core.line import Lane, Line
+from muster.core.queues import ROOT
+from muster.core.resources import NOTHING, Amounts
+
+
+class _Standing(NamedTuple):
+    usage: Mapping[str, float]
+    priority: int  # As its parent sees it.
+    oldest: float
+
+
+class FairOrder:
+    """For one decision, during which neither the tree nor the nodes change."""
+
+    def __init__(self, ledger: Ledger, line: Line) -> None:
+        self._ledger, self._line = ledger, line
+        self._pools: dict[Queue, Amounts] = {}
+        self._weights: dict[Queue, float] = {}
+        self._standings: dict[Queue, _Standing] = {}
+
+    def next_lane(self) -> Lane | None:
+        if not self._line.awake:
+            return None
+        self._standings.clear()
+        queue = self._ledger.accounts.queues[ROOT]
+        while queue.path not in self._line.awake:
+            children = self._active(queue)
+            queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
+        return min(self._line.awake[queue.path], key=lambda lane: self._place_in_leaf(queue, lane))
+
+    def is_ahead_of_rivals(self, leaf: Queue) -> bool:
+        """Whether, at some level, the branch holds more than the average of the siblings that want the same room."""
+        for queue in leaf.lineage():
+            if queue.parent:
+                pool = self._pool(queue.parent)
+                rivals = [
+                    sibling
+                    for path, sibling in queue.parent.children.items()
+                    if sibling is queue
+                    or (sibling.applications and (self._line.contending[path] or sibling in self._active(queue.parent)))
+                ]
+                average = sum(_share(q.used, pool) for q in rivals) / sum(map(self._weight, rivals))
+                if round(_share(queue.used, pool) / self._weight(queue) - average, 9) > 0:
+                    return True
+        return False
+
+    def _active(self, queue: Queue) -> list[Queue]:
+        return [queue.children[path] for path in self._line.active.get(queue.path, ())]
+
+    def _place_in_leaf(self, leaf: Queue, lane: Lane) -> tuple[float, ...]:
+        ask = lane.head
+        share = 0.0
+        if leaf.properties.fair:
+            share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
+        if leaf.properties.sort_by_priority:
+            return -ask.priority, share, ask.created
+        return (share, -ask.priority, ask.created) if leaf.properties.fair else (ask.created, -ask.priority)
+
+    def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
+        assert queue.parent
+        standing = self._standing(queue)
+        owed = bool(queue.guaranteed) and all(queue.used[name] < amount for name, amount in queue.guaranteed.items())
+        share = round(self._weighted_share(queue), 9)
+        if queue.parent.properties.sort_by_priority:
+            return -standing.priority, not owed, share, standing.oldest
+        return not owed, share, -standing.priority, standing.oldest
+
+    def _weighted_share(self, queue: Queue) -> float:
+        assert queue.parent
+        # A resource that nobody can get more of must not count against a parent, or its other children would starve.
+        ignored = self._exhausted(queue.parent) if queue.children else ()
+        return _share(self._standing(queue).usage, self._pool(queue.parent), ignored) / self._weight(queue)
+
+    def _standing(self, queue: Queue) -> _Standing:
+        if queue not in self._standings:
+            children = self._active(queue)
+            heads = [lane.head for lane in self._line.awake.get(queue.path, ())]
+            below = [self._standing(child) for child in children]
+            self._standings[queue] = _Standing(
+                self._rescaled_usage(queue, children) if children else queue.used,
+                queue.properties.seen_from_parent(max([s.priority for s in below] + [ask.priority for ask in heads])),
+                min([s.oldest for s in below] + [ask.created for ask in heads]),
+            )
+        return self._standings[queue]
+
+    def _rescaled_usage(self, queue: Queue, active: list[Queue]) -> Mapping[str, float]:
+        """Usage, with every child that wants more scaled down to the level of the one that has least."""
+        shares = [self._weighted_share(child) for child in active]
+        least = min(shares)
+        usage: dict[str, float] = defaultdict(float, queue.used)
+        for child, share in zip(active, shares, strict=True):
+            for name, amount in child.used.items():
+                usage[name] -= amount
+            for name, scaled in self._standing(child).usage.items():
+                usage[name] += scaled * (least / share if share else 1)
+        return usage
+
+    def _exhausted(self, queue: Queue) -> set[str]:
+        line = self._line
+        names = {name for name, free in self._ledger.free.items() if free <= 0}
+        names.update(name for name, lanes in line.lacking.items() if lanes and not line.wanted[name])
+        names.update(name for above in queue.lineage() for name, most in above.max.items() if above.used[name] >= most)
+        return names
+
+    def _pool(self, queue: Queue) -> Amounts:
+        """What the queue's children share: the cluster, or less where a max says so."""
+        if queue not in self._pools:
+            above = self._pool(queue.parent) if queue.parent else self._ledger.capacity
+            self._pools[queue] = {name: min(amount, queue.max.get(name, amount)) for name, amount in above.items()}
+        return self._pools[queue]
+
+    def _weight(self, queue: Queue) -> float:
+        if queue not in self._weights:
+            assert queue.parent
+            pool = self._pool(queue.parent)
+            guarantees = {child: _share(child.guaranteed, pool) for child in queue.parent.children.values()}
+            # The smallest guarantee weighs 1, as does none at all.
+            unit = min(filter(None, guarantees.values()), default=1)
+            for child, guarantee in guarantees.items():
+                self._weights[child] = child.properties.weight or guarantee / unit or 1
+        return self._weights[queue]
+
+
+def _share(usage: Mapping[str, float], pool: Amounts, ignored: Container[str] = ()) -> float:
+    return max((used / pool[name] for name, used in usage.items() if pool.get(name) and name not in ignored), default=0)

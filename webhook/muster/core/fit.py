@@ -1,0 +1,238 @@
+"""The node-fit plan: a node for every seat, packed tightly so that large holes stay large."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from muster.core.constraints import NO_LABELS, Labels, Shape
+from muster.core.ledger import Claim, Ledger, Room
+from muster.core.neighbours import Neighbours, is_repelled
+from muster.core.reasons import NoRoom
+from muster.core.resources import Amounts, Tally, add, covers, total
+
+# Packing unlike pods is NP-hard. Past these bounds the greedy answer stands.
+_SEARCH_SEATS = 32
+_SEARCH_STEPS = 2000
+
+
+class Want(NamedTuple):
+    shape: Shape
+    labels: Labels = NO_LABELS
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    namespace: str
+    wants: Sequence[Want]
+    topology: str = ""
+    domain: str | None = None  # The value of `topology` that the gang already sits in.
+    avoid: frozenset[str] = frozenset()
+    prefer: str = ""
+
+
+Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
+Stays = Callable[[Claim], bool]
+
+
+def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | NoRoom:
+    """With `stays`, plans as if all other claims had ended, and prefers the nodes that are emptiest now."""
+    failure = None
+    for rooms in domains(ledger, demand):
+        result = _Packer(ledger, demand, rooms, stays).pack()
+        if not isinstance(result, NoRoom):
+            return result
+        failure = result
+    if demand.topology:
+        where = f"all members must share one value of node label {demand.topology}"
+        failure = failure or NoRoom(len(demand.wants), demand.wants[0].shape.request)
+        return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
+    assert failure
+    return failure
+
+
+def plan_what_fits(ledger: Ledger, demand: Demand) -> Plan:
+    packer = _Packer(ledger, demand, None, None)
+    for shape, indexes in packer.by_shape:
+        packer.fill(shape, indexes)
+    return packer.placed
+
+
+def plan_on_empty_cluster(ledger: Ledger, demand: Demand) -> Plan | NoRoom:
+    attractors = [term for shape in {want.shape for want in demand.wants} for term in shape.affinity]
+
+    def stays(claim: Claim) -> bool:
+        return claim.daemon or any(ledger.in_term(term, claim.namespace, claim.labels) for term in attractors)
+
+    return plan(ledger, replace(demand, avoid=frozenset()), stays)
+
+
+def domains(ledger: Ledger, demand: Demand) -> list[dict[str, Room] | None]:
+    """The sets of nodes that the whole demand may go to, tightest first. None stands for all nodes."""
+    if not demand.topology:
+        return [None]
+    found: dict[str, dict[str, Room]] = defaultdict(dict)
+    for node_filter in {want.shape.nodes for want in demand.wants}:
+        for name, room in ledger.matching(node_filter).items():
+            value = room.node.labels.get(demand.topology) if room.node else None
+            if value is not None and demand.domain in (None, value):
+                found[value][name] = room
+    request = total(want.shape.request for want in demand.wants)
+
+    def spare(value: str) -> tuple[float, str]:
+        return _slack(total(room.free for room in found[value].values()), request), value
+
+    return [found[value] for value in sorted(found, key=spare)]
+
+
+def _slack(free: Amounts, request: Amounts) -> float:
+    """How many times the request fits."""
+    return min([free.get(name, 0) / amount for name, amount in request.items()], default=0)
+
+
+class _Packer:
+    def __init__(self, ledger: Ledger, demand: Demand, domain: dict[str, Room] | None, stays: Stays | None) -> None:
+        self.ledger, self.demand, self.domain, self.stays = ledger, demand, domain, stays
+        self.placed: Plan = {}
+        self.free: dict[str, Tally] = {}
+        self.obstacle = ""
+        self.steps = 0
+        grouped: dict[Shape, list[int]] = defaultdict(list)
+        for index, want in enumerate(demand.wants):
+            grouped[want.shape].append(index)
+        self.by_shape = sorted(grouped.items(), key=lambda item: self._difficulty(item[0]))
+        self.neighbours = None
+        if any(shape.minds_neighbours for shape in grouped) or (
+            ledger.repelling and any(is_repelled(ledger, demand.namespace, want.labels) for want in demand.wants)
+        ):
+            self.neighbours = Neighbours(ledger, demand.namespace, grouped, stays or (lambda _: True))
+
+    def pack(self) -> Plan | NoRoom:
+        for shape, indexes in self.by_shape:
+            if not self.fill(shape, indexes):
+                failure = self._explain(shape, len(indexes))
+                return self.placed if self._worth_searching() and self._search() else failure
+        return self.placed
+
+    def fill(self, shape: Shape, indexes: list[int]) -> bool:
+        heap = [(self._rank(room, shape), room.name) for room in self._with_room(shape)]
+        heapq.heapify(heap)
+        for index in indexes:
+            passed = []
+            while heap and not self._accepts(index, heap[0][1]):
+                passed.append(heapq.heappop(heap))
+            if not heap:
+                return False
+            name = heap[0][1]
+            self._take(index, name, 1)
+            if not covers(self.free[name], shape.request):
+                heapq.heappop(heap)
+            if shape.order_matters:  # A node that was refused for its skew may be fine for the next seat.
+                for entry in passed:
+                    heapq.heappush(heap, entry)
+        return True
+
+    def _difficulty(self, shape: Shape) -> tuple[bool, int, float]:
+        capacity = self.ledger.capacity
+        share = max([amount / (capacity[name] or 1) for name, amount in shape.request.items()], default=0)
+        return bool(shape.affinity), len(self.ledger.matching(shape.nodes)), -share
+
+    def _rooms(self, shape: Shape) -> Iterator[Room]:
+        rooms = self.ledger.matching(shape.nodes)
+        names = rooms if self.domain is None else (name for name in self.domain if name in rooms)
+        return (rooms[name] for name in names if name not in self.demand.avoid)
+
+    def _with_room(self, shape: Shape) -> list[Room]:
+        return [room for room in self._rooms(shape) if covers(self._free(room), shape.request)]
+
+    def _free(self, room: Room) -> Tally:
+        if room.name not in self.free and self.stays:
+            free = self.free[room.name] = room.free.copy()
+            for claim in room.claims.values():
+                if not self.stays(claim):
+                    add(free, claim.shape.request)
+        return self.free.get(room.name, room.free)
+
+    def _rank(self, room: Room, shape: Shape) -> tuple[bool, bool, float]:
+        if self.stays:
+            return False, False, -_slack(room.free, shape.request)
+        free = self._free(room)
+        # Work that needs no GPU should not take the CPUs that a free GPU needs.
+        strands_devices = any(amount > 0 and "/" in name and name not in shape.request for name, amount in free.items())
+        return room.name != self.demand.prefer, strands_devices, _slack(free, shape.request)
+
+    def _accepts(self, index: int, name: str) -> bool:
+        node = self.ledger.node(name)
+        objection = self.neighbours and node and self.neighbours.objection(*self.demand.wants[index], node)
+        self.obstacle = objection or self.obstacle
+        return not objection
+
+    def _take(self, index: int, name: str, sign: int) -> None:
+        room, want = self.ledger.rooms[name], self.demand.wants[index]
+        if name not in self.free:
+            self.free[name] = room.free.copy()
+        add(self.free[name], want.shape.request, -sign)
+        if self.neighbours and room.node:
+            self.neighbours.note(*want, room.node, sign)
+        if sign > 0:
+            self.placed[index] = name
+        else:
+            del self.placed[index]
+
+    def _worth_searching(self) -> bool:
+        wants = self.demand.wants
+        if not 1 < len(wants) <= _SEARCH_SEATS or (len(self.by_shape) == 1 and not wants[0].shape.order_matters):
+            return False
+        for index, name in list(self.placed.items()):
+            self._take(index, name, -1)
+        usable = {room.name: self._free(room) for shape, _ in self.by_shape for room in self._with_room(shape)}
+        return covers(total(usable.values()), total(want.shape.request for want in wants))
+
+    def _search(self) -> bool:
+        options = {shape: self._with_room(shape) for shape, _ in self.by_shape}
+        order = [index for _, indexes in self.by_shape for index in indexes]
+        likeness = {name: tuple(name in self.ledger.matching(s.nodes) for s in options) for name in self.ledger.rooms}
+
+        def place_from(position: int) -> bool:
+            if position == len(order):
+                return True
+            index = order[position]
+            shape, tried = self.demand.wants[index].shape, set()
+            for room in options[shape]:
+                self.steps += 1
+                free = self._free(room)
+                if self.steps > _SEARCH_STEPS + len(self.ledger.rooms):
+                    return False
+                if not covers(free, shape.request) or not self._accepts(index, room.name):
+                    continue
+                twin = room.name if self.neighbours else (likeness[room.name], frozenset(free.items()))
+                if twin not in tried:
+                    tried.add(twin)
+                    self._take(index, room.name, 1)
+                    if place_from(position + 1):
+                        return True
+                    self._take(index, room.name, -1)
+            return False
+
+        return place_from(0)
+
+    def _explain(self, shape: Shape, count: int) -> NoRoom:
+        frees = [self._free(room) for room in self._rooms(shape)]
+        short = Counter(name for free in frees for name, amount in shape.request.items() if free.get(name, 0) < amount)
+        # What every node lacks is the cause. Otherwise each node lacks something else, and all of them count.
+        lacking = [name for name, nodes in short.items() if nodes == len(frees)] or short
+        return NoRoom(count, shape.request, tuple(sorted(lacking)), self.obstacle or self._node_obstacle(shape, frees))
+
+    def _node_obstacle(self, shape: Shape, frees: list[Tally]) -> str:
+        nodes = [room.node for room in self.ledger.rooms.values() if room.node]
+        selected = [node for node in nodes if shape.nodes.selects(node)]
+        taints = sorted({taint.key for node in selected if (taint := shape.nodes.untolerated(node))})
+        if not nodes:
+            return "the cluster has no nodes"
+        if not selected:
+            keys = sorted({r.key for term in shape.nodes.terms for r in term.labels + term.fields})
+            return f"no node matches its node selector, node affinity or volumes ({', '.join(keys[:5])})"
+        if taints:
+            return f"it does not tolerate the taint {taints[0]}"
+        return "" if frees else "the matching nodes are kept for a gang that has waited longer, or have refused it"

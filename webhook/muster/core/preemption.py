@@ -1,0 +1,166 @@
+"""Who may preempt whom, and carrying out a plan. Nothing is evicted until the whole ask is known to fit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+
+from muster.core.accounts import Queue
+from muster.core.actions import Announce, Evict, Preempt
+from muster.core.asks import take_seats
+from muster.core.cluster import Cluster
+from muster.core.eviction import doom, doom_whole, eviction
+from muster.core.fit import Plan, plan
+from muster.core.gang import MINIMUM, Gang, Promise
+from muster.core.lifecycle import give_back
+from muster.core.line import Ask
+from muster.core.model import Phase
+from muster.core.promises import EXIT_SLACK
+from muster.core.reasons import NoRoom
+from muster.core.report import record_of
+from muster.core.resources import Amounts
+from muster.core.victim_search import VictimSearch
+from muster.core.victims import Bounds, Victim, candidates
+
+# Victims come and go without freeing room, as when a budget recovers, so an entitled ask looks again by itself.
+LOOK_AGAIN_AFTER = 3.0
+EVICTION_PATIENCE = 30.0
+_AFTER_THE_RECORD = float("inf")
+
+
+class _Rights:
+    """The three laws, for one ask."""
+
+    def __init__(self, cluster: Cluster, ask: Ask) -> None:
+        self._accounts, self._ask = cluster.ledger.accounts, ask
+        self.leaf = self._accounts.leaf(ask.owner)
+        self._lineage = list(self.leaf.lineage())
+        self._fence = next((q for q in self._lineage if q.properties.preemption_fence), self._lineage[-1])
+        with without_leavers(cluster):
+            self.owed = _owed(self._lineage, ask.request)
+
+    def floors(self, leaf: Queue) -> list[Queue]:
+        """The queues that lose the room. Above them it only changes hands."""
+        return list(takewhile(lambda queue: queue not in self._lineage, leaf.lineage()))
+
+    def allow(self, gang: Gang, priority: int) -> bool:
+        assert gang.owner
+        leaf = self._accounts.leaf(gang.owner)
+        if leaf.properties.shielded or gang is self._ask.gang:
+            return False
+        if leaf is self.leaf:
+            return leaf.properties.preempt_within and priority < self._ask.priority and gang.app != self._ask.gang.app
+        theirs = self.floors(leaf)
+        if not theirs or self._fence not in leaf.lineage():
+            return False
+        ours = list(takewhile(lambda queue: queue is not theirs[-1].parent, self._lineage))
+        return self.owed in ours and _rank(theirs, priority) <= _rank(ours, self._ask.priority)
+
+    def rule(self, victim: Gang) -> str:
+        if (victim.owner and self._accounts.leaf(victim.owner) is self.leaf) or not self.owed:
+            return f"it has a higher priority, and queue {self.leaf.path} sets preemption.within-queue"
+        return f"queue {self.owed.path} is below its guarantee"
+
+
+def _owed(lineage: list[Queue], request: Amounts) -> Queue | None:
+    """The queue that the ask brings towards its guarantee. A leaf takes the guarantees it lacks from its ancestors."""
+    guarantors = {name: queue for queue in reversed(lineage) for name in queue.guaranteed if name in request}
+    if any(queue.used[name] + request[name] > queue.guaranteed[name] for name, queue in guarantors.items()):
+        return None
+    return next((queue for queue in lineage if queue in guarantors.values()), None)
+
+
+def _rank(queues: list[Queue], priority: int) -> int:
+    for queue in queues:
+        priority = queue.properties.seen_from_parent(priority)
+    return priority
+
+
+@contextmanager
+def without_leavers(cluster: Cluster) -> Iterator[None]:
+    """As the cluster will be once terminating pods are gone. One that is overdue is not counted on."""
+    with cluster.ledger.what_if():
+        for name, claim in list(cluster.ledger.leaving.items()):
+            if cluster.now < (claim.leaves_by or 0) + EXIT_SLACK:
+                cluster.ledger.put(name, None)
+        yield
+
+
+def try_preemption(cluster: Cluster, ask: Ask) -> bool:
+    ledger = cluster.ledger
+    leaf = ledger.accounts.leaf(ask.owner)
+    has_rights = leaf.properties.preempt_within or any(queue.guaranteed for queue in leaf.lineage())
+    if not (has_rights and ask.may_preempt and ledger.accounts.tree.preemption):
+        return False
+    due = ask.created + leaf.properties.preemption_delay
+    cluster.wake_at(ask.lane, due if cluster.now < due else cluster.now + LOOK_AGAIN_AFTER)
+    if cluster.now < due or ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
+        return False
+    rights = _Rights(cluster, ask)
+    if not rights.owed and not leaf.properties.preempt_within:
+        return False
+    choices = candidates(cluster, (gang for gang in cluster.gangs.values() if gang.claims), rights.allow)
+    bounds = Bounds(cluster, rights.floors, ask.request, _short_of(cluster, ask))
+    with without_leavers(cluster):
+        found = VictimSearch(ledger, ask, choices, bounds).cheapest()
+    if found is None or not (found[0] or rights.owed):
+        return False
+    victims, where = found
+    who = f"{ask.owner.namespace}/{ask.gang.pods[ask.name].name if ask.gang.lone else ask.gang.key.name}"
+    evictions = [
+        condemn(cluster, victim, f"preempted for {who}: {rights.rule(_gang_of(cluster, victim))}", _AFTER_THE_RECORD)
+        for victim in victims
+    ]
+    deadline = cluster.now + EVICTION_PATIENCE
+    promise(cluster, ask, where, [each for each in evictions if each.pods], deadline)
+    return True
+
+
+def _short_of(cluster: Cluster, ask: Ask) -> set[str]:
+    short = {
+        name
+        for account in cluster.ledger.accounts.of(ask.owner)
+        for name, limit in account.max.items()
+        if account.used[name] + ask.request.get(name, 0) > limit
+    }
+    result = plan(cluster.ledger, ask.demand)
+    return short.union(result.lacking) if isinstance(result, NoRoom) else short
+
+
+def _gang_of(cluster: Cluster, victim: Victim) -> Gang:
+    return cluster.gang_of[victim.pods[0].uid] if victim.pods else [*victim.whole, *dict(victim.seats)][0]
+
+
+def condemn(cluster: Cluster, victim: Victim, message: str, ask_at: float) -> Evict:
+    """Takes the victim's unused seats, and marks its pods so that their room is counted as leaving."""
+    gang = _gang_of(cluster, victim)
+    if not victim.pods and (founder := gang.founder()):
+        cluster.actions.append(Announce(founder, "Preempted", f"a seat that it was not using yet was {message}"))
+    for holder, seat in victim.seats:
+        holder.remove_seats([seat])
+    for each in victim.whole:
+        if each.phase is Phase.RUNNING and each.admitted():
+            doom_whole(cluster, each, message, ask_at)
+        else:
+            give_back(each)
+    if not victim.whole:
+        doom(cluster, gang, victim.pods, message, ask_at)
+    for each in victim.whole or [gang]:
+        cluster.dirty[each] = None
+        cluster.charge(each)
+    return eviction(cluster, victim.pods, message)
+
+
+def promise(cluster: Cluster, ask: Ask, where: Plan, evictions: list[Evict], deadline: float) -> None:
+    gang = ask.gang
+    seats = take_seats(cluster, ask, where)
+    for seat in seats:
+        seat.promised = True
+    victims = tuple(dict.fromkeys(pod.uid for each in evictions for pod in each.pods))
+    whole = tuple(dict.fromkeys(cluster.gang_of[uid].key for uid in victims if cluster.gang_of[uid].evicting))
+    gang.promises[ask.name] = Promise(seats, tuple(seat.node for seat in ask.seats), victims, whole, deadline)
+    if ask.name == MINIMUM:
+        gang.phase, gang.deadline = Phase.PREEMPTING, None
+    cluster.charge(gang)
+    if evictions:
+        gang.saved = record_of(gang)
+        cluster.actions.append(Preempt(gang.key, ask.name, gang.saved, tuple(evictions)))

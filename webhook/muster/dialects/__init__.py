@@ -1,0 +1,1 @@
+"""Translates what users wrote into the core's types."""

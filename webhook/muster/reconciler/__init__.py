@@ -1,0 +1,1 @@
+"""Events in, the core decides, API writes out."""
