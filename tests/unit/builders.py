@@ -24,7 +24,13 @@ def queue(path, max=None, guaranteed=None, apps=0, users=None, groups=None, **pr
     """A bare number for `max` or `guaranteed` is CPUs."""
     limits = [value if isinstance(value, dict) else amounts(value or 0) for value in (max, guaranteed)]
     return QueueSpec(
-        f"root.{path}", False, *limits, apps, Properties(**properties), user_limits=users or {}, group_limits=groups or {}
+        f"root.{path}",
+        False,
+        *limits,
+        apps,
+        Properties(**properties),
+        user_limits=users or {},
+        group_limits=groups or {},
     )
 
 

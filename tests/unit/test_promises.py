@@ -71,7 +71,11 @@ class Workload:
             starting = name in self.executors or any(not pod.gated and not pod.node for pod in pods)
             seated = any(each.gang.name == name for each in world.placeholders.values())
             seated = seated or any(pod.gated and pod.nominated for pod in pods)
-            if world.running(name) and not (starting or seated or world.tasks or world.watch) and self.rng.random() < finish:
+            if (
+                world.running(name)
+                and not (starting or seated or world.tasks or world.watch)
+                and self.rng.random() < finish
+            ):
                 world.finish(*world.running(name))
                 world.delete(*world.gated(name))
 

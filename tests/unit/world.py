@@ -77,7 +77,9 @@ class World:
         fields.setdefault("shape", shape(cpu))
         fields["labels"] = FrozenMap(fields.get("labels", {}))
         created = self.now + next(self.serial) * 1e-6
-        self.write(Pod(name, "ns", name, member=Membership(owner, **(member or {})), created=created, gated=True, **fields))
+        self.write(
+            Pod(name, "ns", name, member=Membership(owner, **(member or {})), created=created, gated=True, **fields)
+        )
         if member and member.get("gang"):
             self.queue_of.setdefault(member["gang"], owner.queue)
 
@@ -159,7 +161,9 @@ class World:
     def usage(self):
         """By queue. A placeholder whose member is already through the gate would count twice, as it should."""
         held = [(self._queue(pod), pod.shape.request) for pod in self.live() if pod.member and not pod.gated]
-        held = [each for each, pod in zip(held, self._admitted(), strict=True) if not pod.node or pod.node in self.nodes]
+        held = [
+            each for each, pod in zip(held, self._admitted(), strict=True) if not pod.node or pod.node in self.nodes
+        ]
         for each in self.placeholders.values():
             if gang := self.queue_of.get(each.gang.name):
                 held.append((gang, each.shape.request))
@@ -205,15 +209,14 @@ class World:
 
     def tick(self):
         """Lets one thing happen, chosen at random. Returns whether there was one."""
-        for happen in self.random.sample([self._deliver, self._write_once, self._schedule], 3):
-            if happen():
-                return True
-        return False
+        return any(happen() for happen in self.random.sample([self._deliver, self._write_once, self._schedule], 3))
 
     def _deliver(self):
         if not self.watch:
             return False
-        for _ in range(self.random.choice([1, len(self.watch)]) if self.random.random() < self.lag else len(self.watch)):
+        for _ in range(
+            self.random.choice([1, len(self.watch)]) if self.random.random() < self.lag else len(self.watch)
+        ):
             self.watch.popleft()(self.core)
         self._decide()
         return True
@@ -266,7 +269,9 @@ class World:
                 self.write(each, node=found or "", nominated="", unschedulable="" if found else "no room")
                 return True
             if not is_pod and (found or not each.refusal):
-                self._put_placeholder(replace(each, node=found or each.node, bound=bool(found), refusal="" if found else "no"))
+                self._put_placeholder(
+                    replace(each, node=found or each.node, bound=bool(found), refusal="" if found else "no")
+                )
                 return True
         return False
 
@@ -352,7 +357,9 @@ class World:
             return
         self.started.add(gang)
         held = Counter(each.group for each in self.placeholders.values() if each.bound and each.gang.name == gang)
-        held.update(each.member.group for each in self.live() if each.member and each.member.gang == gang and each.nominated)
+        held.update(
+            each.member.group for each in self.live() if each.member and each.member.gang == gang and each.nominated
+        )
         if sum(group.minimum for group in spec.groups) > 1:
             assert all(held[group.name] >= group.minimum for group in spec.groups), f"P1: {gang} starts with {held}"
 

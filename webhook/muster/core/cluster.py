@@ -243,7 +243,8 @@ class Cluster:
         if failed and gang.is_admitted(pod) and pod.uid not in gang.doomed and pod.uid not in gang.stranded:
             gang.lost.append(pod)
         self.stop_waiting_for(pod.uid)
-        gang.released.pop(pod.uid, None)
+        if release := gang.released.pop(pod.uid, None):
+            gang.charge_until_gone(release.holder, pod.shape, release.node)
         gang.doomed.pop(pod.uid, None)
         self.unevictable.pop(pod.uid, None)
         _set_nested(self.pods_of, pod.controller, pod.uid, None)

@@ -37,6 +37,7 @@ class Seat:
     home: str = ""  # Where it was before it lost its node.
     promised: bool = False
     holder: str = ""  # Its placeholder. A planned seat without one is held by nomination.
+    former: str = ""  # The placeholder it had before.
     pinned: bool = True
     seen: bool = False  # Whether the placeholder, or the nomination, has been observed or asked for.
     refused_at: float | None = None
@@ -53,6 +54,7 @@ class Release:
 
     node: str
     since: float
+    holder: str = ""
     corrected: bool = False
     stalled: bool = False
 
@@ -184,12 +186,20 @@ class Gang:
     def let_go(self, seat: Seat, *, keep_claim: bool) -> None:
         """Takes the seat off its node. With `keep_claim`, its room stays charged until the placeholder is gone."""
         if seat.holder:
-            leaving = Claim(seat.shape, self.key.namespace, seat.node, owner=self.owner, app=self.app, leaves_by=_NEVER)
-            self.dropping[seat.holder] = leaving if keep_claim else None
+            seat.former = seat.holder
+            self.dropping[seat.holder] = None
             self.to_drop.append(seat.holder)
+        if keep_claim:
+            self.charge_until_gone(seat.former, seat.shape, seat.node or seat.home)
         self.to_drop += seat.replaces
         seat.home = seat.node or seat.home
         seat.node, seat.holder, seat.replaces, seat.seen, seat.pinned = "", "", (), False, True
+
+    def charge_until_gone(self, holder: str, shape: Shape, node: str) -> None:
+        if holder in self.dropping:
+            self.dropping[holder] = Claim(
+                shape, self.key.namespace, node, owner=self.owner, app=self.app, leaves_by=_NEVER
+            )
 
     def back_off(self, reason: Reason, now: float) -> None:
         self.reason = reason

@@ -53,7 +53,7 @@ def hand_over(cluster: Cluster) -> None:
         cluster.actions.append(HandOver(node, tuple(gang.pods[seat.pod] for gang, seat in batch), holders, owners))
         cluster.binding[node] = {seat.pod: float("inf") for _, seat in batch}
         for gang, seat in batch:
-            gang.released[seat.pod] = Release(node, cluster.now)
+            gang.released[seat.pod] = Release(node, cluster.now, seat.holder)
             if seat.holder:
                 gang.dropping[seat.holder] = None
             handed[gang].add(seat)

@@ -202,6 +202,8 @@ def _run(cluster: Cluster, gang: Gang) -> Asks:
     admitted = gang.admitted()
     if cluster.now < gang.retry_at or (admitted and not gang.lone and all(p.gone_by is not None for p in admitted)):
         return {}  # Pods that arrive while the last ones terminate belong to the next run.
+    if not gang.asks and any(not seat.extra for seat in handover.ready_seats(gang)):
+        return {}  # The minimum goes first.
     seated = {seat.pod for seat in gang.seats}
     extras = (pod for pod in gang.waiting() if pod.uid not in seated and pod.uid not in gang.doomed)
     return {pod.uid: [seat_for(pod, extra=True)] for pod in extras if not membership(pod).hold}

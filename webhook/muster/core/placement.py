@@ -16,7 +16,7 @@ _FALLBACK = "root.default"
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    user: str
+    user: str  # Empty for a pod that never passed the webhook. It runs already, so no ACL can keep it out.
     groups: tuple[str, ...] = ()
     queue: str = ""  # As the pod names it.
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -69,6 +69,9 @@ class Placer:
         cause = "; ".join(misses) or "it names no queue (set the label muster.sh/queue), and no placement rule matches"
         raise Unplaced(f"no queue takes this pod: {cause}")
 
+    def takes(self, path: str, who: Submission) -> bool:
+        return path.startswith("root.") and not self._objection(path, who)
+
     def _warning(self, who: Submission, path: str, misses: list[str]) -> str:
         asked = who.queue.lower()
         if not asked or path == asked or path.endswith("." + asked.replace(".", "_dot_")):
@@ -117,7 +120,7 @@ class Placer:
         if path in queues and queues[path].is_parent:
             leaf = next((p for p, spec in queues.items() if p.startswith(path + ".") and not spec.is_parent), None)
             return f"queue {path} is a parent, and only leaves take work" + (f" (such as {leaf})" if leaf else "")
-        if not any(queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues):
+        if who.user and not any(queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues):
             return f"user {who.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
         return ""
 

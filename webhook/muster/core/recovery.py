@@ -111,13 +111,15 @@ def _restore_unheld(cluster: Cluster, gang: Gang) -> None:
         return
     gaps = [seat for group in gang.spec.groups for seat in _gap(gang, group)]
     nominated = {pod.uid: pod for pod in gang.waiting() if pod.nominated and not membership(pod).hold}
+    with_holder = {seat.node for seat in gang.seats}
+    for seat in gaps:  # Caught between the placeholder's deletion and the lifting of the gate.
+        members = (pod for pod in nominated.values() if membership(pod).group == seat.group)
+        if pod := min(members, key=lambda pod: pod.nominated in with_holder, default=None):
+            del nominated[pod.uid]
+            seat.pod, seat.home, seat.shape = pod.uid, pod.nominated, pod.shape
     for seat in gang.open_seats():  # Caught between the nomination and the placeholder's deletion.
         if uid := next((u for u, p in nominated.items() if (p.nominated, membership(p).group) == _place(seat)), None):
             seat.pod = nominated.pop(uid).uid
-    for seat in gaps:
-        if uid := next((uid for uid, pod in nominated.items() if membership(pod).group == seat.group), None):
-            pod = nominated.pop(uid)
-            seat.pod, seat.home, seat.shape = uid, pod.nominated, pod.shape
     promised = {seat.pod for seat in gang.seats}
     extras = [seat_for(pod, extra=True) for pod in nominated.values() if pod.uid not in promised]
     for seat in extras:
@@ -155,7 +157,9 @@ def _gap(gang: Gang, group: TaskGroup) -> list[Seat]:
         lost = record.lost + max(count_failed(gang)[group.name] - record.failed, 0) - sum(seat.lost for seat in held)
         unused = min(record.open - record.lost, group.minimum - running - succeeded) if group.shape else 0
         waiting = sum(not gang.is_admitted(pod) for pod in gang.pods.values() if membership(pod).group == group.name)
-        missing = min(missing, max(max(lost, 0) + unused - sum(not s.lost for s in held), waiting - len(held), lost))
+        unplaced = max(lost, 0) + max(unused - sum(not seat.lost for seat in held), 0)
+        nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
+        missing = min(missing, max(unplaced, waiting - len(held), nominated))
     return [Seat(group.name, shape, group.labels, lost=index < lost) for index in range(missing) if shape]
 
 

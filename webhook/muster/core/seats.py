@@ -28,9 +28,10 @@ def check_holders(cluster: Cluster, gang: Gang) -> None:
 
 def drop_strays(gang: Gang) -> None:
     in_use = {seat.holder for seat in gang.seats}
-    for name in gang.holders:
+    for name, holder in gang.holders.items():
         if name not in in_use and name not in gang.dropping:
             gang.dropping[name] = None
+            gang.charge_until_gone(name, holder.shape, holder.node)
             gang.to_drop.append(name)
 
 

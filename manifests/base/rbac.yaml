@@ -1,0 +1,124 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: muster-webhook, namespace: muster-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: muster-reconciler, namespace: muster-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: muster-placeholder, namespace: muster-placeholders}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: muster-webhook}
+rules:
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # A Volcano PodGroup names its pods' queue.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [muster]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: muster-webhook}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-webhook}
+subjects: [{kind: ServiceAccount, name: muster-webhook, namespace: muster-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: muster-webhook, namespace: muster-system}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [muster-webhook-tls], verbs: [get, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-queues-in-force], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: muster-webhook, namespace: muster-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-webhook}
+subjects: [{kind: ServiceAccount, name: muster-webhook, namespace: muster-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: muster-reconciler}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - apiGroups: [""]
+    resources: [nodes, resourcequotas, limitranges, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  # A Spark driver's conf, by name. Without this rule Spark gangs need declared task groups.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch, create]}
+  - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages], verbs: [list, create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: muster-reconciler}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-reconciler}
+subjects: [{kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: muster-reconciler, namespace: muster-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster-reconciler], verbs: [get, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-queues-in-force], verbs: [get, create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: muster-reconciler, namespace: muster-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-reconciler}
+subjects: [{kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: muster-reconciler, namespace: muster-placeholders}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: muster-reconciler, namespace: muster-placeholders}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-reconciler}
+subjects: [{kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}]
+---
+# These two follow --queues-from.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: muster-queues, namespace: muster-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-queues], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: muster-queues, namespace: muster-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-queues}
+subjects:
+  - {kind: ServiceAccount, name: muster-webhook, namespace: muster-system}
+  - {kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}
+---
+# Whoever can view a namespace can view its gangs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-viewer
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages], verbs: [get, list, watch]}

@@ -1,0 +1,113 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gangs.muster.sh
+spec:
+  group: muster.sh
+  scope: Namespaced
+  names: {kind: Gang, plural: gangs, singular: gang, categories: [muster]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Queue, type: string, jsonPath: .spec.queue}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Min, type: integer, jsonPath: .status.minimum}
+        - {name: Held, type: integer, jsonPath: .status.held}
+        - {name: Running, type: integer, jsonPath: .status.running}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: User, type: string, jsonPath: .spec.user, priority: 1}
+        - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
+        - {name: Reason, type: string, jsonPath: .status.message}
+      schema:
+        openAPIV3Schema:
+          description: A set of pods that starts as a unit. Only muster writes it.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                name: {type: string, description: The name that its pods use.}
+                queue: {type: string}
+                user: {type: string}
+                priority: {type: integer}
+                timeoutSeconds: {type: number}
+                onTimeout: {type: string, enum: [Requeue, Fail, Disband]}
+                topology: {type: string, description: The node label whose value all members share.}
+                elastic: {type: boolean, description: Whether it can go on with fewer members.}
+            status:
+              type: object
+              properties:
+                phase: {type: string, enum: [Queued, Preempting, Reserving, Running, Finished]}
+                message: {type: string, description: Why it waits.}
+                minimum: {type: integer}
+                held: {type: integer, description: Seats that are held for members yet to start.}
+                running: {type: integer, description: Members that are past the gate.}
+                waiting: {type: integer, description: Members that are gated.}
+                deadline: {type: string, format: date-time}
+                repairDeadline: {type: string, format: date-time}
+                evicting: {type: string, description: "Why it is being evicted as a whole, if it is."}
+                groups:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      minimum: {type: integer}
+                      running: {type: integer}
+                      open: {type: integer}
+                      lost: {type: integer}
+                      failed: {type: integer}
+                promises:
+                  description: Room that victims are leaving for it.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      pod: {type: string}
+                      nodes: {type: array, items: {type: string}}
+                      victims: {type: array, items: {type: string}}
+                      whole: {type: array, items: {type: string}}
+                      deadline: {type: string, format: date-time}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queueusages.muster.sh
+spec:
+  group: muster.sh
+  scope: Cluster
+  names: {kind: QueueUsage, plural: queueusages, singular: queueusage, categories: [muster]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: CPU, type: string, jsonPath: .status.used.cpu}
+        - {name: Max-CPU, type: string, jsonPath: .spec.max.cpu}
+        - {name: Memory, type: string, jsonPath: .status.used.memory}
+        - {name: Max-Memory, type: string, jsonPath: .spec.max.memory}
+        - {name: Apps, type: integer, jsonPath: .status.applications}
+        - {name: Waiting, type: integer, jsonPath: .status.waiting}
+      schema:
+        openAPIV3Schema:
+          description: The limits and the usage of one queue. Only muster writes it.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                path: {type: string}
+                max: {type: object, additionalProperties: {type: string}}
+                guaranteed: {type: object, additionalProperties: {type: string}}
+                maxApplications: {type: integer}
+                configured: {type: boolean, description: Whether the queue file names it.}
+            status:
+              type: object
+              properties:
+                used: {type: object, additionalProperties: {type: string}}
+                applications: {type: integer}
+                waiting: {type: integer, description: Gangs and single pods that stand in line.}
+                draining: {type: boolean}
+                overMaxSince: {type: string, format: date-time}

@@ -1,0 +1,138 @@
+# muster fills in each caBundle.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: muster}
+webhooks:
+  - name: pods.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: not-a-mirror-or-daemon-pod
+        expression: >-
+          !request.userInfo.username.startsWith('system:node:')
+          && request.userInfo.username != 'system:serviceaccount:kube-system:daemon-set-controller'
+          && !(request.userInfo.username == 'system:kube-controller-manager'
+            && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet'))
+      - name: not-a-spark-executor
+        expression: >-
+          object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
+          || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
+  # A few refused executors end a Spark application, so these fail open.
+  - name: executors.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: a-spark-executor
+        expression: >-
+          object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
+          && object.metadata.?labels[?'spark-app-selector'].orValue('') != ''
+  # Only updates that the API server would refuse anyway come here.
+  - name: reapplied-pods.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: undoes-what-muster-changed
+        expression: >-
+          object.spec.schedulerName != oldObject.spec.schedulerName
+          || object.spec.?nodeName.orValue('') != oldObject.spec.?nodeName.orValue('')
+  - name: workloads.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, replicasets, statefulsets]
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+    matchConditions:
+      - name: not-a-deployments-replica-set
+        expression: request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller'
+      - name: has-a-new-template
+        expression: >-
+          oldObject == null || (has(object.spec.jobTemplate)
+            ? object.spec.jobTemplate != oldObject.spec.jobTemplate
+            : object.spec.?template != oldObject.spec.?template)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: muster}
+webhooks:
+  - name: pods.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /validate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: not-a-mirror-or-daemon-pod
+        expression: >-
+          !request.userInfo.username.startsWith('system:node:')
+          && request.userInfo.username != 'system:serviceaccount:kube-system:daemon-set-controller'
+          && !(request.userInfo.username == 'system:kube-controller-manager'
+            && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet'))
+      - name: not-a-spark-executor
+        expression: >-
+          object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
+          || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
+  # Fails open, so that the file can be applied while muster is down. An invalid one is never put in force.
+  - name: queues.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 30
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /validate}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: muster-system}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}
+    matchConditions:
+      - {name: the-queue-file, expression: object.metadata.name == 'muster-queues'}

@@ -1,0 +1,140 @@
+"""Gates a new pod and writes down what was resolved for it; then checks the pod as it will be stored."""
+
+import time
+
+from msgspec.structs import replace
+
+from muster import names
+from muster.admission.context import Context
+from muster.admission.identity import is_node_pod, stamps, submitter
+from muster.admission.review import Request, Verdict
+from muster.core.placement import Submission, Unplaced
+from muster.core.resources import Amounts, add, tally
+from muster.dialects import spark, yunikorn
+from muster.dialects.marks import Invalid, Marks, quoted
+from muster.dialects.pods import read_marks
+from muster.kube import objects as k8s
+from muster.kube.client import Json
+from muster.kube.shapes import request_of
+
+_DEFAULT_SCHEDULER = "default-scheduler"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+async def _new_pod(context: Context, request: Request) -> k8s.Pod | None:
+    pod = request.read(k8s.Pod)
+    if not pod.spec.containers:
+        raise Invalid("the pod has no containers")
+    if is_node_pod(request.user_info, pod.metadata):
+        return None
+    if pod.metadata.namespace != request.namespace:
+        pod = replace(pod, metadata=replace(pod.metadata, namespace=request.namespace))
+    await context.catch_up(pod.metadata)
+    return pod
+
+
+async def mutate(context: Context, request: Request) -> Verdict:
+    verdict = Verdict()
+    if not (pod := await _new_pod(context, request)):
+        return verdict
+    meta = pod.metadata
+    labels, notes = dict(meta.labels), {**meta.annotations, **stamps(request.user_info)}
+    notes.pop(names.ASSIGNED_QUEUE, None)
+    notes[names.PRIORITY] = str(pod.spec.priority)
+    # creationTimestamp has whole seconds, which cannot order a burst of pods.
+    notes[names.SUBMITTED] = notes.get(names.SUBMITTED, "") if pod.is_gated_by(names.GATE) else f"{time.time():.6f}"
+    try:
+        who = submitter(request.user_info, meta, context.settings.trusted_controllers)
+        notes |= stamps(who)
+        marks = read_marks(meta)
+        if marks.gang and (marks.group or not marks.optional):
+            labels |= {names.GANG: marks.gang} | ({names.TASK_GROUP: marks.group} if marks.group else {})
+        placed = context.place(meta, who)
+        notes[names.ASSIGNED_QUEUE] = placed.queue
+        verdict.warnings += filter(None, (*marks.warnings, placed.warning))
+        _give_priority(context, request, pod, notes, verdict)
+    except (Invalid, Unplaced):
+        if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
+            raise
+    verdict.change("/metadata/labels", meta.labels, labels)
+    verdict.change("/metadata/annotations", meta.annotations, notes)
+    if not pod.is_gated_by(names.GATE):
+        verdict.put("/spec/schedulingGates", [*pod.spec.scheduling_gates, k8s.Named(names.GATE)])
+    if pod.spec.scheduler_name in context.settings.replaced_schedulers:
+        verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
+    if pod.spec.node_name:  # The API server refuses to gate such a pod.
+        verdict.remove("/spec/nodeName")
+        verdict.put("/spec/affinity", _pinned(request.read(Json)["spec"].get("affinity") or {}, pod.spec.node_name))
+    return verdict
+
+
+def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict[str, str], verdict: Verdict) -> None:
+    classes, queue = context.directory.classes, notes[names.ASSIGNED_QUEUE]
+    chosen = classes.get(pod.spec.priority_class_name)
+    wanted = context.pod_group(pod.metadata).priority_class_name or context.directory.default_class(queue)
+    # The API server has filled in the cluster's default class by now, and the queue's comes before that one.
+    if wanted and wanted != pod.spec.priority_class_name and (not pod.spec.priority_class_name or (chosen and chosen.global_default)):
+        if chosen := classes.get(wanted):
+            notes[names.PRIORITY] = str(chosen.value)
+            verdict.put("/spec/priorityClassName", wanted)
+            # It refuses values that differ from the class's, and fills them in again once they are gone.
+            for key in request.read(Json)["spec"].keys() & {"priority", "preemptionPolicy"}:
+                verdict.remove(f"/spec/{key}")
+        else:
+            verdict.warnings.append(f"PriorityClass {quoted(wanted)}, the default for queue {queue}, does not exist")
+    inherited = chosen and chosen.metadata.annotations.get(yunikorn.ALLOW_PREEMPTION)
+    if inherited and notes.get(yunikorn.ALLOW_PREEMPTION) not in ("true", "false"):
+        notes[yunikorn.ALLOW_PREEMPTION] = inherited
+
+
+def _pinned(affinity: Json, node: str) -> Json:
+    by_node = affinity.get("nodeAffinity") or {}
+    pin = {"key": "metadata.name", "operator": "In", "values": [node]}
+    terms = (by_node.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    pinned = [{**term, "matchFields": [*term.get("matchFields", ()), pin]} for term in terms]
+    return {**affinity, "nodeAffinity": {**by_node, _REQUIRED: {"nodeSelectorTerms": pinned}}}
+
+
+def keep_changes(context: Context, request: Request) -> Verdict:
+    """Applying the same manifest again would put back what `mutate` replaced, and those fields are immutable."""
+    new, old, verdict = request.read(k8s.Pod).spec, request.read(k8s.Pod, old=True).spec, Verdict()
+    if new.scheduler_name in context.settings.replaced_schedulers and old.scheduler_name == _DEFAULT_SCHEDULER:
+        verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
+    if new.node_name and not old.node_name and old.affinity:
+        verdict.remove("/spec/nodeName")
+        verdict.put("/spec/affinity", request.read(Json, old=True)["spec"]["affinity"])
+    return verdict
+
+
+async def validate(context: Context, request: Request) -> Verdict:
+    """Other webhooks have had their turn, so the pod's size is final, and so is whatever they did to our marks."""
+    pod = await _new_pod(context, request)
+    if not pod or spark.role(pod.metadata) == spark.EXECUTOR:
+        return Verdict()
+    meta = pod.metadata
+    who = submitter(request.user_info, meta, context.settings.trusted_controllers)
+    marks, placed, queue = read_marks(meta), context.place(meta, who), meta.annotations.get(names.ASSIGNED_QUEUE, "")
+    if not pod.is_gated_by(names.GATE):
+        raise Invalid(f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone")
+    # The tree may have changed since the mutating webhook placed the pod.
+    if queue != placed.queue and not context.directory.queues.placer.takes(queue, Submission(who.username, who.groups)):
+        raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")
+    if not stamps(who).items() <= meta.annotations.items():
+        raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
+    try:
+        own = request_of(pod.spec)
+    except ValueError as error:
+        raise Invalid(f"a resource request cannot be read: {error}") from None
+    if over := context.over_max(meta.namespace, queue, _declared_request(marks, meta, own)):
+        raise Invalid(f"gang {quoted(marks.gang)} {over}")
+    over = context.over_max(meta.namespace, queue, own)
+    return Verdict(warnings=[f"this pod will wait: it {over}"] if over else [])
+
+
+def _declared_request(marks: Marks, meta: k8s.Metadata, own: Amounts) -> Amounts:
+    request = tally()
+    for group in marks.spec.groups if marks.spec else ():
+        # Only muster's own gang-size says that the pods are alike.
+        like = own if meta.marker(names.GANG_SIZE) else {"pods": 1}
+        add(request, group.shape.request if group.shape else like, group.minimum)
+    return request

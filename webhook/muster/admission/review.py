@@ -1,0 +1,71 @@
+"""AdmissionReviews in and out, and the JSON Patches in them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import jsonpatch
+import msgspec
+
+from muster.dialects.marks import Invalid
+from muster.kube.client import Json
+from muster.kube.objects import Slim
+
+T = TypeVar("T")
+_NULL = msgspec.Raw(b"null")
+
+
+class Caller(Slim, frozen=True):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class Kind(Slim, frozen=True):
+    kind: str = ""
+
+
+class Request(Slim, frozen=True):
+    uid: str
+    kind: Kind = Kind()
+    operation: str = ""
+    namespace: str = ""
+    user_info: Caller = Caller()
+    object: msgspec.Raw = _NULL
+    old_object: msgspec.Raw = _NULL
+
+    def read(self, kind: type[T], *, old: bool = False) -> T:
+        try:
+            return msgspec.json.decode(self.old_object if old else self.object, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Invalid(f"the {self.kind.kind[:40]!r} object cannot be read: {error}") from None
+
+
+@dataclass(slots=True)
+class Verdict:
+    refusal: str = ""
+    warnings: list[str] = field(default_factory=list)
+    patch: list[Json] = field(default_factory=list)
+
+    def put(self, pointer: str, value: object) -> None:
+        self.patch.append({"op": "add", "path": pointer, "value": value})
+
+    def remove(self, pointer: str) -> None:
+        self.patch.append({"op": "remove", "path": pointer})
+
+    def change(self, pointer: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+        """Diffs one subtree, which costs a twentieth of diffing the pod. An empty one may not exist at all."""
+        if not before and after:
+            self.put(pointer, after)
+        elif before != after:
+            for step in jsonpatch.make_patch(before, after):
+                self.patch.append({key: pointer + v if key in ("path", "from") else v for key, v in step.items()})
+
+    def encode(self, uid: str) -> bytes:
+        response: Json = {"uid": uid, "allowed": not self.refusal}
+        if self.warnings:
+            response["warnings"] = [f"muster: {warning}" for warning in self.warnings]
+        if self.refusal:
+            response["status"] = {"code": 403, "reason": "Forbidden", "message": self.refusal}
+        elif self.patch:
+            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(self.patch)}
+        return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

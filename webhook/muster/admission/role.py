@@ -1,0 +1,42 @@
+"""The webhook role."""
+
+import asyncio
+from datetime import timedelta
+
+from aiohttp import web
+
+from muster.admission.app import Routes
+from muster.admission.context import Context
+from muster.admission.serving import Certificates
+from muster.dialects import volcano
+from muster.directory import Directory
+from muster.kube.client import Api, path
+from muster.kube.objects import PodGroup
+from muster.kube.watch import Mirror
+from muster.settings import Address, Settings
+
+_DRAIN_SECONDS = 1.0
+
+
+async def run_webhook(api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event) -> None:
+    directory, certificates = Directory(api, settings.queues_from), Certificates(api, lifetime)
+    pod_groups = Mirror(api, path(volcano.POD_GROUPS), PodGroup, may_be_absent=True)
+    routes = Routes(Context(settings, directory, pod_groups))
+    runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(certificates.run())
+            tasks.create_task(pod_groups.run())
+            await directory.start(tasks)
+            await certificates.ready.wait()
+            await site.start()
+            ready.set()
+    finally:
+        if ready.is_set():
+            ready.clear()
+            routes.draining = True
+            await site.stop()
+            await asyncio.sleep(_DRAIN_SECONDS)
+        await runner.cleanup()

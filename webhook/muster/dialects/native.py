@@ -1,0 +1,72 @@
+"""muster's own labels and annotations."""
+
+from dataclasses import replace
+
+from muster import names
+from muster.core.model import GangSpec, TaskGroup
+from muster.dialects import spark
+from muster.dialects.marks import LONGEST_TIMEOUT, MEMBERS, Invalid, Marks, parse_duration, parse_size, quoted
+from muster.dialects.task_groups import parse_task_groups
+from muster.kube.objects import Metadata
+
+
+def queue(meta: Metadata) -> str:
+    return meta.marker(names.QUEUE)
+
+
+def read(meta: Metadata) -> Marks | None:
+    size, groups = meta.marker(names.GANG_SIZE), meta.annotations.get(names.TASK_GROUPS)
+    if not size and groups is None:
+        return None
+    if size and groups is not None:
+        raise Invalid(f"set either {names.GANG_SIZE} or {names.TASK_GROUPS}, not both")
+    gang = meta.marker(names.GANG) or spark.application(meta)
+    if not gang:
+        raise Invalid(f"{names.GANG_SIZE if size else names.TASK_GROUPS} needs the label {names.GANG} to name the gang")
+    if groups is None:
+        return Marks(gang, MEMBERS, like_pods(parse_size(names.GANG_SIZE, size)))
+    spec = GangSpec(parse_task_groups(names.TASK_GROUPS, groups, meta.namespace))
+    declared = [group.name for group in spec.groups]
+    group = names.label_value(meta.marker(names.TASK_GROUP)) or spark.group_of(meta, declared)
+    group = group or (declared[0] if len(declared) == 1 else "")
+    if group not in declared:
+        problem = f"is {quoted(group)}" if group else "is missing"
+        raise Invalid(f"the label {names.TASK_GROUP} {problem}; {names.TASK_GROUPS} declares {', '.join(declared)}")
+    return Marks(gang, group, spec)
+
+
+def read_undeclared(meta: Metadata) -> Marks | None:
+    """A member whose gang another pod, or its Job, declares."""
+    if (job_gang := meta.annotations.get(names.JOB_GANG)) and meta.controller.kind == "Job":
+        return Marks(gang_of_job(job_gang, meta.controller.uid), MEMBERS)
+    gang, group = meta.marker(names.GANG), meta.marker(names.TASK_GROUP)
+    if gang and not group and not spark.role(meta):
+        raise Invalid(
+            f"gang {quoted(gang)} has no size: add the annotation {names.GANG_SIZE} or {names.TASK_GROUPS}, "
+            f"or join a declared gang with the label {names.TASK_GROUP}"
+        )
+    return Marks(gang, group) if gang and group and not spark.role(meta) else None
+
+
+def gang_of_job(label: str, uid: str) -> str:
+    return f"{label[:54].rstrip('-_.')}-{uid[:8]}"
+
+
+def like_pods(size: int) -> GangSpec:
+    return GangSpec((TaskGroup(MEMBERS, size),))
+
+
+def with_options(spec: GangSpec, meta: Metadata) -> GangSpec:
+    """These apply to a gang in any dialect."""
+    if text := meta.annotations.get(names.TIMEOUT):
+        try:
+            spec = replace(spec, timeout=parse_duration(text.strip()))
+        except Invalid as error:
+            raise Invalid(f"{names.TIMEOUT}: {error}") from None
+        if not 1 <= spec.timeout <= LONGEST_TIMEOUT:
+            raise Invalid(f"{names.TIMEOUT} must be between 1s and {LONGEST_TIMEOUT // 3600}h, not {quoted(text)}")
+    if key := meta.annotations.get(names.TOPOLOGY):
+        if not names.is_label_key(key):
+            raise Invalid(f"{names.TOPOLOGY} must be the key of a node label, not {quoted(key)}")
+        spec = replace(spec, topology=key)
+    return spec

@@ -1,0 +1,1 @@
+"""`queues.yaml`, in YuniKorn's format."""

@@ -1,0 +1,76 @@
+"""Who may use a queue, and how much of it: ACLs and limits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from muster.core.queues import EVERYONE, Acl, Limit, QueueSpec
+from muster.core.resources import Amounts, show_amount
+from muster.dialects.marks import quoted
+from muster.dialects.queue_file.reader import Reader
+from muster.dialects.yaml_nodes import Node
+
+_LIMIT_KEYS = ("limit", "users", "groups", "maxresources", "maxapplications")
+
+
+def excess(smaller: Amounts, larger: Amounts) -> str:
+    """Says where `smaller` is not. A resource that `larger` leaves out has no bound."""
+    name = next((name for name, amount in smaller.items() if amount > larger.get(name, amount)), None)
+    return f"{name} {show_amount(name, smaller[name])} > {show_amount(name, larger[name])}" if name else ""
+
+
+def read_acl(reader: Reader, queue: Node) -> Acl:
+    users: set[str] = set()
+    groups: set[str] = set()
+    for key in ("submitacl", "adminacl"):
+        text = reader.text(queue.get(key), key).rstrip()
+        listed_users, _, listed_groups = text.partition(" ")
+        if " " in listed_groups:
+            reader.error(queue.get(key), f"{key} must be users, one space, then groups, as in 'ann,bob ops'")
+        elif listed_users.endswith(",") and listed_groups:
+            reader.warn(queue.get(key), f"{key}: {quoted(listed_groups)} follows the space, so it is read as groups")
+        users.update(filter(None, listed_users.split(",")))
+        groups.update(filter(None, listed_groups.split(",")))
+    return Acl(frozenset(users), frozenset(groups))
+
+
+def with_limits(reader: Reader, node: Node, spec: QueueSpec, ancestors: Sequence[QueueSpec]) -> QueueSpec:
+    found: dict[str, dict[str, Limit]] = {"users": {}, "groups": {}}
+    for entry in reader.items(node, "limits"):
+        reader.mapping(entry, "a limit", _LIMIT_KEYS)
+        limit = Limit(
+            reader.resources(entry.get("maxresources"), "maxresources"),
+            reader.integer(entry.get("maxapplications"), "maxapplications"),
+        )
+        if limit == Limit():
+            reader.error(entry, "a limit needs maxresources or maxapplications above zero")
+        if over := _over(limit, Limit(spec.max, spec.max_applications)):
+            reader.error(entry, f"this limit exceeds the max of queue {spec.path} ({over})")
+        holders = {kind: reader.texts(entry.get(kind), kind) for kind in found}
+        if not any(holders.values()):
+            reader.error(entry, "a limit needs users or groups")
+        for kind, listed in holders.items():
+            above = {each.path: each.user_limits if kind == "users" else each.group_limits for each in ancestors}
+            for name in listed:
+                if problem := _objection(name, limit, found[kind], above):
+                    reader.error(entry.get(kind), f"the limit for {quoted(name)} in {kind} of {spec.path} {problem}")
+                found[kind][name] = limit
+    return replace(spec, user_limits=found["users"], group_limits=found["groups"])
+
+
+def _objection(name: str, limit: Limit, before: Mapping[str, Limit], above: Mapping[str, Mapping[str, Limit]]) -> str:
+    if name.split() != [name]:
+        return "has a blank in its name"
+    if name in before:
+        return "is a duplicate"
+    if EVERYONE in before:
+        return "must come before the one for '*'"
+    for path, limits in above.items():
+        if over := _over(limit, limits.get(name) or limits.get(EVERYONE) or Limit()):
+            return f"exceeds its limit in {path} ({over})"
+    return ""
+
+
+def _over(limit: Limit, bound: Limit) -> str:
+    if 0 < bound.max_applications < limit.max_applications:
+        return f"maxapplications {limit.max_applications} > {bound.max_applications}"
+    return excess(limit.max, bound.max)

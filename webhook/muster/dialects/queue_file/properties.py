@@ -1,0 +1,85 @@
+"""A queue's `properties`."""
+
+import re
+from dataclasses import replace
+
+from muster import names
+from muster.core.queues import Properties
+from muster.dialects.marks import Invalid, parse_duration, quoted
+from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
+from muster.dialects.yaml_nodes import Node
+
+_SWITCH = {"enabled": True, "disabled": False, **BOOLEANS}
+_WITHOUT_EFFECT = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay")
+_KNOWN = (
+    "application.sort.policy",
+    "application.sort.priority",
+    "gang.reservation",
+    "preemption.delay",
+    "preemption.policy",
+    "preemption.within-queue",
+    "priority.class",
+    "priority.offset",
+    "priority.policy",
+    "quota.preemption.delay",
+    "starvation.delay",
+    "weight",
+)
+
+
+def read_properties(reader: Reader, node: Node, properties: Properties) -> Properties:
+    for key, value in reader.mapping(node, "properties").items():
+        if key in _WITHOUT_EFFECT:
+            reader.warn(value, f"property {key} does not apply: work that does not fit is not tried again until it might")
+        elif key not in _KNOWN:
+            reader.warn(value, f"unknown property {quoted(key)} is ignored{suggestion(key, _KNOWN)}")
+        else:
+            properties = _with(reader, properties, key, value)
+    return properties
+
+
+def _with(reader: Reader, old: Properties, key: str, node: Node) -> Properties:
+    def one_of(*choices: str) -> str:
+        return reader.choice(node, key, choices, choices[0])
+
+    match key:
+        case "application.sort.policy":
+            return replace(old, fair=one_of("fifo", "fair", "stateaware") == "fair")
+        case "application.sort.priority":
+            return replace(old, sort_by_priority=one_of("enabled", "disabled") == "enabled")
+        case "gang.reservation":
+            return replace(old, by_nomination=one_of("placeholders", "nomination") == "nomination")
+        case "preemption.delay":
+            if not (delay := _duration(reader, node, key)):
+                reader.warn(node, f"{key} of zero gives the default of 30s, as in YuniKorn; use 1ms for no delay")
+            return replace(old, preemption_delay=delay or Properties().preemption_delay)
+        case "preemption.policy":
+            policy = one_of("default", "fence", "disabled")
+            return replace(old, preemption_fence=policy == "fence", shielded=policy == "disabled")
+        case "preemption.within-queue":
+            return replace(old, preempt_within=_SWITCH[reader.choice(node, key, _SWITCH, "disabled")])
+        case "priority.class":
+            if (name := reader.text(node, key)) and not names.is_object_name(name):
+                reader.error(node, f"{key} must be the name of a PriorityClass, not {quoted(name)}")
+            return replace(old, priority_class=name)
+        case "priority.offset":
+            return replace(old, priority_offset=reader.integer(node, key, -(2**31)))
+        case "priority.policy":
+            return replace(old, priority_fence=one_of("default", "fence") == "fence")
+        case "quota.preemption.delay":
+            return replace(old, quota_preemption_delay=_duration(reader, node, key))
+        case "starvation.delay":
+            return replace(old, starvation_delay=_duration(reader, node, key))
+    text = reader.text(node, key).strip()
+    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text, re.ASCII) and float(text):
+        return replace(old, weight=float(text))
+    reader.error(node, f"{key} must be a number above zero, not {quoted(text)}")
+    return old
+
+
+def _duration(reader: Reader, node: Node, key: str) -> float:
+    try:
+        return parse_duration(reader.text(node, key).strip())
+    except Invalid as error:
+        reader.error(node, f"{key}: {error}")
+        return 1

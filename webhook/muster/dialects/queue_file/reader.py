@@ -1,0 +1,115 @@
+"""Reads typed values from YAML nodes, and collects every problem so that all can be shown at once."""
+
+import difflib
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from muster import names
+from muster.core.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount
+from muster.dialects.marks import quoted
+from muster.dialects.yaml_nodes import Node
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_STANDARD = ("cpu", "memory", "pods", "ephemeral-storage")
+_INT32 = 2**31
+
+
+class Finding(NamedTuple):
+    line: int
+    message: str
+    is_error: bool = True
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(word[:80].lower(), known, n=1)
+    return f" (did you mean {near[0]}?)" if near else ""
+
+
+class Reader:
+    """After a problem, a method returns a harmless value, so that reading can go on."""
+
+    def __init__(self) -> None:
+        self.findings: set[Finding] = set()
+
+    def error(self, node: Node, message: str) -> None:
+        self.findings.add(Finding(node.key_line or node.line, message))
+
+    def warn(self, node: Node, message: str) -> None:
+        self.findings.add(Finding(node.key_line or node.line, message, is_error=False))
+
+    def mapping(self, node: Node, what: str, keys: Collection[str] | None = None) -> dict[str, Node]:
+        if not isinstance(node.value, dict):
+            if node.value is not None:
+                self.error(node, f"{what} must be a mapping of keys to values")
+            return {}
+        for key in node.value.keys() - keys if keys is not None else ():
+            self.error(node.value[key], f"unknown key {quoted(key)} in {what}{suggestion(key, keys or ())}")
+        return node.value
+
+    def items(self, node: Node, what: str) -> list[Node]:
+        if node.value is not None and not isinstance(node.value, list):
+            self.error(node, f"{what} must be a list")
+        return node.value if isinstance(node.value, list) else []
+
+    def text(self, node: Node, what: str) -> str:
+        if node.value is not None and not isinstance(node.value, str):
+            self.error(node, f"{what} must be a single value, not a list or mapping")
+        return node.value if isinstance(node.value, str) else ""
+
+    def texts(self, node: Node, what: str) -> tuple[str, ...]:
+        return tuple(self.text(item, f"an entry of {what}") for item in self.items(node, what))
+
+    def choice(self, node: Node, what: str, choices: Collection[str], default: str) -> str:
+        text = self.text(node, what).strip().lower() or default
+        if text not in choices:
+            self.error(node, f"{what} must be one of {', '.join(choices)}, not {quoted(text)}")
+        return text if text in choices else default
+
+    def flag(self, node: Node, what: str, *, default: bool = False) -> bool:
+        text = self.text(node, what).strip().lower()
+        if text and text not in BOOLEANS:
+            self.error(node, f"{what} must be true or false, not {quoted(text)}")
+        return BOOLEANS.get(text, default)
+
+    def integer(self, node: Node, what: str, lowest: int = 0) -> int:
+        text = self.text(node, what).strip() or "0"
+        if re.fullmatch(r"[-+]?\d{1,10}", text, re.ASCII) and lowest <= int(text) < _INT32:
+            return int(text)
+        self.error(node, f"{what} must be a whole number from {lowest} to {_INT32 - 1}, not {quoted(text)}")
+        return 0
+
+    def resources(self, node: Node, what: str) -> Resources:
+        written = dict(self.mapping(node, what))
+        if {"cpu", "vcore"} <= written.keys():
+            self.warn(written.pop("cpu"), f"{what} has both cpu and vcore; vcore counts, as in YuniKorn")
+        problems = len(self.findings)
+        found = {"cpu" if key == "vcore" else key: self._amount(key, each, what) for key, each in written.items()}
+        amounts = FrozenMap({name: amount for name, amount in found.items() if amount is not None})
+        if amounts and not any(amounts.values()):
+            if len(self.findings) == problems:
+                hint = "to forbid a resource, add another above zero, such as pods: 10000"
+                self.warn(node, f"{what} has only zeros, which sets nothing, as in YuniKorn; {hint}")
+            return NOTHING
+        return amounts
+
+    def _amount(self, key: str, node: Node, what: str) -> int | None:
+        name, text = "cpu" if key == "vcore" else key, self.text(node, f"a quantity in {what}").strip()
+        what = f"{quoted(key)} in {what}"
+        try:
+            amount = parse_amount(name, text)
+        except ValueError as error:
+            self.error(node, f"{what}: {error}")
+            return None
+        if amount > LARGEST or not names.is_label_key(name) or (name != "cpu" and text[-1] in "num"):
+            cause = "is too large" if amount > LARGEST else "is a fraction of one unit; use M or Mi for millions"
+            self.error(node, f"{what}: {quoted(text)} {cause}" if names.is_label_key(name) else f"{what} is no resource")
+            return None
+        if not (name in _STANDARD or "/" in name or name.startswith("hugepages-")):
+            self.warn(node, f"{what} is not a resource that pods use{suggestion(name, (*_STANDARD, 'nvidia.com/gpu'))}")
+        elif name == "memory" and 0 < amount < 2**20:
+            self.warn(node, f"{what} is {amount} bytes; add a unit such as Mi or Gi if that is not meant")
+        return amount

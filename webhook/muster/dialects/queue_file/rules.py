@@ -1,0 +1,77 @@
+"""`placementrules`."""
+
+import re
+from collections.abc import Mapping
+
+from muster.core.placement import QUEUE_NAME, is_pattern
+from muster.core.queues import ROOT, Filter, QueueSpec, Rule, Tree
+from muster.dialects.marks import quoted
+from muster.dialects.queue_file.reader import Reader
+from muster.dialects.yaml_nodes import Node
+
+_TAGS = ("namespace", "namespace.parentqueue")
+
+
+def read_rule(reader: Reader, node: Node, queues: Mapping[str, QueueSpec], *, as_parent: bool = False) -> Rule:
+    reader.mapping(node, "a placement rule", ("name", "value", "create", "parent", "filter"))
+    if node.get("name").value is None:
+        reader.error(node, "a placement rule needs a name: provided, user, tag or fixed")
+    parent = node.get("parent")
+    rule = Rule(
+        reader.choice(node.get("name"), "the name of a placement rule", ("provided", "user", "tag", "fixed"), "user"),
+        reader.text(node.get("value"), "value").strip().lower(),
+        reader.flag(node.get("create"), "create"),
+        read_rule(reader, parent, queues, as_parent=True) if parent.value is not None else None,
+        _filter(reader, node.get("filter")),
+    )
+    if rule.name in ("tag", "fixed") and not rule.value:
+        reader.error(node, f"a {rule.name} rule needs a value")
+    elif rule.name == "tag" and rule.value not in _TAGS:
+        reader.warn(node, f"tag {quoted(rule.value)} never matches; the tags are {' and '.join(_TAGS)}")
+    elif rule.name == "fixed" and (problem := _fixed_problem(rule, Tree(queues), as_parent=as_parent)):
+        reader.error(node, f"fixed rule {quoted(rule.value)} {problem}")
+    return rule
+
+
+def _is_full_path(rule: Rule) -> bool:
+    return rule.value == ROOT or rule.value.startswith("root.")
+
+
+def _fixed_path(rule: Rule) -> str:
+    """Empty when it depends on the pod."""
+    if rule.name != "fixed" or _is_full_path(rule):
+        return rule.value if rule.name == "fixed" else ""
+    parent = _fixed_path(rule.parent) if rule.parent else ROOT
+    return parent and f"{parent}.{rule.value}"
+
+
+def _fixed_problem(rule: Rule, tree: Tree, *, as_parent: bool) -> str:
+    if not all(map(QUEUE_NAME.fullmatch, rule.value.split("."))):
+        return "is not a valid queue path"
+    if _is_full_path(rule) and rule.parent:
+        return "is a full path, so it cannot have a parent rule"
+    if not (path := _fixed_path(rule)):
+        return ""
+    nearest = tree.nearest(path)
+    if not nearest.is_parent and (as_parent or nearest.path != path):
+        return f"puts queues below {nearest.path}, which is a leaf; give that queue parent: true"
+    if nearest.path != path and not rule.create:
+        return "names a queue that does not exist; add the queue, or create: true"
+    if nearest.path == path and nearest.is_parent and not as_parent:
+        return "names a parent queue, and only leaves take work"
+    return ""
+
+
+def _filter(reader: Reader, node: Node) -> Filter:
+    reader.mapping(node, "a filter", ("type", "users", "groups"))
+    lists = {kind: reader.texts(node.get(kind), kind) for kind in ("users", "groups")}
+    for kind, entries in lists.items():
+        try:
+            if is_pattern(entries):
+                re.compile(entries[0])
+            elif patterns := [entry for entry in entries if is_pattern((entry,))]:
+                reader.warn(node.get(kind), f"{quoted(patterns[0])} is a plain name here; a pattern must stand alone")
+        except (re.error, OverflowError, RecursionError) as error:
+            reader.error(node.get(kind), f"{quoted(entries[0])} in a filter is not a regular expression: {error}")
+    deny = reader.choice(node.get("type"), "the type of a filter", ("allow", "deny"), "allow") == "deny"
+    return Filter(deny, lists["users"], lists["groups"])

@@ -1,0 +1,21 @@
+"""The labels that Spark puts on its pods."""
+
+from collections.abc import Sequence
+
+from muster.kube.objects import Metadata
+
+DRIVER, EXECUTOR = "driver", "executor"
+
+
+def application(meta: Metadata) -> str:
+    return meta.labels.get("spark-app-selector", "")
+
+
+def role(meta: Metadata) -> str:
+    found = meta.labels.get("spark-role", "")
+    return found if found in (DRIVER, EXECUTOR) and application(meta) else ""
+
+
+def group_of(meta: Metadata, declared: Sequence[str]) -> str:
+    """The declared task group that is named after the pod's role, as in `executor` or `spark-executors`."""
+    return next((name for name in declared if role(meta) and role(meta) in name.lower()), "")

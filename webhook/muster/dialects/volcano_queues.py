@@ -1,0 +1,155 @@
+"""Turns Volcano's Queue objects into a `queues.yaml`, and says what does not carry over."""
+
+import io
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from muster.core.placement import MAX_DEPTH
+from muster.core.queues import ROOT
+from muster.core.resources import FrozenMap, Resources, quantities
+from muster.dialects.marks import quoted
+from muster.dialects.queue_file.parse import parse_queues
+from muster.dialects.queue_file.reader import Finding, Reader
+from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
+
+_CARRIED = ("parent", "capability", "deserved", "guarantee", "weight", "reclaimable", "priority", "dequeueStrategy")
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    text: str | None  # None if any finding is an error.
+    findings: tuple[Finding, ...]
+
+
+@dataclass(slots=True)
+class _Branch:
+    settings: dict[str, Any] = field(default_factory=dict)
+    properties: dict[str, str] = field(default_factory=dict)
+    children: dict[str, "_Branch"] = field(default_factory=dict)
+
+    def written(self, name: str) -> dict[str, Any]:
+        queues = [child.written(name) for name, child in self.children.items()]
+        whole = {"name": name, **self.settings, "properties": self.properties, "queues": queues}
+        return {key: value for key, value in whole.items() if value}
+
+
+def import_queues(text: str) -> Imported:
+    try:
+        objects = [each for each in objects_in(load_documents(text)) if each.get("kind").value == "Queue"]
+    except YamlError as error:
+        return Imported(None, (Finding(error.line, error.message),))
+    reader = Reader()
+    if not objects:
+        reader.findings.add(Finding(1, "there is no object of kind Queue here"))
+    root = _Importer(reader, objects).root
+    out, yaml = io.StringIO(), YAML()
+    yaml.indent(sequence=4, offset=2)
+    if not any(finding.is_error for finding in reader.findings):
+        yaml.dump({"partitions": [{"name": "default", "queues": [root.written(ROOT)]}]}, out)
+        problems = parse_queues(out.getvalue()).errors
+        reader.findings.update(Finding(objects[0].line, f"the result is not valid: {p.message}") for p in problems)
+    failed = any(finding.is_error for finding in reader.findings)
+    return Imported(None if failed else out.getvalue(), tuple(sorted(reader.findings)))
+
+
+class _Importer:
+    def __init__(self, reader: Reader, objects: list[Node]) -> None:
+        self._reader = reader
+        self.root = _Branch({"submitacl": "*"})  # Volcano has no ACLs.
+        self._by_name: dict[str, Node] = {}
+        for node in objects:
+            name = reader.text(node.get("metadata").get("name"), "metadata.name")
+            if not name or self._by_name.setdefault(name, node) is not node:
+                reader.error(node, f"duplicate Queue {quoted(name)}" if name else "this Queue has no name")
+        taken: dict[tuple[str, ...], str] = {}
+        for name, node in self._by_name.items():
+            if name == ROOT:
+                if self._resources(node.get("spec").get("capability")):
+                    reader.warn(node, "the capability of root is left out: the nodes are its only limit")
+            elif steps := self._hierarchy(name, node) or self._parents(name, node):
+                if taken.setdefault(tuple(steps), name) != name:
+                    reader.error(node, f"Queues {quoted(name)} and {quoted(taken[tuple(steps)])} have the same path")
+                self._fill(self._branch(steps), name, node)
+
+    def _branch(self, steps: list[str]) -> _Branch:
+        branch = self.root
+        for step in steps:
+            branch = branch.children.setdefault(step.lower().replace(".", "_dot_"), _Branch())
+        return branch
+
+    def _parents(self, name: str, node: Node) -> list[str]:
+        steps = [name]
+        while (parent := self._reader.text(node.get("spec").get("parent"), "spec.parent")) not in ("", ROOT):
+            if parent not in self._by_name or parent in steps or len(steps) >= MAX_DEPTH - 1:
+                cause = "is not in the file" if parent not in self._by_name else "is too deep, or makes a cycle"
+                self._reader.error(node.get("spec").get("parent"), f"parent {quoted(parent)} {cause}")
+                return []
+            steps.insert(0, parent)
+            node = self._by_name[parent]
+        return steps
+
+    def _hierarchy(self, name: str, node: Node) -> list[str]:
+        """The older form. Workloads name the Queue and not the last step of its path, so that is the leaf's name."""
+        notes = node.get("metadata").get("annotations")
+        path, weighted = notes.get("volcano.sh/hierarchy"), notes.get("volcano.sh/hierarchy-weights")
+        steps = self._reader.text(path, "volcano.sh/hierarchy").split("/")
+        if steps in ([""], [ROOT]):
+            return []
+        weights = [each.strip() for each in self._reader.text(weighted, "volcano.sh/hierarchy-weights").split("/")]
+        weights = ["1"] * len(steps) if weights == [""] else weights
+        if len(steps) != len(weights) or not all(re.fullmatch(r"\d{1,9}(\.\d{1,9})?", w, re.ASCII) for w in weights):
+            self._reader.error(weighted, "volcano.sh/hierarchy-weights needs one number for each step of the hierarchy")
+            return []
+        if len(steps) > MAX_DEPTH:
+            self._reader.error(path, f"the hierarchy is deeper than the limit of {MAX_DEPTH} levels")
+            return []
+        if steps[0] == ROOT:
+            steps, weights = steps[1:], weights[1:]
+        if steps[-1] != name:
+            self._reader.warn(path, f"the leaf {quoted(steps[-1])} is named {quoted(name)}, as its workloads call it")
+        steps[-1] = name
+        for depth, weight in enumerate(weights, 1):
+            self._branch(steps[:depth]).properties.setdefault("weight", weight if float(weight) > 1 else "1")
+        return steps
+
+    def _fill(self, branch: _Branch, name: str, node: Node) -> None:
+        reader, spec = self._reader, node.get("spec")
+
+        def lost(where: Node, what: str) -> None:
+            reader.warn(where, f"Queue {quoted(name)}: {what}")
+
+        kept_free = self._resources(spec.get("guarantee").get("resource"))
+        guaranteed = FrozenMap({**kept_free, **self._resources(spec.get("deserved"))})
+        resources = {"guaranteed": guaranteed, "max": self._resources(spec.get("capability"))}
+        branch.settings["resources"] = {key: _written(amounts) for key, amounts in resources.items() if amounts}
+        if kept_free:
+            lost(spec.get("guarantee"), "guarantee is not kept idle; others may borrow it until it is claimed back")
+        # Volcano fills in a weight of 1, which must not override the share that `deserved` gives.
+        if (weight := reader.integer(spec.get("weight"), "weight")) > (1 if guaranteed else 0):
+            branch.properties.setdefault("weight", str(weight))
+        if not reader.flag(spec.get("reclaimable"), "reclaimable", default=True):
+            branch.properties["preemption.policy"] = "disabled"
+        if priority := reader.integer(spec.get("priority"), "priority"):
+            branch.properties |= {"priority.policy": "fence", "priority.offset": str(priority)}
+            lost(spec.get("priority"), "priority counts among its siblings only, not across the tree")
+        if spec.get("dequeueStrategy").value == "fifo":
+            lost(spec.get("dequeueStrategy"), "dequeueStrategy fifo is left out; a short starvation.delay is nearest")
+        if node.get("status").get("state").value in ("Closed", "Closing"):
+            lost(node.get("status"), "it is closed, but is imported as open; remove it from the file to drain it")
+        for key, value in reader.mapping(spec, "spec").items():
+            if key not in _CARRIED and value.value:
+                lost(value, f"{quoted(key)} has no equal, and is left out")
+
+    def _resources(self, node: Node) -> Resources:
+        """To Volcano, zero cpu or memory means that it is not set."""
+        written = self._reader.mapping(node, "a list of resources")
+        kept = {name: each for name, each in written.items() if each.value != "0" or name not in ("cpu", "memory")}
+        return self._reader.resources(Node(kept, node.line, node.key_line), "a list of resources")
+
+
+def _written(amounts: Resources) -> dict[str, str | int]:
+    shown = quantities(amounts).items()
+    return {"vcore" if name == "cpu" else name: int(text) if text.isdigit() else text for name, text in shown}

@@ -1,0 +1,46 @@
+"""The kustomize base, with settings applied."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from muster import names
+from muster.bundled import bundled
+from muster.kube.client import Json
+from muster.settings import Settings
+
+_IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget")
+
+
+def manifests(settings: Settings, image: str | None = None, url: str | None = None) -> list[Json]:
+    folder, yaml = bundled("manifests"), YAML(typ="safe")
+    files = yaml.load(folder / "kustomization.yaml")["resources"]
+    objects: list[Json] = [each for name in files for each in yaml.load_all(folder / name)]
+    for each in objects:
+        if each["kind"] == "Deployment":
+            (container,) = each["spec"]["template"]["spec"]["containers"]
+            container["image"] = image or container["image"]
+            container["args"] += settings.flags()
+        if each["metadata"]["name"] == names.QUEUES_CONFIGMAP:
+            each["metadata"]["namespace"] = settings.queues_from.namespace
+            for rule in each.get("rules", ()):
+                rule["resourceNames"] = [settings.queues_from.name]
+        for hook in each.get("webhooks", ()):
+            _point(hook, settings, url)
+    return [each for each in objects if not (url and each["kind"] in _IN_CLUSTER_ONLY)]
+
+
+def _point(hook: Json, settings: Settings, url: str | None) -> None:
+    if url:
+        hook["clientConfig"] = {"url": url.rstrip("/") + hook["clientConfig"]["service"]["path"]}
+    if hook["name"] == "queues.muster.sh":
+        hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = settings.queues_from.namespace
+        hook["matchConditions"][0]["expression"] = f"object.metadata.name == '{settings.queues_from.name}'"
+
+
+def as_yaml(objects: list[Any]) -> str:
+    out, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.dump_all(objects, out)
+    return out.getvalue()

@@ -1,0 +1,169 @@
+"""Raw requests to the API server. kubernetes_asyncio supplies credentials and TLS; its models cost too much."""
+
+import asyncio
+import logging
+import os
+import random
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio import client, config
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config.kube_config import refresh_token
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+APPLY = "application/apply-patch+yaml"
+TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
+
+_GROUPS = {
+    "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
+    "apis/batch/v1": ("jobs", "cronjobs"),
+    "apis/policy/v1": ("poddisruptionbudgets",),
+    "apis/node.k8s.io/v1": ("runtimeclasses",),
+    "apis/scheduling.k8s.io/v1": ("priorityclasses",),
+    "apis/coordination.k8s.io/v1": ("leases",),
+    "apis/admissionregistration.k8s.io/v1": ("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
+    "apis/muster.sh/v1alpha1": ("gangs", "queueusages"),
+}
+_PREFIX = {resource: prefix for prefix, resources in _GROUPS.items() for resource in resources}
+
+
+def path(resource: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    """`resource` is a plural such as `pods`, or a whole `group/version/plural`."""
+    group, _, plural = resource.rpartition("/")
+    prefix = f"apis/{group}" if group else _PREFIX.get(plural, "api/v1")
+    return "/" + "/".join(filter(None, (prefix, namespace and f"namespaces/{namespace}", plural, name, subresource)))
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, body: bytes, retry_after: str = "") -> None:
+        try:
+            message = str(msgspec.json.decode(body, type=Json)["message"])
+        except (msgspec.DecodeError, KeyError):
+            message = body[:200].decode(errors="replace")
+        super().__init__(message)
+        self.status, self.message = status, message
+        self.retry_after = float(retry_after) if retry_after.isdigit() else 0
+
+    @property
+    def is_passing(self) -> bool:
+        # A 500 that names a webhook is another add-on failing, which may last, and which the user should be told of.
+        return self.status in (401, 429) or (self.status >= 500 and "webhook" not in self.message)
+
+
+def back_off(failures: int) -> float:
+    return min(0.1 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
+
+
+class Api:
+    def __init__(self, configuration: client.Configuration, session: aiohttp.ClientSession) -> None:
+        self._configuration, self._session = configuration, session
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        url: str,
+        body: object = None,
+        *,
+        content_type: str = "application/json",
+        params: Mapping[str, str] | None = None,
+        timeout: float = 30,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {"Content-Type": content_type, "User-Agent": "muster"}
+        headers.update((auth["key"], auth["value"]) for auth in (await self._configuration.auth_settings()).values())
+        async with self._session.request(
+            method,
+            f"{self._configuration.host}{url}",
+            data=None if body is None else msgspec.json.encode(body),
+            params=params,
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(total=timeout),
+            proxy=self._configuration.proxy,
+            server_hostname=self._configuration.tls_server_name,
+        ) as response:
+            if response.status >= 400:
+                raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+            yield response
+
+    async def once(self, method: str, url: str, body: object = None, **options: Any) -> bytes:
+        async with self.open(method, url, body, **options) as response:
+            return await response.read()
+
+    async def call(self, method: str, url: str, body: object = None, **options: Any) -> bytes:
+        """Tries until the API server gives a verdict, so the request must be safe to repeat."""
+        failures = 0
+        while True:
+            try:
+                return await self.once(method, url, body, **options)
+            except (ApiError, *TRANSPORT_ERRORS) as error:
+                # An eviction's 429 is a verdict: a disruption budget forbids it.
+                if isinstance(error, ApiError) and (not error.is_passing or "disruption budget" in error.message):
+                    raise
+                log.warning("%s %s failed, and will be tried again: %r", method, url, error)
+                await asyncio.sleep(max(back_off(failures), getattr(error, "retry_after", 0)))
+                failures += 1
+
+    async def get(self, url: str, **params: str) -> Json:
+        return msgspec.json.decode(await self.call("GET", url, params=params), type=Json)
+
+    async def find(self, url: str) -> Json | None:
+        try:
+            return await self.get(url)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def create(self, url: str, body: Json) -> Json:
+        return msgspec.json.decode(await self.call("POST", url, body), type=Json)
+
+    async def ensure(self, url: str, body: Json) -> None:
+        """Creates an object with a fixed name. That it exists already means an earlier try got through."""
+        await self.unless({409}, "POST", url, body)
+
+    async def patch(self, url: str, body: Json, content_type: str = STRATEGIC) -> None:
+        await self.call("PATCH", url, body, content_type=content_type)
+
+    async def apply(self, url: str, body: Json) -> None:
+        await self.call("PATCH", url, body, content_type=APPLY, params={"fieldManager": "muster", "force": "true"})
+
+    async def delete(self, url: str, **options: object) -> None:
+        await self.unless({404}, "DELETE", url, options)
+
+    async def unless(self, expected: set[int], method: str, url: str, body: object, **options: Any) -> bool:
+        """Returns False, and does not raise, for the expected statuses."""
+        try:
+            await self.call(method, url, body, **options)
+        except ApiError as error:
+            if error.status not in expected:
+                raise
+            return False
+        return True
+
+
+@asynccontextmanager
+async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
+    """Uses the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    configuration = client.Configuration()
+    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    refresher = None
+    if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+        config.load_incluster_config(configuration)
+    else:
+        loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+        refresher = asyncio.create_task(refresh_token(loader, configuration))
+    transport = RESTClientObject(configuration)
+    try:
+        yield Api(configuration, transport.pool_manager)
+    finally:
+        if refresher:
+            refresher.cancel()
+        await transport.close()

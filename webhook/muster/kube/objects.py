@@ -1,0 +1,339 @@
+"""Slim views of API objects: only the fields that muster reads, so that decoding skips the rest."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+Quantities = dict[str, str | int | float]
+
+
+class Slim(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class OwnerReference(Slim, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Slim, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def controller(self) -> OwnerReference:
+        return next((owner for owner in self.owner_references if owner.controller), OwnerReference())
+
+    @property
+    def created(self) -> float:
+        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0
+
+    def marker(self, key: str) -> str:
+        """A label, or else an annotation."""
+        return self.labels.get(key) or self.annotations.get(key, "")
+
+
+class Object(Slim, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+class Expression(Slim, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] | None = None
+
+
+class LabelSelector(Slim, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Slim, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Slim, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class PodAffinityTerm(Slim, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Slim, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodAffinity(Slim, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class Affinity(Slim, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Slim, frozen=True):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+
+
+class Toleration(Slim, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Requirements(Slim, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Slim, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Slim, frozen=True):
+    name: str = ""
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
+
+
+class Named(Slim, frozen=True):
+    name: str = ""
+
+
+class ClaimSource(Slim, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(Slim, frozen=True):
+    name: str = ""
+    config_map: Named | None = None
+    persistent_volume_claim: ClaimSource | None = None
+
+
+class PodSpec(Slim, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements | None = None
+    overhead: Quantities = {}
+    runtime_class_name: str = ""
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduler_name: str = ""
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    restart_policy: str = ""
+
+
+class Condition(Slim, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Status(Slim, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+    def condition(self, name: str) -> Condition:
+        return next((each for each in self.conditions if each.type == name), Condition())
+
+
+class PodStatus(Status, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    def is_gated_by(self, name: str) -> bool:
+        return any(gate.name == name for gate in self.spec.scheduling_gates)
+
+
+class Taint(Slim, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Slim, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Slim, frozen=True):
+    allocatable: Quantities = {}
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+
+
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
+class FailureRule(Slim, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class FailurePolicy(Slim, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
+class JobSpec(Slim, frozen=True):
+    template: Pod = Pod()
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    pod_failure_policy: FailurePolicy | None = None
+    pod_replacement_policy: str = ""
+
+
+class JobStatus(Status, frozen=True):
+    succeeded: int = 0
+
+
+class Job(Object, frozen=True):
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+
+class QuotaSpec(Slim, frozen=True):
+    scopes: tuple[str, ...] = ()
+    scope_selector: Any = None
+
+
+class QuotaStatus(Slim, frozen=True):
+    hard: Quantities = {}
+    used: Quantities = {}
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
+
+
+class BudgetSpec(Slim, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Slim, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class LimitItem(Slim, frozen=True):
+    type: str = ""
+    default: Quantities = {}
+    default_request: Quantities = {}
+
+
+class LimitRangeSpec(Slim, frozen=True):
+    limits: tuple[LimitItem, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Overhead(Slim, frozen=True):
+    pod_fixed: Quantities = {}
+
+
+class RuntimeScheduling(Slim, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class VolumeClaimSpec(Slim, frozen=True):
+    volume_name: str = ""
+
+
+class VolumeClaim(Object, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class VolumeAffinity(Slim, frozen=True):
+    required: NodeSelector | None = None
+
+
+class PersistentVolumeSpec(Slim, frozen=True):
+    node_affinity: VolumeAffinity = VolumeAffinity()
+
+
+class PersistentVolume(Object, frozen=True):
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+
+
+class PodGroupSpec(Slim, frozen=True):
+    """Volcano's and coscheduling's in one."""
+
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    queue: str = ""
+    priority_class_name: str = ""
+
+
+class PodGroup(Object, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()

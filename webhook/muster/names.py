@@ -1,0 +1,80 @@
+"""muster's public names."""
+
+import hashlib
+import re
+
+SYSTEM_NAMESPACE = "muster-system"
+PLACEHOLDER_NAMESPACE = "muster-placeholders"
+WEBHOOK_ACCOUNT = "muster-webhook"
+RECONCILER_ACCOUNT = "muster-reconciler"
+PLACEHOLDER_ACCOUNT = "muster-placeholder"
+LEASE = "muster-reconciler"
+WEBHOOK_CONFIGURATION = "muster"
+CERTIFICATE_SECRET = "muster-webhook-tls"
+QUEUES_CONFIGMAP = "muster-queues"
+LAST_GOOD_CONFIGMAP = "muster-queues-in-force"
+QUEUES_KEY = "queues.yaml"
+API_VERSION = "muster.sh/v1alpha1"
+
+ENABLED = "muster.sh/enabled"
+GATE = "muster.sh/admission"
+
+# Written by users.
+QUEUE = "muster.sh/queue"
+GANG = "muster.sh/gang"
+GANG_SIZE = "muster.sh/gang-size"
+TASK_GROUPS = "muster.sh/task-groups"
+TASK_GROUP = "muster.sh/task-group"
+TIMEOUT = "muster.sh/timeout"
+TOPOLOGY = "muster.sh/topology"
+INFER = "muster.sh/infer"
+
+# Written by the webhook.
+ASSIGNED_QUEUE = "muster.sh/assigned-queue"
+PRIORITY = "muster.sh/priority"
+USER = "muster.sh/user"
+GROUPS = "muster.sh/groups"
+SUBMITTED = "muster.sh/submitted"
+JOB_GANG = "muster.sh/job-gang"
+HELD = "muster.sh/held"
+
+# Written by the reconciler.
+WAITING = "muster.sh/waiting"
+
+# On placeholders.
+PLACEHOLDER = "muster.sh/placeholder"
+SEAT_OF = "muster.sh/seat-of"
+SEAT = "muster.sh/seat"
+SHAPE = "muster.sh/shape"
+PLACEHOLDER_CLASS = "muster-placeholder-"
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_OBJECT_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+
+
+def is_label_value(text: str) -> bool:
+    return not text or bool(_LABEL_VALUE.fullmatch(text))
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return bool(_LABEL_VALUE.fullmatch(name)) and (not slash or is_object_name(prefix))
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and bool(_OBJECT_NAME.fullmatch(text))
+
+
+def label_value(text: str) -> str:
+    """The text itself if a label can hold it, else a likeness that no other text has."""
+    return text if is_label_value(text) else _likeness(text)
+
+
+def object_name(text: str) -> str:
+    return text if is_object_name(text) else _likeness(text)
+
+
+def _likeness(text: str) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", text[:50].lower())[:50].strip("-")
+    return f"{stem or 'x'}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:10]}"
