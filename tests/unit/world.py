@@ -339,7 +339,7 @@ class World:
         for pod in action.pods:
             self._check_start(pod)
         for pod in action.pods:
-            if pod.uid in self.pods:
+            if pod.uid in self.pods and pod.nominated != action.node:
                 self.write(self.pods[pod.uid], nominated=action.node)
                 yield
         for name in action.placeholders:

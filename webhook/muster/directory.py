@@ -9,7 +9,7 @@ from muster.core.placement import Placed, Submission
 from muster.core.queues import QUEUE_PER_NAMESPACE, Tree
 from muster.dialects import yunikorn
 from muster.kube.client import Api, path
-from muster.kube.objects import Metadata, Object, PriorityClass
+from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
 from muster.kube.watch import Mirror
 from muster.queue_source import QueueSource
 
@@ -26,10 +26,10 @@ class Directory:
         api: Api,
         queues_from: Key,
         tree_changed: Callable[[Tree], None] = lambda _: None,
-        namespace_changed: Callable[[str, str, Object | None], None] = lambda *_: None,
+        namespace_changed: Callable[[str, str, Namespace | None], None] = lambda *_: None,
     ) -> None:
         self.queues = QueueSource(api, queues_from, tree_changed)
-        self.namespaces = Mirror(api, path("namespaces"), Object, namespace_changed)
+        self.namespaces = Mirror(api, path("namespaces"), Namespace, namespace_changed)
         self.classes = Mirror(api, path("priorityclasses"), PriorityClass)
 
     @property
@@ -42,9 +42,17 @@ class Directory:
         for ready in (self.queues.settled, self.namespaces.synced, self.classes.synced):
             await ready.wait()
 
-    def namespace(self, name: str) -> Metadata:
+    async def read_once(self) -> None:
+        await self.queues.read_once()
+        await self.namespaces.list()
+        await self.classes.list()
+
+    def manages(self, namespace: str) -> bool:
+        return is_opted_in(self.namespace(namespace))
+
+    def namespace(self, name: str) -> OwnedMetadata:
         found = self.namespaces.get(name)
-        return found.metadata if found else Metadata(name)
+        return found.metadata if found else OwnedMetadata(name)
 
     def place(self, namespace: str, queue: str, user: str, groups: tuple[str, ...]) -> Placed:
         queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue

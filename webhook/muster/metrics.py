@@ -1,6 +1,12 @@
 """Prometheus metrics. None is labelled by gang or pod, so their number does not grow with the work."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from muster.core.records import QueueRecord
 
 _WAITS = (0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
 
@@ -10,13 +16,20 @@ WEBHOOK_SECONDS = Histogram(
     ["route", "allowed"],
     buckets=(0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5),
 )
-CERTIFICATE_EXPIRY = Gauge("muster_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", ["secret"])
-CERTIFICATE_REPAIRS = Counter("muster_certificate_repairs", "Secrets and CA bundles that had to be put right.", ["what"])
+CERTIFICATE_EXPIRY = Gauge(
+    "muster_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", ["secret"]
+)
+CERTIFICATE_REPAIRS = Counter(
+    "muster_certificate_repairs", "Secrets and CA bundles that had to be put right.", ["what"]
+)
 QUEUE_FILE_VALID = Gauge("muster_queue_file_valid", "0 while the last good queue file stands in for an invalid one.")
 LEADER = Gauge("muster_leader", "1 in the reconciler that decides.")
 RESTARTS = Counter("muster_reconciler_restarts", "Times that the reconciler rebuilt its state after an error.")
+AUDITS = Counter("muster_audits", "Audits that were completed.")
 DRIFT = Counter("muster_audit_drift", "Differences between the ledger and the cluster that the audit corrected.")
-DECISION_SECONDS = Histogram("muster_decision_duration_seconds", "Time taken by a decision.", buckets=(0.001, 0.01, 0.1, 1, 10))
+DECISION_SECONDS = Histogram(
+    "muster_decision_duration_seconds", "Time taken by a decision.", buckets=(0.001, 0.01, 0.1, 1, 10)
+)
 WAIT_SECONDS = Histogram("muster_pod_wait_seconds", "From a pod's creation until its gate is lifted.", buckets=_WAITS)
 ADMISSION_SECONDS = Histogram(
     "muster_gang_admission_seconds", "From a gang's first placeholder until it starts.", buckets=_WAITS
@@ -24,3 +37,35 @@ ADMISSION_SECONDS = Histogram(
 SEATS_LOST = Counter("muster_seats_lost", "Members and placeholders that a gang lost.")
 PREEMPTIONS = Counter("muster_preemptions", "Plans to preempt that were carried out.")
 EVICTIONS = Counter("muster_evicted_pods", "Pods that were evicted, for any cause.")
+
+
+class _Queues(Collector):
+    """Only the leader has any, so a sum over replicas counts nothing twice."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, QueueRecord] = {}
+
+    def set(self, path: str, record: QueueRecord | None) -> None:
+        if record:
+            self.records[path] = record
+        else:
+            self.records.pop(path, None)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        records = list(self.records.values())
+        for field, meaning in (("used", "in use"), ("guaranteed", "guaranteed"), ("max", "allowed at most")):
+            text = f"Resources {meaning}, in cores for cpu and else in the resource's own unit."
+            family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue", "resource"])
+            for record in records:
+                for name, amount in getattr(record, field).items():
+                    family.add_metric([record.path, name], amount / 1000 if name == "cpu" else amount)
+            yield family
+        for field, text in (("waiting", "Gangs and single pods in line."), ("applications", "Applications with room.")):
+            family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue"])
+            for record in records:
+                family.add_metric([record.path], getattr(record, field))
+            yield family
+
+
+QUEUES = _Queues()
+REGISTRY.register(QUEUES)

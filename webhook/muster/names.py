@@ -18,6 +18,7 @@ API_VERSION = "muster.sh/v1alpha1"
 
 ENABLED = "muster.sh/enabled"
 GATE = "muster.sh/admission"
+BARRIER = "muster.sh/barrier"
 
 # Written by users.
 QUEUE = "muster.sh/queue"

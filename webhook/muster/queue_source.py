@@ -32,7 +32,11 @@ class QueueSource:
         self._text: str | None = None
         self._stale = asyncio.Event()
         self._mirror = Mirror(
-            api, path("configmaps", source.namespace), ConfigMap, self._touch, fieldSelector=f"metadata.name={source.name}"
+            api,
+            path("configmaps", source.namespace),
+            ConfigMap,
+            self._touch,
+            only=f"metadata.name={source.name}",
         )
 
     async def run(self) -> None:
@@ -46,12 +50,18 @@ class QueueSource:
                     self.settled.set()
                 await self._stale.wait()
 
+    async def read_once(self) -> None:
+        await self._mirror.list()
+        await self._load()
+
     async def remember(self, api: Api) -> None:
         """Stores the text in force, for replicas that start while the file is invalid."""
         if self._text is None:
             await api.delete(_LAST_GOOD)
         else:
-            await api.apply(_LAST_GOOD, {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: self._text}})
+            await api.apply(
+                _LAST_GOOD, {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: self._text}}
+            )
 
     def _touch(self, *_: object) -> None:
         self.settled.clear()

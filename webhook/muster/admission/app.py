@@ -98,4 +98,6 @@ class Routes:
             return request.uid, Verdict(str(error))
         except Exception as error:
             log.exception("could not judge a %r in %r", request.kind.kind, request.namespace)
-            return request.uid, Verdict(f"muster could not read this object ({type(error).__name__}); its log says more")
+            return request.uid, Verdict(
+                f"muster could not read this object ({type(error).__name__}); its log says more"
+            )

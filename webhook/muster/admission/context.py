@@ -53,7 +53,9 @@ class Context:
         with contextlib.suppress(Invalid):  # The reconciler reports a bad annotation, and goes on without it.
             if queue not in tree.queues and (quota := yunikorn.namespace_quota(self.directory.namespace(namespace))):
                 limits[queue] = quota.max or limits[queue]
-        found = (OverMax(step, name, request.get(name, 0), most) for step in limits for name, most in limits[step].items())
+        found = (
+            OverMax(step, name, request.get(name, 0), most) for step in limits for name, most in limits[step].items()
+        )
         return next((over for over in found if over.hopeless), None)
 
 

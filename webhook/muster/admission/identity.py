@@ -2,13 +2,10 @@
 
 from collections.abc import Container
 
-import msgspec
-
 from muster import names
 from muster.admission.review import Caller
-from muster.dialects import yunikorn
+from muster.dialects import pods, yunikorn
 from muster.dialects.marks import Invalid, quoted
-from muster.dialects.pods import stamped_groups
 from muster.kube.objects import Metadata
 
 _CONTROLLER_MANAGER = "system:kube-controller-manager"
@@ -16,7 +13,10 @@ _SYSTEM = "system:serviceaccount:kube-system:"
 # Each copies a template that the webhook stamped.
 _BUILT_IN = {
     _CONTROLLER_MANAGER,
-    *(f"{_SYSTEM}{name}-controller" for name in ("job", "cronjob", "deployment", "replicaset", "statefulset", "replication")),
+    *(
+        f"{_SYSTEM}{name}-controller"
+        for name in ("job", "cronjob", "deployment", "replicaset", "statefulset", "replication")
+    ),
 }
 
 
@@ -27,7 +27,8 @@ def is_trusted(caller: Caller, listed: Container[str]) -> bool:
 def is_node_pod(caller: Caller, meta: Metadata) -> bool:
     """A mirror pod, or a DaemonSet's. Anyone can name a DaemonSet as an owner, so the caller decides."""
     return caller.username.startswith("system:node:") or (
-        caller.username in (_CONTROLLER_MANAGER, f"{_SYSTEM}daemon-set-controller") and meta.controller.kind == "DaemonSet"
+        caller.username in (_CONTROLLER_MANAGER, f"{_SYSTEM}daemon-set-controller")
+        and meta.controller.kind == "DaemonSet"
     )
 
 
@@ -35,7 +36,7 @@ def submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
     info, stamp = yunikorn.user_info(meta), meta.annotations.get(names.USER)
     if is_trusted(caller, listed):
         if stamp:
-            return Caller(stamp, stamped_groups(meta))
+            return Caller(stamp, pods.stamped_groups(meta))
         return Caller(info.user, info.groups or ()) if info and info.user else caller
     for key, claimed in ((names.USER, stamp), (yunikorn.USER_INFO, info and info.user)):
         if claimed and claimed != caller.username:
@@ -47,4 +48,4 @@ def submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
 
 
 def stamps(who: Caller) -> dict[str, str]:
-    return {names.USER: who.username, names.GROUPS: msgspec.json.encode(who.groups).decode()}
+    return pods.stamps(who.username, who.groups)

@@ -43,7 +43,9 @@ def fault(files: Files, hosts: Collection[str], now: datetime) -> str:
         return "it is missing, or does not match its key"
     if not any(ca.subject == leaves[0].issuer for ca in certificates(files.get(BUNDLE, b""))):
         return "its CA is missing"
-    if not set(map(_name, hosts)) <= set(leaves[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value):
+    if not set(map(_name, hosts)) <= set(
+        leaves[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    ):
         return "it does not name the webhook's address"
     return "it has expired" if leaves[0].not_valid_after_utc <= now else ""
 
@@ -119,4 +121,6 @@ def _key(pem: bytes) -> ec.EllipticCurvePrivateKey | None:
 
 
 def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

@@ -73,7 +73,11 @@ def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict
     chosen = classes.get(pod.spec.priority_class_name)
     wanted = context.pod_group(pod.metadata).priority_class_name or context.directory.default_class(queue)
     # The API server has filled in the cluster's default class by now, and the queue's comes before that one.
-    if wanted and wanted != pod.spec.priority_class_name and (not pod.spec.priority_class_name or (chosen and chosen.global_default)):
+    if (
+        wanted
+        and wanted != pod.spec.priority_class_name
+        and (not pod.spec.priority_class_name or (chosen and chosen.global_default))
+    ):
         if chosen := classes.get(wanted):
             notes[names.PRIORITY] = str(chosen.value)
             verdict.put("/spec/priorityClassName", wanted)
@@ -115,7 +119,9 @@ async def validate(context: Context, request: Request) -> Verdict:
     who = submitter(request.user_info, meta, context.settings.trusted_controllers)
     marks, placed, queue = read_marks(meta), context.place(meta, who), meta.annotations.get(names.ASSIGNED_QUEUE, "")
     if not pod.is_gated_by(names.GATE):
-        raise Invalid(f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone")
+        raise Invalid(
+            f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone"
+        )
     # The tree may have changed since the mutating webhook placed the pod.
     if queue != placed.queue and not context.directory.queues.placer.takes(queue, Submission(who.username, who.groups)):
         raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")

@@ -68,4 +68,6 @@ class Verdict:
             response["status"] = {"code": 403, "reason": "Forbidden", "message": self.refusal}
         elif self.patch:
             response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(self.patch)}
-        return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        return msgspec.json.encode(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )

@@ -18,7 +18,9 @@ from muster.settings import Address, Settings
 _DRAIN_SECONDS = 1.0
 
 
-async def run_webhook(api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event) -> None:
+async def run_webhook(
+    api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
+) -> None:
     directory, certificates = Directory(api, settings.queues_from), Certificates(api, lifetime)
     pod_groups = Mirror(api, path(volcano.POD_GROUPS), PodGroup, may_be_absent=True)
     routes = Routes(Context(settings, directory, pod_groups))

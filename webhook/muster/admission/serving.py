@@ -14,7 +14,9 @@ from muster.admission.issuing import BUNDLE, KEY, LEAF, Files
 from muster.kube.client import Api, ApiError, Json, path
 
 log = logging.getLogger(__name__)
-CONFIGURATIONS = [path(f"{kind}webhookconfigurations", name=names.WEBHOOK_CONFIGURATION) for kind in ("mutating", "validating")]
+CONFIGURATIONS = [
+    path(f"{kind}webhookconfigurations", name=names.WEBHOOK_CONFIGURATION) for kind in ("mutating", "validating")
+]
 SECRET = path("secrets", names.SYSTEM_NAMESPACE, names.CERTIFICATE_SECRET)
 _CHECK_EVERY = 3.0
 _BUNDLE_SETTLES_IN = 1.0
@@ -23,7 +25,9 @@ _OLDER_CAS_KEPT = 2
 
 def host_of(hook: Json) -> str:
     service = hook["clientConfig"].get("service")
-    return f"{service['name']}.{service['namespace']}.svc" if service else urlsplit(hook["clientConfig"]["url"]).hostname
+    return (
+        f"{service['name']}.{service['namespace']}.svc" if service else urlsplit(hook["clientConfig"]["url"]).hostname
+    )
 
 
 def files_of(secret: Json | None) -> Files:

@@ -88,7 +88,9 @@ def _foreseen_refusal(context: Context, meta: k8s.Metadata, who: Caller) -> list
         return [f"its pods will be refused: {error}"]
 
 
-def _prepare_job(context: Context, request: Request, meta: k8s.Metadata, who: Caller, verdict: Verdict) -> dict[str, str]:
+def _prepare_job(
+    context: Context, request: Request, meta: k8s.Metadata, who: Caller, verdict: Verdict
+) -> dict[str, str]:
     job = request.read(k8s.Job)
     if jobs.can_ignore_disruption(job.spec):  # So that being preempted does not use up its retries.
         verdict.put("/spec/podFailurePolicy", {"rules": [jobs.IGNORE_DISRUPTION]})
@@ -103,5 +105,7 @@ def _prepare_job(context: Context, request: Request, meta: k8s.Metadata, who: Ca
         raise Invalid(f"gang {quoted(name)} {over}")
     if not job.spec.suspend:
         verdict.put("/spec/suspend", True)
-        verdict.change("/metadata/annotations", job.metadata.annotations, job.metadata.annotations | {names.HELD: "true"})
+        verdict.change(
+            "/metadata/annotations", job.metadata.annotations, job.metadata.annotations | {names.HELD: "true"}
+        )
     return {names.JOB_GANG: name}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from muster.core.constraints import Shape
+from muster.core.constraints import Labels, Shape
 from muster.core.model import Job, Key, Pod
 from muster.core.reasons import Reason
 from muster.core.records import GangRecord
@@ -16,6 +16,8 @@ class NewPlaceholder:
     node: str  # Empty when it is left to kube-scheduler, so that an autoscaler sees it.
     priority: int
     deadline: float
+    labels: Labels  # Those of the pod that it stands for.
+    topology: str
 
 
 @dataclass(frozen=True, slots=True)

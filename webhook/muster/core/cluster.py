@@ -41,6 +41,7 @@ class Cluster:
         self.pods_of: dict[str, dict[str, Gang]] = {}  # By controller.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
         self.nodes_version = 0
+        self.seats_lost = 0  # Since whoever counts them last looked.
 
         self.actions: list[Action] = []
         self.dirty: dict[Gang, None] = {}
@@ -48,6 +49,7 @@ class Cluster:
         self.ready: dict[Gang, None] = {}  # With seats to hand over.
         self.wants_room: dict[Gang, None] = {}  # Ahead of the line: under repair, or promised.
         self.incomplete: dict[str, dict[Gang, None]] = defaultdict(dict)  # Short of members, by namespace.
+        self.ended: dict[Gang, None] = {}  # With only finished pods, oldest first.
         self.scaling: dict[Gang, None] = {}  # Holding a part, and waiting for new nodes.
         self.binding: dict[str, dict[str, float]] = {}  # The batch in hand-over on each node, and how long to wait.
         self.unevictable: dict[str, float] = {}  # Pods whose eviction was refused, and until when to believe it.

@@ -8,12 +8,14 @@ from muster.core.handover import hand_over
 from muster.core.lifecycle import step
 from muster.core.lowered_max import enforce_maxima
 from muster.core.report import tell
+from muster.core.retention import retire
 
 
 def decide(cluster: Cluster, now: float) -> list[Action]:
     """Works through what has changed since the last call. Call it again by `cluster.next_timer()`."""
     cluster.advance(now)
     _settle(cluster)
+    retire(cluster)
     enforce_maxima(cluster)
     order = FairOrder(cluster.ledger, cluster.line)
     while True:

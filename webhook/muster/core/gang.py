@@ -64,7 +64,7 @@ class Promise:
     seats: list[Seat]
     nodes: tuple[str, ...]
     victims: tuple[str, ...]
-    whole: tuple[Key, ...]
+    whole: tuple[str, ...]
     deadline: float  # For the victims to start terminating.
 
 
@@ -181,7 +181,18 @@ class Gang:
             seat.holder = f"{stem or 'gang'}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
         seat.pinned, seat.seen, seat.refused_at = bool(seat.node), False, None
         deadline = (self.repair_deadline if seat.lost else self.deadline) or now + self.timeout
-        self.to_create.append(NewPlaceholder(seat.holder, seat.group, seat.shape, seat.node, self.priority, deadline))
+        self.to_create.append(
+            NewPlaceholder(
+                seat.holder,
+                seat.group,
+                seat.shape,
+                seat.node,
+                self.priority,
+                deadline,
+                self.want(seat).labels,
+                self.spec.topology,
+            )
+        )
 
     def let_go(self, seat: Seat, *, keep_claim: bool) -> None:
         """Takes the seat off its node. With `keep_claim`, its room stays charged until the placeholder is gone."""

@@ -15,6 +15,7 @@ from muster.core.gang import MINIMUM, Gang, Seat, membership, seat_for
 from muster.core.line import NODE_ROOM
 from muster.core.model import OnTimeout, Outcome, Phase
 from muster.core.reasons import TIMED_OUT, UNDECLARED, MissingMembers, Reason, Refused, is_hopeless
+from muster.core.retention import note_ended
 
 Asks = dict[str, list[Seat]]
 
@@ -34,6 +35,7 @@ def step(cluster: Cluster, gang: Gang) -> None:
         handover.start_job(cluster, gang)
     if gang.phase is Phase.RUNNING and not gang.evicting:
         asks = _run(cluster, gang)
+    cluster.seats_lost += 0 if gang.lone else len(gang.lost)
     gang.lost.clear()
     evict_doomed(cluster, gang)
     seats.drop_strays(gang)
@@ -283,6 +285,7 @@ def _file(cluster: Cluster, gang: Gang) -> None:
     _list(cluster.scaling, gang, scaling)
     for when in (gang.deadline, gang.repair_deadline, gang.retry_at):
         cluster.wake_at(gang, when)
+    note_ended(cluster, gang)
     cluster.untold[gang] = None
 
 

@@ -120,7 +120,9 @@ class Placer:
         if path in queues and queues[path].is_parent:
             leaf = next((p for p, spec in queues.items() if p.startswith(path + ".") and not spec.is_parent), None)
             return f"queue {path} is a parent, and only leaves take work" + (f" (such as {leaf})" if leaf else "")
-        if who.user and not any(queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues):
+        if who.user and not any(
+            queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues
+        ):
             return f"user {who.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
         return ""
 

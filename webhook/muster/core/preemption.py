@@ -156,7 +156,7 @@ def promise(cluster: Cluster, ask: Ask, where: Plan, evictions: list[Evict], dea
     for seat in seats:
         seat.promised = True
     victims = tuple(dict.fromkeys(pod.uid for each in evictions for pod in each.pods))
-    whole = tuple(dict.fromkeys(cluster.gang_of[uid].key for uid in victims if cluster.gang_of[uid].evicting))
+    whole = tuple(uid for uid in victims if cluster.gang_of[uid].evicting)
     gang.promises[ask.name] = Promise(seats, tuple(seat.node for seat in ask.seats), victims, whole, deadline)
     if ask.name == MINIMUM:
         gang.phase, gang.deadline = Phase.PREEMPTING, None

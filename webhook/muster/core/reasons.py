@@ -120,5 +120,20 @@ Reason = (
 )
 
 
+def brief(reason: Reason) -> str:
+    match reason:
+        case OverMax():
+            return f"{'exceeds' if reason.hopeless else 'at'} {reason.resource} max of {reason.holder or reason.queue}"
+        case TooManyApplications():
+            return f"at maxapplications of {reason.holder or reason.queue}"
+        case NoRoom():
+            return f"{'fits no node' if reason.hopeless else 'no room on nodes'} {' '.join(reason.lacking)}"
+        case OverResourceQuota():
+            return f"at {reason.resource} limit of ResourceQuota {reason.quota}"
+        case BehindStarving():
+            return "behind a gang that has waited longer"
+    return str(reason)
+
+
 def is_hopeless(reason: Reason) -> bool:
     return isinstance(reason, OverMax | NoRoom) and reason.hopeless

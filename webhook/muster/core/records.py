@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from muster.core.model import Key, OnTimeout, Phase
+from muster.core.model import OnTimeout, Phase
 from muster.core.resources import NOTHING, Resources
 
 
@@ -21,7 +21,7 @@ class PromiseRecord:
     pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
     nodes: tuple[str, ...]
     victims: tuple[str, ...]
-    whole: tuple[Key, ...]  # The victim gangs that go as a whole.
+    whole: tuple[str, ...]  # Those of them whose gang goes as a whole. Pods go by UID, which names no namespace.
     deadline: float
 
 

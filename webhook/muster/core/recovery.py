@@ -16,6 +16,7 @@ from muster.core.preemption import promise
 from muster.core.queues import QueueSpec
 from muster.core.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
 from muster.core.report import count_failed
+from muster.core.retention import note_ended, retire
 
 
 def recover(cluster: Cluster, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float) -> None:
@@ -34,6 +35,10 @@ def recover(cluster: Cluster, gangs: Mapping[Key, GangRecord], queues: Iterable[
     )
     for key, record in gangs.items():
         cluster.gang(key).saved = record
+    for gang in sorted(cluster.gangs.values(), key=lambda gang: gang.saved is not None):
+        cluster.ended.pop(gang, None)
+        note_ended(cluster, gang)
+    retire(cluster)
     live = [gang for gang in cluster.gangs.values() if _adopt(gang)]
     for gang in live:
         _restore_held(gang, now)
@@ -177,7 +182,7 @@ def _restore_promise(cluster: Cluster, gang: Gang, saved: PromiseRecord) -> None
     victims = [victim for uid in saved.victims if (victim := cluster.pod(uid))]
     for holder in dict.fromkeys(cluster.gang_of[victim.uid] for victim in victims):
         pods = [victim for victim in victims if victim.uid in holder.pods]
-        if holder.key in saved.whole:
+        if not holder.pods.keys().isdisjoint(saved.whole):
             doom_whole(cluster, holder, message, float("inf"))
         doom(cluster, holder, pods, message, float("inf"))
         cluster.charge(holder)

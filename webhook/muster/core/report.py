@@ -3,7 +3,7 @@
 from collections import Counter
 
 from muster.core import reasons
-from muster.core.actions import Explain, Save
+from muster.core.actions import Announce, Explain, Save
 from muster.core.cluster import Cluster
 from muster.core.gang import MINIMUM, Gang, Seat, membership
 from muster.core.model import Outcome, Phase, Pod
@@ -22,6 +22,10 @@ def tell(cluster: Cluster, gang: Gang) -> None:
             gang.told[pod.uid] = reason
             if told.get(pod.uid) != reason:
                 cluster.actions.append(Explain(pod, reason))
+    if gang.job and gang.job.held and overall and overall is not reasons.RESERVING:  # It has no pod to say it on.
+        gang.told[gang.job.uid] = overall
+        if told.get(gang.job.uid) != overall:
+            cluster.actions.append(Announce(gang.job, "Waiting", str(overall)))
     keeps_record = gang.owner and (gang.promises if gang.lone else gang.pods or gang.finished or gang.job)
     record = record_of(gang) if keeps_record else None
     if record != gang.saved:

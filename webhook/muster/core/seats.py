@@ -23,6 +23,7 @@ def check_holders(cluster: Cluster, gang: Gang) -> None:
     """Takes every seat that is no longer held off its node."""
     for seat in gang.seats:
         if seat.planned and not seat.promised and not _is_kept(cluster, gang, seat):
+            cluster.seats_lost += 1
             gang.let_go(seat, keep_claim=False)
 
 

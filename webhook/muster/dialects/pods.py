@@ -61,6 +61,10 @@ def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
     return replace(marks, group=MEMBERS, spec=native.with_options(native.like_pods(max(size, 1)), meta))
 
 
+def stamps(user: str, groups: tuple[str, ...]) -> dict[str, str]:
+    return {names.USER: user, names.GROUPS: msgspec.json.encode(groups).decode()}
+
+
 def stamped_groups(meta: Metadata) -> tuple[str, ...]:
     try:
         return msgspec.json.decode(meta.annotations.get(names.GROUPS, "[]"), type=tuple[str, ...])

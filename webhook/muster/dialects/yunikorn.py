@@ -34,6 +34,10 @@ def group(meta: Metadata) -> str:
     return meta.annotations.get(PREFIX + "task-group-name", "")
 
 
+def declares(meta: Metadata) -> bool:
+    return _TASK_GROUPS in meta.annotations
+
+
 def read(meta: Metadata) -> Marks | None:
     text = meta.annotations.get(_TASK_GROUPS)
     if not text:

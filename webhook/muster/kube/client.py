@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import random
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -26,6 +26,7 @@ _GROUPS = {
     "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "apis/batch/v1": ("jobs", "cronjobs"),
     "apis/policy/v1": ("poddisruptionbudgets",),
+    "apis/storage.k8s.io/v1": ("storageclasses",),
     "apis/node.k8s.io/v1": ("runtimeclasses",),
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/coordination.k8s.io/v1": ("leases",),
@@ -55,7 +56,9 @@ class ApiError(Exception):
     @property
     def is_passing(self) -> bool:
         # A 500 that names a webhook is another add-on failing, which may last, and which the user should be told of.
-        return self.status in (401, 429) or (self.status >= 500 and "webhook" not in self.message)
+        # So may a disruption budget, which refuses an eviction with a 429 or a 500.
+        lasting = any(word in self.message for word in ("webhook", "disruption budget", "PodDisruptionBudget"))
+        return (self.status in (401, 429) or self.status >= 500) and not lasting
 
 
 def back_off(failures: int) -> float:
@@ -64,7 +67,15 @@ def back_off(failures: int) -> float:
 
 class Api:
     def __init__(self, configuration: client.Configuration, session: aiohttp.ClientSession) -> None:
+        self.is_patient = True  # A server waits for the API server to come back. A command does not.
         self._configuration, self._session = configuration, session
+        self._may_write: Callable[[], Awaitable[None]] | None = None
+
+    def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
+        """The same connection, on which every try of every request first waits for permission."""
+        api = Api(self._configuration, self._session)
+        api._may_write = may_write
+        return api
 
     @asynccontextmanager
     async def open(
@@ -77,6 +88,8 @@ class Api:
         params: Mapping[str, str] | None = None,
         timeout: float = 30,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._may_write:
+            await self._may_write()
         headers = {"Content-Type": content_type, "User-Agent": "muster"}
         headers.update((auth["key"], auth["value"]) for auth in (await self._configuration.auth_settings()).values())
         async with self._session.request(
@@ -104,8 +117,7 @@ class Api:
             try:
                 return await self.once(method, url, body, **options)
             except (ApiError, *TRANSPORT_ERRORS) as error:
-                # An eviction's 429 is a verdict: a disruption budget forbids it.
-                if isinstance(error, ApiError) and (not error.is_passing or "disruption budget" in error.message):
+                if not self.is_patient or (isinstance(error, ApiError) and not error.is_passing):
                     raise
                 log.warning("%s %s failed, and will be tried again: %r", method, url, error)
                 await asyncio.sleep(max(back_off(failures), getattr(error, "retry_after", 0)))

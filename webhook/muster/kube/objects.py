@@ -48,6 +48,24 @@ class Object(Slim, frozen=True):
     metadata: Metadata = Metadata()
 
 
+class FieldOwner(Slim, frozen=True):
+    time: datetime | None = None
+    fields_v1: dict[str, Any] = {}
+
+
+class OwnedMetadata(Metadata, frozen=True):
+    managed_fields: tuple[FieldOwner, ...] = ()
+
+    def labelled_by(self, key: str) -> float:
+        """A time by which the label had been set."""
+        owners = (o for o in self.managed_fields if f"f:{key}" in o.fields_v1.get("f:metadata", {}).get("f:labels", ()))
+        return min((owner.time.timestamp() for owner in owners if owner.time), default=float("inf"))
+
+
+class Namespace(Object, frozen=True):
+    metadata: OwnedMetadata = OwnedMetadata()
+
+
 class Expression(Slim, frozen=True):
     key: str
     operator: str
@@ -189,6 +207,16 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def unschedulable(self) -> str:
+        """What kube-scheduler said, if it has tried and found no node."""
+        found = None if self.spec.node_name else self.status.condition("PodScheduled")
+        return found.message or found.reason if found and found.reason == "Unschedulable" else ""
+
     def is_gated_by(self, name: str) -> bool:
         return any(gate.name == name for gate in self.spec.scheduling_gates)
 
@@ -308,6 +336,11 @@ class RuntimeClass(Object, frozen=True):
 
 class VolumeClaimSpec(Slim, frozen=True):
     volume_name: str = ""
+    storage_class_name: str = ""
+
+
+class StorageClass(Object, frozen=True):
+    volume_binding_mode: str = ""
 
 
 class VolumeClaim(Object, frozen=True):

@@ -84,6 +84,16 @@ def node_of(node: k8s.Node) -> core.Node:
     )
 
 
+def quota_left(quota: k8s.ResourceQuota) -> Resources:
+    """What new pods may still request. A quota with scopes may not apply to them, so it is left out."""
+    left: dict[str, int] = {}
+    for key, hard in () if quota.spec.scopes or quota.spec.scope_selector else quota.status.hard.items():
+        name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+        amount = _parse(name, str(hard)) - _parse(name, str(quota.status.used.get(key, 0)))
+        left[name] = min(amount, left.get(name, amount))
+    return FrozenMap(left)
+
+
 def _equalities(labels: Mapping[str, str]) -> Selector:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -37,6 +37,9 @@ class _Versioned(msgspec.Struct):
     code: int = 0
 
 
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
 class Watch(Generic[T]):
     """Tells `on_change` of every object, and `on_delete` of its UID and, if that was seen, its last state."""
 
@@ -49,74 +52,90 @@ class Watch(Generic[T]):
         on_delete: Callable[[str, T | None], None],
         *,
         may_be_absent: bool = False,
-        **selectors: str,
+        is_over: Callable[[T], bool] = lambda _: False,
+        on_listed: Callable[[set[str]], None] = lambda _: None,
+        only: str = "",
     ) -> None:
+        """An object that `is_over` is not remembered, so its deletion can go unseen. `on_listed` gets all UIDs."""
         self.synced = asyncio.Event()
-        self._api, self._url, self._selectors = api, url, selectors
+        self.is_served = self.is_listing = False
+        self.version = ""
+        self.versions: dict[str, str] = {}  # By UID.
+        self._is_over, self._on_listed = is_over, on_listed
+        self._api, self._url = api, url
+        self._selectors = {"fieldSelector": only} if only else {}
         self._decoder = msgspec.json.Decoder(kind)
         self._on_change, self._on_delete = on_change, on_delete
         self._may_be_absent = may_be_absent
-        self._known: set[str] = set()
-        self._version = ""
-        self._stream: aiohttp.ClientResponse | None = None
-        self._stale = False
-
-    def list_again(self) -> None:
-        """For when the objects are the same but their meaning has changed."""
-        self._stale = True
-        if self._stream:
-            self._stream.close()
 
     async def run(self) -> None:
         failures = 0
         while True:
-            version = self._version
+            version = self.version
             try:
-                while self._stale or not self._version:
-                    self._stale, self._version = False, ""
-                    await self._list()
-                await self._watch()
+                if not self.version:
+                    await self.list()
+                await (self._watch() if self.is_served else asyncio.sleep(_ABSENT_RECHECK))
             except (ApiError, *TRANSPORT_ERRORS) as error:
                 status = error.status if isinstance(error, ApiError) else 0
                 if status in (404, 410, 504):  # 504 says that the version is ahead of this API server.
-                    self._version = ""
-                if status == 404 and self._may_be_absent:  # A peer's CRD that is not installed, or not yet.
-                    self._forget_all_but(set())
-                    await asyncio.sleep(_ABSENT_RECHECK)
-                elif not self._stale and status != 410:
+                    self.version = ""
+                if status != 410:
                     log.warning("watching %s failed: %r", self._url, error)
-            failures = failures + 1 if self._version == version and not self._stale else 0
+            failures = failures + 1 if self.version == version and (self.is_served or not self.synced.is_set()) else 0
             await asyncio.sleep(back_off(failures) if failures else 0)
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
         seen: set[str] = set()
+        self.is_listing = True
+        try:
+            async for version, items in self.pages(self._url):  # noqa: B007
+                for item in items:
+                    seen.add(item.metadata.uid)
+                    if self.versions.get(item.metadata.uid) != item.metadata.resource_version:
+                        self._put(item)
+            self.version, self.is_served = version, True
+        except ApiError as error:
+            if error.status != 404 or not self._may_be_absent:  # A peer's CRD may not be installed, or not yet.
+                raise
+            self.is_served = False
+        for uid in self.versions.keys() - seen:
+            del self.versions[uid]
+            self._on_delete(uid, None)
+        self.is_listing = False
+        self._on_listed(seen)
+        self.synced.set()
+
+    async def pages(self, url: str, **first: str) -> AsyncIterator[tuple[str, Sequence[T]]]:
         params = {**self._selectors, "limit": "500"}
         while True:
-            page = msgspec.json.decode(await self._api.once("GET", self._url, params=params, timeout=120), type=_Page)
-            for item in filter(None, map(self._decode, page.items or ())):
-                seen.add(item.metadata.uid)
-                self._known.add(item.metadata.uid)
-                self._on_change(item)
+            body = await self._api.once("GET", url, params=params | first, timeout=120)
+            page = msgspec.json.decode(body, type=_Page)
+            yield page.metadata.resource_version, [*filter(None, map(self._decode, page.items or ()))]
             if not page.metadata.continue_:
-                break
-            params["continue"] = page.metadata.continue_
-        self._version = page.metadata.resource_version
-        self._forget_all_but(seen)
+                return
+            first = {"continue": page.metadata.continue_}
 
-    def _forget_all_but(self, seen: set[str]) -> None:
-        for uid in self._known - seen:
-            self._on_delete(uid, None)
-        self._known = seen
-        self.synced.set()
+    async def read_again(self, url: str) -> Sequence[T]:
+        """Objects that were told of already, for when their meaning has changed. The rest have an event coming."""
+        failures = 0
+        while True:
+            try:
+                found = [item async for _, items in self.pages(url) for item in items]
+                return [
+                    item for item in found if self.versions.get(item.metadata.uid) == item.metadata.resource_version
+                ]
+            except (ApiError, *TRANSPORT_ERRORS) as error:
+                log.warning("listing %s failed: %r", url, error)
+                await asyncio.sleep(back_off(failures := failures + 1))
 
     async def _watch(self) -> None:
         seconds = random.randint(240, 300)
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        params |= {**self._selectors, "resourceVersion": self._version}
-        async with self._api.open("GET", self._url, params=params, timeout=seconds + 15) as self._stream:
-            if not self._stale:
-                async for line in _lines(self._stream):
-                    self._handle(msgspec.json.decode(line, type=_Event))
+        params |= {**self._selectors, "resourceVersion": self.version}
+        async with self._api.open("GET", self._url, params=params, timeout=seconds + 15) as stream:
+            async for line in _lines(stream):
+                self._handle(_decode_event(line))
 
     def _handle(self, event: _Event) -> None:
         item = self._decode(event.object) if event.type not in ("ERROR", "BOOKMARK") else None
@@ -124,15 +143,21 @@ class Watch(Generic[T]):
             other = msgspec.json.decode(event.object, type=_Versioned)
             if event.type == "ERROR":
                 raise ApiError(other.code, bytes(event.object))
-            self._version = other.metadata.resource_version
+            self.version = other.metadata.resource_version
             return
-        self._version = item.metadata.resource_version
+        self.version = item.metadata.resource_version
         if event.type == "DELETED":
-            self._known.discard(item.metadata.uid)
+            self.versions.pop(item.metadata.uid, None)
             self._on_delete(item.metadata.uid, item)
         else:
-            self._known.add(item.metadata.uid)
-            self._on_change(item)
+            self._put(item)
+
+    def _put(self, item: T) -> None:
+        if self._is_over(item):
+            self.versions.pop(item.metadata.uid, None)
+        else:
+            self.versions[item.metadata.uid] = item.metadata.resource_version
+        self._on_change(item)
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -162,9 +187,9 @@ class Mirror(Watch[T]):
         changed: Callable[[str, str, T | None], None] = lambda *_: None,
         *,
         may_be_absent: bool = False,
-        **selectors: str,
+        only: str = "",
     ) -> None:
-        super().__init__(api, url, kind, self._put, self._remove, may_be_absent=may_be_absent, **selectors)
+        super().__init__(api, url, kind, self._keep, self._remove, may_be_absent=may_be_absent, only=only)
         self.by_namespace: dict[str, dict[str, T]] = {}
         self._names: dict[str, tuple[str, str]] = {}
         self._changed = changed
@@ -175,7 +200,7 @@ class Mirror(Watch[T]):
     def all(self, namespace: str = "") -> list[T]:
         return list(self.by_namespace.get(namespace, {}).values())
 
-    def _put(self, item: T) -> None:
+    def _keep(self, item: T) -> None:
         meta = item.metadata
         self._names[meta.uid] = meta.namespace, meta.name
         self.by_namespace.setdefault(meta.namespace, {})[meta.name] = item

@@ -52,7 +52,9 @@ class _Hierarchy:
         is_parent = reader.flag(node.get("parent"), "parent") or bool(children) or path == ROOT
         spec = self._settings(node, path, ancestors[0].properties.inherited() if ancestors else Properties())
         if path == ROOT and (spec.max or spec.guaranteed):
-            reader.error(node.get("resources"), "root cannot have a max or guaranteed resources; set them on its children")
+            reader.error(
+                node.get("resources"), "root cannot have a max or guaranteed resources; set them on its children"
+            )
             spec = replace(spec, max=NOTHING, guaranteed=NOTHING)
         self._check_against(ancestors, spec, node)
         spec = replace(spec, is_parent=is_parent, acl=read_acl(reader, node))

@@ -30,7 +30,9 @@ _KNOWN = (
 def read_properties(reader: Reader, node: Node, properties: Properties) -> Properties:
     for key, value in reader.mapping(node, "properties").items():
         if key in _WITHOUT_EFFECT:
-            reader.warn(value, f"property {key} does not apply: work that does not fit is not tried again until it might")
+            reader.warn(
+                value, f"property {key} does not apply: work that does not fit is not tried again until it might"
+            )
         elif key not in _KNOWN:
             reader.warn(value, f"unknown property {quoted(key)} is ignored{suggestion(key, _KNOWN)}")
         else:

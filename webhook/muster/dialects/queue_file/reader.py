@@ -106,7 +106,9 @@ class Reader:
             return None
         if amount > LARGEST or not names.is_label_key(name) or (name != "cpu" and text[-1] in "num"):
             cause = "is too large" if amount > LARGEST else "is a fraction of one unit; use M or Mi for millions"
-            self.error(node, f"{what}: {quoted(text)} {cause}" if names.is_label_key(name) else f"{what} is no resource")
+            self.error(
+                node, f"{what}: {quoted(text)} {cause}" if names.is_label_key(name) else f"{what} is no resource"
+            )
             return None
         if not (name in _STANDARD or "/" in name or name.startswith("hugepages-")):
             self.warn(node, f"{what} is not a resource that pods use{suggestion(name, (*_STANDARD, 'nvidia.com/gpu'))}")

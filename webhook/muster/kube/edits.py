@@ -1,0 +1,21 @@
+"""The changes that muster makes to users' objects. Each names the UID, so it cannot hit a successor of that name."""
+
+from muster import names
+from muster.kube.client import MERGE, STRATEGIC, Api, Json, path
+
+
+async def nominate(api: Api, namespace: str, name: str, uid: str, node: str) -> None:
+    body = {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node or None}}
+    # 422 is for a pod that has been bound meanwhile.
+    await api.unless({404, 409, 422}, "PATCH", path("pods", namespace, name, "status"), body, content_type=MERGE)
+
+
+async def lift_gate(api: Api, namespace: str, name: str, uid: str, metadata: Json | None = None) -> None:
+    gates = [{"$patch": "delete", "name": names.GATE}]
+    body = {"metadata": {"uid": uid, **(metadata or {})}, "spec": {"schedulingGates": gates}}
+    await api.patch(path("pods", namespace, name), body, STRATEGIC)
+
+
+async def hold_job(api: Api, namespace: str, name: str, uid: str, held: bool) -> None:
+    body = {"metadata": {"uid": uid, "annotations": {names.HELD: "true" if held else None}}, "spec": {"suspend": held}}
+    await api.unless({404, 409}, "PATCH", path("jobs", namespace, name), body, content_type=MERGE)

@@ -1,0 +1,120 @@
+"""The loop of the one reconciler that decides: facts in, `decide`, actions out."""
+
+import asyncio
+import logging
+import secrets
+import time
+from functools import partial
+
+import msgspec
+
+from muster import metrics, names
+from muster.core.decide import decide
+from muster.core.model import Job, Pod
+from muster.core.report import take_queue_changes
+from muster.directory import is_opted_in
+from muster.kube import edits
+from muster.kube import objects as k8s
+from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
+from muster.kube.lease import Lease
+from muster.reconciler import audit, placeholders
+from muster.reconciler.facts import Facts
+from muster.reconciler.writer import Writer
+from muster.settings import Settings
+
+log = logging.getLogger(__name__)
+_BARRIER_PATIENCE = 5.0
+
+
+class Drifted(Exception):
+    pass
+
+
+class Leader:
+    def __init__(self, api: Api, lease: Lease, facts: Facts, settings: Settings, tasks: asyncio.TaskGroup) -> None:
+        self._api, self._lease, self._facts, self._tasks = api.guarded(lease.held), lease, facts, tasks
+        self._image = settings.placeholder_image
+        self._writer = Writer(self._api, facts, self._image, tasks)
+        self._releasing: set[str] = set()
+
+    async def run(self, audit_every: float) -> None:
+        facts, loop = self._facts, asyncio.get_running_loop()
+        await self._catch_up()
+        for record in await facts.recover(time.time):
+            metrics.QUEUES.set(record.path, record)
+        self._tasks.create_task(self._writer.backlog.run())
+        self._tasks.create_task(self._audit(audit_every))
+        log.info("leading, with %d gangs and lone pods", len(facts.cluster.gangs))
+        metrics.LEADER.set(1)
+        while True:
+            await self._decide()
+            due = facts.cluster.next_timer()
+            alarm = loop.call_later(max(due - time.time(), 0.001), facts.changed.set) if due is not None else None
+            await facts.changed.wait()
+            if alarm:
+                alarm.cancel()
+
+    async def _decide(self) -> None:
+        facts, cluster, writer = self._facts, self._facts.cluster, self._writer
+        await facts.directory.queues.settled.wait()
+        await self._lease.held()
+        facts.changed.clear()
+        with metrics.DECISION_SECONDS.time():
+            actions = decide(cluster, time.time())
+        for action in actions:
+            writer.carry_out(action)
+        writer.notices.save_queues(take_queue_changes(cluster))
+        metrics.SEATS_LOST.inc(cluster.seats_lost)
+        cluster.seats_lost = 0
+        if facts.tree_is_new:
+            facts.tree_is_new = False
+            writer.lanes.start(["queue file"], partial(facts.directory.queues.remember, self._api), urgent=False)
+        for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
+            for uid in abandoned.keys() - self._releasing:
+                self._releasing.add(uid)
+                writer.backlog.put("release", uid, partial(self._release, abandoned[uid]))
+
+    async def _catch_up(self) -> None:
+        """The last leader's writes may still be on their way here. They all come before a pod that is made now."""
+        facts, name = self._facts, f"barrier-{secrets.token_hex(6)}"
+        pod = placeholders.idle_pod(name, self._image)
+        pod["spec"]["schedulingGates"] = [{"name": names.BARRIER}]
+        try:
+            await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
+            while name not in facts.pods.barriers:
+                facts.changed.clear()
+                await facts.changed.wait()
+            for each in list(facts.pods.barriers):
+                await self._api.delete(path("pods", names.PLACEHOLDER_NAMESPACE, each))
+        except ApiError as error:
+            log.error("placeholders are being refused, so gangs cannot start: %s", error.message)
+            await asyncio.sleep(_BARRIER_PATIENCE)
+
+    async def _release(self, held: Pod | Job) -> None:
+        try:
+            # The namespace may have opted in a moment ago, and the watch not have said so yet.
+            found = await self._api.find(path("namespaces", name=held.namespace))
+            opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
+            if isinstance(held, Job) and opted_out:
+                await edits.hold_job(self._api, held.namespace, held.name, held.uid, False)
+            elif isinstance(held, Pod) and (opted_out or held.outcome):
+                await edits.lift_gate(self._api, held.namespace, held.name, held.uid)
+        finally:
+            self._releasing.discard(held.uid)
+
+    async def _audit(self, every: float) -> None:
+        while True:
+            await asyncio.sleep(every)
+            await self._decide()
+            self._facts.changed.set()
+            if self._facts.pods.watch.is_listing:
+                continue
+            try:
+                found = await audit.drift(self._facts)
+            except (ApiError, *TRANSPORT_ERRORS) as error:
+                log.warning("the audit could not list the pods: %r", error)
+                continue
+            metrics.AUDITS.inc()
+            if found:
+                metrics.DRIFT.inc(len(found))
+                raise Drifted(f"the ledger was wrong about {', '.join(found[:10])}")

@@ -1,0 +1,184 @@
+"""Placeholder pods: what one looks like, and what a watched one says."""
+
+import hashlib
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from muster import names
+from muster.core.actions import NewPlaceholder
+from muster.core.constraints import (
+    MATCHES_NOTHING,
+    NodeFilter,
+    NodeTerm,
+    PodTerm,
+    Requirement,
+    Selector,
+    Shape,
+    selects,
+)
+from muster.core.model import Key, Placeholder
+from muster.core.resources import FrozenMap, quantities
+from muster.kube import objects as k8s
+from muster.kube.client import Json
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_HIGHEST_PRIORITY = 10**9  # Classes above this are Kubernetes' own.
+_OUTLIVES_DEADLINE_BY = 60
+_KEEP_THE_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+
+
+class _Seat(msgspec.Struct):
+    namespace: str
+    gang: str
+    group: str
+    node: str
+    deadline: float
+
+
+def priority_class(priority: int) -> Json:
+    """A pod cannot override its class's policy, so each value has a twin that never makes kube-scheduler preempt."""
+    value = min(priority, _HIGHEST_PRIORITY)
+    return {
+        "metadata": {"name": f"{names.PLACEHOLDER_CLASS}{value}", "labels": {names.PLACEHOLDER: "true"}},
+        "value": value,
+        "preemptionPolicy": "Never",
+        "description": "For muster's placeholders only.",
+    }
+
+
+def idle_pod(name: str, image: str, request: dict[str, str] | None = None) -> Json:
+    """A pod that does nothing, and passes `restricted` Pod Security."""
+    request = request or {}
+    limits = {resource: amount for resource, amount in request.items() if resource not in ("cpu", "memory")}
+    container = {
+        "name": "pause",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "resources": {"requests": request, "limits": limits},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    spec = {
+        "containers": [container],
+        "serviceAccountName": names.PLACEHOLDER_ACCOUNT,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
+    }
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+def build(gang: Key, new: NewPlaceholder, image: str, now: float) -> Json:
+    shape = new.shape
+    pod = idle_pod(new.name, image, quantities({n: amount for n, amount in shape.request.items() if n != "pods"}))
+    seat_of = hashlib.sha256(str(gang).encode()).hexdigest()[:16]
+    seat = _Seat(*gang, new.group, new.node, new.deadline)
+    pod["metadata"] |= {
+        "labels": {names.PLACEHOLDER: "true", names.SEAT_OF: seat_of, names.TASK_GROUP: new.group},
+        "annotations": {names.SEAT: msgspec.json.encode(seat).decode(), names.SHAPE: _encode(shape), **_KEEP_THE_NODE},
+    }
+    pod["spec"] |= {
+        "priorityClassName": priority_class(new.priority)["metadata"]["name"],
+        "activeDeadlineSeconds": max(int(new.deadline - now), 0) + _OUTLIVES_DEADLINE_BY,
+        "tolerations": shape.nodes.tolerations,
+        "affinity": _node_affinity(shape.nodes, new.node),
+    }
+    if not new.node:  # For a pinned one, the plan has looked at the neighbours already.
+        _add_neighbours(pod["spec"], gang, new, Requirement(names.SEAT_OF, "In", (seat_of,)))
+    return pod
+
+
+def _node_affinity(nodes: NodeFilter, node: str) -> Json:
+    if node:
+        nodes = nodes.restricted_to((NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),))
+    if NodeTerm() in nodes.terms:
+        return {}
+    terms = [{"matchExpressions": term.labels, "matchFields": term.fields} for term in nodes.terms]
+    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms or [{}]}}}
+
+
+def _add_neighbours(spec: Json, gang: Key, new: NewPlaceholder, same_gang: Requirement) -> None:
+    """A constraint among the gang's own pods becomes one among its placeholders, which live in another namespace."""
+    shape, siblings = new.shape, (same_gang, Requirement(names.TASK_GROUP, "In", (new.group,)))
+
+    def is_own(term: PodTerm) -> bool:
+        here = gang.namespace in term.namespaces or term.namespace_selector is not None
+        return here and selects(term.selector, new.labels)
+
+    def among(selector: Selector, key: str) -> PodTerm:
+        return PodTerm(key, selector, ())
+
+    together = [among(siblings, term.topology_key) if is_own(term) else term for term in shape.affinity]
+    together += [among((same_gang,), new.topology)] if new.topology else []
+    apart = [*shape.anti_affinity, *(among(siblings, t.topology_key) for t in shape.anti_affinity if is_own(t))]
+    apart += [among(siblings, "kubernetes.io/hostname")] if shape.ports else []
+    for kind, terms in (("podAffinity", together), ("podAntiAffinity", apart)):
+        spec["affinity"][kind] = {_REQUIRED: [_pod_term(term) for term in terms]}
+    spec["topologySpreadConstraints"] = [
+        {
+            "topologyKey": spread.term.topology_key,
+            "maxSkew": spread.max_skew,
+            "minDomains": spread.min_domains,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": _selector(siblings),
+        }
+        for spread in shape.spread
+        if is_own(spread.term)
+    ]
+
+
+def _pod_term(term: PodTerm) -> Json:
+    return {
+        "topologyKey": term.topology_key,
+        "labelSelector": _selector(term.selector),
+        "namespaces": term.namespaces,
+        "namespaceSelector": _selector(term.namespace_selector),
+    }
+
+
+def _selector(selector: Selector | None) -> Json | None:
+    return None if selector in (None, MATCHES_NOTHING) else {"matchExpressions": selector}
+
+
+def read(pod: k8s.Pod) -> Placeholder | None:
+    notes, status = pod.metadata.annotations, pod.status
+    try:
+        seat, shape = msgspec.json.decode(notes[names.SEAT], type=_Seat), _decode(notes[names.SHAPE])
+    except (KeyError, msgspec.DecodeError):
+        return None
+    turned_away = status.phase == "Failed" and status.reason != "DeadlineExceeded"
+    return Placeholder(
+        pod.metadata.name,
+        Key(seat.namespace, seat.gang),
+        seat.group,
+        shape,
+        pod.spec.node_name or seat.node,
+        seat.deadline,
+        bound=bool(pod.spec.node_name),
+        refusal=f"the kubelet said {status.reason}: {status.message}" if turned_away else _scheduler_refusal(pod),
+        ended=pod.has_ended or pod.metadata.deletion_timestamp is not None,
+    )
+
+
+def _scheduler_refusal(pod: k8s.Pod) -> str:
+    return pod.unschedulable and f"kube-scheduler said: {pod.unschedulable.partition(' preemption:')[0]}"
+
+
+@lru_cache(maxsize=256)
+def _encode(shape: Shape) -> str:
+    return msgspec.json.encode(shape).decode()
+
+
+@lru_cache(maxsize=256)
+def _decode(text: str) -> Shape:
+    def frozen(_: type, value: Any) -> FrozenMap[int]:
+        return FrozenMap(msgspec.convert(value, dict[str, int]))
+
+    return msgspec.json.decode(text, type=Shape, dec_hook=frozen)

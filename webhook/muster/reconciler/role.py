@@ -1,0 +1,49 @@
+"""The reconciler role. Whatever goes wrong, the remedy is that for a crash: rebuild from the API server."""
+
+import asyncio
+import logging
+import time
+
+from muster import metrics
+from muster.core.retention import tidy
+from muster.kube.client import Api, back_off
+from muster.kube.lease import Deposed, Lease
+from muster.reconciler.facts import Facts
+from muster.reconciler.leader import Leader
+from muster.settings import Settings
+
+log = logging.getLogger(__name__)
+_TIDY_EVERY = 60
+
+
+async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
+    failures = 0
+    try:
+        while True:
+            started = time.monotonic()
+            try:
+                await _one_term(api, lease, settings, audit_every, ready)
+            except* Deposed as errors:
+                log.warning("no longer the leader: %s", errors.exceptions[0])
+            except* Exception:
+                metrics.RESTARTS.inc()
+                log.exception("rebuilding the reconciler's state")
+            metrics.LEADER.set(0)
+            metrics.QUEUES.records.clear()
+            failures = failures + 1 if time.monotonic() - started < _TIDY_EVERY else 0
+            await asyncio.sleep(back_off(failures))
+    finally:
+        await lease.release()
+
+
+async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        facts = Facts(api, settings, tasks)
+        await facts.start()
+        tasks.create_task(lease.run())
+        ready.set()
+        elected = tasks.create_task(lease.held())
+        while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
+            tidy(facts.cluster)
+            facts.cluster.actions.clear()
+        await Leader(api, lease, facts, settings, tasks).run(audit_every)

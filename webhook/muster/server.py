@@ -1,0 +1,91 @@
+"""`muster serve`: the roles, the status port, logs and signals."""
+
+import asyncio
+import json
+import logging
+import signal
+import socket
+import uuid
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from muster.admission.role import run_webhook
+from muster.kube.client import connect
+from muster.kube.lease import Lease
+from muster.reconciler.role import run_reconciler
+from muster.settings import Address, Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Process:
+    """What differs between replicas, or matters to one only."""
+
+    webhook: bool
+    reconciler: bool
+    webhook_address: Address
+    status_address: Address
+    certificate_lifetime: timedelta
+    audit_every: float
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": when, "level": record.levelname.lower(), "logger": record.name, "message": record.getMessage()}
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+async def serve(settings: Settings, process: Process) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    readiness = {role: asyncio.Event() for role in ("webhook", "reconciler") if getattr(process, role)}
+    async with AsyncExitStack() as stack:
+        status = web.AppRunner(_status_app(readiness), access_log=None)
+        await status.setup()
+        stack.push_async_callback(status.cleanup)
+        await web.TCPSite(status, *process.status_address).start()
+        api = await stack.enter_async_context(connect())
+        roles = []
+        if process.webhook:
+            address, lifetime = process.webhook_address, process.certificate_lifetime
+            roles.append(run_webhook(api, settings, address, lifetime, readiness["webhook"]))
+        if process.reconciler:
+            # No two live processes have the same port, so one that restarts can take its own Lease back at once.
+            identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
+            # On a connection pool of its own, which a burst of writes cannot fill.
+            lease = Lease(await stack.enter_async_context(connect()), identity)
+            roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(role) for role in roles]
+            await stopping.wait()
+            log.info("stopping")
+            for task in running:
+                task.cancel()
+
+
+def _status_app(readiness: dict[str, asyncio.Event]) -> web.Application:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        starting = [role for role, ready in readiness.items() if not ready.is_set()]
+        return web.Response(status=503, text=f"not ready: {', '.join(starting)}\n") if starting else await healthz(_)
+
+    async def metrics(_: web.Request) -> web.Response:
+        # With thousands of queues a scrape takes long enough to delay pods.
+        return web.Response(
+            body=await asyncio.to_thread(generate_latest), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    return app
