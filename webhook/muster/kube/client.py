@@ -145,6 +145,7 @@ class Api:
         await self.call("PATCH", url, body, content_type=content_type)
 
     async def apply(self, url: str, body: Json) -> None:
+        body = body | {"metadata": {"name": url.rpartition("/")[2], **body.get("metadata", {})}}
         await self.call("PATCH", url, body, content_type=APPLY, params={"fieldManager": "muster", "force": "true"})
 
     async def delete(self, url: str, **options: object) -> None:

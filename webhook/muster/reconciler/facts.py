@@ -83,7 +83,7 @@ class Facts:
             quota = yunikorn.namespace_quota(found.metadata) if found else None
         except Invalid as error:
             log.error("namespace %s: %s", name, error)
-        self.cluster.set_namespace(name, found and model.Namespace(FrozenMap(found.metadata.labels), quota))
+        self.cluster.set_namespace(name, model.Namespace(FrozenMap(found.metadata.labels), quota) if found else None)
         if opted_in != (name in self._opted_in):
             self._opted_in ^= {name}
             for reader in (self.jobs, self.pods):
@@ -92,13 +92,15 @@ class Facts:
         self.changed.set()
 
     def _node(self, _: str, name: str, node: k8s.Node | None) -> None:
-        self.cluster.set_node(name, node and node_of(node))
+        self.cluster.set_node(name, node_of(node) if node else None)
         self.changed.set()
 
     def _resource_quota(self, namespace: str, name: str, quota: k8s.ResourceQuota | None) -> None:
-        self.cluster.set_resource_quota(namespace, name, quota and quota_left(quota))
+        self.cluster.set_resource_quota(namespace, name, quota_left(quota) if quota else None)
         self.changed.set()
 
     def _budget(self, namespace: str, name: str, found: k8s.DisruptionBudget | None) -> None:
-        budget = found and model.DisruptionBudget(selector_of(found.spec.selector), found.status.disruptions_allowed)
+        budget = None
+        if found:
+            budget = model.DisruptionBudget(selector_of(found.spec.selector), found.status.disruptions_allowed)
         self.cluster.set_budget(namespace, name, budget)

@@ -1,0 +1,85 @@
+"""Checks the promises against the API server's own history of pods. It shares no logic with muster's core."""
+
+import json
+from collections import Counter
+
+from kubernetes.utils import parse_quantity
+
+GATE = "muster.sh/admission"
+
+
+def is_gated(pod):
+    return any(gate.name == GATE for gate in pod.spec.scheduling_gates)
+
+
+def cpu_of(pod):
+    return sum(parse_quantity(each.resources.requests.get("cpu", 0)) for each in pod.spec.containers)
+
+
+def gang_of(pod):
+    if seat := pod.metadata.annotations.get("muster.sh/seat"):
+        seat = json.loads(seat)
+        return seat["namespace"], seat["gang"]
+    return pod.metadata.namespace, pod.metadata.labels.get("muster.sh/gang")
+
+
+def is_placeholder(pod):
+    return pod.metadata.labels.get("muster.sh/placeholder") == "true"
+
+
+def declared_size(pod):
+    notes = pod.metadata.annotations
+    if groups := notes.get("muster.sh/task-groups"):
+        return sum(group["minMember"] for group in json.loads(groups))
+    return int(notes.get("muster.sh/gang-size", 0))
+
+
+class Checker:
+    def __init__(self):
+        self.max_cpu = {}  # By queue.
+        self.broken = []
+        self.placeholders_made = []
+        self.peak_cpu = Counter()
+        self._live, self._queues, self._started = {}, {}, set()
+
+    def __call__(self, pod, is_last):
+        uid, before = pod.metadata.uid, self._live.get(pod.metadata.uid)
+        if before and is_gated(before) and not is_gated(pod) and not pod.has_ended:
+            self._check_start(pod)
+        if is_last or pod.has_ended:
+            self._live.pop(uid, None)
+            return
+        self._live[uid] = pod
+        if is_placeholder(pod) and not before:
+            self.placeholders_made.append(pod)
+        if queue := pod.metadata.annotations.get("muster.sh/assigned-queue"):
+            self._queues.setdefault(gang_of(pod), queue)
+        if self.max_cpu and not is_gated(pod) and (not before or is_gated(before)):
+            self._check_quota(pod)
+
+    def _check_start(self, pod):
+        """P1. During a hand-over a seat shows as a placeholder, as a nomination or as both."""
+        kin = [each for each in self._live.values() if gang_of(each) == gang_of(pod)]
+        members = [each for each in kin if not is_placeholder(each)]
+        if declared_size(pod) < 2 or not all(map(is_gated, members)) or gang_of(pod) in self._started:
+            return
+        self._started.add(gang_of(pod))
+        placeholders = Counter(each.spec.node_name for each in kin if is_placeholder(each) and each.spec.node_name)
+        nominations = Counter(filter(None, (each.status.nominated_node_name for each in members)))
+        if (held := (placeholders | nominations).total()) < declared_size(pod):
+            self.broken.append(f"P1: {pod.metadata.name} started with {held} of {declared_size(pod)} seats held")
+
+    def _check_quota(self, cause):
+        """P3. Only the queues of the pod that was just admitted are looked at."""
+        leaf = self._queue_of(cause)
+        for queue, most in self.max_cpu.items():
+            if f"{leaf}.".startswith(f"{queue}."):
+                admitted = (each for each in self._live.values() if not is_gated(each))
+                used = sum(cpu_of(each) for each in admitted if f"{self._queue_of(each)}.".startswith(f"{queue}."))
+                self.peak_cpu[queue] = max(self.peak_cpu[queue], used)
+                if used > most:
+                    self.broken.append(f"P3: {cause.metadata.name} took {queue} to {used} CPUs, past {most}")
+
+    def _queue_of(self, pod):
+        own = pod.metadata.annotations.get("muster.sh/assigned-queue", "")
+        return self._queues.get(gang_of(pod), "") if is_placeholder(pod) else own

@@ -1,0 +1,55 @@
+import asyncio
+import os
+from contextlib import asynccontextmanager
+
+import pytest
+
+from muster.sandbox.binaries import DEFAULT_VERSION
+from muster.sandbox.cluster import sandbox
+from muster.settings import Settings
+from tests.cluster.lab import Lab
+
+VERSION = os.environ.get("KUBERNETES_VERSION", DEFAULT_VERSION)
+OPERATOR = "system:serviceaccount:operators:spark-operator"
+
+
+@pytest.fixture(scope="session")
+async def box():
+    async with sandbox(VERSION) as box:
+        await box.start_muster(Settings(trusted_controllers=(OPERATOR,)))
+        yield box
+
+
+@asynccontextmanager
+async def opened(box):
+    lab = Lab(box)
+    await lab.open()
+    try:
+        yield lab
+    finally:
+        await lab.close()
+
+
+@pytest.fixture
+async def lab(box):
+    async with opened(box) as lab:
+        yield lab
+        stopped = [each for each in (box.webhook, box.reconciler) if each.process.exit_code is not None]
+        for replica in stopped:
+            replica.process.start()
+        await asyncio.gather(*(replica.ready() for replica in stopped))
+        await lab.assert_usage_matches_pods()
+
+
+@pytest.fixture
+async def reconciler_with(lab):
+    """Restarts the reconciler with more flags, for one test."""
+    process = lab.box.reconciler.process
+    command = process.command
+
+    async def restart(*flags):
+        process.command = [*command, *flags]
+        await lab.restart_reconciler()
+
+    yield restart
+    await restart()

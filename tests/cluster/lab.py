@@ -1,0 +1,262 @@
+"""One test's view of the sandbox: its own namespace, nodes and queues."""
+
+import asyncio
+import json
+import secrets
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from muster.core.queues import lineage
+from muster.kube.client import MERGE, path
+from muster.kube.shapes import amounts, request_of
+from muster.sandbox.processes import until
+from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
+from tests.cluster.objects import queue_file
+
+PLACEHOLDERS = "muster-placeholders"
+_CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
+_CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
+
+
+def url_of(body, namespace, name=""):
+    kind, version = body["kind"], body["apiVersion"]
+    plural = kind.lower().removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
+    is_global = kind in _CLUSTER_WIDE or kind.endswith(("Configuration", "AdmissionPolicy", "PolicyBinding"))
+    return path(plural if version == "v1" else f"{version}/{plural}", "" if is_global else namespace, name)
+
+
+class Lab:
+    def __init__(self, box):
+        self.box, self.api, self.kubelets = box, box.api, box.kubelets
+        self.checker = Checker()
+        self.namespaces, self.cleanups, self.expected_errors = [], [], []
+        self._log_starts = {name: len(each.output()) for name, each in self._muster_processes()}
+
+    async def open(self):
+        self.kubelets.listeners.append(self.checker)
+        self.ns = await self.namespace()
+        self.outside = await self.namespace(opted_in=False)
+
+    # Acting
+
+    async def namespace(self, **settings):
+        self.namespaces.append(f"t{secrets.token_hex(4)}")
+        await self.box.add_namespace(self.namespaces[-1], **settings)
+        return self.namespaces[-1]
+
+    async def nodes(self, *cpus, labels=None, **resources):
+        for cpu in cpus:
+            await self.kubelets.add_node(f"n{len(self.kubelets.nodes)}", {"cpu": cpu, **resources}, labels)
+
+    async def queues(self, *queues, **settings):
+        await self.box.set_queues(queue_file(*queues, **settings))
+
+    async def create(self, *bodies, ns=None):
+        """In order. Returns the last one as it was stored."""
+        for body in bodies:
+            url = url_of(body, ns or self.ns)
+            stored = await self.api.create(url, body)
+            if "/namespaces/" not in url and body["kind"] != "CustomResourceDefinition":
+                self.cleanups.append(lambda url=url, body=body: self.api.delete(f"{url}/{body['metadata']['name']}"))
+        return stored
+
+    async def kubectl(self, *arguments, stdin=""):
+        stdin = stdin if isinstance(stdin, str) else json.dumps(stdin)
+        return await self.box.kubectl("-n", self.ns, *arguments, stdin=stdin)
+
+    async def create_as(self, user, body, *groups, verb="create"):
+        """The user has every right in the namespace, and none outside it."""
+        role = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+        await self.grant(user, role)
+        flags = [f"--as={user}", *(f"--as-group={group}" for group in groups)]
+        return await self.kubectl(*flags, verb, "--validate=false", "-f", "-", stdin=body)
+
+    async def grant(self, user, rule):
+        rbac, meta = "rbac.authorization.k8s.io", {"name": user.replace(":", "-")}
+        binding = {"roleRef": {"kind": "Role", **meta}, "subjects": [{"kind": "User", "name": user}]}
+        await self.api.ensure(path(f"{rbac}/v1/roles", self.ns), {"metadata": meta, "rules": [rule]})
+        await self.api.ensure(path(f"{rbac}/v1/rolebindings", self.ns), {"metadata": meta, **binding})
+        asked = {"user": user, "resourceAttributes": {"namespace": self.ns, "verb": "get", "resource": "pods"}}
+
+        async def is_granted():
+            review = await self.api.create(path("authorization.k8s.io/v1/subjectaccessreviews"), {"spec": asked})
+            return review["status"]["allowed"]
+
+        await until(is_granted)
+
+    async def muster(self, *arguments, kubeconfig=None):
+        """Returns the exit code and all that the command printed."""
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "muster", *map(str, arguments)),
+            env={"KUBECONFIG": str(kubeconfig or self.box.plane.kubeconfig), "COLUMNS": "200"},
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+        output = (await child.communicate())[0].decode()
+        return child.returncode, output
+
+    async def finish(self, prefix, exit_code=0):
+        await asyncio.gather(*(self.kubelets.end(pod, exit_code) for pod in self.running(prefix)))
+
+    async def delete(self, pod, **options):
+        await self.api.delete(path("pods", pod.metadata.namespace, pod.metadata.name), **options)
+
+    async def evict(self, pod):
+        meta = pod.metadata
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta.name}}
+        await self.api.create(path("pods", meta.namespace, meta.name, "eviction"), body)
+
+    async def cordon(self, node, cordoned=True):
+        await self.api.patch(path("nodes", name=node), {"spec": {"unschedulable": cordoned}}, MERGE)
+
+    async def restart_reconciler(self):
+        self.box.reconciler.process.kill()
+        await self.start_reconciler()
+
+    async def start_reconciler(self):
+        self.box.reconciler.process.start()
+        await self.until(lambda: self.box.reconciler.metric("muster_leader"), 40)
+
+    # Looking
+
+    def pods(self, prefix=""):
+        return [pod for ns in self.namespaces for pod in self.box.pods(ns, prefix)]
+
+    def pod(self, name):
+        return next((pod for pod in self.pods(name) if pod.metadata.name == name), None)
+
+    def running(self, prefix=""):
+        return [pod for pod in self.in_phase("Running", prefix) if not pod.metadata.deletion_timestamp]
+
+    def in_phase(self, phase, prefix=""):
+        return [pod for pod in self.pods(prefix) if pod.status.phase == phase]
+
+    def gated(self, prefix=""):
+        return [pod for pod in self.pods(prefix) if is_gated(pod)]
+
+    def counts(self, *prefixes):
+        return tuple(len(self.running(f"{prefix}-")) for prefix in prefixes)
+
+    def placeholders(self, gang=None):
+        found = filter(is_placeholder, self.box.pods(PLACEHOLDERS))
+        return [pod for pod in found if gang in (None, gang_of(pod)[1])]
+
+    def held(self, gang=None):
+        return [pod for pod in self.placeholders(gang) if pod.status.phase == "Running"]
+
+    def reason(self, prefix):
+        return next((pod.status.condition("PodScheduled").message for pod in self.gated(prefix)), "")
+
+    async def events(self, reason):
+        found = await self.api.get(path("events", self.ns), fieldSelector=f"reason={reason},source=muster")
+        return [f"{each['involvedObject']['name']}: {each['message']}" for each in found["items"]]
+
+    async def record(self, name):
+        return (await self.api.find(path("gangs", self.ns, name)) or {}).get("status", {})
+
+    async def usage(self):
+        found = (await self.api.get(path("queueusages")))["items"]
+        return {each["spec"]["path"]: amounts(each["status"]["used"]) for each in found if each["status"]["used"]}
+
+    async def used(self, queue="root", resource="cpu"):
+        amount = (await self.usage()).get(queue, {}).get(resource, 0)
+        return amount / 1000 if resource == "cpu" else amount
+
+    # Waiting
+
+    async def until(self, condition, timeout=25):
+        try:
+            return await until(condition, timeout, 0.05)
+        except TimeoutError as error:
+            pytest.fail(f"{error}\n{await self.describe()}")
+
+    async def until_running(self, prefix, count, timeout=25):
+        await self.until(lambda: len(self.running(prefix)) == count, timeout)
+        return self.running(prefix)
+
+    async def until_reason(self, prefix, text):
+        await self.until(lambda: text in self.reason(prefix))
+
+    async def until_equal(self, read, expected, timeout=25):
+        async def is_equal():
+            return await read() == expected
+
+        await self.until(is_equal, timeout)
+
+    async def until_phase(self, name, phase):
+        async def read():
+            return (await self.record(name)).get("phase")
+
+        await self.until_equal(read, phase)
+
+    async def stays(self, condition, seconds):
+        """For what must not happen. Fails as soon as the condition stops holding."""
+        end = time.monotonic() + seconds
+        await until(lambda: not condition() or time.monotonic() > end, seconds + 10)
+        assert condition(), await self.describe()
+
+    async def describe(self):
+        rows = [
+            f"{pod.metadata.namespace}/{pod.metadata.name} {pod.status.phase} {pod.status.reason} "
+            f"node={pod.spec.node_name} nominated={pod.status.nominated_node_name} "
+            f"{pod.status.condition('PodScheduled').message}"
+            for pod in self.kubelets.pods.values()
+        ]
+        return "\n".join([*rows[:60], await self.box.kubectl("get", "gangs,queueusages", "-A"), *self.log()[-15:]])
+
+    def log(self):
+        outputs = (each.output()[self._log_starts.get(name, 0) :] for name, each in self._muster_processes())
+        return [line for output in outputs for line in output.splitlines()]
+
+    def _muster_processes(self):
+        return [(name, each) for name, each in self.box.plane.processes.items() if name.startswith("muster")]
+
+    # What every scenario ends with
+
+    async def assert_usage_matches_pods(self):
+        async def matches():
+            actual = Counter()
+            for pod in self.kubelets.pods.values():
+                if pod.has_ended or is_gated(pod) or pod.spec.node_name not in ("", *self.kubelets.nodes):
+                    continue
+                is_daemon = pod.metadata.controller.kind == "DaemonSet"
+                if is_placeholder(pod) or (pod.metadata.namespace in managed and not is_daemon):
+                    actual.update(request_of(pod.spec))
+                    if queue := pod.metadata.annotations.get("muster.sh/assigned-queue"):
+                        actual.update({step: request_of(pod.spec).get("cpu", 0) for step in lineage(queue)})
+            usage = await self.usage()
+            by_queue = all(usage.get(q, {}).get("cpu", 0) >= n for q, n in actual.items() if q.startswith("root"))
+            return by_queue and usage.get("root", {}) == {k: n for k, n in actual.items() if not k.startswith("root")}
+
+        found = await self.api.get(path("namespaces"), labelSelector="muster.sh/enabled=true")
+        managed = {each["metadata"]["name"] for each in found["items"]}
+        await self.until(matches)
+
+    async def close(self):
+        for cleanup in reversed(self.cleanups):
+            await cleanup()
+        for namespace in self.namespaces:
+            for resource in _CONTROLLERS:
+                await self.api.delete(path(resource, namespace), propagationPolicy="Background")
+
+        async def is_empty():
+            for namespace in self.namespaces:
+                await self.api.delete(path("pods", namespace), gracePeriodSeconds=0)
+            records = (await self.api.get(path("gangs")))["items"]
+            return not (self.kubelets.pods or records or await self.usage())
+
+        try:
+            await self.until(is_empty)  # P7
+        finally:
+            self.kubelets.listeners.clear()
+            self.kubelets.stop_seconds = 0
+            turned_away, self.kubelets.turned_away = self.kubelets.turned_away, []
+            self.kubelets.nodes.clear()
+            await self.api.delete(path("nodes"))
+            await self.box.set_queues(None)
+        assert not turned_away and not self.checker.broken
+        errors = [line for line in self.log() if '"level": "error"' in line or not line.startswith("{")]
+        assert not [line for line in errors if not any(text in line for text in self.expected_errors)]

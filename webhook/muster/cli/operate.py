@@ -1,0 +1,86 @@
+"""The commands that install and run muster."""
+
+import logging
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from muster.cli import options
+from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
+
+
+class Role(StrEnum):
+    ALL = "all"
+    WEBHOOK = "webhook"
+    RECONCILER = "reconciler"
+
+
+def manifests(
+    image: Annotated[str | None, typer.Option(help="The image that you built from the Dockerfile.")] = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="https://HOST:PORT", help="Where muster runs, outside the cluster.")
+    ] = None,
+    queues_from: options.QueuesFrom = str(DEFAULT_QUEUES),
+    autoscaling: options.Autoscaling = False,
+    placeholder_image: options.PlaceholderImage = DEFAULT_PLACEHOLDER_IMAGE,
+    replace_scheduler: options.ReplaceScheduler = None,
+    trusted_controller: options.TrustedController = None,
+) -> None:
+    """Print the YAML that installs muster, for `kubectl apply -f -`."""
+    from muster import install
+
+    settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
+    if url is not None and not (url.startswith("https://") and urlsplit(url).hostname):
+        raise typer.BadParameter(f"{url!r} is not https://HOST:PORT", param_hint="--url")
+    if not image and not url:
+        typer.echo("muster: no image is published; build one from the Dockerfile and pass it as --image", err=True)
+    typer.echo(install.as_yaml(install.manifests(settings, image, url)), nl=False)
+
+
+def serve(
+    role: Role = Role.ALL,
+    webhook_address: Annotated[str, typer.Option(metavar="HOST:PORT", help="HTTPS, for the API server.")] = ":8443",
+    status_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Plain HTTP: /healthz, /readyz and /metrics.")
+    ] = ":8080",
+    certificate_lifetime: Annotated[
+        str, typer.Option(metavar="DURATION", help="Of muster's own certificates, which are renewed half-way.")
+    ] = "2160h",
+    audit_every: Annotated[
+        str, typer.Option(metavar="DURATION", help="How often the ledger is compared with the cluster.")
+    ] = "10m",
+    queues_from: options.QueuesFrom = str(DEFAULT_QUEUES),
+    autoscaling: options.Autoscaling = False,
+    placeholder_image: options.PlaceholderImage = DEFAULT_PLACEHOLDER_IMAGE,
+    replace_scheduler: options.ReplaceScheduler = None,
+    trusted_controller: options.TrustedController = None,
+) -> None:
+    """Run the webhook, the reconciler or both. Credentials come from $KUBECONFIG, else from the pod."""
+    import uvloop
+    from kubernetes_asyncio.config import ConfigException
+
+    from muster import server
+
+    settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
+    process = server.Process(
+        role is not Role.RECONCILER,
+        role is not Role.WEBHOOK,
+        options.address_of(webhook_address, "--webhook-address"),
+        options.address_of(status_address, "--status-address"),
+        timedelta(seconds=options.seconds_of(certificate_lifetime, "--certificate-lifetime")),
+        options.seconds_of(audit_every, "--audit-every"),
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(server.JsonLines())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    try:
+        uvloop.run(server.serve(settings, process))
+    except* (ConfigException, OSError) as errors:
+        cause: BaseException = errors
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        logging.critical("cannot serve: %s", cause)
+        raise SystemExit(1) from None

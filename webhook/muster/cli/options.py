@@ -1,0 +1,75 @@
+"""The options that commands share, and how a command fails."""
+
+import re
+from typing import Annotated, NoReturn
+
+import typer
+
+from muster import names
+from muster.core.model import Key
+from muster.settings import DEFAULT_REPLACED, Address, Settings
+
+_SETTINGS = "Settings"
+
+QueuesFrom = Annotated[
+    str, typer.Option(metavar="NAMESPACE/CONFIGMAP", help="Where queues.yaml is.", rich_help_panel=_SETTINGS)
+]
+Autoscaling = Annotated[
+    bool,
+    typer.Option(
+        "--autoscaling", help="Show an autoscaler the seats that are within quota.", rich_help_panel=_SETTINGS
+    ),
+]
+PlaceholderImage = Annotated[
+    str, typer.Option(metavar="IMAGE", help="An image that does nothing.", rich_help_panel=_SETTINGS)
+]
+ReplaceScheduler = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help=f"A schedulerName to turn into the default one. Repeatable; replaces {', '.join(DEFAULT_REPLACED)}.",
+        rich_help_panel=_SETTINGS,
+    ),
+]
+TrustedController = Annotated[
+    list[str] | None,
+    typer.Option(metavar="USER", help="A user who may submit for others. Repeatable.", rich_help_panel=_SETTINGS),
+]
+
+
+def printable(text: object) -> str:
+    """Users' text must not reach a terminal as control sequences."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def fail(message: object) -> NoReturn:
+    typer.echo(f"muster: {printable(message)}", err=True)
+    raise typer.Exit(1)
+
+
+def settings_of(
+    queues_from: str, autoscaling: bool, image: str, replaced: list[str] | None, trusted: list[str] | None
+) -> Settings:
+    namespace, _, name = queues_from.partition("/")
+    if not (names.is_object_name(namespace) and names.is_object_name(name)):
+        raise typer.BadParameter(f"{queues_from!r} is not NAMESPACE/CONFIGMAP", param_hint="--queues-from")
+    return Settings(Key(namespace, name), autoscaling, image, tuple(replaced or DEFAULT_REPLACED), tuple(trusted or ()))
+
+
+def address_of(text: str, option: str) -> Address:
+    match = re.fullmatch(r"\[?(.*?)\]?:(\d{1,5})", text, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT", param_hint=option)
+    return Address(match[1], int(match[2]))
+
+
+def seconds_of(text: str, option: str) -> float:
+    from muster.dialects.marks import Invalid, parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except Invalid as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if not seconds:
+        raise typer.BadParameter("it must be longer than 0s", param_hint=option)
+    return seconds

@@ -1,0 +1,155 @@
+"""Simulated nodes. Nothing runs on them: a pod whose command is `sleep N` succeeds after N seconds."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+
+from muster.core.resources import Resources, Tally, add, tally
+from muster.kube import objects as k8s
+from muster.kube.client import STRATEGIC, Api, Json, path
+from muster.kube.shapes import amounts, request_of
+from muster.kube.watch import Watch
+
+STOP_SECONDS = "sandbox.muster.sh/stop-seconds"  # How long a deleted pod takes to go, whatever its grace period.
+_WRITES_AT_ONCE = 16
+
+
+class Container(k8s.Container, frozen=True):
+    command: tuple[str, ...] = ()
+
+
+class PodSpec(k8s.PodSpec, frozen=True):
+    containers: tuple[Container, ...] = ()
+    active_deadline_seconds: int | None = None
+
+
+class Pod(k8s.Pod, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+Runtime = Callable[[Pod], Awaitable[int]]  # Runs a pod, and returns its exit code.
+
+
+async def sleeper(pod: Pod) -> int:
+    match pod.spec.containers[0].command:
+        case ("sleep", seconds) if seconds.replace(".", "", 1).isdecimal():
+            await asyncio.sleep(float(seconds))
+        case _:
+            await asyncio.Event().wait()
+    return 0
+
+
+class Kubelets:
+    def __init__(self, api: Api, spawn: Callable[[Awaitable[object]], asyncio.Task[object]]) -> None:
+        self.pods: dict[str, Pod] = {}  # Every pod in the cluster, by UID.
+        self.listeners: list[Callable[[Pod, bool], None]] = []  # Told of each state, and whether it is the last.
+        self.turned_away: list[str] = []
+        self.stop_seconds = 0.0
+        self.runtime: Runtime = sleeper
+        self.nodes: dict[str, Resources] = {}
+        self.watch = Watch(api, path("pods"), Pod, self._seen, self._deleted)
+        self._api, self._spawn = api, spawn
+        self._used: dict[str, Tally] = defaultdict(tally)
+        self._admitted: dict[str, tuple[str, Resources]] = {}
+        self._lives: dict[str, asyncio.Task[object]] = {}
+        self._stopping: set[str] = set()
+        self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
+
+    async def add_node(
+        self, name: str, resources: Mapping[str, object], labels: Mapping[str, str] | None = None, **spec: object
+    ) -> None:
+        room = {"memory": "64Gi", "pods": "110"} | {resource: str(amount) for resource, amount in resources.items()}
+        self.nodes[name] = amounts(dict(room))
+        node = {
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+            "spec": spec,
+            "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+        }
+        await self._api.ensure(path("nodes"), node)
+
+    async def remove_node(self, name: str) -> None:
+        """Its pods stay as they are until Kubernetes collects them, as when a machine vanishes."""
+        del self.nodes[name]
+        await self._api.delete(path("nodes", name=name))
+
+    async def end(self, pod: Pod, exit_code: int = 0, reason: str = "") -> None:
+        state = {"terminated": {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}}
+        await self._report(pod, "Failed" if exit_code else "Succeeded", state, reason)
+
+    def _seen(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
+        self.pods[uid] = pod
+        if pod.has_ended:
+            self._release(uid)
+        if pod.spec.node_name in self.nodes:
+            if pod.metadata.deletion_timestamp and uid not in self._stopping:
+                self._stopping.add(uid)
+                self._spawn(self._stop(pod))
+            elif not pod.has_ended and uid not in self._lives and uid not in self._stopping:
+                self._lives[uid] = self._spawn(self._admit(pod))
+        for listener in self.listeners:
+            listener(pod, False)
+
+    def _deleted(self, uid: str, last: Pod | None) -> None:
+        self._release(uid)
+        self._stopping.discard(uid)
+        known = self.pods.pop(uid, None)
+        for listener in self.listeners if (pod := last or known) else ():
+            assert pod
+            listener(pod, True)
+
+    def _release(self, uid: str) -> None:
+        if uid in self._admitted:
+            node, request = self._admitted.pop(uid)
+            add(self._used[node], request, -1)
+        if life := self._lives.pop(uid, None):
+            life.cancel()
+
+    def _admit(self, pod: Pod) -> Awaitable[None]:
+        """A real kubelet fails a pod that overfills its node. Without that, double booking would go unseen."""
+        node, request = pod.spec.node_name, request_of(pod.spec)
+        for name, amount in request.items():
+            if self._used[node][name] + amount > self.nodes[node].get(name, 0):
+                self.turned_away.append(f"{pod.metadata.name}: OutOf{name}")
+                return self.end(pod, 1, f"OutOf{name}")
+        self._admitted[pod.metadata.uid] = node, request
+        add(self._used[node], request)
+        return self._live(pod)
+
+    async def _live(self, pod: Pod) -> None:
+        await self._report(pod, "Running", {"running": {}})
+        try:
+            exit_code = await asyncio.wait_for(self.runtime(pod), pod.spec.active_deadline_seconds)
+        except TimeoutError:
+            await self.end(pod, 137, "DeadlineExceeded")
+        else:
+            await self.end(pod, exit_code)
+
+    async def _stop(self, pod: Pod) -> None:
+        meta = pod.metadata
+        assert meta.deletion_timestamp
+        grace = meta.deletion_timestamp.timestamp() - time.time()
+        if not pod.has_ended:
+            await asyncio.sleep(float(meta.annotations.get(STOP_SECONDS, min(self.stop_seconds, grace))))
+            await self.end(pod, 143)
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
+        async with self._slots:
+            await self._api.unless({404, 409}, "DELETE", path("pods", meta.namespace, meta.name), options)
+
+    async def _report(self, pod: Pod, phase: str, state: Json, reason: str = "") -> None:
+        meta, ready = pod.metadata, phase == "Running"
+        state = {"running": None, **state}
+        containers = [{"name": each.name, "ready": ready, "state": state} for each in pod.spec.containers]
+        status = {
+            "phase": phase,
+            "reason": reason,
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "containerStatuses": containers,
+            **({"startTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"} if ready else {}),
+        }
+        url, body = path("pods", meta.namespace, meta.name, "status"), {"metadata": {"uid": meta.uid}, "status": status}
+        async with self._slots:
+            if meta.uid in self.pods and not self.pods[meta.uid].has_ended:
+                await self._api.unless({404, 409, 422}, "PATCH", url, body, content_type=STRATEGIC)
