@@ -99,14 +99,15 @@ spec:
               type: object
               properties:
                 path: {type: string}
-                max: {type: object, additionalProperties: {type: string}}
-                guaranteed: {type: object, additionalProperties: {type: string}}
+                # Atomic, or server-side apply would turn a map that becomes empty into null.
+                max: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
+                guaranteed: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
                 maxApplications: {type: integer}
                 configured: {type: boolean, description: Whether the queue file names it.}
             status:
               type: object
               properties:
-                used: {type: object, additionalProperties: {type: string}}
+                used: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
                 applications: {type: integer}
                 waiting: {type: integer, description: Gangs and single pods that stand in line.}
                 draining: {type: boolean}

@@ -10,8 +10,10 @@ from collections import Counter
 import pytest
 
 from muster.core.queues import lineage
+from muster.install import url_of
 from muster.kube.client import MERGE, path
 from muster.kube.shapes import amounts, request_of
+from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import until
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
 from tests.cluster.objects import queue_file
@@ -21,11 +23,10 @@ _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeCl
 _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
 
 
-def url_of(body, namespace, name=""):
-    kind, version = body["kind"], body["apiVersion"]
-    plural = kind.lower().removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
+def collection_of(body, namespace):
+    kind = body["kind"]
     is_global = kind in _CLUSTER_WIDE or kind.endswith(("Configuration", "AdmissionPolicy", "PolicyBinding"))
-    return path(plural if version == "v1" else f"{version}/{plural}", "" if is_global else namespace, name)
+    return url_of(body, "" if is_global else namespace, named=False)
 
 
 class Lab:
@@ -57,7 +58,7 @@ class Lab:
     async def create(self, *bodies, ns=None):
         """In order. Returns the last one as it was stored."""
         for body in bodies:
-            url = url_of(body, ns or self.ns)
+            url = collection_of(body, ns or self.ns)
             stored = await self.api.create(url, body)
             if "/namespaces/" not in url and body["kind"] != "CustomResourceDefinition":
                 self.cleanups.append(lambda url=url, body=body: self.api.delete(f"{url}/{body['metadata']['name']}"))
@@ -150,8 +151,8 @@ class Lab:
     def reason(self, prefix):
         return next((pod.status.condition("PodScheduled").message for pod in self.gated(prefix)), "")
 
-    async def events(self, reason):
-        found = await self.api.get(path("events", self.ns), fieldSelector=f"reason={reason},source=muster")
+    async def events(self, reason, ns=None):
+        found = await self.api.get(path("events", ns or self.ns), fieldSelector=f"reason={reason},source=muster")
         return [f"{each['involvedObject']['name']}: {each['message']}" for each in found["items"]]
 
     async def record(self, name):
@@ -252,7 +253,7 @@ class Lab:
             await self.until(is_empty)  # P7
         finally:
             self.kubelets.listeners.clear()
-            self.kubelets.stop_seconds = 0
+            self.kubelets.stop_seconds, self.kubelets.runtime = 0, sleeper
             turned_away, self.kubelets.turned_away = self.kubelets.turned_away, []
             self.kubelets.nodes.clear()
             await self.api.delete(path("nodes"))

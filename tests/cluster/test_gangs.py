@@ -146,12 +146,11 @@ async def test_no_outsider_gets_in_during_a_hand_over_on_an_exactly_full_node(la
 
 
 async def test_forty_members_that_arrive_one_by_one_all_get_their_seats(lab):
-    await lab.nodes(11, 11, 11, 11)
+    await lab.nodes(7, 7, 7, 7, 8, 8)
     apps = ["a", "b", "c", "d"]
-    for node, app in enumerate(apps):  # Spread out, so that every node is shared.
-        await lab.create(driver(app, (10, 1), nodeSelector={"kubernetes.io/hostname": f"n{node}"}))
+    await lab.create(*(driver(app, (10, 1)) for app in apps))
     await lab.until(lambda: len(lab.running()) == 4 and len(lab.held()) == 40)
-    assert len({(each.spec.node_name, gang_of(each)) for each in lab.held()}) > 4
+    assert len({(each.spec.node_name, gang_of(each)) for each in lab.held()}) > 6  # Gangs share nodes.
     await lab.create(*pods("outsider", 10), ns=lab.outside)
     await lab.until(lambda: all(each.unschedulable for each in lab.pods("outsider")))
     for number in range(10):

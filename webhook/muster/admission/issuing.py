@@ -37,16 +37,23 @@ def is_foreign(files: Files) -> bool:
 
 
 def fault(files: Files, hosts: Collection[str], now: datetime) -> str:
-    """Why the certificate cannot be served, if it cannot."""
+    """Why muster's own certificate cannot be served, if it cannot."""
     leaves, key = certificates(files.get(LEAF, b"")), _key(files.get(KEY, b""))
-    if not leaves or not key or key.public_key() != leaves[0].public_key():
-        return "it is missing, or does not match its key"
-    if not any(ca.subject == leaves[0].issuer for ca in certificates(files.get(BUNDLE, b""))):
+    if leaves and not (key and key.public_key() == leaves[0].public_key()):
+        return "it does not match its key"
+    if leaves and not any(ca.subject == leaves[0].issuer for ca in certificates(files.get(BUNDLE, b""))):
         return "its CA is missing"
-    if not set(map(_name, hosts)) <= set(
-        leaves[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    ):
-        return "it does not name the webhook's address"
+    return leaf_fault(files, hosts, now)
+
+
+def leaf_fault(files: Files, hosts: Collection[str], now: datetime) -> str:
+    """What holds for a certificate from any issuer."""
+    if not (leaves := certificates(files.get(LEAF, b""))):
+        return "it is missing"
+    extensions = (each.value for each in leaves[0].extensions)
+    named = {name for each in extensions if isinstance(each, x509.SubjectAlternativeName) for name in each}
+    if not set(map(_name, hosts)) <= named:
+        return f"it does not name {', '.join(sorted(hosts))}"
     return "it has expired" if leaves[0].not_valid_after_utc <= now else ""
 
 

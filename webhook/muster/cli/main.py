@@ -1,8 +1,11 @@
 """`muster`, which is also `kubectl muster`. Commands import what they need, so that each starts quickly."""
 
+import sys
+from typing import Any
+
 import typer
 
-from muster.cli import files, operate
+from muster.cli import files, inspect, operate, play, simulate
 
 app = typer.Typer(
     help="Gangs, hierarchical queues and preemption for the stock kube-scheduler.",
@@ -13,7 +16,25 @@ app = typer.Typer(
 importers = typer.Typer(help="Turn another scheduler's queues into a queues.yaml.", no_args_is_help=True)
 importers.command("volcano")(files.import_volcano)
 
-for command in (operate.manifests, operate.serve):
-    app.command(rich_help_panel="Operate")(command)
-app.command(rich_help_panel="Queue files")(files.check)
+_PANELS: dict[str, list[Any]] = {
+    "Try": [play.demo, play.sandbox],
+    "Look": [inspect.explain, inspect.queues, inspect.gangs, inspect.dashboard],
+    "Operate": [operate.manifests, operate.serve, operate.doctor, operate.uninstall],
+    "Queue files": [files.check, simulate.simulate],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 app.add_typer(importers, name="import", rich_help_panel="Queue files")
+
+
+def complete_for_kubectl() -> None:
+    """kubectl passes the words so far, and reads one choice a line, then a directive: 4 is "no file names"."""
+    *words, partial = sys.argv[1:] or [""]
+    command: Any = typer.main.get_command(app)
+    for word in words:
+        command = getattr(command, "commands", {}).get(word, command)
+    options = [option for parameter in command.params for option in parameter.opts if option.startswith("-")]
+    choices = options if partial.startswith("-") else getattr(command, "commands", ())
+    found = [choice for choice in choices if choice.startswith(partial)]
+    print(*found, ":4" if found else ":0", sep="\n")

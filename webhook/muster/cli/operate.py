@@ -1,15 +1,20 @@
 """The commands that install and run muster."""
 
 import logging
+import sys
+from dataclasses import asdict
 from datetime import timedelta
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from muster.cli import options
+from muster.cli import access, options
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
+
+if TYPE_CHECKING:
+    from muster.kube.client import Api
 
 
 class Role(StrEnum):
@@ -60,9 +65,9 @@ def serve(
 ) -> None:
     """Run the webhook, the reconciler or both. Credentials come from $KUBECONFIG, else from the pod."""
     import uvloop
-    from kubernetes_asyncio.config import ConfigException
 
     from muster import server
+    from muster.kube.client import NoCluster
 
     settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     process = server.Process(
@@ -78,9 +83,56 @@ def serve(
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     try:
         uvloop.run(server.serve(settings, process))
-    except* (ConfigException, OSError) as errors:
+    except* (NoCluster, OSError) as errors:
         cause: BaseException = errors
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         logging.critical("cannot serve: %s", cause)
         raise SystemExit(1) from None
+
+
+def doctor(
+    output: access.Output = access.Format.TEXT,
+    namespace: access.Namespace = None,
+    kubeconfig: access.Kubeconfig = None,
+    context: access.Context = None,
+) -> None:
+    """Check the installation, and give the fix for each finding. Exits 1 for a fault, and 0 for warnings alone."""
+    from muster.doctor.checks import examine
+    from muster.doctor.finding import Level
+
+    colours = {Level.OK: "green", Level.WARNING: "yellow", Level.FAULT: "red"}
+    findings = []
+
+    async def work(api: "Api") -> None:
+        async for check, finding in examine(api):
+            findings.append({"check": check, **asdict(finding)})
+            if output is access.Format.TEXT:
+                fix = f"\n{'':21}fix: {finding.fix}" if finding.fix else ""
+                level = typer.style(f"{finding.level:8}", colours[finding.level])
+                typer.echo(f"{level}{check:13}{options.printable(finding.message)}{fix}")
+
+    access.with_cluster(work, kubeconfig, context, namespace)
+    if output is access.Format.JSON:
+        access.print_json({"findings": findings})
+    raise typer.Exit(any(each["level"] is Level.FAULT for each in findings))
+
+
+def uninstall(
+    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even at a terminal.")] = False,
+    release_only: Annotated[
+        bool, typer.Option("--release-only", help="Stop muster and release all work, but leave the rest to Helm.")
+    ] = False,
+    kubeconfig: access.Kubeconfig = None,
+    context: access.Context = None,
+) -> None:
+    """Remove muster, and release every waiting pod to kube-scheduler. It works while muster is down."""
+    from muster.install import installed_settings
+    from muster.uninstall import uninstall as remove
+
+    async def work(api: "Api") -> None:
+        await remove(api, await installed_settings(api), typer.echo, release_only=release_only)
+
+    if not yes and sys.stdin.isatty():
+        typer.confirm("Every waiting pod will be released at once, whatever its quota. Uninstall muster?", abort=True)
+    access.with_cluster(work, kubeconfig, context)

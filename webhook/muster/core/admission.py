@@ -14,7 +14,7 @@ from muster.core.lifecycle import time_the_wait
 from muster.core.line import Ask, Lane
 from muster.core.neighbours import is_repelled
 from muster.core.preemption import try_preemption
-from muster.core.reasons import BehindStarving, NoRoom, OverMax, Reason, is_hopeless
+from muster.core.reasons import NoRoom, Reason, is_hopeless, may_be_preempted_for
 from muster.core.resources import total
 from muster.core.starvation import is_unmanaged
 
@@ -38,8 +38,7 @@ def try_lane(cluster: Cluster, order: FairOrder, lane: Lane) -> None:
     if ask.name == MINIMUM and ask.gang.spec.estimated and _shrink(cluster, ask):
         return
     reason = result if is_hopeless(result) else _never_fits(cluster, lane) or result
-    takes_room = isinstance(reason, NoRoom | BehindStarving) or (isinstance(reason, OverMax) and not reason.holder)
-    if takes_room and not is_hopeless(reason) and try_preemption(cluster, ask):
+    if may_be_preempted_for(reason) and try_preemption(cluster, ask):
         return
     if isinstance(reason, NoRoom) and cluster.autoscaling and (len(ask.seats) == 1 or not cluster.scaling):
         # Only one gang at a time holds a part and waits for the rest, so two cannot wait for each other.
@@ -93,7 +92,7 @@ def _wait(cluster: Cluster, order: FairOrder, lane: Lane, reason: Reason) -> Non
     cluster.wake_at(lane, starves_at)
     if is_hopeless(reason):
         let_go = collectors.stop(ask)
-    elif ask in collectors or (cluster.now >= starves_at and not order.is_ahead_of_rivals(leaf)):
+    elif ask in collectors or (cluster.now >= starves_at and not order.lead_over_rivals(leaf)):
         let_go = collectors.collect(ask, reason)
     else:
         let_go = False

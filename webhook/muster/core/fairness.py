@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from muster.core.accounts import Queue
 from muster.core.ledger import Ledger
-from muster.core.line import Lane, Line
+from muster.core.line import Ask, Lane, Line
 from muster.core.queues import ROOT
 from muster.core.resources import NOTHING, Amounts
 
@@ -15,6 +15,13 @@ class _Standing(NamedTuple):
     usage: Mapping[str, float]
     priority: int  # As its parent sees it.
     oldest: float
+
+
+class Lead(NamedTuple):
+    queue: str
+    held: float  # Of what it and its rivals hold together.
+    fair: float
+    behind: list[str]
 
 
 class FairOrder:
@@ -34,10 +41,10 @@ class FairOrder:
         while queue.path not in self._line.awake:
             children = self._active(queue)
             queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
-        return min(self._line.awake[queue.path], key=lambda lane: self._place_in_leaf(queue, lane))
+        return min(self._line.awake[queue.path], key=lambda lane: self.place_in_leaf(queue, lane.head))
 
-    def is_ahead_of_rivals(self, leaf: Queue) -> bool:
-        """Whether, at some level, the branch holds more than the average of the siblings that want the same room."""
+    def lead_over_rivals(self, leaf: Queue) -> Lead | None:
+        """The level, if any, at which the branch holds more than its part among the siblings that want the same room."""
         for queue in leaf.lineage():
             if queue.parent:
                 pool = self._pool(queue.parent)
@@ -47,16 +54,17 @@ class FairOrder:
                     if sibling is queue
                     or (sibling.applications and (self._line.contending[path] or sibling in self._active(queue.parent)))
                 ]
-                average = sum(_share(q.used, pool) for q in rivals) / sum(map(self._weight, rivals))
-                if round(_share(queue.used, pool) / self._weight(queue) - average, 9) > 0:
-                    return True
-        return False
+                together, weights = sum(_share(q.used, pool) for q in rivals) or 1, sum(map(self._weight, rivals))
+                parts = {q.path: (_share(q.used, pool) / together, self._weight(q) / weights) for q in rivals}
+                behind = [path for path, (held, fair) in parts.items() if round(fair - held, 9) > 0]
+                if round(parts[queue.path][0] - parts[queue.path][1], 9) > 0:
+                    return Lead(queue.path, *parts[queue.path], behind)
+        return None
 
     def _active(self, queue: Queue) -> list[Queue]:
         return [queue.children[path] for path in self._line.active.get(queue.path, ())]
 
-    def _place_in_leaf(self, leaf: Queue, lane: Lane) -> tuple[float, ...]:
-        ask = lane.head
+    def place_in_leaf(self, leaf: Queue, ask: Ask) -> tuple[float, ...]:
         share = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))

@@ -5,7 +5,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from muster.core.constraints import NO_LABELS, Selector, Shape
-from muster.core.reasons import Reason
+from muster.core.reasons import Waiting
 from muster.core.resources import NOTHING, FrozenMap, Resources
 
 DEFAULT_TIMEOUT = 900.0
@@ -70,7 +70,7 @@ class Membership:
     spec: GangSpec | None = None
     optional: bool = False  # An app id without task groups: it joins a gang of that name only if there is one.
     leader: bool = False  # The gang ends with this pod.
-    hold: Reason | None = None  # Something outside muster that the pod must wait for.
+    hold: Waiting | None = None  # Something outside muster that the pod must wait for.
     orphan: bool = False  # Its leader has ended, so it has nothing to start for.
     adopted: bool = False  # It never passed the webhook. It is charged and left alone.
     slipped: bool = False  # An executor that was created ungated while the webhook was down.

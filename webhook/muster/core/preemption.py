@@ -25,6 +25,7 @@ from muster.core.victims import Bounds, Victim, candidates
 LOOK_AGAIN_AFTER = 3.0
 EVICTION_PATIENCE = 30.0
 _AFTER_THE_RECORD = float("inf")
+_NOT_OWED = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
 
 
 class _Rights:
@@ -34,7 +35,7 @@ class _Rights:
         self._accounts, self._ask = cluster.ledger.accounts, ask
         self.leaf = self._accounts.leaf(ask.owner)
         self._lineage = list(self.leaf.lineage())
-        self._fence = next((q for q in self._lineage if q.properties.preemption_fence), self._lineage[-1])
+        self.fence = next((q for q in self._lineage if q.properties.preemption_fence), self._lineage[-1])
         with without_leavers(cluster):
             self.owed = _owed(self._lineage, ask.request)
 
@@ -50,7 +51,7 @@ class _Rights:
         if leaf is self.leaf:
             return leaf.properties.preempt_within and priority < self._ask.priority and gang.app != self._ask.gang.app
         theirs = self.floors(leaf)
-        if not theirs or self._fence not in leaf.lineage():
+        if not theirs or self.fence not in leaf.lineage():
             return False
         ours = list(takewhile(lambda queue: queue is not theirs[-1].parent, self._lineage))
         return self.owed in ours and _rank(theirs, priority) <= _rank(ours, self._ask.priority)
@@ -85,26 +86,52 @@ def without_leavers(cluster: Cluster) -> Iterator[None]:
         yield
 
 
-def try_preemption(cluster: Cluster, ask: Ask) -> bool:
+def _without_rights(cluster: Cluster, ask: Ask) -> str:
+    leaf = cluster.ledger.accounts.leaf(ask.owner)
+    if not cluster.ledger.accounts.tree.preemption:
+        return "the queue file turns preemption off"
+    if not (leaf.properties.preempt_within or any(queue.guaranteed for queue in leaf.lineage())):
+        return "its queue has no guarantee, and only a guarantee gives the right to preempt"
+    return "" if ask.may_preempt else "its PriorityClass says preemptionPolicy: Never"
+
+
+def _due(cluster: Cluster, ask: Ask) -> float:
+    return ask.created + cluster.ledger.accounts.leaf(ask.owner).properties.preemption_delay
+
+
+def plan_preemption(cluster: Cluster, ask: Ask) -> tuple[_Rights, list[Victim], Plan] | str:
+    """Changes nothing. Returns the victims and the nodes, or why there are none."""
     ledger = cluster.ledger
-    leaf = ledger.accounts.leaf(ask.owner)
-    has_rights = leaf.properties.preempt_within or any(queue.guaranteed for queue in leaf.lineage())
-    if not (has_rights and ask.may_preempt and ledger.accounts.tree.preemption):
-        return False
-    due = ask.created + leaf.properties.preemption_delay
-    cluster.wake_at(ask.lane, due if cluster.now < due else cluster.now + LOOK_AGAIN_AFTER)
-    if cluster.now < due or ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
-        return False
+    if objection := _without_rights(cluster, ask):
+        return objection
+    if cluster.now < _due(cluster, ask):
+        return f"not for another {_due(cluster, ask) - cluster.now:.0f}s (preemption.delay)"
+    if ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
+        return "its ResourceQuota would not let it start anyway"
     rights = _Rights(cluster, ask)
-    if not rights.owed and not leaf.properties.preempt_within:
-        return False
+    if not rights.owed and not rights.leaf.properties.preempt_within:
+        return _NOT_OWED
     choices = candidates(cluster, (gang for gang in cluster.gangs.values() if gang.claims), rights.allow)
     bounds = Bounds(cluster, rights.floors, ask.request, _short_of(cluster, ask))
     with without_leavers(cluster):
         found = VictimSearch(ledger, ask, choices, bounds).cheapest()
-    if found is None or not (found[0] or rights.owed):
+    if found and (found[0] or rights.owed):
+        return rights, *found
+    if not choices:
+        return f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
+    return "it would not fit even after every eviction that guarantees and PodDisruptionBudgets allow"
+
+
+def try_preemption(cluster: Cluster, ask: Ask) -> bool:
+    if _without_rights(cluster, ask):
         return False
-    victims, where = found
+    due = _due(cluster, ask)
+    planned = plan_preemption(cluster, ask)
+    if planned is not _NOT_OWED:
+        cluster.wake_at(ask.lane, due if cluster.now < due else cluster.now + LOOK_AGAIN_AFTER)
+    if isinstance(planned, str):
+        return False
+    rights, victims, where = planned
     who = f"{ask.owner.namespace}/{ask.gang.pods[ask.name].name if ask.gang.lone else ask.gang.key.name}"
     evictions = [
         condemn(cluster, victim, f"preempted for {who}: {rights.rule(_gang_of(cluster, victim))}", _AFTER_THE_RECORD)

@@ -135,5 +135,11 @@ def brief(reason: Reason) -> str:
     return str(reason)
 
 
+def may_be_preempted_for(reason: Reason) -> bool:
+    """Room on nodes and under a queue's max can be taken from others. A user's own limit cannot."""
+    lacks_room = isinstance(reason, NoRoom | BehindStarving) or (isinstance(reason, OverMax) and not reason.holder)
+    return lacks_room and not is_hopeless(reason)
+
+
 def is_hopeless(reason: Reason) -> bool:
     return isinstance(reason, OverMax | NoRoom) and reason.hopeless

@@ -61,6 +61,10 @@ class ApiError(Exception):
         return (self.status in (401, 429) or self.status >= 500) and not lasting
 
 
+class NoCluster(Exception):
+    """There are no credentials to be had."""
+
+
 def back_off(failures: int) -> float:
     return min(0.1 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
 
@@ -68,6 +72,7 @@ def back_off(failures: int) -> float:
 class Api:
     def __init__(self, configuration: client.Configuration, session: aiohttp.ClientSession) -> None:
         self.is_patient = True  # A server waits for the API server to come back. A command does not.
+        self.namespace = "default"
         self._configuration, self._session = configuration, session
         self._may_write: Callable[[], Awaitable[None]] | None = None
 
@@ -144,9 +149,11 @@ class Api:
     async def patch(self, url: str, body: Json, content_type: str = STRATEGIC) -> None:
         await self.call("PATCH", url, body, content_type=content_type)
 
-    async def apply(self, url: str, body: Json) -> None:
+    async def apply(self, url: str, body: Json, **params: str) -> None:
         body = body | {"metadata": {"name": url.rpartition("/")[2], **body.get("metadata", {})}}
-        await self.call("PATCH", url, body, content_type=APPLY, params={"fieldManager": "muster", "force": "true"})
+        await self.call(
+            "PATCH", url, body, content_type=APPLY, params={"fieldManager": "muster", "force": "true", **params}
+        )
 
     async def delete(self, url: str, **options: object) -> None:
         await self.unless({404}, "DELETE", url, options)
@@ -167,15 +174,21 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     """Uses the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     configuration = client.Configuration()
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
-    refresher = None
-    if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-        config.load_incluster_config(configuration)
-    else:
-        loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-        refresher = asyncio.create_task(refresh_token(loader, configuration))
-    transport = RESTClientObject(configuration)
+    loader = None
     try:
-        yield Api(configuration, transport.pool_manager)
+        if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(configuration)
+        else:
+            loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+        transport = RESTClientObject(configuration)
+    except Exception as error:  # The library lets through whatever a malformed file causes.
+        raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
+    api, refresher = Api(configuration, transport.pool_manager), None
+    if loader:
+        api.namespace = loader.current_context["context"].get("namespace") or api.namespace
+        refresher = asyncio.create_task(refresh_token(loader, configuration))
+    try:
+        yield api
     finally:
         if refresher:
             refresher.cancel()

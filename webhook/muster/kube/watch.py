@@ -200,6 +200,9 @@ class Mirror(Watch[T]):
     def all(self, namespace: str = "") -> list[T]:
         return list(self.by_namespace.get(namespace, {}).values())
 
+    def everything(self) -> list[T]:
+        return [item for items in self.by_namespace.values() for item in items.values()]
+
     def _keep(self, item: T) -> None:
         meta = item.metadata
         self._names[meta.uid] = meta.namespace, meta.name

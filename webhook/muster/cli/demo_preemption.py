@@ -1,0 +1,84 @@
+"""Plays examples/preemption with kubectl, and shows the counts that the cluster then has."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from muster import names
+from muster.bundled import bundled
+from muster.cli.tables import console
+from muster.kube.client import path
+from muster.sandbox.cluster import Sandbox
+from muster.sandbox.processes import until
+
+EXAMPLE = bundled("examples") / "preemption"
+NAMESPACE = "preemption"
+LEAVES = ("system-low", "tenant-low", "tenant-normal", "tenant-high")
+_STILL_FOR = 4.0  # Longer than the example's preemption.delay.
+
+
+class Step(NamedTuple):
+    verb: str
+    file: str
+    lesson: str
+
+
+STEPS = (
+    Step("apply", "1-fill.yaml", "Two queues without a guarantee borrow all ten slots."),
+    Step("apply", "2-normal.yaml", "tenant-normal preempts up to its guarantee of 3, and no further."),
+    Step("delete", "job/low", "Freed room is lent again."),
+    Step("apply", "4-high.yaml", "tenant-normal keeps its guarantee, and system-low is outside the fence."),
+    Step("delete", "job/normal", "Freed room is lent again."),
+    Step("apply", "6-urgent.yaml", "A PriorityClass outweighs tenant-high's offset, but not its guarantee."),
+)
+
+
+def counts(box: Sandbox) -> tuple[int, ...]:
+    running = [p for p in box.pods(NAMESPACE) if p.status.phase == "Running" and not p.metadata.deletion_timestamp]
+    queues = [pod.metadata.annotations[names.ASSIGNED_QUEUE].rpartition(".")[2] for pod in running]
+    return tuple(map(queues.count, LEAVES))
+
+
+async def take(box: Sandbox, step: Step) -> None:
+    await box.kubectl(
+        "-n", NAMESPACE, step.verb, *(["-f", EXAMPLE / step.file] if step.verb == "apply" else [step.file])
+    )
+
+
+async def _settled(box: Sandbox) -> tuple[int, ...]:
+    last, since = counts(box), time.monotonic()
+
+    def is_still() -> bool:
+        nonlocal last, since
+        if counts(box) != last:
+            last, since = counts(box), time.monotonic()
+        return time.monotonic() > since + _STILL_FOR
+
+    await until(is_still, 60)
+    return last
+
+
+async def _new_preemptions(box: Sandbox, seen: set[str]) -> AsyncIterator[str]:
+    for event in (await box.api.get(path("events", NAMESPACE), fieldSelector="reason=Preempted"))["items"]:
+        if event["metadata"]["uid"] not in seen:
+            seen.add(event["metadata"]["uid"])
+            yield f"{event['involvedObject']['name']} was {event['message']}"
+
+
+async def play(box: Sandbox) -> None:
+    out, seen = console(), set[str]()
+    for index in range(2):
+        await box.kubelets.add_node(f"node-{index}", {"cpu": 4})
+    await box.start_muster()
+    await box.kubectl("apply", "-f", EXAMPLE / "setup.yaml")
+    out.print(
+        "\nroot.sandbox has a max of ten slots. The tenants share a fence; normal and high are guaranteed 3 each."
+    )
+    for number, step in enumerate(STEPS, 1):
+        out.print(f"\n{number}. kubectl {step.verb} {'-f ' * (step.verb == 'apply')}{step.file}", style="bold")
+        await take(box, step)
+        for leaf, count in zip(LEAVES, await _settled(box), strict=True):
+            out.print(f"   {leaf:14}{count}  {'██ ' * count}")
+        async for line in _new_preemptions(box, seen):
+            out.print(f"   {line}", style="magenta")
+        out.print(f"   {step.lesson}")

@@ -1,0 +1,83 @@
+"""The commands that start a sandbox."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from muster.cli.options import fail
+from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError
+
+if TYPE_CHECKING:
+    from muster.sandbox.cluster import Sandbox
+
+Version = Annotated[str, typer.Option("--kubernetes", metavar="VERSION", help="1.30 to 1.34.")]
+
+
+class Demo(StrEnum):
+    GANGS = "gangs"
+    PREEMPTION = "preemption"
+
+
+def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = DEFAULT_VERSION) -> None:
+    """Watch gangs, or preemption, on a real control plane that runs on this machine."""
+    from muster.cli import demo_gangs, demo_preemption
+
+    if not _in_sandbox(version, demo_gangs.play if which is Demo.GANGS else demo_preemption.play):
+        raise typer.Exit(130)
+
+
+def sandbox(
+    nodes: Annotated[int, typer.Option(min=0, max=5000, help="Simulated nodes, in two zones.")] = 4,
+    cpus: Annotated[int, typer.Option(min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
+    gpus: Annotated[int, typer.Option(min=0, help="Of each node.")] = 4,
+    version: Version = DEFAULT_VERSION,
+) -> None:
+    """Keep a real control plane up on this machine, with simulated nodes and muster installed."""
+    from muster.sandbox.spark import SparkRuntime, spark_home
+
+    async def keep_up(box: "Sandbox") -> None:
+        for index in range(nodes):
+            room = {"cpu": cpus, "memory": f"{4 * cpus}Gi", "nvidia.com/gpu": gpus}
+            await box.kubelets.add_node(f"node-{index}", room, {"topology.kubernetes.io/zone": "ab"[index % 2]})
+        if home := spark_home():
+            box.kubelets.runtime = SparkRuntime(box, home)
+        await box.add_namespace("default")
+        await box.kubectl("label", "namespace", "default", "muster.sh/enabled=true")
+        await box.start_muster()
+        typer.echo(
+            f"The sandbox is ready: {nodes} nodes, and the namespace default has opted in. In another terminal:\n\n"
+            f"  export KUBECONFIG={box.plane.kubeconfig}\n"
+            f'  export PATH="{box.plane.programs}:$PATH"\n\n'
+            f"Logs are in {box.plane.folder}. Ctrl-C stops everything and removes it."
+        )
+        while True:
+            box.plane.check_alive("etcd", "kube-apiserver", "kube-scheduler")
+            await asyncio.sleep(1)
+
+    _in_sandbox(version, keep_up)
+
+
+def _in_sandbox(version: str, work: Callable[["Sandbox"], Awaitable[None]]) -> bool:
+    """Returns whether the work came to its own end."""
+    from muster.sandbox.cluster import sandbox as start
+
+    async def run() -> None:
+        task = asyncio.current_task()
+        assert task
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        typer.echo(f"Starting Kubernetes {version} on loopback. The first run fetches it from conda-forge.")
+        async with start(version) as box:
+            await work(box)
+
+    try:
+        asyncio.run(run())
+    except asyncio.CancelledError:
+        return False
+    except (SandboxError, TimeoutError) as error:
+        fail(f"the sandbox failed: {error}")
+    return True

@@ -1,0 +1,1 @@
+"""`muster dashboard`: a read-only page on loopback."""

@@ -1,0 +1,32 @@
+"""Runs every check. One that the caller has no right to make is reported, and the others go on."""
+
+from collections.abc import AsyncIterator
+
+from muster.doctor import installation, limits, probe
+from muster.doctor.finding import Finding, Level
+from muster.install import installed_settings
+from muster.kube.client import Api, ApiError
+
+_CHECKS = {
+    "version": installation.version,
+    "install": installation.objects,
+    "rbac": installation.rights,
+    "certificate": installation.certificates,
+    "webhook": installation.webhook,
+    "reconciler": installation.reconciler,
+    "queues": installation.queue_file,
+    "hand-over": probe.hand_over,
+    "limits": limits.known_limits,
+}
+
+
+async def examine(api: Api) -> AsyncIterator[tuple[str, Finding]]:
+    settings = await installed_settings(api)
+    for name, check in _CHECKS.items():
+        try:
+            async for finding in check(api, settings):
+                yield name, finding
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            yield name, Finding(Level.WARNING, f"not checked: {error.message}", "run this as a cluster administrator")

@@ -1,0 +1,1 @@
+"""`muster simulate`: the reconciler's own `decide`, in virtual time."""

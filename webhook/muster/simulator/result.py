@@ -1,0 +1,87 @@
+"""What a simulation measured."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import NamedTuple
+
+from muster.core.queues import ROOT
+from muster.core.resources import NOTHING, Resources
+from muster.kube.client import Json
+
+
+class Eviction(NamedTuple):
+    second: float
+    pod: str
+    queue: str
+    why: str
+
+
+@dataclass(slots=True)
+class QueueResult:
+    """Counts are of pods."""
+
+    waits: list[float] = field(default_factory=list)
+    finished: int = 0
+    running: int = 0
+    waiting: int = 0
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class Result:
+    capacity: Resources = NOTHING
+    seconds: float = 0
+    queues: dict[str, QueueResult] = field(default_factory=dict)
+    evictions: list[Eviction] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
+
+    def queue(self, path: str) -> QueueResult:
+        return self.queues.get(path) or self.queues.setdefault(path, QueueResult())
+
+    def note_usage(self, path: str, second: float, used: Resources) -> None:
+        if not self.usage[path] or self.usage[path][-1][1] != used:
+            self.usage[path].append((second, used))
+
+    @property
+    def resources(self) -> list[str]:
+        """Those that the nodes have and some pod asked for."""
+        used = {name for _, amounts in self.usage[ROOT] for name in amounts if self.capacity.get(name)}
+        return sorted(used - {"pods"} or used)
+
+    def mean_part(self, path: str, resource: str, start: float = 0, end: float | None = None) -> float:
+        """The part of the cluster's resource that the queue held, on average over that time."""
+        steps, end = self.usage[path], self.seconds if end is None else end
+        index, area = max(bisect_right(steps, start, key=lambda step: step[0]) - 1, 0), 0.0
+        while index < len(steps) and steps[index][0] < end:
+            until = min(steps[index + 1][0], end) if index + 1 < len(steps) else end
+            area += steps[index][1].get(resource, 0) * (until - max(steps[index][0], start))
+            index += 1
+        return area / ((end - start) * self.capacity[resource]) if end > start else 0
+
+    def summary(self) -> Json:
+        preempted, resources = Counter(each.queue for each in self.evictions), self.resources
+        queues = [
+            {
+                "path": path,
+                "started": len(queue.waits),
+                "finished": queue.finished,
+                "running": queue.running,
+                "waiting": queue.waiting,
+                "preempted": preempted[path],
+                "meanWaitSeconds": round(fmean(queue.waits or [0]), 1),
+                "maxWaitSeconds": round(max(queue.waits, default=0), 1),
+                "shares": {name: round(self.mean_part(path, name), 4) for name in resources},
+                "reason": queue.reason,
+            }
+            for path, queue in sorted(self.queues.items())
+        ]
+        return {
+            "seconds": self.seconds,
+            "utilisation": {name: round(self.mean_part(ROOT, name), 4) for name in resources},
+            "queues": queues,
+            "evictions": [each._asdict() for each in self.evictions],
+            "refused": self.refused,
+        }
