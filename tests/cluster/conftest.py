@@ -42,6 +42,11 @@ async def lab(box):
 
 
 @pytest.fixture
+async def peers(lab):
+    await lab.install_peers()
+
+
+@pytest.fixture
 async def reconciler_with(lab):
     """Restarts the reconciler with more flags, for one test."""
     process = lab.box.reconciler.process

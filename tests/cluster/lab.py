@@ -16,7 +16,7 @@ from muster.kube.shapes import amounts, request_of
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import until
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
-from tests.cluster.objects import queue_file
+from tests.cluster.objects import PEERS, pod_group_definition, queue_file, resource_quota, thing
 
 PLACEHOLDERS = "muster-placeholders"
 _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
@@ -87,6 +87,40 @@ class Lab:
             return review["status"]["allowed"]
 
         await until(is_granted)
+
+    async def add_quota(self, cpu):
+        await self.create(resource_quota(cpu))
+        await self.kubectl("wait", "--for=jsonpath={.status.used.requests\\.cpu}=0", "resourcequota/team")
+
+    async def forbid(self, resource, expression, message, ns=None):
+        """Someone else's admission policy, in force on return. Returns what lifts it."""
+        group, name, ns = "admissionregistration.k8s.io/v1", f"t{secrets.token_hex(4)}", ns or self.ns
+        rule = {
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "operations": ["CREATE"],
+            "resources": [resource, "configmaps"],
+        }
+        match = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}}, "resourceRules": [rule]}
+        expression = f"request.resource.resource == 'configmaps' ? request.name != 'probe' : {expression}"
+        policy = {"matchConstraints": match, "validations": [{"expression": expression, "message": message}]}
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        await self.create(thing(group, "ValidatingAdmissionPolicy", name, spec=policy))
+        await self.create(thing(group, "ValidatingAdmissionPolicyBinding", name, spec=binding))
+        probe = "POST", path("configmaps", ns) + "?dryRun=All", thing("v1", "ConfigMap", "probe")
+        await self.until_equal(lambda: self.api.unless({422}, *probe), False)
+        return self.cleanups[-1]
+
+    async def install_peers(self):
+        for body in map(pod_group_definition, PEERS.values()):
+            await self.api.ensure(collection_of(body, ""), body)
+        for api_version in PEERS.values():
+            await self.until(lambda api_version=api_version: self.api.find(path(f"{api_version}/podgroups")))
+
+    async def remove_peers(self):
+        await self.kubectl(
+            "delete", "crd", "--ignore-not-found", *(f"podgroups.{v.split('/')[0]}" for v in PEERS.values())
+        )
 
     async def muster(self, *arguments, kubeconfig=None):
         """Returns the exit code and all that the command printed."""
@@ -258,6 +292,7 @@ class Lab:
             self.kubelets.nodes.clear()
             await self.api.delete(path("nodes"))
             await self.box.set_queues(None)
-        assert not turned_away and not self.checker.broken
+        assert not turned_away and not self.checker.broken, (turned_away, self.checker.broken)
         errors = [line for line in self.log() if '"level": "error"' in line or not line.startswith("{")]
-        assert not [line for line in errors if not any(text in line for text in self.expected_errors)]
+        unexpected = [line for line in errors if not any(text in line for text in self.expected_errors)]
+        assert not unexpected, unexpected[:5]

@@ -96,6 +96,27 @@ def priority_class(value, **fields):
     return thing("scheduling.k8s.io/v1", "PriorityClass", f"priority-{value}", value=value, **fields)
 
 
+PEERS = {"volcano": "scheduling.volcano.sh/v1beta1", "coscheduling": "scheduling.x-k8s.io/v1alpha1"}
+
+
+def pod_group(peer, name, size, **spec):
+    return thing(PEERS[peer], "PodGroup", name, spec={"minMember": size, **spec})
+
+
+def pod_group_definition(api_version):
+    group, version = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    body = thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"podgroups.{group}", spec=spec)
+    body["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
+    return body
+
+
 def resource_quota(cpu):
     return thing("v1", "ResourceQuota", "team", spec={"hard": {"requests.cpu": str(cpu)}})
 

@@ -14,7 +14,6 @@ from tests.cluster.objects import (
     pods,
     priority_class,
     queue,
-    resource_quota,
     task_groups,
     yunikorn_pod,
 )
@@ -97,14 +96,14 @@ async def test_a_lost_placeholder_is_replaced_and_the_gang_starts_whole(lab, fau
 
 async def test_a_gang_needs_its_resource_quota_only_once(lab):
     await lab.nodes(4, 4, 4, 4)
-    await add_quota(lab, 4)
+    await lab.add_quota(4)
     await lab.create(*gang("g", 4))
     await lab.until_running("g", 4)
 
 
 async def test_half_made_gangs_name_the_resource_quota_that_blocks_them(lab):
     await lab.nodes(4, 4, 4, 4)
-    await add_quota(lab, 4)
+    await lab.add_quota(4)
     await lab.create(*gang("a", 4, count=2), *gang("b", 4, count=2))
     await lab.until_reason("a", "ResourceQuota team")
     await lab.until_reason("b", "ResourceQuota team")
@@ -112,7 +111,7 @@ async def test_half_made_gangs_name_the_resource_quota_that_blocks_them(lab):
 
 async def test_declared_gangs_take_turns_in_a_resource_quota(lab):
     await lab.nodes(4, 4, 4, 4)
-    await add_quota(lab, 5)
+    await lab.add_quota(5)
     await lab.create(driver("a", (3, 1)), driver("b", (3, 1)))
     await lab.until_running("a", 1)
     await lab.until_reason("b", "ResourceQuota team")
@@ -120,15 +119,6 @@ async def test_declared_gangs_take_turns_in_a_resource_quota(lab):
     await lab.until_running("a", 4)
     await lab.finish("a")
     await lab.until(lambda: lab.running("b") and len(lab.held("b")) == 3)
-
-
-async def add_quota(lab, cpu):
-    await lab.create(resource_quota(cpu))
-
-    async def is_counted():
-        return (await lab.api.get(path("resourcequotas", lab.ns, "team")))["status"].get("used")
-
-    await lab.until(is_counted)
 
 
 async def test_no_outsider_gets_in_during_a_hand_over_on_an_exactly_full_node(lab):

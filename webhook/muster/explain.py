@@ -39,7 +39,7 @@ async def investigate(api: Api, subject: str) -> Explanation:
     kind, name, own, job = await _find(api, subject, pods, gangs)
     pod = min(own, key=lambda pod: (pod.has_ended, not _is_gated(pod), bool(pod.spec.node_name)), default=None)
     gang_name = pod.metadata.labels.get(names.GANG) if pod else jobs.gang_name(job) if job else name
-    gang = next((each for each in gangs if each["name"] == gang_name), {})
+    gang: Json = next((each for each in gangs if each["name"] == gang_name), {})
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{kind} {api.namespace}/{name}", "waits", queue)
     if job and job.spec.suspend and names.HELD in job.metadata.annotations:

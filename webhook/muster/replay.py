@@ -12,7 +12,7 @@ from muster.settings import Settings
 
 
 async def read_cluster(api: Api) -> Cluster:
-    """Needs the reconciler's rights to list. The stored copy of the queue file is the one in force, wherever it is from."""
+    """Needs the reconciler's rights to list. The stored copy of the queue file is the one that is in force."""
     async with asyncio.TaskGroup() as tasks:
         facts = Facts(api, Settings(Key(names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)), tasks)
         await facts.read_once()

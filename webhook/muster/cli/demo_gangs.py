@@ -40,7 +40,8 @@ async def play(box: Sandbox) -> None:
     if states["done"] or not states["pending"]:
         raise SandboxError(f"the plain scheduler was expected to deadlock, but its pods are {dict(states)}")
     out.print(
-        f"Deadlock: after {_WATCH_DEADLOCK_FOR}s, {states['running']} workers hold every CPU and wait for {states['pending']} that cannot start."
+        f"Deadlock: after {_WATCH_DEADLOCK_FOR}s, {states['running']} workers hold every CPU "
+        f"and wait for {states['pending']} that cannot start."
     )
     await box.api.delete(path("pods", "plain"), gracePeriodSeconds=0)
 

@@ -70,6 +70,8 @@ def gangs(
 async def _show(
     mirror: Callable[["Changed"], "Mirror[Record]"], show: Callable[["Mirror[Record]"], None], watch: bool
 ) -> None:
+    from muster.cli.tables import console
+
     changed = asyncio.Event()
     records = mirror(lambda *_: changed.set())
     await records.list()
@@ -79,7 +81,7 @@ async def _show(
         tasks.create_task(records.run())
         while True:
             changed.clear()
-            typer.clear()
+            console().clear()
             show(records)
             await changed.wait()
             await asyncio.sleep(_REDRAW_AFTER)

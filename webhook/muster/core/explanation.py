@@ -31,7 +31,7 @@ _REMEDIES = {
     "no node matches": "correct the selector or affinity, or add a node that has those labels",
     "does not tolerate": "add a toleration for that taint, or wait for room on other nodes",
     "even in an empty cluster": "ask for fewer or smaller pods, loosen their constraints, or add nodes",
-    "nodes with room": "wait for work on matching nodes to end, or add nodes; past starvation.delay room is kept for it",
+    "nodes with room": "wait for work on matching nodes to end, or add nodes; after starvation.delay, room is kept",
     "ResourceQuota": "delete waiting or running pods in this namespace, or have the ResourceQuota raised",
     "members of the gang to be created": "create the missing members, or declare a smaller gang",
     "declares its size": "create the pod that has muster.sh/gang-size or the task groups",

@@ -44,7 +44,7 @@ class FairOrder:
         return min(self._line.awake[queue.path], key=lambda lane: self.place_in_leaf(queue, lane.head))
 
     def lead_over_rivals(self, leaf: Queue) -> Lead | None:
-        """The level, if any, at which the branch holds more than its part among the siblings that want the same room."""
+        """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
         for queue in leaf.lineage():
             if queue.parent:
                 pool = self._pool(queue.parent)

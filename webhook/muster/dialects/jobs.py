@@ -20,9 +20,11 @@ def survives_eviction(spec: k8s.JobSpec) -> bool:
 
 
 def can_ignore_disruption(spec: k8s.JobSpec) -> bool:
-    """Whether the API server takes that rule, and the user has none of their own."""
-    never_restarts = spec.template.spec.restart_policy == "Never"
-    return never_restarts and spec.pod_failure_policy is None and spec.pod_replacement_policy in ("", "Failed")
+    """Whether the API server takes that rule, and the user has none of their own.
+
+    The rule needs podReplacementPolicy: Failed. The other value says nothing, since the API server fills it in.
+    """
+    return spec.template.spec.restart_policy == "Never" and spec.pod_failure_policy is None
 
 
 def is_finished(job: k8s.Job) -> bool:

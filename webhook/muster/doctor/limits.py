@@ -54,7 +54,7 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
         ),
         (
             [pod.spec.priority_class_name for pod in preemptors if pod.metadata.namespace in managed],
-            "if its node vanishes, a released pod of these PriorityClasses can make kube-scheduler preempt across a fence",
+            "if its node vanishes, kube-scheduler can preempt across a fence for a pod of these PriorityClasses",
             "give the classes preemptionPolicy: Never, unless muster is to preempt for them",
         ),
         (

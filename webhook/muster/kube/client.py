@@ -185,7 +185,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
         raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
     api, refresher = Api(configuration, transport.pool_manager), None
     if loader:
-        api.namespace = loader.current_context["context"].get("namespace") or api.namespace
+        api.namespace = (loader.current_context or {})["context"].get("namespace") or api.namespace
         refresher = asyncio.create_task(refresh_token(loader, configuration))
     try:
         yield api

@@ -266,7 +266,6 @@ class JobSpec(Slim, frozen=True):
     completions: int | None = None
     suspend: bool = False
     pod_failure_policy: FailurePolicy | None = None
-    pod_replacement_policy: str = ""
 
 
 class JobStatus(Status, frozen=True):

@@ -28,11 +28,11 @@ def chart(runs: Mapping[str, Result]) -> str:
         parts.append(_text(_LEFT + _WIDTH + 38, 40 + 20 * row, name))
     for row, (title, result, resource) in enumerate(panels):
         body = "".join(_panel(result, resource, colours))
-        parts.append(
-            f'<g transform="translate({_LEFT} {30 + _PANEL * row})">{_text(0, -10, f"{resource}, with {title}")}{body}</g>'
-        )
+        heading = _text(0, -10, f"{resource}, with {title}")
+        parts.append(f'<g transform="translate({_LEFT} {30 + _PANEL * row})">{heading}{body}</g>')
     size = f'width="{_LEFT + _WIDTH + 280}" height="{max(_PANEL * len(panels), _PANEL) + 10}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">{"".join(parts)}</svg>\n'
+    font = 'font-family="sans-serif" font-size="12"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>{"".join(parts)}</svg>\n'
 
 
 def _panel(result: Result, resource: str, colours: Mapping[str, str]) -> Iterator[str]:
