@@ -1,7 +1,7 @@
 """Checks the promises against the API server's own history of pods. It shares no logic with muster's core."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kubernetes.utils import parse_quantity
 
@@ -40,33 +40,43 @@ class Checker:
         self.broken = []
         self.placeholders_made = []
         self.peak_cpu = Counter()
-        self._live, self._queues, self._started = {}, {}, set()
+        self.started = set()
+        self._live, self._queues, self._most_held = {}, {}, Counter()
+        self._kin = defaultdict(dict)
 
     def __call__(self, pod, is_last):
-        uid, before = pod.metadata.uid, self._live.get(pod.metadata.uid)
+        uid, before, gang = pod.metadata.uid, self._live.get(pod.metadata.uid), gang_of(pod)
         if before and is_gated(before) and not is_gated(pod) and not pod.has_ended:
             self._check_start(pod)
         if is_last or pod.has_ended:
             self._live.pop(uid, None)
+            self._kin[gang].pop(uid, None)
             return
-        self._live[uid] = pod
+        self._live[uid] = self._kin[gang][uid] = pod
         if is_placeholder(pod) and not before:
             self.placeholders_made.append(pod)
+        if gang[1] and gang not in self.started:
+            placeholders, nominations = self._seats(gang)
+            self._most_held[gang] = max(self._most_held[gang], (placeholders | nominations).total())
         if queue := pod.metadata.annotations.get("muster.sh/assigned-queue"):
-            self._queues.setdefault(gang_of(pod), queue)
+            self._queues.setdefault(gang, queue)
         if self.max_cpu and not is_gated(pod) and (not before or is_gated(before)):
             self._check_quota(pod)
 
+    def _seats(self, gang):
+        kin = self._kin[gang].values()
+        bound = (each.spec.node_name for each in kin if is_placeholder(each))
+        nominated = (each.status.nominated_node_name for each in kin if is_gated(each))
+        return Counter(filter(None, bound)), Counter(filter(None, nominated))
+
     def _check_start(self, pod):
-        """P1. During a hand-over a seat shows as a placeholder, as a nomination or as both."""
-        kin = [each for each in self._live.values() if gang_of(each) == gang_of(pod)]
-        members = [each for each in kin if not is_placeholder(each)]
-        if declared_size(pod) < 2 or not all(map(is_gated, members)) or gang_of(pod) in self._started:
+        """P1. In a hand-over a seat shows as a placeholder, a nomination or both, so it is counted just before too."""
+        gang = gang_of(pod)
+        if declared_size(pod) < 2 or gang in self.started:
             return
-        self._started.add(gang_of(pod))
-        placeholders = Counter(each.spec.node_name for each in kin if is_placeholder(each) and each.spec.node_name)
-        nominations = Counter(filter(None, (each.status.nominated_node_name for each in members)))
-        if (held := (placeholders | nominations).total()) < declared_size(pod):
+        self.started.add(gang)
+        placeholders, nominations = self._seats(gang)
+        if (held := min(self._most_held[gang], (placeholders + nominations).total())) < declared_size(pod):
             self.broken.append(f"P1: {pod.metadata.name} started with {held} of {declared_size(pod)} seats held")
 
     def _check_quota(self, cause):

@@ -58,3 +58,12 @@ async def reconciler_with(lab):
 
     yield restart
     await restart()
+
+
+@pytest.fixture
+async def bare():
+    """A cluster of its own without muster, for tests that install, break or remove it."""
+    async with sandbox(VERSION) as box:
+        lab = Lab(box)
+        await lab.open()
+        yield lab

@@ -25,7 +25,9 @@ _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets"
 
 def collection_of(body, namespace):
     kind = body["kind"]
-    is_global = kind in _CLUSTER_WIDE or kind.endswith(("Configuration", "AdmissionPolicy", "PolicyBinding"))
+    is_global = kind in _CLUSTER_WIDE or kind.endswith(
+        ("Configuration", "FlowSchema", "AdmissionPolicy", "PolicyBinding")
+    )
     return url_of(body, "" if is_global else namespace, named=False)
 
 

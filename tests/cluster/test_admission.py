@@ -112,7 +112,7 @@ async def test_applying_the_same_manifests_again_changes_nothing(lab):
 
 async def test_an_invalid_queue_file_is_refused_at_apply_with_line_and_cause(lab):
     text = "partitions:\n  - queues:\n      - name: a\n        resources: {max: {cpu: lots}}\n"
-    with pytest.raises(SandboxError, match="line 4: .*'lots' is not a quantity"):
+    with pytest.raises(SandboxError, match=r"line 4: .*'lots' is not a quantity"):
         config_map = thing("v1", "ConfigMap", "muster-queues", data={"queues.yaml": text})
         await lab.box.kubectl("apply", "-n", "muster-system", "-f", "-", stdin=json.dumps(config_map))
 

@@ -52,7 +52,7 @@ async def test_work_outside_its_quota_adds_no_node(lab, autoscaler):
     await lab.create(driver("app", (1, 4)))
     await lab.until_running("app", 1)
     await lab.create(*(executor("app", n, 4) for n in range(5)))
-    await lab.until_running("app", 2)
+    await lab.until(lambda: len(lab.running()) == 2 and len(lab.gated()) == 4)
     await lab.stays(lambda: len(lab.gated()) == 4 and len(autoscaler.added) == 1, 2)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.kube.client import path
 from tests.cluster.objects import YK, pod, pod_group, pods, queue, task_groups
 
 VOLCANO = {"notes": {"scheduling.k8s.io/group-name": "group"}, "schedulerName": "volcano"}
@@ -42,6 +43,12 @@ async def test_a_peers_gang_waits_whole_and_starts_whole(lab, peers, shape):
     await lab.queues(queue("default"), queue("org", queue("team")))
     by_task = {"minTaskMember": {"ps": 1, "worker": 2}} if shape is volcano_job else {}
     await lab.create(pod_group("volcano", "group", 3, queue="team", **by_task), pod_group("coscheduling", "group", 3))
+
+    async def webhook_knows_the_crd():
+        stored = await lab.api.create(path("pods", lab.ns) + "?dryRun=All", pod("probe", **VOLCANO))
+        return stored["metadata"]["annotations"]["muster.sh/assigned-queue"] == "root.org.team"
+
+    await lab.until(webhook_knows_the_crd)
     await lab.create(pod("holder"), *(pod(f"member-{n}", **shape(n)) for n in range(3)))
     await lab.until_reason("member", "not enough cpu")
     assert len(lab.gated("member")) == 3

@@ -78,7 +78,7 @@ async def test_without_a_webhook_only_managed_pods_are_refused_and_slipped_execu
         await lab.create(pod("outside"), ns=lab.outside)
         for namespace in ("kube-system", "muster-system"):
             await lab.api.create(path("pods", namespace) + "?dryRun=All", locked_down(pod("own")))
-        with pytest.raises(ApiError, match="pods.muster.sh"):
+        with pytest.raises(ApiError, match=r"pods\.muster\.sh"):
             await lab.api.once("POST", path("pods", lab.ns), pod("managed"))
         await lab.create(*(executor("app", n) for n in range(3)))
     finally:

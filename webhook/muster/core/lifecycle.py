@@ -73,6 +73,7 @@ def _end_run(gang: Gang) -> None:
     give_back(gang)
     gang.phase = Phase.QUEUED if gang.job or gang.waiting() else Phase.FINISHED
     gang.evicting = gang.disbanded = False
+    gang.minimum = {group.name: group.minimum for group in gang.spec.groups}
     gang.deadline = gang.repair_deadline = gang.reason = gang.shrunk_to = None
     gang.failures, gang.retry_at, gang.avoid = 0, 0, frozenset()
 

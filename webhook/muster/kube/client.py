@@ -5,14 +5,13 @@ import logging
 import os
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
 import msgspec
 from kubernetes_asyncio import client, config
 from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config.kube_config import refresh_token
 
 log = logging.getLogger(__name__)
 
@@ -70,15 +69,17 @@ def back_off(failures: int) -> float:
 
 
 class Api:
-    def __init__(self, configuration: client.Configuration, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, configuration: client.Configuration, session: aiohttp.ClientSession, log_in: Callable[[], Awaitable[str]]
+    ) -> None:
         self.is_patient = True  # A server waits for the API server to come back. A command does not.
         self.namespace = "default"
-        self._configuration, self._session = configuration, session
+        self._configuration, self._session, self._log_in = configuration, session, log_in
         self._may_write: Callable[[], Awaitable[None]] | None = None
 
     def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
         """The same connection, on which every try of every request first waits for permission."""
-        api = Api(self._configuration, self._session)
+        api = Api(self._configuration, self._session, self._log_in)
         api._may_write = may_write
         return api
 
@@ -107,6 +108,9 @@ class Api:
             proxy=self._configuration.proxy,
             server_hostname=self._configuration.tls_server_name,
         ) as response:
+            if response.status == 401:  # The token has expired or been replaced, so the next try needs the new one.
+                with suppress(NoCluster):
+                    await self._log_in()
             if response.status >= 400:
                 raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
             yield response
@@ -174,22 +178,26 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     """Uses the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     configuration = client.Configuration()
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
-    loader = None
-    try:
-        if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-        else:
+
+    async def log_in() -> str:
+        """Returns the context's namespace."""
+        try:
+            if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)
+                return ""
             loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+            return str((loader.current_context or {})["context"].get("namespace") or "")
+        except Exception as error:  # The library lets through whatever a malformed file causes.
+            raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
+
+    namespace = await log_in()
+    try:
         transport = RESTClientObject(configuration)
-    except Exception as error:  # The library lets through whatever a malformed file causes.
-        raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
-    api, refresher = Api(configuration, transport.pool_manager), None
-    if loader:
-        api.namespace = (loader.current_context or {})["context"].get("namespace") or api.namespace
-        refresher = asyncio.create_task(refresh_token(loader, configuration))
+    except OSError as error:
+        raise NoCluster(f"the kubeconfig's certificates cannot be used: {error}") from None
+    api = Api(configuration, transport.pool_manager, log_in)
+    api.namespace = namespace or api.namespace
     try:
         yield api
     finally:
-        if refresher:
-            refresher.cancel()
         await transport.close()

@@ -75,6 +75,9 @@ class Sandbox:
 
     async def start_muster(self, settings: Settings | None = None) -> None:
         await self.install(settings)
+        await self.start_roles()
+
+    async def start_roles(self) -> None:
         self.webhook = await self.serve("webhook", port=self.webhook_port)
         self.reconciler = await self.serve("reconciler")
         await self.webhook.ready()

@@ -141,7 +141,8 @@ class Kubelets:
     async def _report(self, pod: Pod, phase: str, state: Json, reason: str = "") -> None:
         meta, ready = pod.metadata, phase == "Running"
         state = {"running": None, **state}
-        containers = [{"name": each.name, "ready": ready, "state": state} for each in pod.spec.containers]
+        # The API server takes `resources` as the sign of a node that can resize pods.
+        containers = [{"name": c.name, "ready": ready, "state": state, "resources": {}} for c in pod.spec.containers]
         status = {
             "phase": phase,
             "reason": reason,

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --tb=short
+
+.PHONY: demo sandbox test lint spark browser chaos real-node bench
+
+demo sandbox: .venv/has-sandbox
+	$(BIN)/muster $@
+
+# Each worker has a control plane of its own, and spends most of its time waiting for it.
+test: .venv/has-dev
+	$(PYTEST) -n 4 --dist worksteal
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs Java 17 or later.
+spark: .venv/has-dev .venv/has-spark
+	$(PYTEST) tests/spark
+
+# Needs chromium on the PATH.
+browser: .venv/has-dev
+	$(PYTEST) tests/browser
+
+# CHAOS_SEEDS=1,2,3 and CHAOS_FAULTS=20 choose the runs and their length.
+chaos: .venv/has-dev
+	$(PYTEST) -s tests/chaos
+
+# Needs root, and the programs that docs/testing.md lists.
+real-node: .venv/has-dev
+	$(BIN)/python -m tests.real_node.isolate $(PYTEST) tests/real_node
+
+# For example: make bench ARGS="core webhook"
+bench: .venv/has-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,153 @@
+"""For each cause, a real pod waits for it and `muster explain` names it."""
+
+import json
+
+import pytest
+
+from muster.kube.client import path
+from muster.sandbox.kubelet import STOP_SECONDS
+from tests.cluster.objects import GPU, driver, gang, job, pod, pods, queue
+
+
+async def explained(lab, subject, cause, waiting=None, kubeconfig=None):
+    if waiting != "":
+        await lab.until_reason(waiting or subject, cause)
+    code, output = await lab.muster("explain", subject, "-n", lab.ns, "-o", "json", kubeconfig=kubeconfig)
+    assert code == 0, output
+    found = json.loads(output)
+    assert cause in found["cause"] and found["remedy"], found
+    return found
+
+
+async def test_quota_with_its_numbers_its_holders_and_the_place_in_line(lab):
+    await lab.nodes(16, **{GPU: 16})
+    await lab.queues(queue("ml", queue("a"), queue("b"), max={GPU: 8}))
+    await lab.create(*gang("train", 3, gpu=2, queue="a"), *gang("early", 2, gpu=2, queue="b"))
+    await lab.create(*gang("late", 2, gpu=2, queue="b"))
+    await lab.until_running("train", 3)
+    found = await explained(lab, "gang/late", "root.ml has left under its max", "late")
+    assert found["numbers"] == f"needs 4 {GPU}; root.ml has 2 left under its max of 8"
+    assert found["holders"] == [f"{lab.ns}/train holds 6 {GPU}"]
+    assert found["place"].startswith("2 of 2 in queue root.ml.b") and "no guarantee" in found["preemption"]
+    assert "have the limit raised" in found["remedy"]
+    assert "does not wait" in (await lab.muster("explain", "train-0", "-n", lab.ns))[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"limits": [{"users": ["*"], "maxresources": {"cpu": 1}}]}, "user admin in queue root.default"),
+        ({"limits": [{"groups": ["system:masters"], "maxresources": {"cpu": 1}}]}, "group system:masters"),
+        ({"maxapplications": 1}, "maxapplications"),
+    ],
+    ids=["user", "group", "applications"],
+)
+async def test_limits(lab, settings, cause):
+    await lab.nodes(4)
+    await lab.queues(queue("default", **settings))
+    await lab.create(pod("first"), pod("second"))
+    assert (await explained(lab, "second", cause))["holders"] == [f"{lab.ns}/first holds 1 cpu"]
+
+
+async def test_fair_share(lab):
+    await lab.nodes(4)
+    await lab.queues(queue("a"), queue("b"))
+    await lab.create(*pods("a", 3, queue="a"), pod("b", queue="b"), pod("more", queue="a"), pod("rival", queue="b"))
+    await lab.until_reason("rival", "not enough cpu")
+    found = await explained(lab, "more", "not enough cpu")
+    assert "root.a holds 75% of the shared room against a fair share of 50%" in found["share"]
+    assert "1 matching nodes have 0 cpu free" in found["numbers"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "remedy"),
+    [
+        ({"nodeSelector": {"pool": "none"}}, "(pool)", "correct the selector"),
+        ({"nodeSelector": {"kubernetes.io/hostname": "tainted"}}, "does not tolerate the taint repair", "toleration"),
+        ({"gpu": 1, "nodeSelector": {"kubernetes.io/hostname": "n0"}}, f"not enough {GPU}", "add nodes"),
+        (
+            {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]},
+            "Claim data",
+            "create the claim",
+        ),
+    ],
+    ids=["selector", "taint", "resource", "volume"],
+)
+async def test_node_fit_and_volumes(lab, fields, cause, remedy):
+    await lab.nodes(4)
+    await lab.kubelets.add_node("tainted", {"cpu": 4}, taints=[{"key": "repair", "effect": "NoSchedule"}])
+    await lab.create(pod("p", **fields))
+    assert remedy in (await explained(lab, "p", cause))["remedy"]
+
+
+async def test_missing_members(lab):
+    await lab.create(*gang("g", 3, count=2))
+    assert "create the missing members" in (await explained(lab, "g", "all 3 members"))["remedy"]
+
+
+async def test_a_resource_quota_for_a_spark_application_and_for_a_job_without_pods(lab):
+    await lab.nodes(8)
+    await lab.add_quota(2)
+    await lab.create(driver("app", (3, 1)), job("j", 3, as_gang=True))
+    found = await explained(lab, "spark/app", "ResourceQuota team", "app")
+    assert found["numbers"].startswith("needs 3 cpu; ResourceQuota team has 1 cpu left")
+    await explained(lab, "job/j", "ResourceQuota team", waiting="")
+
+
+async def test_what_kube_scheduler_said_of_a_placeholder(lab, reconciler_with):
+    await reconciler_with("--autoscaling")
+    await lab.nodes(1)
+    await lab.create(*gang("g", 2))
+    await lab.until(lambda: lab.held() and any(each.unschedulable for each in lab.placeholders()))
+    found = await explained(lab, "g", "autoscaler")
+    assert "1 of 2 seats are held; kube-scheduler said: 0/1 nodes are available" in found["numbers"]
+
+
+async def test_a_gang_that_has_waited_longer(lab):
+    await lab.nodes(8)
+    await lab.queues(queue("default", max=2, properties={"starvation.delay": "1ms"}))
+    await lab.create(pod("holder"), *gang("large", 2))
+    await lab.until_reason("large", "max of 2")
+    await lab.create(pod("small"))
+    await explained(lab, "small", "starvation.delay")
+
+
+async def test_why_preemption_does_not_apply_and_then_that_it_does(lab):
+    await lab.nodes(2)
+    owner = queue("owner", guaranteed=2, properties={"preemption.delay": "1ms", "preemption.policy": "fence"})
+    await lab.queues(owner, queue("borrower"))
+    await lab.create(pod("victim", 2, queue="borrower", notes={STOP_SECONDS: "999"}), pod("claim", queue="owner"))
+    assert "outside the fence at root.owner" in (await explained(lab, "claim", "not enough cpu"))["preemption"]
+    del owner["properties"]["preemption.policy"]
+    await lab.queues(owner, queue("borrower"))
+    await explained(lab, "claim", "waiting for preempted pods")
+
+
+async def test_a_user_with_rights_in_one_namespace_learns_no_names_from_others(lab):
+    await lab.nodes(8)
+    await lab.queues(queue("default", max=3))
+    theirs = await lab.namespace()
+    await lab.create(*gang("secret-project", 2), ns=theirs)
+    await lab.create(pod("own"), *gang("g", 2))
+    subject = {"kind": "ServiceAccount", "name": "default"}
+    binding = {"metadata": {"name": "view"}, "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": [subject]}
+    await lab.api.create(path("rbac.authorization.k8s.io/v1/rolebindings", lab.ns), binding)
+    kubeconfig = await lab.box.kubeconfig_of(lab.ns, "default")
+
+    found = await explained(lab, "g", "max of 3 cpu", kubeconfig=kubeconfig)
+    assert found["holders"] == [f"{lab.ns}/own holds 1 cpu"] and found["place"].startswith("1 of")
+    assert theirs not in json.dumps(found) and "secret-project" not in json.dumps(found)
+    code, output = await lab.muster("gangs", "-A", kubeconfig=kubeconfig)
+    assert (code, output.count("\n")) == (1, 1) and "you lack the right" in output
+
+
+async def test_the_reason_on_a_pod_is_written_only_when_its_cause_changes(lab):
+    await lab.nodes(4)
+    await lab.create(*pods("small", 3), pod("large", 4))
+    await lab.until_reason("large", "not enough cpu")
+    version = lab.pod("large").metadata.resource_version
+    for left in (2, 1):
+        await lab.kubelets.end(lab.running("small")[0])
+        await lab.until_equal(lab.used, left)
+    assert lab.pod("large").metadata.resource_version == version
+    assert "not enough cpu" in await lab.kubectl("describe", "pod", "large")

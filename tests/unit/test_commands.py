@@ -1,0 +1,86 @@
+"""The commands that need no cluster, and what the others say without one."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+from muster.bundled import bundled
+from muster.cli.main import app
+from muster.sandbox.processes import free_port
+from tests.cluster.objects import queue, queue_file
+
+EXAMPLE = bundled("examples") / "queues"
+
+
+def muster(*arguments, stdin=None):
+    return CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+
+
+def test_check_draws_a_valid_tree():
+    result = muster("check", EXAMPLE / "queues.yaml")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert "│  │  ├─ nlp" in result.stdout and "max 24 cpu, 12 nvidia.com/gpu" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"partitions:\n  - queues: [{name: a, parent: maybe}]", "line 2: parent must be true or false"),
+        ("partitions: []".encode("utf-16"), "save the file as UTF-8"),
+        (b'partitions: [{"\\e[2J": 1}]', "unknown key '\\x1b[2J'"),
+        (b" " * 2**21, "larger than the limit"),
+    ],
+    ids=["a bad value", "UTF-16", "a control sequence", "too large"],
+)
+def test_check_exits_1_with_the_cause(content, cause):
+    result = muster("check", "-", stdin=content)
+    assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_what_import_prints_passes_check():
+    imported = muster("import", "volcano", stdin="kind: Queue\nmetadata: {name: a}\nspec: {priority: 1}")
+    assert "warning" in imported.stderr and muster("check", "-", stdin=imported.stdout).exit_code == 0
+
+
+def test_simulate_reports_waits_shares_and_a_chart(tmp_path):
+    workload = """
+        nodes: [{resources: {cpu: 4}}]
+        jobs:
+          - {name: first, queue: a, pods: 4, resources: {cpu: 1}, runs: 1m}
+          - {name: second, queue: b, pods: 2, resources: {cpu: 1}, runs: 1m, at: 10s}
+          - {name: lost, queue: c, resources: {cpu: 1}}
+    """
+    (tmp_path / "q").write_text(queue_file(queue("a"), queue("b")))
+    result = muster("simulate", tmp_path / "q", "-", "-o", "json", "--chart", tmp_path / "c.svg", stdin=workload)
+    (run,) = json.loads(result.stdout)["runs"]
+    assert (run["seconds"], run["utilisation"], list(run["refused"])) == (120, {"cpu": 0.75}, ["lost"])
+    assert [(q["maxWaitSeconds"], q["shares"]["cpu"]) for q in run["queues"]] == [(0, 0.5), (50, 0.25)]
+    assert "root.b" in ElementTree.parse(tmp_path / "c.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize(
+    ("workload", "cause"),
+    [
+        ("nodes: []\njobs:\n  - {name: a, resources: {}, podz: 2}", "line 3: Object contains unknown field `podz`"),
+        ("nodes: []\njobs:\n  - {name: a, resources: {}, runs: 5}", "line 3: '5' is not a duration"),
+        ("nodes: [{count: 99999999, resources: {}}]\njobs: []", "at most 10000 nodes"),
+    ],
+)
+def test_simulate_refuses_a_bad_workload(workload, cause):
+    result = muster("simulate", EXAMPLE / "queues.yaml", "-", stdin=workload)
+    assert result.exit_code == 1 and cause in result.stderr
+
+
+@pytest.mark.parametrize("command", ["queues", "gangs", "explain p", "doctor", "uninstall", "dashboard --port=0"])
+def test_without_a_cluster_a_command_says_so_in_one_line(command, tmp_path):
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+    }
+    (tmp_path / "silent").write_text(json.dumps(config))
+    for file, cause in (("missing", "no cluster to talk to"), ("silent", "cannot reach the cluster")):
+        result = muster(*command.split(), "--kubeconfig", tmp_path / file)
+        assert (result.exit_code, result.stderr.count("\n")) == (1, 1) and cause in result.stderr

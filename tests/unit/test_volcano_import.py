@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from muster.core.placement import Placer, Submission
+from muster.core.queues import Properties
+from muster.dialects.queue_file.parse import parse_queues
+from muster.dialects.volcano_queues import import_queues
+from tests.unit.builders import amounts
+
+
+def volcano(name, hierarchy=None, weights=None, **spec):
+    notes = {"volcano.sh/hierarchy": hierarchy, "volcano.sh/hierarchy-weights": weights}
+    return json.dumps({"kind": "Queue", "metadata": {"name": name, "annotations": notes}, "spec": spec})
+
+
+def imported(*objects):
+    return import_queues("\n---\n".join(objects))
+
+
+def test_parents_limits_and_settings_carry_over_and_workloads_keep_their_queue_names():
+    result = imported(
+        volcano("team.a", parent="org", deserved={"cpu": "2"}, weight=1, reclaimable=False),
+        volcano("org", capability={"cpu": "8", "memory": "0"}, weight=3),
+        volcano("root"),
+    )
+    tree = parse_queues(result.text).tree
+    org, team = tree.queues["root.org"], tree.queues["root.org.team_dot_a"]
+    assert (org.max, org.properties) == (amounts(8), Properties(weight=3))
+    assert (team.guaranteed, team.properties) == (amounts(2), Properties(shielded=True))
+    assert Placer(tree).place(Submission("ann", queue="team.a")).queue == team.path and not result.findings
+
+
+def test_the_older_hierarchy_gives_inner_queues_their_first_weight():
+    result = imported(volcano("a", "root/eng/a", "1/3/2"), volcano("b", "eng/b", "5/0.5"))
+    weights = {path: spec.properties.weight for path, spec in parse_queues(result.text).tree.queues.items()}
+    assert weights == {"root": None, "root.eng": 3, "root.eng.a": 2, "root.eng.b": 1}
+
+
+def test_what_does_not_carry_over_is_said():
+    result = imported(volcano("a", guarantee={"resource": {"cpu": "1"}}, priority=5, affinity={"nodeGroup": "x"}))
+    assert parse_queues(result.text).tree.queues["root.a"].guaranteed == amounts(1)
+    said = " ".join(finding.message for finding in result.findings)
+    assert all(text in said for text in ("not kept idle", "among its siblings only", "'affinity' has no equal"))
+
+
+@pytest.mark.parametrize(
+    ("objects", "cause"),
+    [
+        ([volcano("a", parent="b"), volcano("b", parent="a")], "makes a cycle"),
+        ([volcano("a", parent="gone")], "is not in the file"),
+        ([volcano("a"), volcano("a")], "duplicate Queue"),
+        ([volcano("a", "root/a", "1")], "one number for each step"),
+        ([volcano("a", capability={"cpu": "1"}, deserved={"cpu": "2"})], "exceeds its max"),
+        (["kind: Pod"], "no object of kind Queue"),
+    ],
+)
+def test_bad_input_gives_no_file(objects, cause):
+    result = imported(*objects)
+    assert result.text is None and any(cause in finding.message for finding in result.findings)
