@@ -20,29 +20,29 @@ spec:
     - name: exempt
       expression: authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
     - name: marks
-      expression: >-
+      expression: |-
         [[object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})],
          [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]]
     - name: requests
-      expression: >-
+      expression: |-
         [object.spec, oldObject.spec].map(s,
           (s.containers + s.?initContainers.orValue([]) + [s]).map(c, c.?resources.?requests.orValue({})))
   validations:
     - message: only muster lifts the scheduling gate muster.sh/admission; the pod's PodScheduled condition says why it waits
       reason: Forbidden
-      expression: >-
+      expression: |-
         !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || variables.exempt
     - message: muster.sh/ labels and annotations cannot change once a pod exists; create a new pod instead
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.marks.all(pair, pair[0] == pair[1] || pair.all(side, side.all(key,
           !key.startsWith('muster.sh/') || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key]))))
         || variables.exempt
     - message: a pod that muster admitted cannot grow in place, which could pass its queue's max; create a larger pod instead
       reason: Forbidden
-      expression: >-
+      expression: |-
         object.spec == oldObject.spec || variables.requests[0] == variables.requests[1]
         || (object.spec.containers + object.spec.?initContainers.orValue([])).all(c,
           (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).exists(o, o.name == c.name
@@ -72,7 +72,7 @@ spec:
     # Spark executors pass while the webhook is down, and must not look as if it had admitted them.
     - message: muster.sh/assigned-queue is written by muster's webhook; remove it
       reason: Forbidden
-      expression: >-
+      expression: |-
         !('muster.sh/assigned-queue' in object.metadata.?annotations.orValue({}))
         || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || namespaceObject.metadata.?labels[?'muster.sh/enabled'].orValue('') != 'true'

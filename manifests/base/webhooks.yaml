@@ -19,13 +19,13 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     matchConditions:
       - name: not-a-mirror-or-daemon-pod
-        expression: >-
+        expression: |-
           !request.userInfo.username.startsWith('system:node:')
           && request.userInfo.username != 'system:serviceaccount:kube-system:daemon-set-controller'
           && !(request.userInfo.username == 'system:kube-controller-manager'
             && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet'))
       - name: not-a-spark-executor
-        expression: >-
+        expression: |-
           object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
           || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
   # A few refused executors end a Spark application, so these fail open.
@@ -45,7 +45,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     matchConditions:
       - name: a-spark-executor
-        expression: >-
+        expression: |-
           object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
           && object.metadata.?labels[?'spark-app-selector'].orValue('') != ''
   # Only updates that the API server would refuse anyway come here.
@@ -64,7 +64,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
     matchConditions:
       - name: undoes-what-muster-changed
-        expression: >-
+        expression: |-
           object.spec.schedulerName != oldObject.spec.schedulerName
           || object.spec.?nodeName.orValue('') != oldObject.spec.?nodeName.orValue('')
   - name: workloads.muster.sh
@@ -89,7 +89,7 @@ webhooks:
       - name: not-a-deployments-replica-set
         expression: request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller'
       - name: has-a-new-template
-        expression: >-
+        expression: |-
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate != oldObject.spec.jobTemplate
             : object.spec.?template != oldObject.spec.?template)
@@ -113,13 +113,13 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     matchConditions:
       - name: not-a-mirror-or-daemon-pod
-        expression: >-
+        expression: |-
           !request.userInfo.username.startsWith('system:node:')
           && request.userInfo.username != 'system:serviceaccount:kube-system:daemon-set-controller'
           && !(request.userInfo.username == 'system:kube-controller-manager'
             && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet'))
       - name: not-a-spark-executor
-        expression: >-
+        expression: |-
           object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
           || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
   # Fails open, so that the file can be applied while muster is down. An invalid one is never put in force.

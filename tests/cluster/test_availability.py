@@ -56,14 +56,14 @@ async def test_a_rolling_restart_with_gangs_in_every_phase_refuses_no_pod_and_lo
     lab, box = bare, bare.box
     async with balanced(box) as balancer:
         reconcilers = [await box.serve("reconciler") for _ in range(2)]
-        await lab.nodes(8)
+        await lab.nodes(10)
         owner = queue("owner", guaranteed=2, properties={"preemption.delay": "1ms"})
         await lab.queues(queue("default"), queue("small", queue("borrower"), owner, max=2))
         slow = pod("victim", 2, queue="borrower", notes={STOP_SECONDS: "999"}, terminationGracePeriodSeconds=999)
         await lab.create(slow, *gang("finished", 2, seconds=0), driver("running", (2, 1)))
         await lab.until(lambda: lab.in_phase("Succeeded") and len(lab.running()) == 2 and len(lab.held()) == 2)
         box.plane.processes["kube-scheduler"].send(signal.SIGSTOP)
-        await lab.create(*gang("preempting", 2, queue="owner"), *gang("reserving", 2), *gang("queued", 3))
+        await lab.create(*gang("preempting", 2, queue="owner"), *gang("reserving", 2), *gang("queued", 4))
         phases = ("finished", "running", "preempting", "reserving", "queued")
         for phase in phases:
             await lab.until_phase(phase, phase.title())
@@ -82,12 +82,13 @@ async def test_a_rolling_restart_with_gangs_in_every_phase_refuses_no_pod_and_lo
         await lab.delete(lab.pod("victim"), gracePeriodSeconds=0)
         await lab.until(lambda: lab.counts("preempting", "reserving") == (2, 2))
         await lab.finish("running")
-        await lab.until_running("queued", 3)
+        await lab.until_running("queued", 4)
         await lab.close()
 
 
 async def test_after_an_api_server_restart_expired_watches_catch_up_with_what_they_missed(bare):
     lab, box = bare, bare.box
+    lab.expected_errors.append("is forbidden")  # An API server that is starting knows nobody's rights yet.
     await box.start_muster()
     await lab.nodes(2)
     await lab.create(pod("holder", 2), *gang("g", 2))

@@ -10,6 +10,8 @@ from ruamel.yaml import YAML
 
 from muster.bundled import bundled
 from muster.sandbox import binaries
+from muster.sandbox.cluster import Replica
+from muster.sandbox.processes import free_port
 from tests.cluster.objects import container, gang, pod, pods, queue, queue_file
 
 MONITORING = bundled("manifests") / "monitoring"
@@ -85,6 +87,21 @@ async def test_metrics_follow_the_work_and_have_every_name_that_alerts_and_grafa
     served = await reconciler.get("/metrics") + await webhook.get("/metrics")
     assert used <= set(re.findall(r"^muster_\w+", served, re.MULTILINE))
     (tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
-    promtool = await binaries.fetch("prometheus", ["prometheus"]) / "promtool"
-    checking = lab.box.plane.run("promtool", [promtool, "check", "rules", tmp_path / "rules"])
-    assert await checking.ended(30) == 0, checking.output()
+    targets = [{"targets": [f"127.0.0.1:{each.status_port}" for each in (reconciler, webhook)]}]
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules"],
+        "scrape_configs": [{"job_name": "muster", "static_configs": targets}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    port, program = free_port(), await binaries.fetch("prometheus", ["prometheus"]) / "prometheus"
+    flags = f"--config.file={tmp_path / 'config'}", f"--web.listen-address=127.0.0.1:{port}"
+    prometheus = Replica(lab.box.plane.run("prometheus", [program, *flags]), 0, port)
+
+    async def evaluated():
+        full = await prometheus.get("/api/v1/query?query=panel2==0.75")  # root.ml against its max.
+        return "root.ml" in full and json.loads(await prometheus.get("/api/v1/rules"))["data"]["groups"][0]["rules"]
+
+    results = await lab.until(evaluated, 60)
+    prometheus.process.kill()
+    assert [each["health"] for each in results] == ["ok"] * len(rules)

@@ -157,7 +157,8 @@ async def test_a_preempted_job_with_no_retries_runs_again_and_completes(lab, res
     fields = {"queue": "borrower", "restartPolicy": restart_policy, "job_spec": {"backoffLimit": 0}}
     await lab.create(job("victim", 4, as_gang=as_gang, **fields))
     await lab.until_running("victim", 4)
-    await lab.create(*gang("claim", 2, 2, queue="owner"))
+    # One victim is enough. The Job controller waits 10s before it replaces one, and twice as long for each further one.
+    await lab.create(*gang("claim", 2, "500m", queue="owner"))
     await lab.until_running("claim", 2)
     await lab.finish("claim")
     await lab.until_running("victim", 4)

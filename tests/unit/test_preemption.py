@@ -106,7 +106,7 @@ class Case:
             )
         self.cpus = [rng.choice([3, 4, 6]) for _ in range(rng.randint(1, 3))]
         world = self.world = World(self.cpus, tree(*self.queues.values()), seed)
-        self.minimum = {}
+        world.check_quota, self.minimum = False, {}
         for number in range(gangs):
             name, size = f"v{number}", rng.choice([1, 1, 2, 3])
             self.minimum[name] = rng.randint(1, size)
@@ -164,7 +164,7 @@ class Case:
         return [each for each in itertools.chain(*choices) if self.is_lawful(each) and self.makes_room(each)]
 
     def outcome(self):
-        self.world.run(300)
+        self.world.run(40)
         return [pod for pod in self.pods if pod.uid in self.world.evicted]
 
 

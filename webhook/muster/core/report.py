@@ -1,6 +1,6 @@
 """What users see: a reason on every waiting pod, and a record for every gang and queue."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from muster.core import reasons
 from muster.core.actions import Announce, Explain, Save
@@ -10,7 +10,7 @@ from muster.core.model import Outcome, Phase, Pod
 from muster.core.queues import lineage
 from muster.core.reasons import Reason
 from muster.core.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
-from muster.core.resources import FrozenMap
+from muster.core.resources import FrozenMap, Tally, add, tally
 
 
 def tell(cluster: Cluster, gang: Gang) -> None:
@@ -103,6 +103,10 @@ def take_queue_changes(cluster: Cluster) -> dict[str, QueueRecord | None]:
     paths = {step for path in cluster.changed_queues for step in lineage(path)}
     cluster.changed_queues.clear()
     changes: dict[str, QueueRecord | None] = dict.fromkeys(paths)
+    promised: dict[str, Tally] = defaultdict(tally)  # The victims that are still in that room are counted instead.
+    for claim in cluster.ledger.promised.values():
+        for path in lineage(claim.owner.queue if claim.owner else ""):
+            add(promised[path], claim.shape.request)
     for path in sorted(paths & accounts.queues.keys(), key=len, reverse=True):
         queue, configured = accounts.queues[path], path in accounts.tree.queues
         if not (configured or queue.applications or cluster.line.waiting[path] or queue.children):
@@ -110,7 +114,7 @@ def take_queue_changes(cluster: Cluster) -> dict[str, QueueRecord | None]:
             continue
         changes[path] = QueueRecord(
             path,
-            FrozenMap({name: amount for name, amount in queue.used.items() if amount}),
+            FrozenMap({name: used for name, amount in queue.used.items() if (used := amount - promised[path][name])}),
             queue.max,
             queue.guaranteed,
             queue.max_applications,

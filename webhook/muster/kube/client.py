@@ -52,8 +52,9 @@ class ApiError(Exception):
         self.status, self.message = status, message
         self.retry_after = float(retry_after) if retry_after.isdigit() else 0
 
-    @property
-    def is_passing(self) -> bool:
+    def is_passing(self, method: str) -> bool:
+        if self.status == 403:  # An API server that has just started knows nobody's rights.
+            return method != "GET" and "is forbidden: User " in self.message
         # A 500 that names a webhook is another add-on failing, which may last, and which the user should be told of.
         # So may a disruption budget, which refuses an eviction with a 429 or a 500.
         lasting = any(word in self.message for word in ("webhook", "disruption budget", "PodDisruptionBudget"))
@@ -126,7 +127,7 @@ class Api:
             try:
                 return await self.once(method, url, body, **options)
             except (ApiError, *TRANSPORT_ERRORS) as error:
-                if not self.is_patient or (isinstance(error, ApiError) and not error.is_passing):
+                if not self.is_patient or (isinstance(error, ApiError) and not error.is_passing(method)):
                     raise
                 log.warning("%s %s failed, and will be tried again: %r", method, url, error)
                 await asyncio.sleep(max(back_off(failures), getattr(error, "retry_after", 0)))

@@ -1,6 +1,8 @@
 """Carries out the core's actions, and tells it of those that were refused."""
 
 import asyncio
+import itertools
+import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -26,13 +28,14 @@ from muster.core.model import Key, Pod
 from muster.dialects import spark
 from muster.dialects.pods import stamps
 from muster.kube import edits
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, ApiError, Json, back_off, path
 from muster.reconciler import placeholders
 from muster.reconciler.evictions import Evictions
 from muster.reconciler.facts import Facts
 from muster.reconciler.lanes import Backlog, Lanes
 from muster.reconciler.notices import Notices, waiting_label
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 _WRITES_AT_ONCE = 48  # The watches need connections from the same pool of 100.
 _NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
@@ -135,7 +138,14 @@ class Writer:
         return None
 
     async def _drop(self, name: str) -> None:
-        await self._api.delete(path("pods", names.PLACEHOLDER_NAMESPACE, name), gracePeriodSeconds=0)
+        """A member that is released beside its placeholder would not fit, so a refusal is waited out."""
+        for failures in itertools.count():
+            try:
+                return await self._api.delete(path("pods", names.PLACEHOLDER_NAMESPACE, name), gracePeriodSeconds=0)
+            except ApiError as error:
+                log.error("cannot delete placeholder %s: %s", name, error.message)
+                await asyncio.sleep(back_off(failures))
+        return None
 
     async def _nominate(self, node: str, pod: Pod) -> None:
         await edits.nominate(self._api, pod.namespace, pod.name, pod.uid, node)
