@@ -23,6 +23,10 @@ def gang_of(pod):
     return pod.metadata.namespace, pod.metadata.labels.get("muster.sh/gang")
 
 
+def node_of(pod):
+    return pod.spec.node_name or json.loads(pod.metadata.annotations.get("muster.sh/seat", "{}")).get("node")
+
+
 def is_placeholder(pod):
     return pod.metadata.labels.get("muster.sh/placeholder") == "true"
 
@@ -40,7 +44,7 @@ class Checker:
         self.broken = []
         self.placeholders_made = []
         self.peak_cpu = Counter()
-        self.started = set()
+        self.started, self.lost_nodes = set(), set()
         self._live, self._queues, self._most_held = {}, {}, Counter()
         self._kin = defaultdict(dict)
 
@@ -84,7 +88,9 @@ class Checker:
         leaf = self._queue_of(cause)
         for queue, most in self.max_cpu.items():
             if f"{leaf}.".startswith(f"{queue}."):
-                admitted = (each for each in self._live.values() if not is_gated(each))
+                admitted = (
+                    each for each in self._live.values() if not is_gated(each) and node_of(each) not in self.lost_nodes
+                )
                 used = sum(cpu_of(each) for each in admitted if f"{self._queue_of(each)}.".startswith(f"{queue}."))
                 self.peak_cpu[queue] = max(self.peak_cpu[queue], used)
                 if used > most:

@@ -49,7 +49,7 @@ class Kubelets:
         self.stop_seconds = 0.0
         self.runtime: Runtime = sleeper
         self.nodes: dict[str, Resources] = {}
-        self.watch = Watch(api, path("pods"), Pod, self._seen, self._deleted)
+        self.watch = Watch(api, path("pods"), Pod, self._seen, self._deleted, on_listed=self._listed)
         self._api, self._spawn = api, spawn
         self._used: dict[str, Tally] = defaultdict(tally)
         self._admitted: dict[str, tuple[str, Resources]] = {}
@@ -72,6 +72,8 @@ class Kubelets:
     async def remove_node(self, name: str) -> None:
         """Its pods stay as they are until Kubernetes collects them, as when a machine vanishes."""
         del self.nodes[name]
+        for uid in [uid for uid, (node, _) in self._admitted.items() if node == name]:
+            self._release(uid)
         await self._api.delete(path("nodes", name=name))
 
     async def end(self, pod: Pod, exit_code: int = 0, reason: str = "") -> None:
@@ -83,14 +85,23 @@ class Kubelets:
         self.pods[uid] = pod
         if pod.has_ended:
             self._release(uid)
+        if not self.watch.is_listing:  # Until a list is complete, pods that are gone would still take room.
+            self._tend(pod)
+        for listener in self.listeners:
+            listener(pod, False)
+
+    def _listed(self, _: set[str]) -> None:
+        for pod in self.pods.values():
+            self._tend(pod)
+
+    def _tend(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
         if pod.spec.node_name in self.nodes:
             if pod.metadata.deletion_timestamp and uid not in self._stopping:
                 self._stopping.add(uid)
                 self._spawn(self._stop(pod))
             elif not pod.has_ended and uid not in self._lives and uid not in self._stopping:
                 self._lives[uid] = self._spawn(self._admit(pod))
-        for listener in self.listeners:
-            listener(pod, False)
 
     def _deleted(self, uid: str, last: Pod | None) -> None:
         self._release(uid)
