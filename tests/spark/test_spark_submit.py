@@ -99,7 +99,7 @@ async def test_dynamic_allocation_grows_past_the_seats(spark, tmp_path):
 
 
 async def test_a_job_that_sets_its_size_in_code_is_not_stranded(spark, tmp_path):
-    await spark.lab.nodes(3, 2)
+    await spark.lab.nodes(3, 3)
     script = tmp_path / "larger.py"
     larger = 'builder.config("spark.executor.cores", 2).config("spark.executor.memory", "700m")'
     script.write_text((EXAMPLE / "pi.py").read_text().replace("builder", larger))

@@ -1,6 +1,7 @@
 """`muster serve`: the roles, the status port, logs and signals."""
 
 import asyncio
+import gc
 import json
 import logging
 import signal
@@ -43,7 +44,14 @@ class JsonLines(logging.Formatter):
         return json.dumps(line)
 
 
+def tune_collector() -> None:
+    """Nearly all garbage here is freed by its reference count. A search for cycles walks every pod in the cluster."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
 async def serve(settings: Settings, process: Process) -> None:
+    tune_collector()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -109,12 +109,15 @@ class Watch(Generic[T]):
     async def pages(self, url: str, **first: str) -> AsyncIterator[tuple[str, Sequence[T]]]:
         params = {**self._selectors, "limit": "500"}
         while True:
-            body = await self._api.once("GET", url, params=params | first, timeout=120)
-            page = msgspec.json.decode(body, type=_Page)
-            yield page.metadata.resource_version, [*filter(None, map(self._decode, page.items or ()))]
-            if not page.metadata.continue_:
+            meta, items = self.items_of(await self._api.once("GET", url, params=params | first, timeout=120))
+            yield meta.resource_version, items
+            if not meta.continue_:
                 return
-            first = {"continue": page.metadata.continue_}
+            first = {"continue": meta.continue_}
+
+    def items_of(self, body: bytes) -> tuple[_ListMeta, Sequence[T]]:
+        page = msgspec.json.decode(body, type=_Page)
+        return page.metadata, [*filter(None, map(self._decode, page.items or ()))]
 
     async def read_again(self, url: str) -> Sequence[T]:
         """Objects that were told of already, for when their meaning has changed. The rest have an event coming."""

@@ -1,0 +1,46 @@
+"""Runs the chosen suites, prints their figures as Markdown, and draws a chart of the comparison."""
+
+import argparse
+import os
+import platform
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import chart, core, failover, gangs, kueue, mixed, scale, webhook
+from benchmarks.contenders import MUSTER
+
+SUITES = {"gangs": gangs, "mixed": mixed, "webhook": webhook, "core": core, "scale": scale, "failover": failover}
+
+
+def main():
+    parser = argparse.ArgumentParser("make bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}. Default: gangs.")
+    parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
+    parser.add_argument("--only", metavar="TEXT", default="", help="Run the contenders whose name has this text.")
+    parser.add_argument("--rounds", type=int, default=3, help="Of the gangs suite, which reports medians.")
+    parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs suite.")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"no suite is named {min(unknown)}")
+    if options.kueue and not (options.kueue[0].is_file() and options.kueue[1].is_dir()):
+        parser.error("--kueue needs Kueue's binary and the directory that holds its CRDs")
+    everyone = MUSTER | (kueue.contenders(*(each.resolve() for each in options.kueue)) if options.kueue else {})
+    options.contenders = {name: start for name, start in everyone.items() if options.only in name}
+    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in options.suites or ["gangs"]:
+        rows = uvloop.run(SUITES[name].run(options))
+        print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
+        if name == "gangs":
+            options.chart.write_text(chart.bars(rows, gangs.CHARTED))
+
+
+def as_markdown(rows):
+    headings = list(dict.fromkeys(heading for row in rows.values() for heading in row))
+    lines = [["", *headings], ["---"] * (len(headings) + 1)]
+    lines += [[name, *(chart.rounded(row.get(heading, "")) for heading in headings)] for name, row in rows.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""The reconciler's reading and the core's decisions at Kubernetes' own limits, and at a tenth of them. No I/O."""
+
+import asyncio
+import gc
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from statistics import median
+
+import msgspec
+
+from benchmarks.rig import megabytes
+from benchmarks.samples import stored_pod
+from muster.core import outcomes
+from muster.core.actions import HandOver, Preempt, Reserve
+from muster.core.decide import decide
+from muster.core.model import Membership, Outcome, Owner, Pod
+from muster.core.recovery import recover
+from muster.core.report import take_queue_changes
+from muster.kube import objects as k8s
+from muster.reconciler.facts import Facts
+from muster.server import tune_collector
+from muster.settings import Settings
+from tests.unit.builders import node, queue, shape, sized, tree
+
+PODS_A_NODE, GANG, PAGE = 30, 6, 500
+FULL = {"nodes": 5000, "orgs": 40, "teams": 50}
+TENTH = {"nodes": 500, "orgs": 10, "teams": 20}
+
+
+def _pages(nodes, leaves):
+    """Running pods of 1 CPU, four in five of them in gangs."""
+    pod, items = stored_pod(), []
+    for number in range(nodes * PODS_A_NODE):
+        job = number // GANG
+        marks = {"muster.sh/gang": f"g{job}", "muster.sh/task-group": "members"} if job % 5 else {}
+        notes = {"muster.sh/assigned-queue": leaves[job % len(leaves)], "muster.sh/user": "ann"}
+        meta = {
+            "name": f"job-{job}-{number}",
+            "namespace": "ns",
+            "uid": f"{number:036}",
+            "labels": {"app": f"job-{job}", "team": "ml", **marks},
+            "annotations": notes
+            | {"muster.sh/groups": '["ml"]'}
+            | ({"muster.sh/gang-size": str(GANG)} if marks else {}),
+        }
+        items.append(
+            pod | {"metadata": pod["metadata"] | meta, "spec": pod["spec"] | {"nodeName": f"n{number % nodes}"}}
+        )
+        if len(items) == PAGE:
+            yield msgspec.json.encode({"metadata": {"resourceVersion": "1"}, "items": items})
+            items = []
+
+
+class _Run:
+    def __init__(self, nodes, orgs, teams):
+        self.nodes, self.now, self.serial, self.rng = nodes, 2e9, itertools.count(), random.Random(1)
+        self.leaves = [f"root.o{org}.t{team}" for org in range(orgs) for team in range(teams)]
+        queues = [queue(f"o{org}") for org in range(orgs)] + [queue(leaf[5:]) for leaf in self.leaves]
+        self.tree = tree(*queues, queue("owed", guaranteed=10**6, preemption_delay=0))
+
+    async def cold_start(self):
+        pages = list(_pages(self.nodes, self.leaves))
+        facts = Facts(None, Settings(), None)
+        watch, self.cluster = facts.pods.watch, facts.cluster
+        figures = {
+            "Decoding the lists with json, s": _seconds(lambda: all(map(json.loads, pages))),
+            "Decoding only the fields that muster reads, s": _seconds(lambda: all(map(watch.items_of, pages))),
+        }
+
+        async def from_memory(_):
+            for page in pages:
+                yield "1", watch.items_of(page)[1]
+
+        watch.pages = from_memory
+        opted_in = k8s.Namespace(k8s.OwnedMetadata("ns", labels={"muster.sh/enabled": "true"}))
+        facts.directory.namespaces.by_namespace[""] = {"ns": opted_in}
+        before, started = megabytes(os.getpid()), time.perf_counter()
+        self.cluster.set_tree(self.tree)
+        self.resize_nodes(PODS_A_NODE + 8)
+        await watch.list()
+        recover(self.cluster, {}, (), self.now)
+        self.decide()
+        figures["Cold start, s"] = time.perf_counter() - started
+        figures["Memory a pod, KB"] = 1000 * (megabytes(os.getpid()) - before) / len(self.cluster.gang_of)
+        assert self.cluster.ledger.accounts.queues["root"].used["pods"] == self.nodes * PODS_A_NODE
+        return figures
+
+    def resize_nodes(self, cpus):
+        for number in range(self.nodes):
+            self.cluster.set_node(f"n{number}", node(f"n{number}", cpus, memory=2**40, pods=110))
+
+    def decide(self):
+        self.now += 0.001
+        actions = decide(self.cluster, self.now)
+        take_queue_changes(self.cluster)
+        return actions
+
+    def submit(self, leaf, size=1, cpu=1):
+        name = f"new{next(self.serial)}"
+        member = Membership(Owner(leaf, "ns"), name, *((name, "members", sized(size)) if size > 1 else ()))
+        pods = [
+            Pod(f"{name}-{n}", "ns", name, shape(cpu), member=member, created=self.now, gated=True) for n in range(size)
+        ]
+        for pod in pods:
+            self.cluster.put_pod(pod)
+        return pods
+
+    def bind(self, actions):
+        bound = []
+        for action in (each for each in actions if isinstance(each, HandOver)):
+            bound += [replace(pod, gated=False, node=action.node) for pod in action.pods]
+            for pod in bound[-len(action.pods) :]:
+                self.cluster.put_pod(pod)
+            outcomes.handed_over(self.cluster, action, self.now, {})
+        return bound
+
+    def withdraw(self, pods):
+        for pod in pods:
+            self.cluster.forget_pod(pod.uid)
+        for action in (each for each in self.decide() if isinstance(each, Reserve)):
+            outcomes.reserved(self.cluster, action, self.now)
+
+    def event_with_room(self):
+        """A pod arrives, is bound, and ends: three events, each with its decision."""
+
+        def life():
+            self.submit(self.rng.choice(self.leaves), cpu=self.rng.randint(1, 4))
+            (pod,) = self.bind(self.decide())
+            self.decide()
+            self.cluster.put_pod(replace(pod, outcome=Outcome.SUCCEEDED))
+            self.decide()
+
+        return 1e6 * median(_seconds(life) for _ in range(500)) / 3
+
+    def plan(self, members):
+        pods, started = self.submit(self.leaves[0], members, 4), time.perf_counter()
+        (reserve,) = (action for action in self.decide() if isinstance(action, Reserve))
+        seconds = time.perf_counter() - started
+        assert len(reserve.create) == members
+        self.withdraw(pods)
+        return 1000 * seconds
+
+    def event_when_full(self):
+        """Every node is full and every queue has work waiting, which all wants the room of a pod that ends."""
+        waiting = [pod for leaf in self.leaves for pod in self.submit(leaf)]
+        self.decide()
+        lone = [pod for gang in self.cluster.gangs.values() if gang.lone for pod in gang.admitted()]
+
+        def turn_over():
+            self.cluster.put_pod(replace(lone.pop(), outcome=Outcome.SUCCEEDED))
+            (started,) = self.bind(self.decide())
+            waiting.remove(replace(started, gated=True, node=""))
+
+        seconds = median(_seconds(turn_over) for _ in range(9))
+        self.withdraw(waiting)
+        return 1000 * seconds
+
+    def preempt(self, members):
+        self.submit("root.owed", members, 2)
+        started = time.perf_counter()
+        (preempt,) = (action for action in self.decide() if isinstance(action, Preempt))
+        seconds = time.perf_counter() - started
+        assert sum(len(each.pods) for each in preempt.evictions) >= 2 * members
+        return seconds
+
+
+def _seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def measure(size):
+    tune_collector()
+    run, members = _Run(**size), size["nodes"] // 5
+    figures = asyncio.run(run.cold_start())
+    gc.collect()
+    figures["One event, with room on the nodes, µs"] = run.event_with_room()
+    figures["Planning a gang, ms"] = median(run.plan(members) for _ in range(3))
+    run.resize_nodes(PODS_A_NODE)
+    figures["One event, full and with a backlog in every queue, ms"] = run.event_when_full()
+    figures["Planning its preemption, s"] = run.preempt(members)
+    return figures
+
+
+async def run(_):
+    """Each size has a process of its own, so that its memory can be read."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        tenth, full = pool.map(measure, (TENTH, FULL))
+    return {name: {"A tenth": tenth[name], "Full size": full[name], "Ratio": full[name] / tenth[name]} for name in full}
