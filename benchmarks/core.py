@@ -66,7 +66,7 @@ class _Run:
 
     async def cold_start(self):
         pages = list(_pages(self.nodes, self.leaves))
-        facts = Facts(None, Settings(), None)
+        facts = Facts(None, Settings(), asyncio.TaskGroup())
         watch, self.cluster = facts.pods.watch, facts.cluster
         figures = {
             "Decoding the lists with json, s": _seconds(lambda: all(map(json.loads, pages))),

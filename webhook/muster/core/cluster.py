@@ -279,14 +279,16 @@ class Cluster:
             self._apply({uid: claim})
 
     def _apply(self, changes: Mapping[str, Claim | None]) -> None:
+        if not changes:
+            return
         old = [self.ledger.claims[name] for name in changes if name in self.ledger.claims]
         new = [claim for claim in changes.values() if claim]
         for name, claim in changes.items():
             self.ledger.put(name, claim)
         # A seat that turns into its pod frees nothing, and so wakes nobody.
-        if _on_nodes(old) - _on_nodes(new):
+        if old and _on_nodes(old) - _on_nodes(new):
             self._room_freed()
-        for owner in {owner for owner, _ in _in_quota(old) - _in_quota(new)}:
+        for owner in {owner for owner, _ in _in_quota(old) - _in_quota(new)} if old else ():
             self.dirty.update(self.wants_room)
             for path in lineage(owner):
                 self.line.wake_on(path)
@@ -294,7 +296,9 @@ class Cluster:
             self.dirty.update(self.wants_room)
         for namespace in {claim.namespace for claim in old if claim.unborn}:
             self.line.wake_on(resource_quotas_of(namespace))
-        self.changed_queues.update(claim.owner.queue for claim in old + new if claim.owner)
+        charged = {claim.owner.queue for claim in old + new if claim.owner}
+        self.changed_queues |= charged
+        self.line.moved |= charged
         for node in {claim.node for claim in new if claim.node and not claim.planned}:
             room = self.ledger.rooms[node]
             if min(room.free.values(), default=0) < 0:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from muster.core.accounts import Queue
 from muster.core.ledger import Ledger
 from muster.core.line import Ask, Lane, Line
-from muster.core.queues import ROOT
+from muster.core.queues import ROOT, lineage
 from muster.core.resources import NOTHING, Amounts
 
 
@@ -32,27 +32,41 @@ class FairOrder:
         self._pools: dict[Queue, Amounts] = {}
         self._weights: dict[Queue, float] = {}
         self._standings: dict[Queue, _Standing] = {}
+        self._shares: dict[Queue, float] = {}
+        self._places: dict[Queue, tuple[float, ...]] = {}
+        self._ignored: dict[Queue, set[str]] = {}
 
     def next_lane(self) -> Lane | None:
+        self._forget_what_moved()
         if not self._line.awake:
             return None
-        self._standings.clear()
         queue = self._ledger.accounts.queues[ROOT]
         while queue.path not in self._line.awake:
             children = self._active(queue)
             queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
         return min(self._line.awake[queue.path], key=lambda lane: self.place_in_leaf(queue, lane.head))
 
+    def _forget_what_moved(self) -> None:
+        """Most turns change one branch, and ranking all the others again would make a decision quadratic."""
+        paths = {step for leaf in self._line.moved for step in lineage(leaf)} if self._places else set()
+        self._line.moved.clear()
+        queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
+        if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
+            self._ignored.clear()
+            queues = list(self._standings)
+        for queue in queues:
+            for known in (self._standings, self._shares, self._places):
+                known.pop(queue, None)
+
     def lead_over_rivals(self, leaf: Queue) -> Lead | None:
         """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
         for queue in leaf.lineage():
             if queue.parent:
-                pool = self._pool(queue.parent)
+                pool, awake = self._pool(queue.parent), self._line.active.get(queue.parent.path, ())
                 rivals = [
                     sibling
                     for path, sibling in queue.parent.children.items()
-                    if sibling is queue
-                    or (sibling.applications and (self._line.contending[path] or sibling in self._active(queue.parent)))
+                    if sibling is queue or (sibling.applications and (self._line.contending[path] or path in awake))
                 ]
                 together, weights = sum(_share(q.used, pool) for q in rivals) or 1, sum(map(self._weight, rivals))
                 parts = {q.path: (_share(q.used, pool) / together, self._weight(q) / weights) for q in rivals}
@@ -73,6 +87,9 @@ class FairOrder:
         return (share, -ask.priority, ask.created) if leaf.properties.fair else (ask.created, -ask.priority)
 
     def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
+        return self._places.get(queue) or self._places.setdefault(queue, self._place(queue))
+
+    def _place(self, queue: Queue) -> tuple[float, ...]:
         assert queue.parent
         standing = self._standing(queue)
         owed = bool(queue.guaranteed) and all(queue.used[name] < amount for name, amount in queue.guaranteed.items())
@@ -83,9 +100,14 @@ class FairOrder:
 
     def _weighted_share(self, queue: Queue) -> float:
         assert queue.parent
-        # A resource that nobody can get more of must not count against a parent, or its other children would starve.
-        ignored = self._exhausted(queue.parent) if queue.children else ()
-        return _share(self._standing(queue).usage, self._pool(queue.parent), ignored) / self._weight(queue)
+        if queue not in self._shares:
+            for above in (each for each in queue.parent.lineage() if each not in self._ignored):
+                self._ignored[above] = self._exhausted(above)
+            # What nobody can get more of must not count against a parent, or its other children would starve.
+            ignored = self._ignored[queue.parent] if queue.children else ()
+            share = _share(self._standing(queue).usage, self._pool(queue.parent), ignored)
+            self._shares[queue] = share / self._weight(queue)
+        return self._shares[queue]
 
     def _standing(self, queue: Queue) -> _Standing:
         if queue not in self._standings:

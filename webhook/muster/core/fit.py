@@ -1,20 +1,23 @@
 """The node-fit plan: a node for every seat, packed tightly so that large holes stay large."""
 
 import heapq
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from muster.core.constraints import NO_LABELS, Labels, Shape
+from muster.core.constraints import NO_LABELS, Labels, Node, NodeFilter, Shape
 from muster.core.ledger import Claim, Ledger, Room
 from muster.core.neighbours import Neighbours, is_repelled
+from muster.core.ranking import lacking, rank, slack
 from muster.core.reasons import NoRoom
-from muster.core.resources import Amounts, Tally, add, covers, total
+from muster.core.resources import Tally, add, covers, total
 
 # Packing unlike pods is NP-hard. Past these bounds the greedy answer stands.
 _SEARCH_SEATS = 32
 _SEARCH_STEPS = 2000
+_OBSTACLES_REMEMBERED = 512
 
 
 class Want(NamedTuple):
@@ -30,6 +33,7 @@ class Demand:
     domain: str | None = None  # The value of `topology` that the gang already sits in.
     avoid: frozenset[str] = frozenset()
     prefer: str = ""
+    emptiest_first: bool = False  # For room that is to be collected.
 
 
 Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
@@ -37,10 +41,10 @@ Stays = Callable[[Claim], bool]
 
 
 def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | NoRoom:
-    """With `stays`, plans as if all other claims had ended, and prefers the nodes that are emptiest now."""
+    """With `stays`, plans as if all other claims had ended."""
     failure = None
     for rooms in domains(ledger, demand):
-        result = _Packer(ledger, demand, rooms, stays).pack()
+        result = plan_within(ledger, demand, rooms, stays)
         if not isinstance(result, NoRoom):
             return result
         failure = result
@@ -50,6 +54,12 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
         return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
     assert failure
     return failure
+
+
+def plan_within(
+    ledger: Ledger, demand: Demand, domain: dict[str, Room] | None, stays: Stays | None = None
+) -> Plan | NoRoom:
+    return _Packer(ledger, demand, domain, stays).pack()
 
 
 def plan_what_fits(ledger: Ledger, demand: Demand) -> Plan:
@@ -81,14 +91,9 @@ def domains(ledger: Ledger, demand: Demand) -> list[dict[str, Room] | None]:
     request = total(want.shape.request for want in demand.wants)
 
     def spare(value: str) -> tuple[float, str]:
-        return _slack(total(room.free for room in found[value].values()), request), value
+        return slack(total(room.free for room in found[value].values()), request), value
 
     return [found[value] for value in sorted(found, key=spare)]
-
-
-def _slack(free: Amounts, request: Amounts) -> float:
-    """How many times the request fits."""
-    return min([free.get(name, 0) / amount for name, amount in request.items()], default=0)
 
 
 class _Packer:
@@ -116,11 +121,15 @@ class _Packer:
         return self.placed
 
     def fill(self, shape: Shape, indexes: list[int]) -> bool:
-        heap = [(self._rank(room, shape), room.name) for room in self._with_room(shape)]
-        heapq.heapify(heap)
+        upcoming, heap = enumerate(self._best_first(shape)), list[tuple[int, str]]()
+
+        def has_a_node() -> bool:
+            heap.extend(itertools.islice(upcoming, not heap))
+            return bool(heap)
+
         for index in indexes:
             passed = []
-            while heap and not self._accepts(index, heap[0][1]):
+            while has_a_node() and not self._accepts(index, heap[0][1]):
                 passed.append(heapq.heappop(heap))
             if not heap:
                 return False
@@ -144,7 +153,11 @@ class _Packer:
         return (rooms[name] for name in names if name not in self.demand.avoid)
 
     def _with_room(self, shape: Shape) -> list[Room]:
-        return [room for room in self._rooms(shape) if covers(self._free(room), shape.request)]
+        return [room for room in self._rooms(shape) if self._has_room(room, shape)]
+
+    def _has_room(self, room: Room, shape: Shape) -> bool:
+        is_too_small = self.stays and room.node and not covers(room.node.allocatable, shape.request)
+        return not is_too_small and covers(self._free(room), shape.request)
 
     def _free(self, room: Room) -> Tally:
         if room.name not in self.free and self.stays:
@@ -154,13 +167,25 @@ class _Packer:
                     add(free, claim.shape.request)
         return self.free.get(room.name, room.free)
 
-    def _rank(self, room: Room, shape: Shape) -> tuple[bool, bool, float]:
+    def _best_first(self, shape: Shape) -> Iterator[str]:
+        """The nodes with room. It is lazy, so a plan costs only the nodes that it uses."""
+        request, prefer, avoid = shape.request, self.demand.prefer, self.demand.avoid
         if self.stays:
-            return False, False, -_slack(room.free, shape.request)
-        free = self._free(room)
-        # Work that needs no GPU should not take the CPUs that a free GPU needs.
-        strands_devices = any(amount > 0 and "/" in name and name not in shape.request for name, amount in free.items())
-        return room.name != self.demand.prefer, strands_devices, _slack(free, shape.request)
+            rooms = self._rooms(shape)
+            if self.demand.emptiest_first:
+                rooms = iter(sorted(rooms, key=lambda room: (-slack(room.free, request), room.name)))
+            return (room.name for room in rooms if self._has_room(room, shape))
+        matching = self.ledger.matching(shape.nodes)
+        apart = {prefer, *self.free} if self.domain is None else self.domain.keys()
+        usable = (matching[name] for name in apart if name in matching and name not in avoid)
+        own = [
+            (room.name != prefer, rank(self._free(room), request), room.name)
+            for room in usable
+            if self._has_room(room, shape)
+        ]
+        ranked = self.ledger.ranking(shape).with_room if self.domain is None else ()
+        rest = ((True, place, name) for place, name in ranked if name not in apart and name not in avoid)
+        return (name for _, _, name in (heapq.merge(sorted(own), rest) if own else rest))
 
     def _accepts(self, index: int, name: str) -> bool:
         node = self.ledger.node(name)
@@ -218,21 +243,40 @@ class _Packer:
         return place_from(0)
 
     def _explain(self, shape: Shape, count: int) -> NoRoom:
-        frees = [self._free(room) for room in self._rooms(shape)]
-        short = Counter(name for free in frees for name, amount in shape.request.items() if free.get(name, 0) < amount)
+        nodes, short = self._shortages(shape)
         # What every node lacks is the cause. Otherwise each node lacks something else, and all of them count.
-        lacking = [name for name, nodes in short.items() if nodes == len(frees)] or short
-        return NoRoom(count, shape.request, tuple(sorted(lacking)), self.obstacle or self._node_obstacle(shape, frees))
+        causes = [name for name, some in short.items() if some == nodes] or short
+        kept = "" if nodes else "the matching nodes are kept for a gang that has waited longer, or have refused it"
+        obstacle = self.obstacle or _node_obstacle(self.ledger, shape.nodes) or kept
+        return NoRoom(count, shape.request, tuple(sorted(causes)), obstacle)
 
-    def _node_obstacle(self, shape: Shape, frees: list[Tally]) -> str:
-        nodes = [room.node for room in self.ledger.rooms.values() if room.node]
-        selected = [node for node in nodes if shape.nodes.selects(node)]
-        taints = sorted({taint.key for node in selected if (taint := shape.nodes.untolerated(node))})
-        if not nodes:
-            return "the cluster has no nodes"
-        if not selected:
-            keys = sorted({r.key for term in shape.nodes.terms for r in term.labels + term.fields})
-            return f"no node matches its node selector, node affinity or volumes ({', '.join(keys[:5])})"
-        if taints:
-            return f"it does not tolerate the taint {taints[0]}"
-        return "" if frees else "the matching nodes are kept for a gang that has waited longer, or have refused it"
+    def _shortages(self, shape: Shape) -> tuple[int, Counter[str]]:
+        """How many nodes the pod may use, and how many of them lack each resource."""
+        request, avoid = shape.request, self.demand.avoid
+        if self.stays or self.domain is not None:
+            rooms = list(self._rooms(shape))
+            return len(rooms), Counter(name for room in rooms for name in lacking(self._free(room), request))
+        matching, short = self.ledger.matching(shape.nodes), self.ledger.ranking(shape).short.copy()
+        for node in filter(matching.__contains__, avoid.union(self.free)):
+            short.subtract(lacking(matching[node].free, request))
+            short.update(() if node in avoid else lacking(self.free[node], request))
+        return len(matching) - sum(node in matching for node in avoid), +short
+
+
+def _node_obstacle(ledger: Ledger, node_filter: NodeFilter) -> str:
+    if node_filter not in ledger.obstacles:
+        if len(ledger.obstacles) >= _OBSTACLES_REMEMBERED:
+            ledger.obstacles.clear()
+        ledger.obstacles[node_filter] = _obstacle([r.node for r in ledger.rooms.values() if r.node], node_filter)
+    return ledger.obstacles[node_filter]
+
+
+def _obstacle(nodes: list[Node], node_filter: NodeFilter) -> str:
+    selected = [node for node in nodes if node_filter.selects(node)]
+    taints = sorted({taint.key for node in selected if (taint := node_filter.untolerated(node))})
+    if not nodes:
+        return "the cluster has no nodes"
+    if not selected:
+        keys = sorted({r.key for term in node_filter.terms for r in term.labels + term.fields})
+        return f"no node matches its node selector, node affinity or volumes ({', '.join(keys[:5])})"
+    return f"it does not tolerate the taint {taints[0]}" if taints else ""

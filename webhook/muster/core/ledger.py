@@ -9,10 +9,12 @@ from muster.core.accounts import Account, Accounts, over_any_max
 from muster.core.constraints import NO_LABELS, Labels, Node, NodeFilter, PodTerm, Shape, selects
 from muster.core.model import Key, Namespace, Owner
 from muster.core.queues import QUEUE_PER_NAMESPACE, QueueSpec, Tree
+from muster.core.ranking import Ranking
 from muster.core.reasons import OverMax, OverResourceQuota, Reason
-from muster.core.resources import Amounts, Tally, add, covers, tally
+from muster.core.resources import Amounts, Resources, Tally, add, covers, tally
 
 _FILTERS_REMEMBERED = 512
+_RANKINGS_REMEMBERED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +57,12 @@ class Ledger:
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
         self.app_usage: dict[str, Tally] = {}
+        self.obstacles: dict[NodeFilter, str] = {}  # What keeps such pods off nodes. Forgotten when a node changes.
         self._unborn: dict[str, Tally] = defaultdict(tally)
         self._matching: dict[NodeFilter, dict[str, Room]] = {}
+        self._rankings: dict[tuple[NodeFilter, Resources], Ranking] = {}
+        self._version = 0
+        self._changed_at: dict[str, int] = {}  # By node, the latest last.
         self._undo: list[tuple[str, Claim | None]] | None = None
 
     def configure(self, tree: Tree, draining: Mapping[str, QueueSpec]) -> None:
@@ -83,6 +89,11 @@ class Ledger:
                 rooms[name] = room
             else:
                 rooms.pop(name, None)
+        self.obstacles.clear()
+        self._touch(name)
+        if len(self._changed_at) > 2 * len(self.rooms):  # Mostly nodes that are gone.
+            self._changed_at.clear()
+            self._rankings.clear()
 
     def node(self, name: str) -> Node | None:
         room = self.rooms.get(name)
@@ -96,6 +107,23 @@ class Ledger:
             rooms = {name: room for name, room in self.rooms.items() if room.node and node_filter.allows(room.node)}
             self._matching[node_filter] = rooms
         return rooms
+
+    def ranking(self, shape: Shape) -> Ranking:
+        """Up to date, at the cost of the nodes that have changed since it was last asked for."""
+        key, rooms = (shape.nodes, shape.request), self.matching(shape.nodes)
+        if ranking := self._rankings.pop(key, None):
+            for name, version in reversed(self._changed_at.items()):
+                if version <= ranking.version:
+                    break
+                ranking.update(name, rooms[name].free if name in rooms else None)
+        else:
+            if len(self._rankings) >= _RANKINGS_REMEMBERED:
+                del self._rankings[next(iter(self._rankings))]
+            ranking = Ranking(shape.request)
+            for name, room in rooms.items():
+                ranking.update(name, room.free)
+        ranking.version, self._rankings[key] = self._version, ranking
+        return ranking
 
     def put(self, name: str, claim: Claim | None) -> None:
         """Sets, replaces or, with None, releases the claim of that name."""
@@ -158,6 +186,11 @@ class Ledger:
             and selects(term.namespace_selector, self.namespaces.get(namespace, Namespace()).labels)
         )
 
+    def _touch(self, node: str) -> None:
+        self._version += 1
+        self._changed_at.pop(node, None)
+        self._changed_at[node] = self._version
+
     def _index(self, name: str, claim: Claim, sign: int) -> None:
         self._charge(claim, sign)
         request = claim.shape.request
@@ -174,6 +207,7 @@ class Ledger:
             add(room.free, request, -sign)
             if room.node:
                 add(self.free, request, -sign)
+                self._touch(claim.node)
             for term in claim.shape.anti_affinity:
                 _count(self.repelling.setdefault(term, Counter()), claim.node, sign)
                 if not self.repelling[term]:

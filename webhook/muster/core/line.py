@@ -50,6 +50,7 @@ class Lane:
     reason: Reason | None = None
     sleeps_on: str | None = None
     served_at: float = 0
+    searches_at: float = 0  # For victims, and no sooner.
     wake_at: float = float("inf")
     never_fits: NoRoom | None = None
     checked_nodes: int = -1  # The version of the node list that `never_fits` holds for.
@@ -72,6 +73,7 @@ class Line:
         self.contending: Counter[str] = Counter()  # Sleeping lanes that lack room shared with the queue's siblings.
         self.wanted: Counter[str] = Counter()  # Lanes awake, by resource.
         self.lacking: Counter[str] = Counter()  # Lanes asleep for lack of it on nodes, by resource.
+        self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
         self._attracted: dict[Lane, None] = {}
         self._asleep: dict[str, dict[Lane, None]] = defaultdict(dict)
 
@@ -82,6 +84,7 @@ class Line:
             self._set_awake(lane, 1)
         ask.lane = lane
         insort(lane.asks, ask, key=_order)
+        self.moved.add(lane.queue)
         self.waiting.update(lineage(lane.queue))
         if lane.head is ask:
             self.wake(lane)
@@ -92,6 +95,7 @@ class Line:
             self.wake(lane)
         del lane.asks[lane.asks.index(ask, bisect_left(lane.asks, _order(ask), key=_order))]
         self.waiting.subtract(lineage(lane.queue))
+        self.moved.add(lane.queue)
         if not lane.asks:
             self._set_awake(lane, -1)
             del self.lanes[lane.likeness]
@@ -141,6 +145,7 @@ class Line:
 
     def _set_awake(self, lane: Lane, sign: int) -> None:
         self.wanted.update(dict.fromkeys(lane.request, sign))
+        self.moved.add(lane.queue)
         if sign > 0:
             self.awake.setdefault(lane.queue, {})[lane] = None
             for path in lineage(lane.queue):

@@ -53,7 +53,8 @@ def _shed(cluster: Cluster, queue: Queue) -> None:
         if not over:
             break
         helps = any(not over.isdisjoint(ledger.claims[name].shape.request) for name in victim.claims)
-        if helps and bounds.allow([*chosen, victim]):
+        if helps and bounds.allow([victim]):
+            bounds.take([victim])
             chosen.append(victim)
             over = _excess(cluster, queue, chosen)
     for victim in reversed(chosen) if not over else ():

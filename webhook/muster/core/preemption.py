@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 
 from muster.core.accounts import Queue
 from muster.core.actions import Announce, Evict, Preempt
@@ -24,6 +24,7 @@ from muster.core.victims import Bounds, Victim, candidates
 # Victims come and go without freeing room, as when a budget recovers, so an entitled ask looks again by itself.
 LOOK_AGAIN_AFTER = 3.0
 EVICTION_PATIENCE = 30.0
+_REST_PER_THOUSAND_PODS = 0.4  # A search that fails has looked at every pod, so it is not repeated at each event.
 _AFTER_THE_RECORD = float("inf")
 _NOT_OWED = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
 
@@ -112,12 +113,13 @@ def plan_preemption(cluster: Cluster, ask: Ask) -> tuple[_Rights, list[Victim], 
     if not rights.owed and not rights.leaf.properties.preempt_within:
         return _NOT_OWED
     choices = candidates(cluster, (gang for gang in cluster.gangs.values() if gang.claims), rights.allow)
+    first = list(islice(choices, 1))
     bounds = Bounds(cluster, rights.floors, ask.request, _short_of(cluster, ask))
     with without_leavers(cluster):
-        found = VictimSearch(ledger, ask, choices, bounds).cheapest()
+        found = VictimSearch(ledger, ask, chain(first, choices), bounds).cheapest()
     if found and (found[0] or rights.owed):
         return rights, *found
-    if not choices:
+    if not first:
         return f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
     return "it would not fit even after every eviction that guarantees and PodDisruptionBudgets allow"
 
@@ -125,11 +127,15 @@ def plan_preemption(cluster: Cluster, ask: Ask) -> tuple[_Rights, list[Victim], 
 def try_preemption(cluster: Cluster, ask: Ask) -> bool:
     if _without_rights(cluster, ask):
         return False
-    due = _due(cluster, ask)
+    if cluster.now < (due := max(_due(cluster, ask), ask.lane.searches_at)):
+        cluster.wake_at(ask.lane, due)
+        return False
     planned = plan_preemption(cluster, ask)
-    if planned is not _NOT_OWED:
-        cluster.wake_at(ask.lane, due if cluster.now < due else cluster.now + LOOK_AGAIN_AFTER)
     if isinstance(planned, str):
+        if planned is not _NOT_OWED:
+            rest = len(cluster.ledger.claims) // 1000 * _REST_PER_THOUSAND_PODS
+            ask.lane.searches_at = cluster.now + rest
+            cluster.wake_at(ask.lane, cluster.now + max(rest, LOOK_AGAIN_AFTER))
         return False
     rights, victims, where = planned
     who = f"{ask.owner.namespace}/{ask.gang.pods[ask.name].name if ask.gang.lone else ask.gang.key.name}"

@@ -13,10 +13,15 @@ V = TypeVar("V")
 class FrozenMap(dict[str, V]):
     """A mapping that is never changed after it is built, and so can be part of a key."""
 
-    __slots__ = ()
+    __slots__ = ("_hash",)
+    _hash: int
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
 
 
 Resources = FrozenMap[int]

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from muster.core.accounts import Account
-from muster.core.fit import Plan, plan
+from muster.core.fit import Demand, Plan, plan
 from muster.core.ledger import Claim, Ledger
 from muster.core.line import Ask
 from muster.core.reasons import BehindStarving, NoRoom, OverMax, Reason
+
+_ON_NODES_AT_ONCE = 8  # Choosing nodes looks at all of them. Later collectors get theirs as these start.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,16 +61,21 @@ class Collectors:
         return self._collections.pop(ask, None) is not None
 
     def _choose(self, ask: Ask, reason: Reason) -> _Collection | None:
-        if not isinstance(reason, OverMax | BehindStarving | NoRoom) or not self._plan(ask, frozenset()):
+        if not isinstance(reason, OverMax | BehindStarving | NoRoom) or not self._plan(
+            replace(ask.demand, avoid=frozenset())
+        ):
             return None
         accounts = self._ledger.accounts.of(ask.owner)
         if not isinstance(reason, NoRoom):
             # While a max binds, room above that queue and on nodes would only sit idle.
             return _Collection(tuple(account for account in accounts if len(account.path) >= len(reason.queue)))
-        return _Collection(accounts, frozenset(self._plan(ask, self.nodes_kept_from(ask)).values()))
+        if sum(bool(kept.nodes) for _, kept in self._before(ask)) >= _ON_NODES_AT_ONCE:
+            return _Collection(accounts)
+        demand = replace(ask.demand, avoid=self.nodes_kept_from(ask), emptiest_first=True)
+        return _Collection(accounts, frozenset(self._plan(demand).values()))
 
-    def _plan(self, ask: Ask, avoid: frozenset[str]) -> Plan:
-        result = plan(self._ledger, replace(ask.demand, avoid=avoid), is_unmanaged)
+    def _plan(self, demand: Demand) -> Plan:
+        result = plan(self._ledger, demand, is_unmanaged)
         return {} if isinstance(result, NoRoom) else result
 
     def _before(self, ask: Ask) -> Iterator[tuple[Ask, _Collection]]:

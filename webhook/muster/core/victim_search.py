@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 from muster.core.constraints import Shape
-from muster.core.fit import Demand, Plan, Want, domains, plan
+from muster.core.fit import Demand, Plan, Want, domains, plan, plan_within
 from muster.core.ledger import Claim, Ledger, Room
 from muster.core.line import Ask
 from muster.core.reasons import NoRoom, OverMax
@@ -16,28 +17,34 @@ from muster.core.victims import Bounds, Cost, Victim, cost
 
 # Up to this many candidates, every choice that could be cheaper is tried.
 EXHAUSTIVE_UP_TO = 10
+_FIRST_LOOK = 1000
+_REPLANNING_UP_TO = 5000  # Planning again without each victim in turn is quadratic.
 
 
 class VictimSearch:
-    def __init__(self, ledger: Ledger, ask: Ask, candidates: list[Victim], bounds: Bounds) -> None:
+    def __init__(self, ledger: Ledger, ask: Ask, candidates: Iterable[Victim], bounds: Bounds) -> None:
         self._ledger, self._ask, self._bounds = ledger, ask, bounds
-        self._candidates = [victim for victim in candidates if bounds.allow([victim])]
+        self._unseen = (victim for victim in candidates if bounds.allow([victim]))
+        self._candidates: list[Victim] = []
         self._on_node: dict[str, list[Victim]] = defaultdict(list)
-        for victim in self._candidates:
-            for node in {ledger.claims[name].node for name in victim.claims}:
-                self._on_node[node].append(victim)
 
     def cheapest(self) -> tuple[list[Victim], Plan] | None:
-        if self._plan_without([]):
-            best: list[Victim] | None = []
-        elif not self._plan_without(self._candidates):
-            return None
-        else:
+        best: list[Victim] | None = [] if self._plan_without([]) else None
+        while best is None and self._look_further():
             choices = (self._greedy(domain) for domain in domains(self._ledger, self._ask.demand))
             best = min((choice for choice in choices if choice is not None), key=cost, default=None)
-            if len(self._candidates) <= EXHAUSTIVE_UP_TO:
+            if len(self._candidates) <= EXHAUSTIVE_UP_TO and self._plan_without(self._candidates):
                 best = self._exhaustive([], self._candidates, best)
         return None if best is None else (best, self._plan_without(best))
+
+    def _look_further(self) -> bool:
+        """In a large cluster the cheapest candidates nearly always do, so the others are not even looked at."""
+        more = list(islice(self._unseen, max(_FIRST_LOOK, 4 * len(self._ask.seats), 8 * len(self._candidates))))
+        self._candidates += more
+        for victim in more:
+            for node in {self._ledger.claims[name].node for name in victim.claims}:
+                self._on_node[node].append(victim)
+        return bool(more)
 
     @contextmanager
     def _without(self, victims: Iterable[Victim]) -> Iterator[None]:
@@ -68,16 +75,40 @@ class VictimSearch:
         chosen: list[Victim] = []
         with self._ledger.what_if():
             found = self._clear_nodes(domain, chosen) and self._clear_quota(chosen)
-        if not found or not self._plan_without(chosen):
-            return None
-        return self._spare(chosen)
+        self._bounds.start_over()
+        return self._spare(chosen) if found and self._plan_without(chosen) else None
+
+    def _choose(self, victims: list[Victim], chosen: list[Victim]) -> None:
+        chosen += victims
+        self._bounds.take(victims)
+        self._release(victims)
 
     def _spare(self, chosen: list[Victim]) -> list[Victim]:
+        if len(chosen) * (len(chosen) + len(self._ask.seats)) > _REPLANNING_UP_TO:
+            return needed if self._plan_without(needed := self._in_the_way(chosen)) else chosen
         for victim in sorted(chosen, key=lambda victim: victim.rank, reverse=True):
             others = [other for other in chosen if other is not victim]
             if self._plan_without(others):
                 chosen = others
         return chosen
+
+    def _in_the_way(self, chosen: list[Victim]) -> list[Victim]:
+        """Puts each victim back, the dearest first, and keeps those beside which the plan as it is would not fit."""
+        ask, ledger, needed = self._ask, self._ledger, []
+        claims = {name: ledger.claims[name] for victim in chosen for name in victim.claims}
+        where = self._plan_without(chosen)
+        with self._without(chosen):
+            for index, node in where.items():
+                ledger.put(f"<seat {index}>", Claim(ask.demand.wants[index].shape, ask.demand.namespace, node))
+            for victim in sorted(chosen, key=lambda victim: victim.rank, reverse=True):
+                for name in victim.claims:
+                    ledger.put(name, claims[name])
+                rooms = (ledger.rooms[claims[name].node] for name in victim.claims if claims[name].node)
+                overfull = any(min(room.free.values()) < 0 for room in rooms)
+                if overfull or ledger.blocker(ask.owner, ask.gang.app, ask.request):
+                    needed.append(victim)
+                    self._release([victim])
+        return needed
 
     def _clear_quota(self, chosen: list[Victim]) -> bool:
         ask, ledger = self._ask, self._ledger
@@ -87,9 +118,8 @@ class VictimSearch:
             if not isinstance(over, OverMax):
                 return False
             for victim in pending:
-                if self._counts_against(victim, over) and self._bounds.allow([*chosen, victim]):
-                    chosen.append(victim)
-                    self._release([victim])
+                if self._counts_against(victim, over) and self._bounds.allow([victim]):
+                    self._choose([victim], chosen)
                     break
                 skipped.append(victim)
             else:
@@ -110,44 +140,42 @@ class VictimSearch:
     def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> bool:
         """Seat by seat, largest first, on free room or else on the node that is cheapest to clear."""
         demand = replace(self._ask.demand, topology="")
-        if domain is not None:
-            demand = replace(demand, avoid=demand.avoid | (self._ledger.rooms.keys() - domain.keys()))
         offers: dict[Shape, list[tuple[Cost, str]]] = {}
         capacity = self._ledger.capacity
         wants = sorted(demand.wants, key=lambda w: -max(a / (capacity[n] or 1) for n, a in w.shape.request.items()))
         for index, want in enumerate(wants):
             single = replace(demand, wants=[want])
-            while isinstance(result := plan(self._ledger, single), NoRoom):
+            while isinstance(result := plan_within(self._ledger, single, domain), NoRoom):
                 if want.shape not in offers or want.shape.minds_neighbours:
-                    offers[want.shape] = self._offers(single, chosen)
+                    offers[want.shape] = self._offers(single, domain)
                 if not self._take_cheapest(offers[want.shape], single, chosen):
                     return False
             self._ledger.put(f"<seat {index}>", Claim(want.shape, demand.namespace, result[0], want.labels))
         return True
 
-    def _offers(self, single: Demand, chosen: list[Victim]) -> list[tuple[Cost, str]]:
-        nodes = (name for name in self._ledger.matching(single.wants[0].shape.nodes) if name not in single.avoid)
-        priced = ((self._to_clear(name, single, chosen), name) for name in nodes if name in self._on_node)
+    def _offers(self, single: Demand, domain: dict[str, Room] | None) -> list[tuple[Cost, str]]:
+        matching = self._ledger.matching(single.wants[0].shape.nodes)
+        nodes = (name for name in domain or self._on_node if name in matching and name not in single.avoid)
+        priced = ((self._to_clear(name, single), name) for name in nodes if name in self._on_node)
         return sorted((cost(victims), name) for victims, name in priced if victims)
 
     def _take_cheapest(self, offers: list[tuple[Cost, str]], single: Demand, chosen: list[Victim]) -> bool:
         while offers:
             price, node = heapq.heappop(offers)
-            if victims := self._to_clear(node, single, chosen):
+            if victims := self._to_clear(node, single):
                 heapq.heappush(offers, (cost(victims), node))
                 if cost(victims) <= price:
-                    chosen += victims
-                    self._release(victims)
+                    self._choose(victims, chosen)
                     return True
         return False
 
-    def _to_clear(self, node: str, single: Demand, chosen: list[Victim]) -> list[Victim]:
+    def _to_clear(self, node: str, single: Demand) -> list[Victim]:
         """The cheapest victims after which the seat fits on this node, or none."""
         room = self._ledger.rooms[node]
         present = [victim for victim in self._on_node[node] if any(name in room.claims for name in victim.claims)]
         taken: list[Victim] = []
         for victim in present:
-            if self._helps(room, single.wants[0], taken, victim) and self._bounds.allow([*chosen, *taken, victim]):
+            if self._helps(room, single.wants[0], taken, victim) and self._bounds.allow([*taken, victim]):
                 taken.append(victim)
                 if self._fits(room, single, taken):
                     break
@@ -156,7 +184,7 @@ class VictimSearch:
         for victim in reversed(taken[:-1]):
             if self._fits(room, single, others := [other for other in taken if other is not victim]):
                 taken = others
-        alone = next((v for v in present if self._fits(room, single, [v]) and self._bounds.allow([*chosen, v])), None)
+        alone = next((v for v in present if self._fits(room, single, [v]) and self._bounds.allow([v])), None)
         return min(filter(None, (taken, [alone] if alone else [])), key=cost, default=[])
 
     def _helps(self, room: Room, want: Want, taken: list[Victim], victim: Victim) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
 from muster.core.accounts import Queue
 from muster.core.cluster import Cluster
@@ -11,7 +12,9 @@ from muster.core.constraints import selects
 from muster.core.eviction import job_to_suspend
 from muster.core.gang import Gang, Seat, age, membership
 from muster.core.model import Phase, Pod
-from muster.core.resources import Tally, add, tally
+from muster.core.resources import Tally, add, tally, total
+
+_SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
 
 
 class Kind(IntEnum):
@@ -55,7 +58,7 @@ def cost(victims: Iterable[Victim]) -> Cost:
     return (*worst, pods, len(victims), -min((victim.created for victim in victims), default=0))
 
 
-def candidates(cluster: Cluster, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> list[Victim]:
+def candidates(cluster: Cluster, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
     """Cheapest first. `allowed` says whether work of that gang and priority may be preempted."""
     found: list[Victim] = []
     covered: set[Gang] = set()
@@ -75,7 +78,7 @@ def candidates(cluster: Cluster, gangs: Iterable[Gang], allowed: Callable[[Gang,
             and all(_may_evict(cluster, pod) and allowed(cluster.gang_of[pod.uid], pod.priority) for pod in victim.pods)
         )
 
-    return sorted(filter(may_go, found), key=lambda victim: victim.rank)
+    return filter(may_go, sorted(found, key=lambda victim: victim.rank))
 
 
 def _may_evict(cluster: Cluster, pod: Pod) -> bool:
@@ -91,7 +94,8 @@ def _has_rigid_job(cluster: Cluster, gang: Gang) -> bool:
 
 
 def _parts(cluster: Cluster, gang: Gang) -> Iterator[Victim]:
-    if gang.lone or gang.phase is not Phase.RUNNING:
+    is_all_needed = not gang.seats and not gang.spec.elastic and gang.running() == Counter(gang.minimum)
+    if gang.lone or gang.phase is not Phase.RUNNING or is_all_needed:
         return
     for seat in gang.open_seats():
         # The seats of a Job, or of a lost member, are about to be used. Without them the gang would be partial.
@@ -133,13 +137,24 @@ def _whole(gangs: list[Gang]) -> Victim:
     )
 
 
+class _Toll:
+    """What a set of victims takes from budgets and from queues that have a guarantee."""
+
+    def __init__(self) -> None:
+        self.claims: set[str] = set()
+        self.budgets: Counter[tuple[str, str]] = Counter()
+        self.room: dict[Queue, Tally] = defaultdict(tally)
+        self.shapes: dict[Queue, set[frozenset[str]]] = defaultdict(set)
+
+
 class Bounds:
     """Judges a whole set of victims against guarantees and PodDisruptionBudgets."""
 
     def __init__(
         self, cluster: Cluster, floors: Callable[[Queue], list[Queue]], wanted: Iterable[str], short: Iterable[str]
     ) -> None:
-        self._cluster, self._floors = cluster, floors
+        self._cluster, self._taken = cluster, _Toll()
+        self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
         self._claims = dict(cluster.ledger.claims)
         self._usage: dict[Queue, Tally] = {}
@@ -156,41 +171,51 @@ class Bounds:
                 self._usage[queue] = queue.used.copy()
 
     def allow(self, victims: Iterable[Victim]) -> bool:
-        victims = list(victims)
-        pods = {pod.uid: pod for victim in victims for pod in victim.pods}.values()
-        return self._within_budgets(pods) and self._above_floors({name for v in victims for name in v.claims})
+        """On top of those that have been taken."""
+        more, base = self._toll_of(victims), self._taken
+        return all(
+            count + base.budgets[budget] + self._spent[budget] <= self._allowed(budget)
+            for budget, count in more.budgets.items()
+        ) and all(
+            self._keeps_guarantee(queue, total([amounts, base.room[queue]]), more.shapes[queue] | base.shapes[queue])
+            for queue, amounts in more.room.items()
+        )
+
+    def take(self, victims: Iterable[Victim]) -> None:
+        more, base = self._toll_of(victims), self._taken
+        base.claims |= more.claims
+        base.budgets.update(more.budgets)
+        for queue, amounts in more.room.items():
+            add(base.room[queue], amounts)
+            base.shapes[queue] |= more.shapes[queue]
+
+    def start_over(self) -> None:
+        self._taken = _Toll()
+
+    def _allowed(self, budget: tuple[str, str]) -> int:
+        return 0 if budget == _SEVERAL else self._cluster.budgets[budget[0]][budget[1]].allowed
 
     def _budgets_of(self, pod: Pod) -> list[tuple[str, str]]:
         budgets = self._cluster.budgets.get(pod.namespace, {}) if pod.node else {}
-        return [(pod.namespace, name) for name, budget in budgets.items() if selects(budget.selector, pod.labels)]
+        found = [(pod.namespace, name) for name, budget in budgets.items() if selects(budget.selector, pod.labels)]
+        return [_SEVERAL] if found[1:] else found
 
-    def _within_budgets(self, pods: Iterable[Pod]) -> bool:
-        needed: Counter[tuple[str, str]] = Counter()
-        for pod in pods:
-            budgets = self._budgets_of(pod)
-            if len(budgets) > 1:  # The Eviction API refuses such a pod.
-                return False
-            needed.update(budgets)
-        budgets_by_namespace = self._cluster.budgets
-        return all(
-            count + self._spent[namespace, name] <= budgets_by_namespace[namespace][name].allowed
-            for (namespace, name), count in needed.items()
-        )
-
-    def _above_floors(self, names: set[str]) -> bool:
-        taken: dict[Queue, Tally] = defaultdict(tally)
-        shapes: dict[Queue, set[frozenset[str]]] = defaultdict(set)
-        for claim in map(self._claims.__getitem__, names):
+    def _toll_of(self, victims: Iterable[Victim]) -> _Toll:
+        toll = _Toll()
+        toll.claims = {name for victim in victims for name in victim.claims} - self._taken.claims
+        for name in toll.claims:
+            claim = self._claims[name]
             assert claim.owner
+            if claim.namespace in self._cluster.budgets and (pod := self._cluster.pod(name)):
+                toll.budgets.update(self._budgets_of(pod))
             for queue in self._floors(self._cluster.ledger.accounts.leaf(claim.owner)):
-                if queue.guaranteed:
-                    add(taken[queue], claim.shape.request)
-                    shapes[queue].add(frozenset(claim.shape.request.keys() & queue.guaranteed.keys()))
-        return all(self._keeps_guarantee(queue, taken[queue], shapes[queue]) for queue in taken)
+                add(toll.room[queue], claim.shape.request)
+                toll.shapes[queue].add(frozenset(claim.shape.request.keys() & queue.guaranteed.keys()))
+        return toll
 
     def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
         used = self._usage[queue]
-        below = {name for name, floor in queue.guaranteed.items() if taken[name] and used[name] - taken[name] < floor}
+        below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
         # Few queues fill their guarantee in every resource. One that was unmet anyway, and is not what the asker
         # lacks, does not shield pods that are over the guarantee in something that the asker does use.
         if any(used[name] >= queue.guaranteed[name] or name in self._short for name in below):
