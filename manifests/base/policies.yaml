@@ -65,6 +65,13 @@ spec:
       matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [muster-placeholders]}]
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  # Validations convert the pod three times and a match condition once, so ordinary pods stop here.
+  matchConditions:
+    - name: may-break-a-rule
+      expression: |-
+        object.spec.?priorityClassName.orValue('').startsWith('muster-placeholder-')
+        || ('muster.sh/assigned-queue' in object.metadata.?annotations.orValue({})
+          && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission'))
   validations:
     - message: the muster-placeholder-* PriorityClasses are for muster's placeholders only
       reason: Forbidden
@@ -90,6 +97,9 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gangs]}
+  matchConditions:
+    - name: not-muster
+      expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
   validations:
     - message: only muster writes Gang records
       reason: Forbidden

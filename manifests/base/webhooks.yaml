@@ -1,4 +1,4 @@
-# muster fills in each caBundle.
+# muster fills in each caBundle. A match condition converts the whole pod, so an objectSelector saves most of them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: muster}
@@ -43,6 +43,8 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    objectSelector:
+      matchLabels: {spark-role: executor}
     matchConditions:
       - name: a-spark-executor
         expression: |-
@@ -62,6 +64,8 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    objectSelector:
+      matchLabels: {muster.sh/rewritten: "true"}
     matchConditions:
       - name: undoes-what-muster-changed
         expression: |-

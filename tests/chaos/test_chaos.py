@@ -51,6 +51,7 @@ class Work:
             case "job":
                 await self.create(job(name, size, cpu, as_gang=True, notes=SHORT, **common))
             case "spark":
+                size = min(size, 3)  # With its driver it must fit the smallest max.
                 self.drivers[name] = size, cpu, common["queue"]
                 await self.create(driver(name, (size, cpu), notes=SHORT, **common | {"seconds": 8}))
 

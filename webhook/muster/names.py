@@ -37,6 +37,7 @@ USER = "muster.sh/user"
 GROUPS = "muster.sh/groups"
 SUBMITTED = "muster.sh/submitted"
 JOB_GANG = "muster.sh/job-gang"
+REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced.
 HELD = "muster.sh/held"
 
 # Written by the reconciler.

@@ -56,6 +56,8 @@ async def mutate(context: Context, request: Request) -> Verdict:
     except (Invalid, Unplaced):
         if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
             raise
+    if pod.spec.scheduler_name in context.settings.replaced_schedulers or pod.spec.node_name:
+        labels[names.REWRITTEN] = "true"
     verdict.change("/metadata/labels", meta.labels, labels)
     verdict.change("/metadata/annotations", meta.annotations, notes)
     if not pod.is_gated_by(names.GATE):

@@ -7,6 +7,8 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -19,6 +21,7 @@ Json = dict[str, Any]
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 APPLY = "application/apply-patch+yaml"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 _GROUPS = {
@@ -98,6 +101,8 @@ class Api:
         if self._may_write:
             await self._may_write()
         headers = {"Content-Type": content_type, "User-Agent": "muster"}
+        if method == "PATCH":  # Nobody reads the answer, so the API server need not encode all of it.
+            headers["Accept"] = _METADATA_ONLY
         headers.update((auth["key"], auth["value"]) for auth in (await self._configuration.auth_settings()).values())
         async with self._session.request(
             method,
@@ -196,9 +201,10 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
         transport = RESTClientObject(configuration)
     except OSError as error:
         raise NoCluster(f"the kubeconfig's certificates cannot be used: {error}") from None
-    api = Api(configuration, transport.pool_manager, log_in)
-    api.namespace = namespace or api.namespace
-    try:
+    # The library's session would look up the proxy and .netrc again, in a thread, for every request.
+    if not configuration.proxy and not proxy_bypass((server := urlsplit(str(configuration.host))).netloc):
+        configuration.proxy = getproxies().get(server.scheme)
+    async with transport.pool_manager, aiohttp.ClientSession(connector=transport.pool_manager.connector) as session:
+        api = Api(configuration, session, log_in)
+        api.namespace = namespace or api.namespace
         yield api
-    finally:
-        await transport.close()

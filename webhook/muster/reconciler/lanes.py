@@ -16,6 +16,7 @@ _QUIET_AFTER = 0.05
 _OVERDUE_AFTER = 3.0
 _AT_ONCE_WHEN_QUIET = 4
 _TICK = 0.02
+_CROWD = 16
 
 
 class Lanes:
@@ -30,6 +31,10 @@ class Lanes:
     @property
     def is_quiet(self) -> bool:
         return not self._urgent and time.monotonic() >= self._quiet_at
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._urgent > _CROWD
 
     def start(self, keys: Iterable[Hashable], write: Write, *, urgent: bool = True) -> asyncio.Task[None]:
         keys = tuple(keys)

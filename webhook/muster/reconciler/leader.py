@@ -24,6 +24,7 @@ from muster.settings import Settings
 
 log = logging.getLogger(__name__)
 _BARRIER_PATIENCE = 5.0
+_GATHER_FOR = 0.05
 
 
 class Drifted(Exception):
@@ -53,6 +54,8 @@ class Leader:
             await facts.changed.wait()
             if alarm:
                 alarm.cancel()
+            if self._writer.lanes.is_crowded:  # Its writes would only queue, so a decision takes in more events.
+                await asyncio.sleep(_GATHER_FOR)
 
     async def _decide(self) -> None:
         facts, cluster, writer = self._facts, self._facts.cluster, self._writer
