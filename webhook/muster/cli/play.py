@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -51,7 +53,7 @@ def sandbox(
         typer.echo(
             f"The sandbox is ready: {nodes} nodes, and the namespace default has opted in. In another terminal:\n\n"
             f"  export KUBECONFIG={box.plane.kubeconfig}\n"
-            f'  export PATH="{box.plane.programs}:$PATH"\n\n'
+            f'  export PATH="{box.plane.programs}:{Path(sys.executable).parent}:$PATH"\n\n'
             f"Logs are in {box.plane.folder}. Ctrl-C stops everything and removes it."
         )
         while True:
