@@ -76,12 +76,14 @@ class Checker:
     def _check_start(self, pod):
         """P1. In a hand-over a seat shows as a placeholder, a nomination or both, so it is counted just before too."""
         gang = gang_of(pod)
-        if declared_size(pod) < 2 or gang in self.started:
+        if not gang[1] or gang in self.started:
+            return
+        if (size := max(map(declared_size, self._kin[gang].values()), default=0)) < 2:  # One member may declare it.
             return
         self.started.add(gang)
         placeholders, nominations = self._seats(gang)
-        if (held := min(self._most_held[gang], (placeholders + nominations).total())) < declared_size(pod):
-            self.broken.append(f"P1: {pod.metadata.name} started with {held} of {declared_size(pod)} seats held")
+        if (held := min(self._most_held[gang], (placeholders + nominations).total())) < size:
+            self.broken.append(f"P1: {pod.metadata.name} started with {held} of {size} seats held")
 
     def _check_quota(self, cause):
         """P3. Only the queues of the pod that was just admitted are looked at."""

@@ -34,7 +34,7 @@ async def test_what_muster_wrote_cannot_be_changed(lab, full):
         with pytest.raises(SandboxError, match=cause):
             await lab.kubectl("--as=eve", "patch", "pod", name, f"--subresource={part}", "-p", json.dumps(patch))
     await lab.kubectl("--as=eve", "label", "pod", "waiting", "team=ml")
-    with pytest.raises(SandboxError, match="scheduling gates"):
+    with pytest.raises(SandboxError, match="schedulingGates"):
         await lab.create_as("eve", thing("v1", "Binding", "waiting", target={"name": "n0"}))
 
 

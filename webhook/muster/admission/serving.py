@@ -42,6 +42,8 @@ class Certificates:
         self._api, self._lifetime = api, lifetime
         self._current = self.context
         self._served: Files = {}
+        for what in ("secret", "bundle"):  # An alert on an increase needs the zero before it.
+            metrics.CERTIFICATE_REPAIRS.labels(what)
 
     async def run(self) -> None:
         while True:
