@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from string import Template
 
 from ruamel.yaml import YAML
 
@@ -81,7 +82,8 @@ async def test_metrics_follow_the_work_and_have_every_name_that_alerts_and_grafa
 
     (group,) = YAML(typ="safe").load(MONITORING / "alerts.yaml")["groups"]
     panels = json.loads((MONITORING / "grafana.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    chosen = {"__rate_interval": "5m", "queue": ".*", "resource": "cpu"}
+    queries = [Template(target["expr"]).substitute(chosen) for panel in panels for target in panel["targets"]]
     rules = group["rules"] + [{"record": f"panel{n}", "expr": query} for n, query in enumerate(queries)]
     used = {name for rule in rules for name in re.findall(r"muster_\w+", rule["expr"])}
     served = await reconciler.get("/metrics") + await webhook.get("/metrics")
