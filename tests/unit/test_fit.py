@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ from muster.core.constraints import NodeFilter, NodeTerm, Requirement, Taint, To
 from muster.core.fit import Demand, Want, plan
 from muster.core.ledger import Claim, Ledger
 from muster.core.model import Owner
+from muster.core.ranking import Ranking
 from muster.core.reasons import NoRoom
 from muster.core.resources import parse_amount, show_amount
 from muster.reconciler.audit import miscounted
@@ -71,3 +73,20 @@ def test_a_trial_is_undone_and_the_audit_sees_a_miscount():
     assert (list(ledger.claims), ledger.rooms["a"].free["cpu"], miscounted(ledger)) == (["kept"], 3000, [])
     ledger.accounts.queues["root.q"].used.update(amounts(5))
     assert miscounted(ledger) == ["queue root.q"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_ranking_that_is_kept_up_equals_one_that_is_made_afresh(seed):
+    rng, ledger = random.Random(seed), Ledger()
+    shapes = [shape(1), shape(3), shape(2, gpu=1)]
+    for _ in range(300):
+        name = f"n{rng.randrange(12)}"
+        if rng.random() < 0.3:
+            ledger.set_node(name, rng.choice([None, node(name, rng.randint(2, 8), gpu=rng.randint(0, 2))]))
+        else:
+            ledger.put(f"p{rng.randrange(20)}", rng.choice([None, Claim(rng.choice(shapes), "ns", name)]))
+        wanted = rng.choice(shapes)
+        fresh, kept = Ranking(wanted.request), ledger.ranking(wanted)
+        for room in ledger.rooms.values():
+            fresh.update(room.name, room.free if room.node else None)
+        assert (kept.with_room, +kept.short) == (fresh.with_room, +fresh.short)

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from muster.core import victim_search
 from muster.core.constraints import Requirement
 from muster.core.model import DisruptionBudget, Key
 from muster.core.queues import lineage
@@ -179,6 +180,14 @@ def test_on_random_clusters_every_preemption_is_lawful_useful_and_spares_whom_it
             for gang in {pod.member.gang for pod in victims}:
                 assert not case.makes_room([pod for pod in victims if pod.member.gang != gang]), seed
     assert preemptions > len(SEEDS) / 10
+
+
+def test_the_shortcuts_for_large_clusters_are_lawful_and_useful_too(monkeypatch):
+    monkeypatch.setattr(victim_search, "_FIRST_LOOK", 1)
+    monkeypatch.setattr(victim_search, "_REPLANNING_UP_TO", 0)
+    cases = [(case, victims) for seed in SEEDS if (victims := (case := Case(seed, gangs=12)).outcome())]
+    assert len(cases) > len(SEEDS) / 10
+    assert all(case.is_lawful(victims) and len(case.world.running("claim")) == case.size for case, victims in cases)
 
 
 def test_brute_force_agrees_on_whether_a_plan_exists():

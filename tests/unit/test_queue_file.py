@@ -185,3 +185,8 @@ def test_refusals(rules, name, cause):
 def test_a_pod_that_names_a_missing_queue_lands_in_default_with_a_warning():
     placed = place([], {"queue": "npl"}, queue("default", submitacl="*"))
     assert placed.queue == "root.default" and "did you mean root.ml.nlp" in placed.warning
+
+
+def test_a_pasted_no_break_space_is_named_with_its_line():
+    (error,) = parse_queue_file("partitions:\n  - name:\xa0default\n    queues: []\n").errors
+    assert "line 2 has a no-break space" in error.message

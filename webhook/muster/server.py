@@ -47,7 +47,7 @@ class JsonLines(logging.Formatter):
 def tune_collector() -> None:
     """Nearly all garbage here is freed by its reference count. A search for cycles walks every pod in the cluster."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(10_000, 20, 20)
 
 
 async def serve(settings: Settings, process: Process) -> None:

@@ -51,6 +51,9 @@ def load_documents(text: str, first_line: int = 1) -> list[Node]:
         line = error.problem_mark.line if error.problem_mark else 0
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         hint += "; put a * in quotes" if "alias" in str(error.context) else ""
+        if (blank := text.find("\xa0")) >= 0:  # As pasted from a web page. The parser trips on a later line.
+            pasted = text.count("\n", 0, blank) + first_line
+            hint += f"; line {pasted} has a no-break space, which YAML does not take for a space"
         raise YamlError(line + first_line, f"not valid YAML: {error.problem}{hint}") from None
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0))

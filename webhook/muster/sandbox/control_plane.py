@@ -67,6 +67,7 @@ class ControlPlane:
             "kube-controller-manager": [
                 f"--controllers={controllers}",
                 "--use-service-account-credentials",  # So that pods arrive from the same users as in a real cluster.
+                "--terminated-pod-gc-threshold=0",  # Finished pods stay, however many there are.
                 f"--root-ca-file={issuing.BUNDLE}",
             ],
         }

@@ -28,7 +28,7 @@ def parse_queue_file(text: str) -> QueueFile:
     try:
         documents = objects_in(load_documents(text))
         wrapped = [inner for each in documents if (inner := each.get("data").get(names.QUEUES_KEY)).value is not None]
-        bare = [each for each in documents if each.get("kind").value is None]
+        bare = [each for each in documents if each.get("kind").value is None and not each.get("data").value]
         if not wrapped and not bare and documents:
             raise YamlError(documents[0].line, f"no ConfigMap here has the key {names.QUEUES_KEY}")
         if not wrapped or bare or wrapped[1:]:
