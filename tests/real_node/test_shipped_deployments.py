@@ -6,6 +6,7 @@ from contextlib import suppress
 from muster.install import as_yaml, manifests
 from muster.kube.client import path
 from muster.sandbox.cluster import sandbox
+from muster.sandbox.control_plane import API_SERVICE
 from muster.settings import Settings
 from tests.cluster.balancer import refusal
 from tests.cluster.conftest import VERSION
@@ -13,8 +14,6 @@ from tests.cluster.lab import Lab
 from tests.cluster.objects import gang, queue
 from tests.real_node.isolate import ADDRESS, run
 from tests.real_node.node import IMAGE, PAUSE, build_images, start_node
-
-API_SERVICE = "10.96.0.1"
 
 
 async def forward_the_api_service(port):

@@ -1,7 +1,6 @@
 """The node-fit plan: a node for every seat, packed tightly so that large holes stay large."""
 
 import heapq
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -124,7 +123,8 @@ class _Packer:
         upcoming, heap = enumerate(self._best_first(shape)), list[tuple[int, str]]()
 
         def has_a_node() -> bool:
-            heap.extend(itertools.islice(upcoming, not heap))
+            if not heap and (entry := next(upcoming, None)):
+                heap.append(entry)
             return bool(heap)
 
         for index in indexes:

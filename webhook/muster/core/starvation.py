@@ -61,9 +61,9 @@ class Collectors:
         return self._collections.pop(ask, None) is not None
 
     def _choose(self, ask: Ask, reason: Reason) -> _Collection | None:
-        if not isinstance(reason, OverMax | BehindStarving | NoRoom) or not self._plan(
-            replace(ask.demand, avoid=frozenset())
-        ):
+        if not isinstance(reason, OverMax | BehindStarving | NoRoom):
+            return None
+        if not self._plan(replace(ask.demand, avoid=frozenset())):
             return None
         accounts = self._ledger.accounts.of(ask.owner)
         if not isinstance(reason, NoRoom):

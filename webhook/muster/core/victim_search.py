@@ -76,27 +76,28 @@ class VictimSearch:
         with self._ledger.what_if():
             found = self._clear_nodes(domain, chosen) and self._clear_quota(chosen)
         self._bounds.start_over()
-        return self._spare(chosen) if found and self._plan_without(chosen) else None
+        where = self._plan_without(chosen) if found else {}
+        return self._spare(chosen, where) if where else None
 
     def _choose(self, victims: list[Victim], chosen: list[Victim]) -> None:
         chosen += victims
         self._bounds.take(victims)
         self._release(victims)
 
-    def _spare(self, chosen: list[Victim]) -> list[Victim]:
+    def _spare(self, chosen: list[Victim], where: Plan) -> list[Victim]:
         if len(chosen) * (len(chosen) + len(self._ask.seats)) > _REPLANNING_UP_TO:
-            return needed if self._plan_without(needed := self._in_the_way(chosen)) else chosen
+            needed = self._in_the_way(chosen, where)
+            return needed if self._plan_without(needed) else chosen
         for victim in sorted(chosen, key=lambda victim: victim.rank, reverse=True):
             others = [other for other in chosen if other is not victim]
             if self._plan_without(others):
                 chosen = others
         return chosen
 
-    def _in_the_way(self, chosen: list[Victim]) -> list[Victim]:
+    def _in_the_way(self, chosen: list[Victim], where: Plan) -> list[Victim]:
         """Puts each victim back, the dearest first, and keeps those beside which the plan as it is would not fit."""
         ask, ledger, needed = self._ask, self._ledger, []
         claims = {name: ledger.claims[name] for victim in chosen for name in victim.claims}
-        where = self._plan_without(chosen)
         with self._without(chosen):
             for index, node in where.items():
                 ledger.put(f"<seat {index}>", Claim(ask.demand.wants[index].shape, ask.demand.namespace, node))

@@ -17,7 +17,7 @@ from muster.kube.client import TRANSPORT_ERRORS, ApiError, connect
 from muster.sandbox.binaries import SandboxError
 from muster.sandbox.processes import Process, free_port, until
 
-_API_SERVICE = "10.96.0.1"  # Where pods on a real node look for the API server.
+API_SERVICE = "10.96.0.1"  # Where pods on a real node look for the API server.
 _USERS = {"admin": "system:masters", "system:kube-scheduler": "", "system:kube-controller-manager": ""}
 _CONTROLLERS = (
     *("job", "cronjob", "deployment", "replicaset", "statefulset", "daemonset", "disruption", "resourcequota"),
@@ -107,9 +107,8 @@ class ControlPlane:
         return output
 
     def _write_credentials(self) -> None:
-        for name, content in issuing.renew(
-            {}, [self._address, _API_SERVICE], datetime.now(UTC), timedelta(days=365)
-        ).items():
+        files = issuing.renew({}, [self._address, API_SERVICE], datetime.now(UTC), timedelta(days=365))
+        for name, content in files.items():
             (self.folder / name).write_bytes(content)
         form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         (self.folder / "accounts.key").write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*form))
