@@ -1,5 +1,6 @@
 """Failover, restarts and an API server that misbehaves. `make bench` times the failovers."""
 
+import json
 import signal
 
 import pytest
@@ -50,6 +51,25 @@ async def test_a_frozen_leader_that_wakes_up_deposed_decides_nothing(lab, standb
         leader.process.send(signal.SIGCONT)  # It now reads of a gang that waits beside free room.
     await lab.until(lambda: any("no longer the leader" in line for line in lab.log()))
     assert len(lab.checker.placeholders_made) == 2 and not await leads(leader)()
+
+
+async def test_a_leader_that_cannot_renew_its_lease_admits_nothing_until_it_can(lab):
+    async def allow_on_the_lease(*verbs):
+        patch = json.dumps([{"op": "replace", "path": "/rules/1/verbs", "value": verbs}])
+        await lab.box.kubectl("-n", "muster-system", "patch", "role/muster-reconciler", "--type=json", "-p", patch)
+
+    await lab.nodes(4)
+    await lab.until(leads(lab.box.reconciler))
+    await allow_on_the_lease("get")
+    try:
+        # Tries are at least half a second apart, so this many outlast the 10 s that a renewal is good for.
+        await lab.until(lambda: sum("renew the Lease" in line for line in lab.log()) > 21, 60)
+        await lab.create(pod("late"))
+        await lab.until(lambda: lab.gated("late"))
+        await lab.stays(lambda: lab.gated("late"), 2)
+    finally:
+        await allow_on_the_lease("get", "update")
+    await lab.until_running("late", 1)
 
 
 async def test_a_rolling_restart_with_gangs_in_every_phase_refuses_no_pod_and_loses_no_gang(bare):
