@@ -1,0 +1,132 @@
+"""A cluster that the release runs, with work in every state, is handed to the current code."""
+
+import asyncio
+from itertools import groupby
+
+import pytest
+
+from muster.kube.client import path
+from muster.sandbox.cluster import sandbox
+from tests.cluster.checker import is_gated
+from tests.cluster.conftest import VERSION
+from tests.cluster.lab import Lab
+from tests.cluster.objects import executor, gang
+from tests.released import goldens, release, scenario
+from tests.released.goldens import assert_contains, steady
+
+
+@pytest.fixture
+async def bare():
+    async with sandbox(VERSION) as box:
+        lab = Lab(box)
+        await lab.open()
+        yield lab
+
+
+async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare):
+    lab = bare
+    await release.start(lab.box)
+    await scenario.build(lab)
+    lab.checker.max_cpu["root.capped"] = 2
+    await scenario.stall(lab)
+    before, admitted = await state_of(lab), {uid: pod for uid, pod in lab.kubelets.pods.items() if not is_gated(pod)}
+    seats_made = len(lab.checker.placeholders_made)
+
+    await upgrade(lab)
+    answers = await scenario.ask(lab, current)
+    assert_contains(before, await state_of(lab))
+    assert {uid: pod for uid, pod in lab.kubelets.pods.items() if not is_gated(pod)} == admitted  # Versions and all.
+    assert len(lab.checker.placeholders_made) == seats_made
+
+    lab.box.plane.processes["kube-scheduler"].start()
+    await lab.until_running("reserving", 2)
+    answers["doctor"] = await scenario.ask_doctor(lab, current)
+    await everything_starts(lab)
+    await lab.assert_usage_matches_pods()
+    assert not lab.checker.broken and not lab.kubelets.turned_away
+    assert not [line for line in lab.log() if '"level": "error"' in line or not line.startswith("{")]
+
+    # Last, so that a changed word cannot hide a lost gang.
+    expected = {name: comparable(name, goldens.load(name)) for name in answers}
+    assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
+
+
+async def current(*arguments, **env):
+    return await release.run("-m", "muster", *arguments, **env)
+
+
+async def upgrade(lab):
+    """Returns once the new reconciler has decided, and written what it decided."""
+    box = lab.box
+    await box.install()
+    await asyncio.gather(box.webhook.process.stop(), box.reconciler.process.stop())
+    await box.start_roles()
+    await lab.create(*gang("canary", 2, count=1, queue="main"))
+    await lab.until_phase("canary", "Queued")
+    await lab.delete(await lab.until(lambda: lab.pod("canary-0")))
+    await lab.until_equal(lambda: lab.record("canary"), {})
+
+
+async def state_of(lab):
+    """A record that was deleted and made again, or a pod that was, has another UID."""
+    gangs, queues = await scenario.gang_records(lab), await scenario.queue_records(lab)
+    for each in gangs.values():
+        each["status"].pop("message")  # The commands' output has it.
+        for promise in each["status"].get("promises", ()):
+            del promise["deadline"]  # A new leader may give the evictions a little more time.
+    job = await lab.api.get(path("jobs", scenario.TEAM, "held"))
+    return {
+        "names": [sorted(gangs), sorted(queues)],
+        "records": {
+            name: [each["metadata"]["uid"], each["spec"], each["status"]] for name, each in (gangs | queues).items()
+        },
+        "waiting": sorted([pod.metadata.name, pod.metadata.uid, pod.status.nominated_node_name] for pod in lab.gated()),
+        "job": [job["metadata"]["annotations"], job["spec"]],
+    }
+
+
+def comparable(name, answer):
+    """Gangs of one phase are listed by age in whole seconds, and later releases may have more checks."""
+    answer = steady(answer)
+    if name.startswith("gangs"):
+        phases = [phase for phase, _ in groupby(each["phase"] for each in answer["gangs"])]
+        return answer | {"gangs": {each["name"]: each for each in answer["gangs"]}, "order": phases}
+    if name == "doctor":
+        checks = groupby(answer["findings"], lambda each: each["check"])
+        return answer | {"findings": {check: list(findings) for check, findings in checks}}
+    return answer
+
+
+async def everything_starts(lab):
+    stayers = {pod.metadata.uid for pod in lab.running() if pod.metadata.name not in ("holder", "filler", "outsider")}
+
+    # Members take the seats that the release held for them, and those on the GPU nodes are the only room there is.
+    replacement = scenario.broken(3)[-1]
+    await lab.create(
+        scenario.worker(0), scenario.worker(1), executor("spark", 1, **scenario.on("general")), replacement
+    )
+    await lab.until(lambda: lab.counts("seated", "spark", "broken") == (3, 2, 2) and not lab.placeholders())
+
+    assert len(lab.gated("claim")) == 2 and lab.gated("solo")
+    for victim in (*lab.pods("victim"), lab.pod("borrowed")):
+        await lab.delete(victim, gracePeriodSeconds=0)
+    await lab.until(lambda: len(lab.running("claim")) == 2 and lab.running("solo"))
+
+    # root.capped has room for one of these at a time. The Job is first in line, and then the lone pod may pass the
+    # gang, because the Job's pods do not end in the same instant.
+    await lab.finish("holder")
+    await lab.until_running("held", 2)
+    await lab.finish("held")
+    left = {"queued": 2, "lone": 1}
+    while left:
+        name = await lab.until(lambda: next((name for name in left if len(lab.running(name)) == left[name]), None))
+        await lab.finish(name)
+        del left[name]
+
+    await lab.create(scenario.partial()[-1])
+    await lab.finish("filler")
+    await lab.finish("outsider")
+    await lab.kubelets.add_node("new", {"cpu": 1}, {"pool": "none"})
+    await lab.until(lambda: len(lab.running("partial")) == 3 and lab.running("crowded") and lab.running("nowhere"))
+    await lab.until(lambda: not lab.gated() and not lab.placeholders())
+    assert stayers <= {pod.metadata.uid for pod in lab.running()}
