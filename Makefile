@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox test lint spark browser chaos real-node bench
+.PHONY: demo sandbox unit test lint spark browser chaos real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
+
+# The core, the dialects and the commands that need no cluster.
+unit: .venv/has-dev
+	$(PYTEST) -n 2 --dist worksteal tests/unit
 
 # Each worker has a control plane of its own, and spends most of its time waiting for it.
 test: .venv/has-dev

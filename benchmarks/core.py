@@ -16,14 +16,14 @@ import msgspec
 
 from benchmarks.rig import megabytes
 from benchmarks.samples import stored_pod
-from muster.core import outcomes
-from muster.core.actions import HandOver, Preempt, Reserve
-from muster.core.decide import decide
-from muster.core.model import Membership, Outcome, Owner, Pod
-from muster.core.recovery import recover
-from muster.core.report import take_queue_changes
+from muster.core import results as outcomes
+from muster.core.gangs.telling import take_queue_changes
+from muster.core.loop import decide
+from muster.core.restart import recover
+from muster.core.values.actions import HandOver, Preempt, Reserve
+from muster.core.values.model import Membership, Outcome, Owner, Pod
 from muster.kube import objects as k8s
-from muster.reconciler.facts import Facts
+from muster.reconciler.read.facts import Facts
 from muster.server import tune_collector
 from muster.settings import Settings
 from tests.unit.builders import node, queue, shape, sized, tree

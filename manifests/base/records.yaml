@@ -41,6 +41,13 @@ spec:
               properties:
                 phase: {type: string, enum: [Queued, Preempting, Reserving, Running, Finished]}
                 message: {type: string, description: Why it waits.}
+                cause:
+                  description: The same, for programs.
+                  type: object
+                  properties:
+                    code: {type: string}
+                    queue: {type: string}
+                    resources: {type: array, items: {type: string}}
                 minimum: {type: integer}
                 held: {type: integer, description: Seats that are held for members yet to start.}
                 running: {type: integer, description: Members that are past the gate.}
@@ -48,6 +55,7 @@ spec:
                 deadline: {type: string, format: date-time}
                 repairDeadline: {type: string, format: date-time}
                 evicting: {type: string, description: "Why it is being evicted as a whole, if it is."}
+                preempted: {type: boolean, description: Whether that is to make room for other work.}
                 groups:
                   type: array
                   items:
@@ -104,6 +112,7 @@ spec:
                 guaranteed: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
                 maxApplications: {type: integer}
                 configured: {type: boolean, description: Whether the queue file names it.}
+                drainsUnder: {type: string, description: "What the queue file said of a draining queue, as JSON."}
             status:
               type: object
               properties:
@@ -112,3 +121,13 @@ spec:
                 waiting: {type: integer, description: Gangs and single pods that stand in line.}
                 draining: {type: boolean}
                 overMaxSince: {type: string, format: date-time}
+                reservations:
+                  description: Its waiting work for which room is kept.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace: {type: string}
+                      gang: {type: string}
+                      pod: {type: string}
+                      number: {type: integer}

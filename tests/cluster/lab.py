@@ -9,12 +9,12 @@ from collections import Counter
 
 import pytest
 
-from muster.core.queues import lineage
-from muster.install import url_of
+from muster.core.values.queues import lineage
 from muster.kube.client import MERGE, path
 from muster.kube.shapes import amounts, request_of
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import until
+from muster.setup.install import url_of
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
 from tests.cluster.objects import PEERS, pod_group_definition, queue_file, resource_quota, thing
 

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from muster.admission.serving import SECRET, host_of
 from muster.bundled import bundled
-from muster.core.model import Key
+from muster.core.values.model import Key
 from muster.kube.client import path
 from muster.sandbox import binaries
 from muster.sandbox.binaries import SandboxError

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
-from muster.install import as_yaml, manifests
 from muster.kube.client import path
 from muster.sandbox.cluster import sandbox
 from muster.sandbox.control_plane import API_SERVICE
 from muster.settings import Settings
+from muster.setup.install import as_yaml, manifests
 from tests.cluster.balancer import refusal
 from tests.cluster.conftest import VERSION
 from tests.cluster.lab import Lab

@@ -1,9 +1,9 @@
 """Small builders for the core's types. CPUs are whole CPUs here."""
 
-from muster.core.constraints import Node, Shape
-from muster.core.model import GangSpec, TaskGroup
-from muster.core.queues import ROOT, Properties, QueueSpec, Tree, parent_of
-from muster.core.resources import FrozenMap
+from muster.core.values.constraints import Node, Shape
+from muster.core.values.model import GangSpec, TaskGroup
+from muster.core.values.queues import ROOT, Properties, QueueSpec, Tree, parent_of
+from muster.core.values.resources import FrozenMap
 
 GPU = "nvidia.com/gpu"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from muster.core.queues import Limit
-from muster.core.reasons import BehindStarving, OverMax, TooManyApplications
+from muster.core.values.queues import Limit
+from muster.core.values.reasons import BehindStarving, OverMax, TooManyApplications
 from tests.unit.builders import amounts, node, queue, shape, tree
 from tests.unit.world import World
 

@@ -4,14 +4,14 @@ from collections import Counter
 import pytest
 from kubernetes.utils import parse_quantity
 
-from muster.core.constraints import NodeFilter, NodeTerm, Requirement, Taint, Toleration
-from muster.core.fit import Demand, Want, plan
-from muster.core.ledger import Claim, Ledger
-from muster.core.model import Owner
-from muster.core.ranking import Ranking
-from muster.core.reasons import NoRoom
-from muster.core.resources import parse_amount, show_amount
-from muster.reconciler.audit import miscounted
+from muster.core.inspection import miscounted
+from muster.core.room.fit import Demand, Want, plan
+from muster.core.room.ledger import Claim, Ledger
+from muster.core.room.ranking import Ranking
+from muster.core.values.constraints import NodeFilter, NodeTerm, Requirement, Taint, Toleration
+from muster.core.values.model import Owner
+from muster.core.values.reasons import NoRoom
+from muster.core.values.resources import parse_amount, show_amount
 from tests.unit.builders import GPU, amounts, node, shape
 
 

@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
-from muster.core import victim_search
-from muster.core.constraints import Requirement
-from muster.core.model import DisruptionBudget, Key
-from muster.core.queues import lineage
+from muster.core.preempt import victim_search
+from muster.core.values.constraints import Requirement
+from muster.core.values.model import DisruptionBudget, Key
+from muster.core.values.queues import lineage
 from tests.unit.builders import queue, roles, sized, tree
-from tests.unit.world import World
+from tests.unit.world import World, Write
 
 SEEDS = range(int(os.environ.get("MUSTER_SEEDS", "400")))
 LEAVES = ("a.x", "a.y", "b.x", "b.y")
@@ -23,7 +23,7 @@ def play(owner=None, borrower=None, victim=None, claim=None, **settings):
     world = World([4], tree(*queues, **settings))
     world.add_many("victim", 2, cpu=2, queue="borrower", **victim or {})
     world.run().add("claim", **{"cpu": 2, "queue": "owner"} | (claim or {}))
-    assert not world.run(29).evicted
+    assert not world.run(29).victims
     return world.run(60)
 
 
@@ -48,7 +48,7 @@ def play(owner=None, borrower=None, victim=None, claim=None, **settings):
 )
 def test_who_may_preempt(case, preempts):
     world = play(**case)
-    assert (len(world.evicted), bool(world.running("claim"))) == (preempts, preempts)
+    assert (len(world.victims), bool(world.running("claim"))) == (preempts, preempts)
 
 
 def test_victims_go_in_order_of_harm():
@@ -65,7 +65,7 @@ def test_victims_go_in_order_of_harm():
     world.join("g", "extra", spec=sized(1), priority=1)
     for _ in range(8):
         world.run(5).add_many("claim", 1, queue="owner", priority=1)
-    order = world.run(5).evicted
+    order = world.run(5).victims
     assert order == ["extra", "executor", "low", "young", "old", "needed", "driver", "keen"]
 
 
@@ -74,20 +74,20 @@ def test_a_victims_replacement_and_a_second_claimant_do_not_get_the_room():
     world = World([2], tree(*queues), grace=10)
     world.add_many("victim", 2)
     world.run().add_gang("claim", 2, queue="owner")
-    world.run(2).delete(world.evicted[0], disrupted=True)
+    world.run(2).delete(world.victims[0], disrupted=True)
     world.add("replacement")
     world.add("second", queue="second")
-    assert world.run(600).counts("claim") == (2,) and len(world.evicted) == 2
+    assert world.run(600).counts("claim") == (2,) and len(world.victims) == 2
 
 
 def test_a_gang_whose_eviction_is_refused_half_way_is_asked_again_until_it_is_gone():
     world = World([2], tree(queue("owner", guaranteed=2, preemption_delay=1), queue("q")))
     world.add_gang("victim", 2)
-    world.refuse_eviction = {world.run().running()[1]}
+    world.refuse(Write.EVICT, of=world.run().running()[1])
     world.add_gang("claim", 2, queue="owner")
     assert world.run(60).counts("victim", "claim") == (1, 0) and world.record("victim").evicting
-    world.refuse_eviction = set()
-    assert world.run(60).counts("victim", "claim") == (0, 2)
+    world.refusing.clear()
+    assert world.run(61).counts("victim", "claim") == (0, 2)
 
 
 class Case:
@@ -115,7 +115,7 @@ class Case:
             world.add_gang(name, self.minimum[name], pods=size, labels={"pdb": rng.choice("yn")}, **fields)
             world.run().delete(*world.gated())
         self.allowed = rng.choice([1, 2, 99, 99])
-        world.set_budget("pdb", DisruptionBudget((Requirement("pdb", "In", ("y",)),), self.allowed))
+        world.set_budget(Key("ns", "pdb"), DisruptionBudget((Requirement("pdb", "In", ("y",)),), self.allowed))
         self.pods = world.run().live()
         self.size, self.cpu, self.priority = rng.randint(1, 3), rng.randint(1, 3), rng.choice([0, 1, 2])
         world.add_gang("claim", self.size, cpu=self.cpu, queue="a.x", priority=self.priority)
@@ -166,7 +166,7 @@ class Case:
 
     def outcome(self):
         self.world.run(40)
-        return [pod for pod in self.pods if pod.uid in self.world.evicted]
+        return [pod for pod in self.pods if pod.uid in self.world.victims]
 
 
 def test_on_random_clusters_every_preemption_is_lawful_useful_and_spares_whom_it_can():

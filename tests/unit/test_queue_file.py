@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from muster.core.placement import Placer, Submission, Unplaced
-from muster.core.queues import Properties
+from muster.core.quota.placement import Placer, Submission, Unplaced
+from muster.core.values.queues import Properties
 from muster.dialects.queue_file.parse import parse_queue_file
 from tests.cluster.objects import queue, queue_file
 from tests.unit.builders import amounts

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from muster.core.placement import Placer, Submission
-from muster.core.queues import Properties
+from muster.core.quota.placement import Placer, Submission
+from muster.core.values.queues import Properties
 from muster.dialects.queue_file.parse import parse_queues
 from muster.dialects.volcano_queues import import_queues
 from tests.unit.builders import amounts

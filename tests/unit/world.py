@@ -1,73 +1,39 @@
-"""A model of the world around the core: slow watches, interleaved writes, a scheduler, and crashes.
+"""The simulator's model of the world, made hostile: slow watches, interleaved writes, refusals and crashes.
 
-It checks the promises after every single write, from its own state and never from the core's.
+It checks P1 and P3 after every single write, from its own state and never from the core's.
 """
 
-import itertools
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
-from muster.core import outcomes
-from muster.core.actions import (
-    Announce,
-    Evict,
-    Explain,
-    Fail,
-    HandOver,
-    Nominate,
-    Preempt,
-    Reserve,
-    Resume,
-    Save,
-)
-from muster.core.cluster import Cluster
-from muster.core.decide import decide
-from muster.core.model import Key, Membership, OnTimeout, Outcome, Owner, Placeholder, Pod
-from muster.core.queues import QUEUE_PER_NAMESPACE, lineage
-from muster.core.recovery import recover
-from muster.core.report import take_queue_changes
-from muster.core.resources import FrozenMap, covers, total
-from tests.unit.builders import node, shape, sized
+from muster.core.values.actions import HandOver, Preempt, Reserve, Resume, Save, SaveQueue
+from muster.core.values.model import Job, Key, Membership, OnTimeout, Outcome, Owner, Pod
+from muster.core.values.queues import QUEUE_PER_NAMESPACE, lineage
+from muster.core.values.resources import FrozenMap, total
+from muster.simulator import world
+from muster.simulator.world import Write
+from tests.unit.builders import node, roles, shape, sized
+
+POLICY = "the policy says no"
 
 
-class World:
+class World(world.World):
+    lag = 0  # How often the core decides before it has seen all that has happened.
+
     def __init__(self, nodes, tree=QUEUE_PER_NAMESPACE, seed=0, grace=0, autoscaling=False):
         """`nodes` are `Node`s, or numbers of CPUs."""
-        self.random = random.Random(seed)
-        nodes = [node(f"n{i}", each) if isinstance(each, int) else each for i, each in enumerate(nodes)]
-        self.nodes = {each.name: each for each in nodes}
-        self.tree, self.grace, self.autoscaling = tree, grace, autoscaling
-        self.now = 1000.0
-        self.pods, self.placeholders, self.records, self.queue_records = {}, {}, {}, {}
-        self.jobs, self.budgets, self.quotas = {}, {}, {}
-        self.reasons, self.events, self.evicted, self.made = {}, [], [], []
-        self.refuse_eviction, self.refusing_nodes, self.refuse_placeholders = set(), set(), ""
-        self.queue_of, self.started = {}, set()
-        self.crash_after, self.writes = None, 0
+        super().__init__(tree, 1000.0, autoscaling=autoscaling, grace=grace)
+        self.random, self.watches = random.Random(seed), defaultdict(deque)
+        self.refusing = {}  # By kind of write: the start of the names that it is refused for.
+        self.announcements, self.victims, self.made, self.tries = [], [], [], Counter()
+        self.queue_of, self.started, self.limits = {}, set(), dict(tree.queues)
+        self.crash_after, self.writes, self.decisions = None, 0, 0
         self.check_starts = self.check_quota = True
-        self.before_eviction = lambda action: None
-        self.serial = itertools.count()
+        for index, each in enumerate(nodes):
+            each = node(f"n{index}", each) if isinstance(each, int) else each
+            self.set_node(each.name, each)
         self.restart()
-
-    def restart(self):
-        self.watch, self.tasks = deque(), []
-        core = self.core = Cluster(autoscaling=self.autoscaling)
-        core.set_tree(self.tree)
-        for each in self.nodes.values():
-            core.set_node(each.name, each)
-        for job in self.jobs.values():
-            core.set_job(job.uid, job)
-        for name, budget in self.budgets.items():
-            core.set_budget("ns", name, budget)
-        for name, left in self.quotas.items():
-            core.set_resource_quota("ns", name, left)
-        for pod in self.pods.values():
-            core.put_pod(pod)
-        for placeholder in self.placeholders.values():
-            core.put_placeholder(placeholder)
-        recover(core, self.records, self.queue_records.values(), self.now)
-        self._decide()
 
     # What users and faults do
 
@@ -76,67 +42,105 @@ class World:
         owner = Owner(f"root.{queue}", "ns", user, fields.pop("groups", ()))
         fields.setdefault("shape", shape(cpu))
         fields["labels"] = FrozenMap(fields.get("labels", {}))
-        created = self.now + next(self.serial) * 1e-6
-        self.write(
-            Pod(name, "ns", name, member=Membership(owner, **(member or {})), created=created, gated=True, **fields)
-        )
-        if member and member.get("gang"):
-            self.queue_of.setdefault(member["gang"], owner.queue)
+        member = Membership(owner, **(member or {}))
+        self.put_pod(Pod(name, "ns", name, member=member, created=self._stamp(), gated=True, **fields))
+        if member.gang:
+            self.queue_of.setdefault(member.gang, owner.queue)
 
     def add_many(self, prefix, count, **fields):
         for _ in range(count):
             self.add(f"{prefix}-{next(self.serial)}", **fields)
 
-    def join(self, gang, name, group="members", spec=None, leader=False, **fields):
-        self.add(name, member={"gang": gang, "group": group, "spec": spec, "leader": leader}, **fields)
+    def join(self, gang, name, group="members", spec=None, leader=False, hold=None, **fields):
+        self.add(name, member={"gang": gang, "group": group, "spec": spec, "leader": leader, "hold": hold}, **fields)
 
     def add_gang(self, gang, size, pods=None, spec=None, **fields):
         for _ in range(size if pods is None else pods):
             self.join(gang, f"{gang}-{next(self.serial)}", spec=spec or sized(size), **fields)
 
-    def add_outsider(self, name, cpu, node="", **fields):
-        self.write(Pod(name, "other", name, fields.pop("shape", shape(cpu)), node=node, **fields))
+    def add_job(self, name, size, cpu=1, queue="q", priority=0, **settings):
+        """A gang Job, suspended as the webhook leaves it. `play_job` is its controller."""
+        member = Membership(
+            Owner(f"root.{queue}", "ns", "ann"), "", name, "members", roles(("members", size, cpu), **settings)
+        )
+        self.set_job(Job(name, "ns", name, held=True, member=member, created=self._stamp(), priority=priority))
+        self.queue_of[name] = member.owner.queue
 
-    def write(self, pod, **changes):
-        pod = self.pods[pod.uid] = replace(pod, **changes)
-        self.watch.append(lambda core: core.put_pod(pod))
+    def play_job(self, name, **fields):
+        job = self.jobs[name]
+        (group,) = job.member.spec.groups
+        common = {
+            "queue": job.member.owner.queue[5:],
+            "shape": group.shape,
+            "priority": job.priority,
+            "controller": name,
+        }
+        for _ in range(0 if job.held else group.minimum - len(self.live(f"{name}-"))):
+            self.join(name, f"{name}-{next(self.serial)}", **common, **fields)
+
+    def add_outsider(self, name, cpu, node="", **fields):
+        self.put_pod(
+            Pod(name, fields.pop("namespace", "other"), name, fields.pop("shape", shape(cpu)), node=node, **fields)
+        )
+
+    def edit(self, name, **changes):
+        self.put_pod(replace(self.pods[name], **changes))
+
+    def set_hold(self, name, hold):
+        self.edit(name, member=replace(self.pods[name].member, hold=hold))
 
     def finish(self, *names, outcome=Outcome.SUCCEEDED):
         for name in names:
-            self.write(self.pods[name], outcome=outcome)
+            self.edit(name, outcome=outcome)
 
     def delete(self, *names, **last_state):
         for name in names:
-            pod = replace(self.pods.pop(name), **last_state)
-            self.watch.append(lambda core, pod=pod: core.remove_pod(pod))
+            self.delete_pod(replace(self.pods[name], **last_state))
 
-    def delete_placeholder(self, name):
-        if placeholder := self.placeholders.pop(name, None):
-            self.watch.append(lambda core: core.remove_placeholder(placeholder))
-
-    def set_node(self, name, new):
-        self.nodes[name] = new
-        if new is None:
-            del self.nodes[name]
-        self.watch.append(lambda core: core.set_node(name, new))
+    def refuse(self, *writes, of=""):
+        self.refusing.update(dict.fromkeys(writes, of))
 
     def set_tree(self, tree):
-        self.tree = tree
-        self.watch.append(lambda core: core.set_tree(tree))
+        """A queue that is removed keeps its limits while it has work."""
+        busy = {path for each in self._work() for path in lineage(each.member.owner.queue)}
+        self.limits = {path: spec for path, spec in self.limits.items() if path in busy} | dict(tree.queues)
+        super().set_tree(tree)
 
-    def set_job(self, job):
-        self.jobs[job.uid] = job
-        if job.member:
-            self.queue_of[job.member.gang] = job.member.owner.queue
-        self.watch.append(lambda core: core.set_job(job.uid, job))
+    def _work(self):
+        return [each for each in (*self.live(), *self.jobs.values()) if each.member]
 
-    def set_budget(self, name, budget):
-        self.budgets[name] = budget
-        self.watch.append(lambda core: core.set_budget("ns", name, budget))
+    def _stamp(self):
+        return self.now + next(self.serial) * 1e-6
 
-    def set_quota(self, name, left):
-        self.quotas[name] = left
-        self.watch.append(lambda core: core.set_resource_quota("ns", name, left))
+    # What the model asks of a subclass
+
+    def publish(self, key, fact):
+        self.watches[key[0] if isinstance(key, tuple) else "pods"].append(fact)
+
+    def refusal(self, write, name):
+        self.tries[write] += 1
+        name = name.name if isinstance(name, Key) else name
+        return POLICY if write in self.refusing and name.startswith(self.refusing[write]) else ""
+
+    def evicted(self, pods, action):
+        self.victims += [pod.uid for pod in pods]
+
+    def announced(self, event):
+        self.announcements.append(event)
+
+    def put_placeholder(self, placeholder):
+        self.made += [] if placeholder.name in self.placeholders else [placeholder.name]
+        super().put_placeholder(placeholder)
+
+    def restart(self):
+        self.watches.clear()
+        super().restart()
+        self.decide()
+        return self
+
+    def decide(self):
+        self.decisions += 1
+        super().decide()
 
     # What tests look at
 
@@ -158,37 +162,39 @@ class World:
     def record(self, gang):
         return self.records[Key("ns", gang)]
 
+    def said(self, reason):
+        return [f"{each.about.name}: {each.message}" for each in self.announcements if each.reason == reason]
+
     def usage(self):
         """By queue. A placeholder whose member is already through the gate would count twice, as it should."""
-        held = [(self._queue(pod), pod.shape.request) for pod in self.live() if pod.member and not pod.gated]
-        held = [
-            each for each, pod in zip(held, self._admitted(), strict=True) if not pod.node or pod.node in self.nodes
-        ]
+        admitted = (pod for pod in self.live() if pod.member and not pod.gated)
+        held = [(self.queue_of.get(pod.member.gang, pod.member.owner.queue), pod) for pod in admitted]
+        held = [(leaf, pod) for leaf, pod in held if not pod.node or pod.node in self.nodes]
         for each in self.placeholders.values():
-            if gang := self.queue_of.get(each.gang.name):
-                held.append((gang, each.shape.request))
+            lone = self.pods.get(each.gang.name.removeprefix("pod:"))
+            if leaf := lone.member.owner.queue if lone else self.queue_of.get(each.gang.name):
+                held.append((leaf, each))
         paths = {step for path, _ in held for step in lineage(path)}
-        return {path: total(request for leaf, request in held if path in lineage(leaf)) for path in paths}
-
-    def _admitted(self):
-        return [pod for pod in self.live() if pod.member and not pod.gated]
-
-    def _queue(self, pod):
-        return self.queue_of.get(pod.member.gang, pod.member.owner.queue)
+        return {path: total(each.shape.request for leaf, each in held if path in lineage(leaf)) for path in paths}
 
     def assert_ledger_matches(self):
-        used = {path: record.used for path, record in self.queue_records.items() if record.used}
-        assert used == self.usage()
+        assert {path: record.used for path, record in self.queue_records.items() if record.used} == self.usage()
 
     def assert_clean(self):
-        """P7, once every pod is deleted."""
+        """P7, once every pod and Job is deleted. Nothing may be left in the core's memory either."""
+        self.refusing.clear()
         self.delete(*list(self.pods))
-        self.run(1)
+        for uid in list(self.jobs):
+            self.delete_job(uid)
+        self.run(61)
         assert not self.placeholders and not self.records
-        core = self.core
-        assert not (core.gangs or core.gang_of or core.ledger.claims or core.line.lanes or core.binding or core.pods_of)
-        assert not (core.ready or core.wants_room or core.scaling or core.line.active)
-        assert not any(record.used or record.waiting for record in self.queue_records.values())
+        assert set(self.queue_records) == set(self.tree.queues)
+        assert not any(record.used or record.waiting or record.reservations for record in self.queue_records.values())
+        state = self.core._state
+        owners = (state, state.backlog, state.backlog.reservations, state.books, state.cluster)
+        left = {name: held for each in owners for name, held in vars(each).items() if isinstance(held, dict) and held}
+        assert left.keys() <= {"saved_queues", "budgets"}, left
+        assert state.agenda.is_empty and not state.ledger.claims and not state.ledger.app_usage
 
     # Time
 
@@ -199,12 +205,8 @@ class World:
                 continue
             if self.now >= end:
                 return self
-            due = [self.core.next_timer(), *(pod.gone_by for pod in self.pods.values())]
-            self.now = min([end, *(when for when in due if when is not None and when > self.now)])
-            for pod in list(self.pods.values()):
-                if pod.gone_by is not None and pod.gone_by <= self.now and "stuck" not in pod.labels:
-                    self.delete(pod.uid)
-            self._decide()
+            self.advance(min(end, max(self.next_moment(), self.now)))
+            self.decide()
         raise AssertionError("the world never came to rest")
 
     def tick(self):
@@ -212,37 +214,30 @@ class World:
         return any(happen() for happen in self.random.sample([self._deliver, self._write_once, self._schedule], 3))
 
     def _deliver(self):
-        if not self.watch:
+        if not (watches := [each for each in self.watches.values() if each]):
             return False
-        for _ in range(
-            self.random.choice([1, len(self.watch)]) if self.random.random() < self.lag else len(self.watch)
-        ):
-            self.watch.popleft()(self.core)
-        self._decide()
+        if self.random.random() < self.lag:
+            self.core.observe(self.random.choice(watches).popleft())
+        else:
+            for watch in watches:
+                while watch:
+                    self.core.observe(watch.popleft())
+        self.decide()
         return True
-
-    lag = 0  # How often the core decides before it has seen all that has happened.
-
-    def _decide(self):
-        for action in decide(self.core, self.now):
-            self.tasks.append((_lanes(action), self._perform(action)))
-        for path, record in take_queue_changes(self.core).items():
-            self.queue_records[path] = record
-            if record is None:
-                del self.queue_records[path]
 
     def _write_once(self):
         free, taken = [], set()
         for task in self.tasks:
-            if taken.isdisjoint(task[0]):
+            if taken.isdisjoint(keys := _ordered_by(task[0])):
                 free.append(task)
-            taken |= task[0]
+            taken |= keys
         if not free:
             return False
         task, before = self.random.choice(free), self.usage() if self.check_quota else {}
+        self._check_start(task[0])
         if next(task[1], "done") == "done":
             self.tasks.remove(task)
-            self._decide()
+            self.decide()
             return True
         self._check_quota(before)
         self.writes += 1
@@ -250,149 +245,42 @@ class World:
             self.restart()
         return True
 
+    def _schedule(self):
+        return any(map(self.schedule, self.random.sample(list(self.pending.values()), len(self.pending))))
+
     def _check_quota(self, before):
         for path, used in self.usage().items() if self.check_quota else ():
-            for name, limit in self.tree.spec(path).max.items():
+            for name, limit in self.limits[path].max.items() if path in self.limits else ():
                 assert used.get(name, 0) <= max(limit, before.get(path, {}).get(name, 0)), f"P3: {path} is over its max"
 
-    # kube-scheduler
-
-    def _schedule(self):
-        pending = [each for each in self.placeholders.values() if not each.bound]
-        pending += [pod for pod in self.live() if not (pod.gated or pod.node or pod.other_gates)]
-        self.random.shuffle(pending)
-        for each in pending:
-            is_pod = isinstance(each, Pod)
-            wanted = [each.nominated, *self.nodes] if is_pod else [each.node] if each.node else list(self.nodes)
-            found = next((name for name in wanted if self._fits(each, name)), None)
-            if is_pod and (found or not each.unschedulable):
-                self.write(each, node=found or "", nominated="", unschedulable="" if found else "no room")
-                return True
-            if not is_pod and (found or not each.refusal):
-                self._put_placeholder(
-                    replace(each, node=found or each.node, bound=bool(found), refusal="" if found else "no")
-                )
-                return True
-        return False
-
-    def _fits(self, each, name):
-        if name not in self.nodes or name in self.refusing_nodes or not each.shape.nodes.allows(self.nodes[name]):
-            return False
-        there = [pod for pod in self.live() if (pod.node or pod.nominated) == name and pod is not each]
-        there += [other for other in self.placeholders.values() if other.bound and other.node == name]
-        return covers(self.nodes[name].allocatable, total(other.shape.request for other in (*there, each)))
-
-    def _put_placeholder(self, placeholder):
-        self.placeholders[placeholder.name] = placeholder
-        self.watch.append(lambda core: core.put_placeholder(placeholder))
-
-    # The reconciler. Each `yield` follows one write.
-
-    def _perform(self, action):
-        match action:
-            case Reserve():
-                yield from self._reserve(action)
-            case HandOver():
-                yield from self._hand_over(action)
-            case Nominate(pod, where):
-                if pod.uid in self.pods and not self.pods[pod.uid].node:
-                    self.write(self.pods[pod.uid], nominated=where)
-                yield
-            case Evict():
-                yield from self._evict(action, [], {})
-            case Preempt():
-                self.records[action.gang] = action.record
-                yield
-                self.before_eviction(action)
-                evicted, refused = [], {}
-                for each in action.evictions:
-                    yield from self._evict(each, evicted, refused)
-                outcomes.preempted(self.core, action, self.now, evicted, refused)
-            case Resume(job):
-                self.set_job(replace(self.jobs[job.uid], held=False))
-                yield
-            case Fail(pod):
-                if pod.uid in self.pods:
-                    self.finish(pod.uid, outcome=Outcome.FAILED)
-                yield
-            case Save(key, record):
-                self.records[key] = record
-                if record is None:
-                    del self.records[key]
-                yield
-            case Explain(pod, reason):
-                self.reasons[pod.uid] = reason
-            case Announce(about, reason, _):
-                self.events.append((about.name, reason))
-
-    def _reserve(self, action):
-        for name in action.drop:
-            self.delete_placeholder(name)
-            yield
-        for new in action.create if not self.refuse_placeholders else ():
-            self.made.append(new.name)
-            self._put_placeholder(Placeholder(new.name, action.gang, new.group, new.shape, new.node, new.deadline))
-            yield
-        outcomes.reserved(self.core, action, self.now, self.refuse_placeholders)
-
-    def _hand_over(self, action):
-        for pod in action.pods:
-            self._check_start(pod)
-        for pod in action.pods:
-            if pod.uid in self.pods and pod.nominated != action.node:
-                self.write(self.pods[pod.uid], nominated=action.node)
-                yield
-        for name in action.placeholders:
-            self.delete_placeholder(name)
-            yield
-        for pod in action.pods:
-            if pod.uid in self.pods:
-                self.write(self.pods[pod.uid], gated=False)
-                yield
-        outcomes.handed_over(self.core, action, self.now, {})
-
-    def _check_start(self, pod):
-        gang, spec = pod.member.gang, pod.member.spec
-        if not (self.check_starts and spec) or gang in self.started or spec.on_timeout is OnTimeout.DISBAND:
-            return
-        self.started.add(gang)
-        held = Counter(each.group for each in self.placeholders.values() if each.bound and each.gang.name == gang)
-        held.update(
-            each.member.group for each in self.live() if each.member and each.member.gang == gang and each.nominated
-        )
-        if sum(group.minimum for group in spec.groups) > 1:
-            assert all(held[group.name] >= group.minimum for group in spec.groups), f"P1: {gang} starts with {held}"
-
-    def _evict(self, action, evicted, refused):
-        for job in action.suspend if not refused else ():
-            self.set_job(replace(self.jobs[job.uid], held=True))
-            self.delete(*(pod.uid for pod in self.live() if pod.controller == job.uid))
-            evicted += [pod.uid for pod in action.pods if pod.controller == job.uid]
-            yield
-        for pod in action.pods:
-            current = self.pods.get(pod.uid)
-            if refused or current is None or current.gone_by is not None:
+    def _check_start(self, action):
+        starters = action.pods if isinstance(action, HandOver) else [action.job] if isinstance(action, Resume) else ()
+        for member in (each.member for each in starters if each.member):
+            gang, spec = member.gang, member.spec
+            if not spec or gang in self.started or spec.on_timeout is OnTimeout.DISBAND:
                 continue
-            if pod.uid in self.refuse_eviction:
-                refused[pod.uid] = "a budget forbids it"
-                continue
-            evicted.append(pod.uid)
-            self.evicted.append(pod.uid)
-            if self.grace and current.node:
-                self.write(current, gone_by=self.now + self.grace, disrupted=True)
-            else:
-                self.delete(pod.uid, disrupted=True)
-            yield
+            self.started.add(gang)
+            held = Counter(each.group for each in self.placeholders.values() if each.bound and each.gang.name == gang)
+            held.update(pod.member.group for pod in self.live(gang) if pod.member and pod.nominated)
+            if self.check_starts and sum(group.minimum for group in spec.groups) > 1:
+                assert all(held[group.name] >= group.minimum for group in spec.groups), f"P1: {gang} starts with {held}"
 
 
-def _lanes(action):
+def _ordered_by(action):
+    """As in the reconciler, writes that share a key are made in order."""
     match action:
         case Reserve():
             return {("placeholders", action.gang)}
-        case Save() | Preempt():
+        case Save():
             return {("record", action.gang)}
+        case Preempt():
+            return {("record", action.gang), *(job.uid for each in action.evictions for job in each.suspend)}
+        case SaveQueue():
+            return {("queue", action.path)}
         case HandOver():
             return {pod.uid for pod in action.pods}
-        case Nominate() | Fail() | Explain():
-            return {action.pod.uid}
-    return set()
+    subjects = [getattr(action, name) for name in ("pod", "job") if hasattr(action, name)]
+    return {each.uid for each in (*subjects, *getattr(action, "suspend", ()))}
+
+
+__all__ = ["POLICY", "World", "Write"]

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from muster.core.records import QueueRecord
+from muster.core.values.records import QueueRecord
 
 _WAITS = (0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
 
@@ -35,6 +35,8 @@ ADMISSION_SECONDS = Histogram(
     "muster_gang_admission_seconds", "From a gang's first placeholder until it starts.", buckets=_WAITS
 )
 SEATS_LOST = Counter("muster_seats_lost", "Members and placeholders that a gang lost.")
+REFUSALS = Counter("muster_refused_writes", "Actions of which the API server refused a write.", ["action"])
+EVENTS_DROPPED = Counter("muster_dropped_events", "Events that were never written, because too many were waiting.")
 PREEMPTIONS = Counter("muster_preemptions", "Plans to preempt that were carried out.")
 EVICTIONS = Counter("muster_evicted_pods", "Pods that were evicted, for any cause.")
 

@@ -42,6 +42,7 @@ HELD = "muster.sh/held"
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
+CAUSE = "muster.sh/cause"
 
 # On placeholders.
 PLACEHOLDER = "muster.sh/placeholder"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from muster import names
-from muster.core.model import Key
+from muster.core.values.model import Key
 
 DEFAULT_REPLACED = ("yunikorn", "volcano", "scheduler-plugins-scheduler")
 DEFAULT_QUEUES = Key(names.SYSTEM_NAMESPACE, names.QUEUES_CONFIGMAP)

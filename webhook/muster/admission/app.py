@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
-from muster import metrics, names, queue_source
+from muster import metrics, names
 from muster.admission import pods, workloads
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
-from muster.core.placement import Unplaced
+from muster.catalog import queue_source
+from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
 from muster.kube.objects import ConfigMap
 

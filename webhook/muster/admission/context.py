@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from muster.admission.review import Caller
-from muster.core.placement import Placed
-from muster.core.queues import lineage
-from muster.core.reasons import OverMax
-from muster.core.resources import Amounts
+from muster.catalog.directory import Directory
+from muster.core.quota.placement import Placed
+from muster.core.values.queues import lineage
+from muster.core.values.reasons import OverMax
+from muster.core.values.resources import Amounts
 from muster.dialects import volcano, yunikorn
 from muster.dialects.marks import Invalid
 from muster.dialects.pods import requested_queue
-from muster.directory import Directory
 from muster.kube.objects import Metadata, PodGroup, PodGroupSpec
 from muster.kube.watch import Mirror
 from muster.settings import Settings

@@ -8,8 +8,8 @@ from muster import names
 from muster.admission.context import Context
 from muster.admission.identity import is_node_pod, stamps, submitter
 from muster.admission.review import Request, Verdict
-from muster.core.placement import Submission, Unplaced
-from muster.core.resources import Amounts, add, tally
+from muster.core.quota.placement import Submission, Unplaced
+from muster.core.values.resources import Amounts, add, tally
 from muster.dialects import spark, yunikorn
 from muster.dialects.marks import Invalid, Marks, quoted
 from muster.dialects.pods import read_marks

@@ -8,8 +8,8 @@ from aiohttp import web
 from muster.admission.app import Routes
 from muster.admission.context import Context
 from muster.admission.serving import Certificates
+from muster.catalog.directory import Directory
 from muster.dialects import volcano
-from muster.directory import Directory
 from muster.kube.client import Api, path
 from muster.kube.objects import PodGroup
 from muster.kube.watch import Mirror

@@ -6,7 +6,7 @@ from muster import names
 from muster.admission.context import Context
 from muster.admission.identity import is_trusted, stamps, submitter
 from muster.admission.review import Caller, Request, Verdict
-from muster.core.placement import Unplaced
+from muster.core.quota.placement import Unplaced
 from muster.dialects import jobs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_declared, read_marks, requested_queue

@@ -13,7 +13,7 @@ from muster.cli.options import fail, printable
 if TYPE_CHECKING:
     from muster.kube.client import Api
     from muster.kube.watch import Mirror
-    from muster.overview import Changed, Record
+    from muster.views.overview import Changed, Record
 
 Watching = Annotated[bool, typer.Option("-w", "--watch", help="Show it again whenever it changes.")]
 _REDRAW_AFTER = 0.5
@@ -28,7 +28,7 @@ def queues(
 ) -> None:
     """Show the queue tree, with what each queue uses, is guaranteed and may use at most."""
     from muster.cli.tables import console, queue_table
-    from muster.overview import queue_records, queues_in
+    from muster.views.overview import queue_records, queues_in
 
     def show(records: "Mirror[Record]") -> None:
         found = queues_in(records)
@@ -52,7 +52,7 @@ def gangs(
 ) -> None:
     """List gangs, with their seats and why they wait."""
     from muster.cli.tables import console, gang_table
-    from muster.overview import gang_records, gangs_in
+    from muster.views.overview import gang_records, gangs_in
 
     async def work(api: "Api") -> None:
         def show(records: "Mirror[Record]") -> None:
@@ -97,7 +97,7 @@ def explain(
     context: access.Context = None,
 ) -> None:
     """Say why something waits, who holds the room, and what would let it start."""
-    from muster.explain import NotFound, investigate
+    from muster.views.explain import NotFound, investigate
 
     try:
         found = with_cluster(lambda api: investigate(api, name), kubeconfig, context, namespace)

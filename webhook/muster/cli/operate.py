@@ -35,7 +35,7 @@ def manifests(
     trusted_controller: options.TrustedController = None,
 ) -> None:
     """Print the YAML that installs muster, for `kubectl apply -f -`."""
-    from muster import install
+    from muster.setup import install
 
     settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     if url is not None and not (url.startswith("https://") and urlsplit(url).hostname):
@@ -127,8 +127,8 @@ def uninstall(
     context: access.Context = None,
 ) -> None:
     """Remove muster, and release every waiting pod to kube-scheduler. It works while muster is down."""
-    from muster.install import installed_settings
-    from muster.uninstall import uninstall as remove
+    from muster.setup.install import installed_settings
+    from muster.setup.uninstall import uninstall as remove
 
     async def work(api: "Api") -> None:
         await remove(api, await installed_settings(api), typer.echo, release_only=release_only)

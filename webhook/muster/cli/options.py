@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from muster import names
-from muster.core.model import Key
+from muster.core.values.model import Key
 from muster.settings import DEFAULT_REPLACED, Address, Settings
 
 _SETTINGS = "Settings"

@@ -13,7 +13,7 @@ from muster.cli.options import fail, printable, seconds_of
 from muster.dialects.yaml_nodes import YamlError
 
 if TYPE_CHECKING:
-    from muster.core.queues import Tree
+    from muster.core.values.queues import Tree
     from muster.simulator.result import Result
     from muster.simulator.snapshot import Snapshot
     from muster.simulator.workload import Workload
@@ -71,8 +71,8 @@ def simulate(
 
 
 def _print_snapshot(kubeconfig: str | None, context: str | None) -> None:
-    from muster.replay import read_cluster
     from muster.simulator.snapshot import take_snapshot
+    from muster.views.replay import read_cluster
 
     typer.echo(msgspec.json.encode(take_snapshot(access.with_cluster(read_cluster, kubeconfig, context))))
 

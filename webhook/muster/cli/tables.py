@@ -11,7 +11,7 @@ from rich.text import Text
 from muster.cli.files import branches
 from muster.cli.options import printable
 from muster.kube.client import Json
-from muster.overview import bars
+from muster.views.overview import bars
 
 _BAR = 20
 _PHASE_STYLES = {

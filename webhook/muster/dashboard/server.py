@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from muster import overview
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError
 from muster.kube.watch import Mirror
+from muster.views import overview
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _FILES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}

@@ -1,8 +1,8 @@
 """Jobs: as gangs, and as victims."""
 
 from muster import names
-from muster.core.model import GangSpec, TaskGroup
-from muster.core.resources import FrozenMap
+from muster.core.values.model import GangSpec, TaskGroup
+from muster.core.values.resources import FrozenMap
 from muster.dialects import native
 from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid
 from muster.dialects.templates import Defaults, predicted_shape

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from muster.core.model import GangSpec
+from muster.core.values.model import GangSpec
 
 MAX_MEMBERS = 20_000
 MEMBERS = "members"  # The one task group of a gang of like pods.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from muster import names
-from muster.core.model import GangSpec, TaskGroup
+from muster.core.values.model import GangSpec, TaskGroup
 from muster.dialects import spark
 from muster.dialects.marks import LONGEST_TIMEOUT, MEMBERS, Invalid, Marks, parse_duration, parse_size, quoted
 from muster.dialects.task_groups import parse_task_groups

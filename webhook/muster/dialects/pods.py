@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from muster import names
-from muster.core.model import GangSpec, TaskGroup
+from muster.core.values.model import GangSpec, TaskGroup
 from muster.dialects import coscheduling, kueue, native, spark, volcano, yunikorn
 from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, Marks
 from muster.kube.objects import Metadata, PodGroup

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from muster.core.model import TaskGroup
-from muster.core.resources import FrozenMap, parse_amount
+from muster.core.values.model import TaskGroup
+from muster.core.values.resources import FrozenMap, parse_amount
 from muster.dialects import spark
 from muster.dialects.marks import MAX_MEMBERS, Invalid
 from muster.dialects.templates import Defaults, predicted_shape

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from muster import names
-from muster.core.constraints import Selector, Shape
-from muster.core.model import TaskGroup
-from muster.core.resources import LARGEST, FrozenMap
+from muster.core.values.constraints import Selector, Shape
+from muster.core.values.model import TaskGroup
+from muster.core.values.resources import LARGEST, FrozenMap
 from muster.dialects.marks import MAX_MEMBERS, Invalid, quoted
 from muster.kube import objects as k8s
 from muster.kube.shapes import shape_of

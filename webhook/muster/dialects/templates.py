@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from muster.core.constraints import Shape
+from muster.core.values.constraints import Shape
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of, shape_of
 

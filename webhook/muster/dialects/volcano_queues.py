@@ -7,9 +7,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from muster.core.placement import MAX_DEPTH
-from muster.core.queues import ROOT
-from muster.core.resources import FrozenMap, Resources, quantities
+from muster.core.quota.placement import MAX_DEPTH
+from muster.core.values.queues import ROOT
+from muster.core.values.resources import FrozenMap, Resources, quantities
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.parse import parse_queues
 from muster.dialects.queue_file.reader import Finding, Reader

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from muster.core.model import DEFAULT_TIMEOUT, GangSpec, NamespaceQuota, OnTimeout
-from muster.core.resources import NOTHING, Resources
+from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, NamespaceQuota, OnTimeout
+from muster.core.values.resources import NOTHING, Resources
 from muster.dialects.marks import LONGEST_TIMEOUT, Invalid, Marks, quoted
 from muster.dialects.task_groups import parse_task_groups
 from muster.kube.objects import Metadata, Quantities

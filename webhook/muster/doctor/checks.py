@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 from muster.doctor import installation, limits, probe
 from muster.doctor.finding import Finding, Level
-from muster.install import installed_settings
 from muster.kube.client import Api, ApiError
+from muster.setup.install import installed_settings
 
 _CHECKS = {
     "version": installation.version,

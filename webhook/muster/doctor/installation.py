@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 from itertools import product
 
-from muster import names, queue_source
+from muster import names
 from muster.admission import issuing
 from muster.admission.serving import CONFIGURATIONS, SECRET, files_of, host_of
+from muster.catalog import queue_source
 from muster.doctor.finding import REINSTALL, Finding, Level, some
-from muster.install import manifests, url_of
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.lease import DURATION, LEASE
 from muster.settings import Settings
+from muster.setup.install import manifests, url_of
 
 SUPPORTED = range(30, 35)
 _LOGS = "see `kubectl -n muster-system get pods` and the logs of deployment/muster-"

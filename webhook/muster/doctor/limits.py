@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from muster import names
-from muster.directory import is_opted_in
+from muster.catalog.directory import is_opted_in
 from muster.doctor.finding import Finding, Level, some
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path

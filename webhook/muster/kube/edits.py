@@ -3,11 +3,14 @@
 from muster import names
 from muster.kube.client import MERGE, STRATEGIC, Api, Json, path
 
+NOT_WAITING: Json = {"labels": {names.WAITING: None}, "annotations": {names.CAUSE: None}}
 
-async def nominate(api: Api, namespace: str, name: str, uid: str, node: str) -> None:
+
+async def nominate(api: Api, namespace: str, name: str, uid: str, node: str, *, may_be_bound: bool = True) -> None:
     body = {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node or None}}
-    # 422 is for a pod that has been bound meanwhile.
-    await api.unless({404, 409, 422}, "PATCH", path("pods", namespace, name, "status"), body, content_type=MERGE)
+    # 422 is for a pod that has been bound meanwhile, and also what an admission policy answers.
+    expected = {404, 409, 422} if may_be_bound else {404, 409}
+    await api.unless(expected, "PATCH", path("pods", namespace, name, "status"), body, content_type=MERGE)
 
 
 async def lift_gate(api: Api, namespace: str, name: str, uid: str, metadata: Json | None = None) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from muster.core import constraints as core
-from muster.core.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm, PodTerm, Requirement, Selector, Shape
-from muster.core.resources import FrozenMap, Resources, parse_amount, total
+from muster.core.values import constraints as core
+from muster.core.values.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm, PodTerm, Requirement, Selector, Shape
+from muster.core.values.resources import FrozenMap, Resources, parse_amount, total
 from muster.kube import objects as k8s
 
 _parse = lru_cache(maxsize=4096)(parse_amount)

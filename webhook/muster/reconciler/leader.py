@@ -9,17 +9,17 @@ from functools import partial
 import msgspec
 
 from muster import metrics, names
-from muster.core.decide import decide
-from muster.core.model import Job, Pod
-from muster.core.report import take_queue_changes
-from muster.directory import is_opted_in
+from muster.catalog.directory import is_opted_in
+from muster.core.values.model import Job, Pod
+from muster.core.values.reasons import Refused
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
 from muster.kube.lease import Lease
-from muster.reconciler import audit, placeholders
-from muster.reconciler.facts import Facts
-from muster.reconciler.writer import Writer
+from muster.reconciler import placeholders
+from muster.reconciler.read import audit
+from muster.reconciler.read.facts import Facts
+from muster.reconciler.write.writer import Writer
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -43,39 +43,39 @@ class Leader:
         await self._catch_up()
         for record in await facts.recover(time.time):
             metrics.QUEUES.set(record.path, record)
-        self._tasks.create_task(self._writer.backlog.run())
+        self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))
-        log.info("leading, with %d gangs and lone pods", len(facts.cluster.gangs))
+        log.info("leading")
         metrics.LEADER.set(1)
         while True:
             await self._decide()
-            due = facts.cluster.next_timer()
+            due = facts.core.next_timer()
             alarm = loop.call_later(max(due - time.time(), 0.001), facts.changed.set) if due is not None else None
             await facts.changed.wait()
             if alarm:
                 alarm.cancel()
-            if self._writer.lanes.is_crowded:  # Its writes would only queue, so a decision takes in more events.
+            if self._writer.order.is_crowded:  # Its writes would only queue, so a decision takes in more events.
                 await asyncio.sleep(_GATHER_FOR)
 
     async def _decide(self) -> None:
-        facts, cluster, writer = self._facts, self._facts.cluster, self._writer
+        facts, writer = self._facts, self._writer
         await facts.directory.queues.settled.wait()
         await self._lease.held()
         facts.changed.clear()
         with metrics.DECISION_SECONDS.time():
-            actions = decide(cluster, time.time())
-        for action in actions:
+            decision = facts.core.decide(time.time())
+        notes, facts.pods.notes = facts.pods.notes, []
+        for action in (*notes, *decision.actions):
             writer.carry_out(action)
-        writer.notices.save_queues(take_queue_changes(cluster))
-        metrics.SEATS_LOST.inc(cluster.seats_lost)
-        cluster.seats_lost = 0
+        metrics.SEATS_LOST.inc(decision.seats_lost)
         if facts.tree_is_new:
             facts.tree_is_new = False
-            writer.lanes.start(["queue file"], partial(facts.directory.queues.remember, self._api), urgent=False)
+            writer.outbox.insist("queue file", "", partial(facts.directory.queues.remember, self._api))
         for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)
-                writer.backlog.put("release", uid, partial(self._release, abandoned[uid]))
+                held = abandoned[uid]
+                writer.outbox.insist("release", uid, partial(self._release, held), partial(self._not_released, held))
 
     async def _catch_up(self) -> None:
         """The last leader's writes may still be on their way here. They all come before a pod that is made now."""
@@ -94,16 +94,22 @@ class Leader:
             await asyncio.sleep(_BARRIER_PATIENCE)
 
     async def _release(self, held: Pod | Job) -> None:
+        # The namespace may have opted in a moment ago, and the watch not have said so yet.
+        found = await self._api.find(path("namespaces", name=held.namespace))
+        opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
         try:
-            # The namespace may have opted in a moment ago, and the watch not have said so yet.
-            found = await self._api.find(path("namespaces", name=held.namespace))
-            opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
             if isinstance(held, Job) and opted_out:
                 await edits.hold_job(self._api, held.namespace, held.name, held.uid, False)
             elif isinstance(held, Pod) and (opted_out or held.outcome):
-                await edits.lift_gate(self._api, held.namespace, held.name, held.uid)
-        finally:
-            self._releasing.discard(held.uid)
+                marks = None if held.outcome else edits.NOT_WAITING
+                await edits.lift_gate(self._api, held.namespace, held.name, held.uid, marks)
+        except ApiError as error:
+            if error.status != 404 and held.uid in self._facts.pods.abandoned | self._facts.jobs.abandoned:
+                raise
+        self._releasing.discard(held.uid)
+
+    def _not_released(self, held: Pod | Job, words: str) -> None:
+        self._writer.notices.announce(held, "WriteRefused", str(Refused(words, "release it")))
 
     async def _audit(self, every: float) -> None:
         while True:

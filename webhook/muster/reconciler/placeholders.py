@@ -2,13 +2,12 @@
 
 import hashlib
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 
 from muster import names
-from muster.core.actions import NewPlaceholder
-from muster.core.constraints import (
+from muster.core.values.actions import NewPlaceholder
+from muster.core.values.constraints import (
     MATCHES_NOTHING,
     NodeFilter,
     NodeTerm,
@@ -18,8 +17,8 @@ from muster.core.constraints import (
     Shape,
     selects,
 )
-from muster.core.model import Key, Placeholder
-from muster.core.resources import FrozenMap, quantities
+from muster.core.values.model import Key, Placeholder
+from muster.core.values.resources import decode_frozen, quantities
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 
@@ -178,7 +177,4 @@ def _encode(shape: Shape) -> str:
 
 @lru_cache(maxsize=256)
 def _decode(text: str) -> Shape:
-    def frozen(_: type, value: Any) -> FrozenMap[int]:
-        return FrozenMap(msgspec.convert(value, dict[str, int]))
-
-    return msgspec.json.decode(text, type=Shape, dec_hook=frozen)
+    return msgspec.json.decode(text, type=Shape, dec_hook=decode_frozen)

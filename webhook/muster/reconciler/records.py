@@ -1,14 +1,85 @@
-"""Gang and QueueUsage objects, to and from the core's records."""
+"""Gang and QueueUsage objects, to and from the core's records. The structs here are the CRDs' schemas."""
 
-from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Generic, TypeVar
+
+import msgspec
 
 from muster import names
-from muster.core.model import Key, OnTimeout, Phase
-from muster.core.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
-from muster.core.resources import quantities
+from muster.core.values.causes import Cause
+from muster.core.values.model import Key, OnTimeout, Phase
+from muster.core.values.queues import QueueSpec
+from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord, ReservationRecord
+from muster.core.values.resources import decode_frozen, quantities
 from muster.kube.client import Api, Json, path
+from muster.kube.objects import Metadata, Quantities
 from muster.kube.shapes import amounts
+
+Spec = TypeVar("Spec")
+Status = TypeVar("Status")
+
+
+class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
+    """A field with a default is left out while it has that value."""
+
+
+class _Stored(_Fields, Generic[Spec, Status]):
+    spec: Spec
+    status: Status
+    metadata: Metadata = Metadata()
+
+
+class _GangSpec(_Fields):
+    name: str
+    queue: str
+    user: str
+    priority: int
+    timeout_seconds: float
+    on_timeout: OnTimeout
+    elastic: bool
+    topology: str = ""
+
+
+class _Promise(_Fields):
+    pod: str
+    nodes: tuple[str, ...]
+    victims: tuple[str, ...]
+    whole: tuple[str, ...]
+    deadline: datetime
+
+
+class _GangStatus(_Fields):
+    phase: Phase
+    message: str
+    minimum: int
+    held: int
+    running: int
+    waiting: int
+    groups: tuple[GroupRecord, ...]
+    cause: Cause | None = None
+    deadline: datetime | None = None
+    repair_deadline: datetime | None = None
+    evicting: str = ""
+    preempted: bool = False
+    promises: list[_Promise] = []
+
+
+class _QueueSpec(_Fields):
+    path: str
+    max: Quantities
+    guaranteed: Quantities
+    max_applications: int
+    configured: bool
+    drains_under: str = ""
+
+
+class _QueueStatus(_Fields):
+    used: Quantities
+    applications: int
+    waiting: int
+    draining: bool
+    over_max_since: datetime | None = None
+    reservations: list[ReservationRecord] = []
 
 
 def gang_url(key: Key) -> str:
@@ -20,89 +91,100 @@ def queue_url(queue: str) -> str:
 
 
 def gang_object(key: Key, record: GangRecord) -> Json:
-    spec = {
-        "name": key.name,
-        "queue": record.queue,
-        "user": record.user,
-        "priority": record.priority,
-        "timeoutSeconds": record.timeout,
-        "onTimeout": record.on_timeout,
-        "topology": record.topology or None,
-        "elastic": record.elastic,
-    }
-    status = {
-        "phase": record.phase,
-        "message": record.message,
-        "minimum": sum(group.minimum for group in record.groups),
-        "held": record.held,
-        "running": sum(group.running for group in record.groups),
-        "waiting": record.waiting,
-        "deadline": _stamp(record.deadline),
-        "repairDeadline": _stamp(record.repair_deadline),
-        "evicting": record.evicting or None,
-        "groups": record.groups,
-        "promises": [asdict(each) | {"deadline": _stamp(each.deadline)} for each in record.promises] or None,
-    }
+    spec = _GangSpec(
+        key.name,
+        record.queue,
+        record.user,
+        record.priority,
+        record.timeout,
+        record.on_timeout,
+        record.elastic,
+        record.topology,
+    )
+    status = _GangStatus(
+        phase=record.phase,
+        message=record.message,
+        minimum=sum(group.minimum for group in record.groups),
+        held=record.held,
+        running=sum(group.running for group in record.groups),
+        waiting=record.waiting,
+        groups=record.groups,
+        cause=record.cause,
+        deadline=_date(record.deadline),
+        repair_deadline=_date(record.repair_deadline),
+        evicting=record.evicting,
+        preempted=record.preempted,
+        promises=[
+            _Promise(p.pod, p.nodes, p.victims, p.whole, datetime.fromtimestamp(p.deadline, UTC))
+            for p in record.promises
+        ],
+    )
     return _object("Gang", spec, status)
 
 
 def gang_record(found: Json) -> tuple[Key, GangRecord]:
-    spec, status = found["spec"], found["status"]
-    promises = tuple(
-        PromiseRecord(p["pod"], tuple(p["nodes"]), tuple(p["victims"]), tuple(p["whole"]), _time(p["deadline"]) or 0)
-        for p in status.get("promises", ())
-    )
-    return Key(found["metadata"]["namespace"], spec["name"]), GangRecord(
-        Phase(status["phase"]),
-        spec["queue"],
-        spec["user"],
-        spec["priority"],
-        spec["timeoutSeconds"],
-        OnTimeout(spec["onTimeout"]),
-        tuple(GroupRecord(**group) for group in status["groups"]),
-        status["held"],
-        status["waiting"],
-        status["message"],
-        spec.get("topology", ""),
-        spec["elastic"],
-        _time(status.get("deadline")),
-        _time(status.get("repairDeadline")),
-        status.get("evicting", ""),
-        promises,
+    stored = msgspec.convert(found, _Stored[_GangSpec, _GangStatus])
+    spec, status = stored.spec, stored.status
+    return Key(stored.metadata.namespace, spec.name), GangRecord(
+        phase=status.phase,
+        queue=spec.queue,
+        user=spec.user,
+        priority=spec.priority,
+        timeout=spec.timeout_seconds,
+        on_timeout=spec.on_timeout,
+        groups=status.groups,
+        held=status.held,
+        waiting=status.waiting,
+        message=status.message,
+        topology=spec.topology,
+        elastic=spec.elastic,
+        deadline=_seconds(status.deadline),
+        repair_deadline=_seconds(status.repair_deadline),
+        evicting=status.evicting,
+        promises=tuple(
+            PromiseRecord(p.pod, p.nodes, p.victims, p.whole, p.deadline.timestamp()) for p in status.promises
+        ),
+        cause=status.cause,
+        preempted=status.preempted,
     )
 
 
 def queue_object(record: QueueRecord) -> Json:
-    spec = {
-        "path": record.path,
-        "max": quantities(record.max),
-        "guaranteed": quantities(record.guaranteed),
-        "maxApplications": record.max_applications,
-        "configured": record.configured,
-    }
-    status = {
-        "used": quantities(record.used),
-        "applications": record.applications,
-        "waiting": record.waiting,
-        "draining": record.draining,
-        "overMaxSince": _stamp(record.over_max_since),
-    }
+    spec = _QueueSpec(
+        path=record.path,
+        max=dict(quantities(record.max)),
+        guaranteed=dict(quantities(record.guaranteed)),
+        max_applications=record.max_applications,
+        configured=record.configured,
+        drains_under=msgspec.json.encode(record.drains_under).decode() if record.drains_under else "",
+    )
+    status = _QueueStatus(
+        used=dict(quantities(record.used)),
+        applications=record.applications,
+        waiting=record.waiting,
+        draining=record.draining,
+        over_max_since=_date(record.over_max_since),
+        reservations=list(record.reservations),
+    )
     return _object("QueueUsage", spec, status)
 
 
 def queue_record(found: Json) -> QueueRecord:
-    spec, status = found["spec"], found["status"]
+    stored = msgspec.convert(found, _Stored[_QueueSpec, _QueueStatus])
+    spec, status = stored.spec, stored.status
     return QueueRecord(
-        spec["path"],
-        amounts(status["used"]),
-        amounts(spec["max"]),
-        amounts(spec["guaranteed"]),
-        spec["maxApplications"],
-        status["applications"],
-        status["waiting"],
-        spec["configured"],
-        status["draining"],
-        _time(status.get("overMaxSince")),
+        path=spec.path,
+        used=amounts(status.used),
+        max=amounts(spec.max),
+        guaranteed=amounts(spec.guaranteed),
+        max_applications=spec.max_applications,
+        applications=status.applications,
+        waiting=status.waiting,
+        configured=spec.configured,
+        draining=status.draining,
+        over_max_since=_seconds(status.over_max_since),
+        reservations=tuple(status.reservations),
+        drains_under=msgspec.json.decode(spec.drains_under or "null", type=QueueSpec | None, dec_hook=decode_frozen),
     )
 
 
@@ -112,16 +194,13 @@ async def stored(api: Api, resource: str, namespace: str = "") -> list[Json]:
     return [each for each in items if "waiting" in each.get("status", ()) and "spec" in each]
 
 
-def _object(kind: str, spec: Json, status: Json) -> Json:
-    def present(fields: Json) -> Json:
-        return {key: value for key, value in fields.items() if value is not None}
-
-    return {"apiVersion": names.API_VERSION, "kind": kind, "spec": present(spec), "status": present(status)}
+def _object(kind: str, spec: _Fields, status: _Fields) -> Json:
+    return {"apiVersion": names.API_VERSION, "kind": kind, **msgspec.to_builtins({"spec": spec, "status": status})}
 
 
-def _stamp(when: float | None) -> str | None:
-    return None if when is None else f"{datetime.fromtimestamp(when, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+def _date(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _time(stamp: str | None) -> float | None:
-    return datetime.fromisoformat(stamp).timestamp() if stamp else None
+def _seconds(date: datetime | None) -> float | None:
+    return date.timestamp() if date else None

@@ -5,11 +5,10 @@ import logging
 import time
 
 from muster import metrics
-from muster.core.retention import tidy
 from muster.kube.client import Api, back_off
 from muster.kube.lease import Deposed, Lease
-from muster.reconciler.facts import Facts
 from muster.reconciler.leader import Leader
+from muster.reconciler.read.facts import Facts
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,6 +43,6 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         ready.set()
         elected = tasks.create_task(lease.held())
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
-            tidy(facts.cluster)
-            facts.cluster.actions.clear()
+            facts.core.tidy()
+            facts.pods.notes.clear()
         await Leader(api, lease, facts, settings, tasks).run(audit_every)

@@ -12,13 +12,13 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from muster import names
-from muster.install import as_yaml, manifests
 from muster.kube.client import TRANSPORT_ERRORS, ApiError, Json, path
 from muster.sandbox import binaries
 from muster.sandbox.control_plane import ControlPlane
 from muster.sandbox.kubelet import Kubelets, Pod
 from muster.sandbox.processes import Process, free_port, until
 from muster.settings import Settings
+from muster.setup.install import as_yaml, manifests
 
 
 @dataclass

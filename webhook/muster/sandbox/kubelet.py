@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 
-from muster.core.resources import Resources, Tally, add, tally
+from muster.core.values.resources import Resources, Tally, add, tally
 from muster.kube import objects as k8s
 from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.shapes import amounts, request_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from muster.core.queues import ROOT
-from muster.core.resources import NOTHING, Resources
+from muster.core.values.queues import ROOT
+from muster.core.values.resources import NOTHING, Resources
 from muster.kube.client import Json
 
 

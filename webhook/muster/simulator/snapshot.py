@@ -1,18 +1,18 @@
 """A cluster as the core sees it: names, sizes and constraints. No image, command, variable or annotation is in it."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from muster.core.cluster import Cluster
-from muster.core.constraints import Labels, Node, Selector, Shape
-from muster.core.model import DisruptionBudget, Job, Key, Membership, Namespace, Placeholder, Pod
-from muster.core.records import GangRecord
-from muster.core.recovery import recover
-from muster.core.report import record_of
-from muster.core.resources import FrozenMap
+from muster.core.door import Core
+from muster.core.values.constraints import Labels, Node, Selector, Shape
+from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen
+from muster.core.values.model import DisruptionBudget, Job, Key, Membership, Namespace, Placeholder, Pod
+from muster.core.values.records import GangRecord
+from muster.core.values.resources import FrozenMap, decode_frozen
 
 MAX_BYTES = 512 * 2**20
 
@@ -28,19 +28,17 @@ class Snapshot(msgspec.Struct):
     placeholders: list[Placeholder]
     records: list[tuple[Key, GangRecord]]
 
-    def restore(self, cluster: Cluster) -> None:
-        for name, namespace in self.namespaces.items():
-            cluster.set_namespace(name, namespace)
-        for node in self.nodes:
-            cluster.set_node(node.name, node)
-        cluster.budgets = self.budgets
-        for job in self.jobs:
-            cluster.set_job(job.uid, job)
-        for pod in self.pods:
-            cluster.put_pod(pod)
-        for placeholder in self.placeholders:
-            cluster.put_placeholder(placeholder)
-        recover(cluster, dict(self.records), (), self.time)
+    def facts(self) -> Iterator[Fact]:
+        yield from itertools.starmap(NamespaceSeen, self.namespaces.items())
+        for namespace, budgets in self.budgets.items():
+            yield from (BudgetSeen(namespace, name, budget) for name, budget in budgets.items())
+        for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
+            yield from objects
+
+    def restore(self, cluster: Core) -> None:
+        for fact in self.facts():
+            cluster.observe(fact)
+        cluster.recover(dict(self.records), (), self.time)
 
 
 def is_snapshot(text: str) -> bool:
@@ -48,22 +46,17 @@ def is_snapshot(text: str) -> bool:
 
 
 def parse_snapshot(text: str) -> Snapshot:
-    def frozen(_: type, value: Any) -> FrozenMap[Any]:
-        return FrozenMap(value)
-
-    return msgspec.json.decode(text, type=Snapshot, dec_hook=frozen)
+    return msgspec.json.decode(text, type=Snapshot, dec_hook=decode_frozen)
 
 
-def take_snapshot(cluster: Cluster) -> Snapshot:
-    gangs = [gang for gang in cluster.gangs.values() if gang.owner and (gang.pods or gang.job)]
-    pods = [pod for gang in gangs for pod in gang.pods.values()]
-    claims = [(name, c) for name, c in cluster.ledger.claims.items() if c.owner is None and c.node]
-    pods += [
-        Pod(name, c.namespace, "", c.shape, FrozenMap(c.labels), node=c.node, daemon=c.daemon) for name, c in claims
-    ]
-    shapes = {pod.shape for pod in pods} | {g.shape for gang in gangs for g in gang.spec.groups if g.shape}
-    used = {gang.spec.topology for gang in gangs} | {key for shape in shapes for key in _label_keys(shape)}
-    used |= {each.key for budgets in cluster.budgets.values() for b in budgets.values() for each in b.selector}
+def take_snapshot(cluster: Core) -> Snapshot:
+    now = cluster.contents()
+    members = [pod.member for pod in now.pods] + [job.member for job in now.jobs]
+    specs = {member.spec for member in members if member and member.spec}
+    shapes = {pod.shape for pod in now.pods} | {group.shape for spec in specs for group in spec.groups if group.shape}
+    used = {spec.topology for spec in specs} | {record.topology for _, record in now.records}
+    used |= {key for shape in shapes for key in _label_keys(shape)}
+    used |= {each.key for budgets in now.budgets.values() for b in budgets.values() for each in b.selector}
 
     def kept(labels: Labels) -> FrozenMap[str]:
         """Labels can hold anything, so only those that a constraint looks at stay."""
@@ -77,14 +70,14 @@ def take_snapshot(cluster: Cluster) -> Snapshot:
 
     return Snapshot(
         1,
-        cluster.now,
-        [replace(room.node, labels=kept(room.node.labels)) for room in cluster.ledger.rooms.values() if room.node],
-        {name: replace(each, labels=kept(each.labels)) for name, each in cluster.ledger.namespaces.items()},
-        cluster.budgets,
-        [replace(job, member=bare(job.member)) for job in cluster.jobs.values()],
-        [replace(pod, labels=kept(pod.labels), member=bare(pod.member)) for pod in pods],
-        [holder for gang in gangs for holder in gang.holders.values()],
-        [(gang.key, record_of(gang)) for gang in gangs if not gang.lone],
+        now.time,
+        [replace(node, labels=kept(node.labels)) for node in now.nodes],
+        {name: replace(each, labels=kept(each.labels)) for name, each in now.namespaces.items()},
+        now.budgets,
+        [replace(job, member=bare(job.member)) for job in now.jobs],
+        [replace(pod, labels=kept(pod.labels), member=bare(pod.member)) for pod in now.pods],
+        now.placeholders,
+        now.records,
     )
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from muster.core.constraints import Node, Shape
-from muster.core.resources import FrozenMap
+from muster.core.values.constraints import Node, Shape
+from muster.core.values.resources import FrozenMap
 from muster.dialects import yaml_nodes
 from muster.dialects.marks import MAX_MEMBERS, parse_duration
 from muster.dialects.yaml_nodes import YamlError, load_documents

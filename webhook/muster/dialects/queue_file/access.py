@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from muster.core.queues import EVERYONE, Acl, Limit, QueueSpec
-from muster.core.resources import Amounts, show_amount
+from muster.core.values.queues import EVERYONE, Acl, Limit, QueueSpec
+from muster.core.values.resources import Amounts, show_amount
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node

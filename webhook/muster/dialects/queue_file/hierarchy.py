@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from muster.core.placement import MAX_DEPTH, QUEUE_NAME
-from muster.core.queues import ROOT, Acl, Properties, QueueSpec, lineage
-from muster.core.resources import NOTHING, FrozenMap, Resources, total
+from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME
+from muster.core.values.queues import ROOT, Acl, Properties, QueueSpec, lineage
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, total
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.access import excess, read_acl, with_limits
 from muster.dialects.queue_file.properties import read_properties

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from muster import names
-from muster.core.queues import Rule, Tree
+from muster.core.values.queues import Rule, Tree
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.hierarchy import read_queues
 from muster.dialects.queue_file.reader import Finding, Reader

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from muster import names
-from muster.core.queues import Properties
+from muster.core.values.queues import Properties
 from muster.dialects.marks import Invalid, parse_duration, quoted
 from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
 from muster.dialects.yaml_nodes import Node

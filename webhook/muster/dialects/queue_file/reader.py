@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from muster import names
-from muster.core.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount
+from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount
 from muster.dialects.marks import quoted
 from muster.dialects.yaml_nodes import Node
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from muster.core.placement import QUEUE_NAME, is_pattern
-from muster.core.queues import ROOT, Filter, QueueSpec, Rule, Tree
+from muster.core.quota.placement import QUEUE_NAME, is_pattern
+from muster.core.values.queues import ROOT, Filter, QueueSpec, Rule, Tree
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node

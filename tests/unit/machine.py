@@ -1,0 +1,390 @@
+"""A shared cluster as a Hypothesis state machine: users, controllers, administrators and faults in any order.
+
+`World` checks P1 and P3 after every write. The checks here are made at rest, by plain rules that share no code with
+the core's.
+"""
+
+import random
+from dataclasses import replace
+from typing import NamedTuple
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from muster.core.values.causes import Code
+from muster.core.values.constraints import NodeFilter, NodeTerm, Requirement, Taint
+from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
+from muster.core.values.queues import lineage
+from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
+from tests.unit.builders import node, queue, roles, shape, sized, tree
+from tests.unit.world import World, Write
+
+LEAVES = ("a.x", "a.y", "b.x", "b.y")
+TIMEOUT, LONGEST_BACK_OFF = 100, 61
+NO_VOLUME = Waiting("waiting for PersistentVolumeClaim data", Code.NO_VOLUME)
+NOWHERE = NodeFilter((NodeTerm((Requirement("pool", "In", ("none",)),)),))
+CORDON = (Taint("cordon", "", "NoSchedule"),)
+
+
+class Work(NamedTuple):
+    kind: str
+    size: int
+    cpu: int
+    queue: str
+    priority: int
+
+
+def one_of(*values):
+    return st.sampled_from(values)
+
+
+def random_tree(number):
+    choose = random.Random(number).choice
+    parents = [queue(path, max=choose([None, 6, 10]), weight=choose([None, 2])) for path in "ab"]
+    leaves = [
+        queue(
+            path,
+            max=choose([None, None, 4, 6]),
+            guaranteed=choose([None, 2, 4]),
+            apps=choose([0, 0, 0, 2]),
+            fair=choose([False, False, True]),
+            by_nomination=choose([False, False, True]),
+            starvation_delay=choose([20, 20, 600]),
+            preemption_delay=2,
+            quota_preemption_delay=choose([0, 5]),
+        )
+        for path in LEAVES
+    ]
+    return tree(*parents, *leaves, quota_preemption=choose([False, True]))
+
+
+KINDS = ("lone", "gang", "gang", "extras", "replicas", "job", "plain job", "spark", "soft", "hard", "nowhere")
+WORK = st.builds(Work, one_of(*KINDS), st.integers(1, 4), st.integers(1, 3), one_of(*LEAVES), one_of(0, 0, 5))
+ANY = st.integers(0, 1000)
+
+
+def pick(items, number):
+    items = list(items)
+    return items[number % len(items)] if items else None
+
+
+class Healthy(RuleBasedStateMachine):
+    """Work comes and goes, the tree changes and muster crashes, but nothing is taken from under it."""
+
+    autoscaling = False
+
+    @initialize(cpus=st.lists(one_of(2, 4, 4, 6), min_size=1, max_size=4), queues=ANY, seed=ANY, grace=one_of(0, 2))
+    def open(self, cpus, queues, seed, grace):
+        self.world = World(cpus, random_tree(queues), seed, grace, self.autoscaling)
+        self.world.lag = 0.7
+        self.work, self.is_over, self.removed = {}, set(), {}
+
+    # Users
+
+    @rule(
+        batch=st.lists(WORK, min_size=1, max_size=3),
+        held_by=one_of(None, None, None, "volume", "gate"),
+        ticks=one_of(0, 5, 40),
+    )
+    def submit(self, batch, held_by, ticks):
+        world = self.world
+        for work in (work for work in batch if f"root.{work.queue}" in world.tree.queues):
+            name = f"j{len(self.work):02}"
+            self.work[name] = work
+            common = {"queue": work.queue, "priority": work.priority}
+            match work.kind:
+                case "lone":
+                    world.add(f"{name}-0", work.cpu, **common)
+                case "nowhere":
+                    world.add(f"{name}-0", shape=shape(work.cpu, nodes=NOWHERE), **common)
+                case "job":
+                    world.add_job(name, work.size, work.cpu, timeout=TIMEOUT, **common)
+                case "plain job":
+                    world.set_job(Job(name, "ns", name, survives_eviction=False))
+                case "spark":
+                    spec = roles(("driver", 1, 1), ("executor", work.size, work.cpu), elastic=True, timeout=TIMEOUT)
+                    world.join(name, f"{name}-driver", "driver", spec, leader=True, **common)
+                case "gang" | "extras" | "soft" | "hard":
+                    self._add_members(name, work.size + 2 * (work.kind == "extras"))
+            self._play(name)
+            if held_by and (last := world.gated(name)[-1:]):
+                if held_by == "volume":
+                    world.set_hold(*last, NO_VOLUME)
+                elif work.kind not in ("lone", "nowhere", "plain job"):
+                    world.edit(*last, other_gates=True)
+                world.check_starts = False  # The core may see the pod once before it is held.
+        for _ in range(ticks):
+            world.tick()
+
+    def _add_members(self, name, count):
+        work = self.work[name]
+        style = {"soft": OnTimeout.DISBAND, "hard": OnTimeout.FAIL}.get(work.kind, OnTimeout.REQUEUE)
+        spec = sized(work.size, timeout=TIMEOUT, on_timeout=style)
+        self.world.add_gang(name, work.size, count, spec, cpu=work.cpu, queue=work.queue, priority=work.priority)
+
+    def _play(self, name):
+        """What the work's controller does."""
+        world, work = self.world, self.work[name]
+        common, missing = {"queue": work.queue, "priority": work.priority}, work.size - len(world.live(f"{name}-"))
+        if name in self.is_over:
+            return
+        if work.kind == "job":
+            world.play_job(name)
+        elif work.kind == "replicas":
+            self._add_members(name, missing)
+        elif work.kind == "plain job" and not world.jobs[name].held:
+            world.add_many(name, missing, cpu=work.cpu, controller=name, member={"app": name}, **common)
+        elif work.kind == "spark" and world.running(f"{name}-driver"):
+            for _ in range(missing + 1):
+                world.join(name, f"{name}-{next(world.serial)}", "executor", cpu=work.cpu, **common)
+        elif work.kind == "spark" and not world.live(f"{name}-driver"):
+            self._end(name)
+
+    def _end(self, name):
+        world = self.world
+        self.is_over.add(name)
+        world.finish(*(pod.uid for pod in world.live(name) if pod.node))
+        world.delete(*(pod.uid for pod in world.live(name)))
+        if name in world.jobs:
+            world.delete_job(name)
+
+    def _rest(self, seconds=0):
+        for pause in (0, seconds):
+            self.world.run(pause)
+            for name in self.work:
+                self._play(name)
+        self.world.run()
+
+    @rule(seconds=one_of(0, 3, 30, 130))
+    def time_passes(self, seconds):
+        self._rest(seconds)
+
+    @rule(number=ANY)
+    def work_ends(self, number):
+        self._rest()
+        if name := pick((name for name in self.work if self.world.running(name)), number):
+            self._end(name)
+
+    @rule()
+    def volumes_are_bound_and_gates_lifted(self):
+        for pod in self.world.live():
+            if pod.member and (pod.member.hold or pod.other_gates):
+                self.world.edit(pod.uid, other_gates=False, member=replace(pod.member, hold=None))
+
+    # Administrators
+
+    @rule(queues=ANY, without=one_of(None, None, *LEAVES))
+    def the_tree_changes(self, queues, without):
+        self._rest()  # A write that was decided under the old tree would be judged under the new.
+        queues = random_tree(queues)
+        kept = {path: spec for path, spec in queues.queues.items() if path != f"root.{without}"}
+        self.world.set_tree(replace(queues, queues=kept))
+        self.world.lag, lag = 0, self.world.lag
+        self.world.run().lag = lag
+
+    @rule(cpu=one_of(0, 2, 1000))
+    def the_resource_quota_changes(self, cpu):
+        self.world.set_quota(Key("ns", "team"), {"cpu": 1000 * cpu})
+
+    @rule(allowed=one_of(0, 1, 1000))
+    def the_budget_changes(self, allowed):
+        self.world.set_budget(Key("ns", "all"), DisruptionBudget((), allowed))
+
+    @rule(writes=st.integers(1, 12))
+    def muster_is_killed_soon(self, writes):
+        last = self.world.writes + writes
+        self.world.crash_after = lambda count: count == last
+
+    # Checks
+
+    def _what_has_started(self):
+        world = self.world
+        resumed = {job.uid for job in world.jobs.values() if not job.held}
+        return {pod.uid for pod in world.pods.values() if pod.member and not pod.gated} | resumed, len(world.victims)
+
+    @rule()
+    def waking_everything_starts_nothing(self):
+        self._rest()
+        world, before = self.world, (self._what_has_started(), len(self.world.made))
+        world.crash_after = None
+        world.core.wake_all()
+        world.decide()
+        world.run()
+        assert (self._what_has_started(), len(world.made)) == before
+
+    @rule()
+    def a_restart_starts_nothing(self):
+        """A back-off is not stored, so a restart may cut one short."""
+        world = self.world
+        world.refusing.clear()
+        world.crash_after = None
+        self._rest(LONGEST_BACK_OFF)
+        for _ in range(200):
+            reasons = [world.reasons.get(name) for name in world.gated()] + [r.message for r in world.records.values()]
+            if not any(isinstance(each, Refused) or each in (TIMED_OUT, str(TIMED_OUT)) for each in reasons):
+                break
+            self._rest(1)
+        before = self._what_has_started()
+        world.restart().run()
+        assert self._what_has_started() == before
+
+    @rule()
+    def everything_at_rest_has_a_cause(self):
+        self.world.refusing.clear()
+        self._rest(LONGEST_BACK_OFF)
+        world = self.world
+        assert all(name in world.reasons for name in world.gated())  # P9
+        reserving = [key for key, record in world.records.items() if record.phase is Phase.RESERVING]
+        assert sum(world.records[key].groups[0].open > 1 for key in reserving) <= self.autoscaling  # P2
+        for pod in (world.pods[name] for name in world.gated()):
+            if not (pod.member.gang or pod.member.hold) and self._has_idle_room(pod):
+                self._assert_room_is_kept_for_starving_work(pod)  # P5
+
+    def _has_idle_room(self, pod):
+        world, cpu = self.world, pod.shape.request["cpu"]
+        for path in lineage(pod.member.owner.queue):
+            record, spec = world.queue_records[path], world.limits[path]
+            if (
+                record.used.get("cpu", 0) + cpu > spec.max.get("cpu", 10**9)
+                or 0 < spec.max_applications <= record.applications
+            ):
+                return False
+        is_moving = any(record.promises for record in world.records.values()) or world.pending
+        return not is_moving and any(world.fits(pod, name) for name in world.nodes)
+
+    def _assert_room_is_kept_for_starving_work(self, pod):
+        world = self.world
+        kept = [(path, each) for path, record in world.queue_records.items() for each in record.reservations]
+        assert kept, f"{pod.name} waits beside idle room: {world.reasons[pod.uid]}"
+        assert any(each.node for each in world.live()) or world.placeholders, "room is kept in an idle cluster"
+        for _, each in kept:
+            asker = world.pods.get(each.pod) or world.jobs.get(each.gang) or world.live(each.gang)[0]
+            assert (world.now - asker.created >= 20 - 1e-3 and each.pod != pod.uid) or kept[1:]
+
+    def _can_ever_fit(self, name):
+        world, work = self.world, self.work[name]
+        size = 1 if work.kind in ("lone", "plain job", "soft") else work.size
+        driver = int(work.kind == "spark")
+        room = [each.allocatable["cpu"] // 1000 for each in world.nodes.values()] + [4] * 5 * self.autoscaling
+        seats = max(
+            sum((cpus - driver * (index == beside)) // work.cpu for index, cpus in enumerate(room))
+            for beside in range(len(room))
+        )
+        most = min(world.limits[path].max.get("cpu", 10**9) for path in lineage(f"root.{work.queue}"))
+        return work.kind != "nowhere" and seats >= size and 1000 * (size * work.cpu + driver) <= most
+
+    def _heal(self):
+        self.world.refusing.clear()
+        self.volumes_are_bound_and_gates_lifted()
+        self.the_resource_quota_changes(1000)
+
+    def teardown(self):
+        if not hasattr(self, "world"):
+            return
+        self.waking_everything_starts_nothing()
+        self.a_restart_starts_nothing()
+        self._heal()
+        world, idle_rounds = self.world, 0
+        while idle_rounds < (12 if self.autoscaling else 2):
+            self._drain_round()
+            running = [name for name in self.work if world.running(name)]
+            idle_rounds = 0 if running else idle_rounds + 1
+            for name in running:
+                self._assert_whole(name)
+                self._end(name)
+        for name, work in self.work.items():  # P5
+            has_all = name in world.jobs or len(world.gated(name)) >= (work.size if work.kind in self.LIKE_PODS else 1)
+            assert not (has_all and self._can_ever_fit(name)), (name, work, world.reasons)
+        if not self.autoscaling:
+            assert world.core.next_timer() is None or world.gated() or world.jobs
+            world.assert_ledger_matches()
+        world.assert_clean()
+
+    LIKE_PODS = ("gang", "extras", "replicas", "soft", "hard")
+
+    def _drain_round(self):
+        self._rest(TIMEOUT + 10)
+
+    def _assert_whole(self, name):
+        """P1, for work whose lost members come back."""
+        work, record = self.work[name], self.world.records.get(Key("ns", name))
+        if work.kind == "job" and not (record.repair_deadline or record.evicting):
+            assert len(self.world.live(name)) == work.size
+
+
+class Faulty(Healthy):
+    """Writes are refused, and pods, placeholders and nodes are lost."""
+
+    def _strike(self):
+        self.world.check_starts = False  # A fault can come between the decision and the write.
+        return self.world
+
+    @rule(writes=st.sets(one_of(*Write), min_size=1, max_size=4), of=one_of("", "", "j00", "j01", "j02", "j03"))
+    def a_policy_refuses(self, writes, of):
+        self._strike().refuse(*writes, of=of)
+
+    @rule()
+    def the_policy_is_lifted(self):
+        self.world.refusing.clear()
+
+    @rule(number=ANY, how=one_of("evicted", "fails", "deleted"))
+    def a_pod_is_lost(self, number, how):
+        world = self._strike()
+        if pod := pick((pod for pod in world.live("j") if pod.node or how == "deleted"), number):
+            if how == "fails":
+                world.finish(pod.uid, outcome=Outcome.FAILED)
+            else:
+                world.delete(pod.uid, disrupted=how == "evicted")
+
+    @rule(number=ANY)
+    def a_placeholder_is_lost(self, number):
+        self._strike().delete_placeholder(pick(self.world.placeholders, number))
+
+    @rule(number=ANY)
+    def a_node_is_cordoned_or_uncordoned(self, number):
+        if found := pick(self.world.nodes.values(), number):
+            self._strike().set_node(found.name, replace(found, taints=() if found.taints else CORDON))
+
+    @rule(number=ANY)
+    def a_node_is_deleted(self, number):
+        if found := pick(self.world.nodes.values(), number):
+            self.removed[found.name] = found
+            self._strike().set_node(found.name, None)
+
+    @precondition(lambda self: self.removed)
+    @rule()
+    def a_node_registers_again(self):
+        self.world.set_node(*self.removed.popitem())
+
+    @rule(number=ANY, daemon=st.booleans())
+    def an_outsider_comes_or_goes(self, number, daemon):
+        world, name = self._strike(), f"out-{number % 2}"
+        if name in world.pods:
+            world.delete(name)
+        else:
+            world.add_outsider(name, 1, daemon=daemon)
+
+    def _heal(self):
+        super()._heal()
+        world = self.world
+        world.delete(*(pod.uid for pod in world.live("out")))
+        for each in (*world.nodes.values(), *self.removed.values()):
+            world.set_node(each.name, replace(each, taints=()))
+
+
+class Autoscaling(Faulty):
+    autoscaling = True
+
+    @rule()
+    def the_autoscaler_looks(self):
+        """It adds a node of 4 CPUs for each placeholder that one would help."""
+        world = self.world.run()
+        for each in list(world.pending.values()):
+            new = node(f"new{next(world.serial)}", 4)
+            if each.name in world.placeholders and not each.node and each.shape.nodes.allows(new):
+                world.set_node(new.name, new)
+
+    def _drain_round(self):
+        for _ in range(2):
+            self.the_autoscaler_looks()
+            self._rest(TIMEOUT / 2 - 1)

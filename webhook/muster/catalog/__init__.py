@@ -1,0 +1,1 @@
+"""What both roles look up: namespaces, classes and the queue file."""

@@ -1,0 +1,63 @@
+"""What both roles look up to give work a queue and a priority, so that they agree."""
+
+import asyncio
+from collections.abc import Callable
+
+from muster import names
+from muster.catalog.queue_source import QueueSource
+from muster.core.quota.placement import Placed, Submission
+from muster.core.values.model import Key
+from muster.core.values.queues import QUEUE_PER_NAMESPACE, Tree
+from muster.dialects import yunikorn
+from muster.kube.client import Api, path
+from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
+from muster.kube.watch import Mirror
+
+_NEVER_MANAGED = ("kube-system", names.SYSTEM_NAMESPACE, names.PLACEHOLDER_NAMESPACE)
+
+
+def is_opted_in(namespace: Metadata) -> bool:
+    return namespace.labels.get(names.ENABLED) == "true" and namespace.name not in _NEVER_MANAGED
+
+
+class Directory:
+    def __init__(
+        self,
+        api: Api,
+        queues_from: Key,
+        tree_changed: Callable[[Tree], None] = lambda _: None,
+        namespace_changed: Callable[[str, str, Namespace | None], None] = lambda *_: None,
+    ) -> None:
+        self.queues = QueueSource(api, queues_from, tree_changed)
+        self.namespaces = Mirror(api, path("namespaces"), Namespace, namespace_changed)
+        self.classes = Mirror(api, path("priorityclasses"), PriorityClass)
+
+    @property
+    def tree(self) -> Tree:
+        return self.queues.placer.tree
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        for each in (self.queues, self.namespaces, self.classes):
+            tasks.create_task(each.run())
+        for ready in (self.queues.settled, self.namespaces.synced, self.classes.synced):
+            await ready.wait()
+
+    async def read_once(self) -> None:
+        await self.queues.read_once()
+        await self.namespaces.list()
+        await self.classes.list()
+
+    def manages(self, namespace: str) -> bool:
+        return is_opted_in(self.namespace(namespace))
+
+    def namespace(self, name: str) -> OwnedMetadata:
+        found = self.namespaces.get(name)
+        return found.metadata if found else OwnedMetadata(name)
+
+    def place(self, namespace: str, queue: str, user: str, groups: tuple[str, ...]) -> Placed:
+        queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
+        tags = yunikorn.namespace_tags(self.namespace(namespace))
+        return self.queues.placer.place(Submission(user, groups, queue, tags))
+
+    def default_class(self, queue: str) -> str:
+        return self.tree.spec(queue).properties.priority_class

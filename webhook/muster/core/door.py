@@ -1,0 +1,102 @@
+"""The one door to the core, for the reconciler, `explain`, the simulator and the tests alike."""
+
+from collections.abc import Container, Iterable, Mapping
+
+from muster.core import explain, inspection, intake, loop, restart, results
+from muster.core.gangs.retention import tidy
+from muster.core.state.agenda import Change
+from muster.core.state.whole import State
+from muster.core.values import facts
+from muster.core.values.actions import Decision, Result
+from muster.core.values.constraints import Node
+from muster.core.values.explanation import Explanation
+from muster.core.values.model import Job, Key, Placeholder, Pod
+from muster.core.values.queues import Tree
+from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.views import Audit, Contents
+
+
+class Core:
+    """Give it every fact, `recover` once, and then `decide` after each fact or result, and by `next_timer`."""
+
+    def __init__(self, *, autoscaling: bool = False) -> None:
+        self._state = State(autoscaling=autoscaling)
+
+    def observe(self, fact: facts.Fact) -> bool:
+        """Returns False if it knew that already."""
+        state = self._state
+        match fact:
+            case Pod():
+                return intake.put_pod(state, fact)
+            case facts.PodGone(uid, last):
+                intake.remove_pod(state, uid, last)
+            case Placeholder():
+                state.gang(fact.gang).see_placeholder(fact)
+            case facts.PlaceholderGone(placeholder):
+                intake.remove_placeholder(state, placeholder)
+            case Job():
+                return intake.set_job(state, fact.uid, fact)
+            case facts.JobGone(uid):
+                return intake.set_job(state, uid, None)
+            case Node():
+                return intake.set_node(state, fact.name, fact)
+            case facts.NodeGone(name):
+                return intake.set_node(state, name, None)
+            case facts.PodsListed(uids):
+                intake.forget_unlisted(state, uids)
+            case facts.NamespaceSeen(name, namespace):
+                intake.set_namespace(state, name, namespace)
+            case facts.BudgetSeen():
+                state.cluster.set_budget(*fact)
+            case facts.ResourceQuotaSeen():
+                state.cluster.set_resource_quota(*fact)
+            case Tree():
+                intake.set_tree(state, fact)
+            case _:
+                raise TypeError(f"a {type(fact).__name__} is not a fact")
+        return True
+
+    def recover(self, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float) -> None:
+        restart.recover(self._state, gangs, queues, now)
+
+    def decide(self, now: float) -> Decision:
+        return loop.decide(self._state, now)
+
+    def report(self, result: Result, now: float) -> None:
+        results.take_result(self._state, result, now)
+
+    def next_timer(self) -> float | None:
+        return self._state.agenda.next_timer()
+
+    def explain(self, explanation: Explanation, uid: str) -> None:
+        """Adds what only the whole cluster shows of the pod or Job, as of the last decision."""
+        if gang := self._state.gang_of.get(uid):
+            explain.elaborate(explanation, self._state, gang, uid)
+
+    def wake_all(self) -> None:
+        """Has the next decision look at everything. That is never needed, which is what tests use it to show."""
+        self._state.agenda.note(Change.TREE_CHANGED)
+
+    def tidy(self) -> None:
+        """For a standby, which observes and never decides."""
+        tidy(self._state)
+
+    def pod(self, uid: str) -> Pod | None:
+        """As it was last observed, if it is managed and has not ended."""
+        return self._state.cluster.pods.get(uid)
+
+    def job(self, uid: str) -> Job | None:
+        return self._state.cluster.jobs.get(uid)
+
+    def may_hold_room(self, uid: str, recorded: Container[Key]) -> bool:
+        """Before `recover`: whether the pod's gang has a placeholder, or one of these records."""
+        gang = self._state.gang_of.get(uid)
+        return gang is not None and (bool(gang.placeholders.seen) or gang.key in recorded)
+
+    def audit(self) -> Audit:
+        ledger = self._state.ledger
+        bound = {name: claim.node for name, claim in ledger.claims.items() if claim.node and not claim.planned}
+        return Audit(inspection.miscounted(ledger), bound, {name for name, room in ledger.rooms.items() if room.node})
+
+    def contents(self) -> Contents:
+        return inspection.contents(self._state)

@@ -1,0 +1,1 @@
+"""One gang's life: asks, seats, hand-over, repair and eviction."""

@@ -1,0 +1,210 @@
+"""Turns a gang's waiting members into asks in the backlog, and granted asks into seats."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import chain
+
+from msgspec.structs import replace
+
+from muster.core.room.fit import Demand, Plan, Want
+from muster.core.state.backlog import Ask
+from muster.core.state.gang import MINIMUM, Gang
+from muster.core.state.seats import Seat, seat_for
+from muster.core.state.whole import State
+from muster.core.values.model import OnTimeout, Outcome, Pod, age, membership
+from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason
+from muster.core.values.resources import NOTHING, FrozenMap, total
+
+
+def declared_minimum(gang: Gang) -> dict[str, int]:
+    """Pods that the same controller has already seen succeed will not be made again, so they count as present."""
+    minimum = {group.name: group.minimum for group in gang.spec.groups}
+    if gang.members.finished and not gang.job:
+        controllers = {member.pod.controller for member in gang.members.all.values()} - {""}
+        for pod in gang.members.finished.values():
+            is_done = pod.outcome is Outcome.SUCCEEDED and not pod.disrupted and pod.controller in controllers
+            if is_done and minimum.get(membership(pod).group):
+                minimum[membership(pod).group] -= 1
+    if gang.shrunk_to is not None and minimum:
+        last = gang.spec.groups[-1].name
+        minimum[last] = min(minimum[last], gang.shrunk_to)
+    return minimum
+
+
+def what_is_missing(state: State, gang: Gang) -> Reason | None:
+    """Why the gang cannot ask for its minimum yet."""
+    members = gang.members
+    short = [group for group in gang.spec.groups if members.of(group.name).ready < gang.minimum[group.name]]
+    blocked = {group.name for group in short if members.of(group.name).on_hold}
+    if blocked or not gang.spec.groups:
+        on_hold = (member for member in gang.touched_members(members.on_hold) if member.group in blocked or not blocked)
+        return next((member.hold for member in on_hold), UNDECLARED)
+    for group in short:
+        if group.shape is None:
+            missing = gang.minimum[group.name] - members.of(group.name).ready
+            alike = (member for member in members.all.values() if member.group == group.name)
+            like = next(chain(alike if members.of(group.name).ready else (), members.all.values())).pod.shape.request
+            quota = state.ledger.resource_quota_blocker(gang.key.namespace, {n: a * missing for n, a in like.items()})
+            return MissingMembers(sum(gang.minimum.values()), quota)
+    return None
+
+
+def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
+    if missing := what_is_missing(state, gang):
+        return missing
+    members: dict[str, list[Pod]] = defaultdict(list)
+    for pod in sorted((member.pod for member in gang.touched_members(gang.unseated)), key=age):
+        members[membership(pod).group].append(pod)
+    seats: list[Seat] = []
+    for group in gang.spec.groups:
+        seats += map(seat_for, members[group.name][: gang.minimum[group.name]])
+        if group.shape:
+            seats += [Seat(group.name, group.shape, group.labels)] * (
+                gang.minimum[group.name] - len(members[group.name])
+            )
+    return seats
+
+
+def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
+    wants = [gang.want(seat) for seat in seats]
+    return Demand(gang.key.namespace, wants, gang.spec.topology, _domain(state, gang), gang.retry.avoid, prefer)
+
+
+def _domain(state: State, gang: Gang) -> str | None:
+    if not (key := gang.spec.topology):
+        return None
+    claims = filter(
+        None, map(state.ledger.claims.get, chain(gang.members.all if gang.members.running else (), gang.seats.all))
+    )
+    nodes = (state.ledger.node(claim.node) for claim in claims if not claim.promised)
+    return next((node.labels[key] for node in nodes if node and key in node.labels), None)
+
+
+def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    founder, ask = gang.founder(), state.backlog.asks_of(gang).get(MINIMUM)
+    assert founder
+    terms = (*_terms(state, gang), gang.minimum, founder.created, founder.may_preempt)
+    if not (ask and terms == gang.asks_under and all(_is_as_asked(state, ask, name) for name in touched)):
+        seats = minimum_seats(state, gang)
+        set_asks(state, gang, {MINIMUM: seats} if isinstance(seats, list) else {})
+        gang.asks_under = terms
+
+
+def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """Each member beyond the minimum asks by itself."""
+    terms, asks = _terms(state, gang), state.backlog.asks_of(gang)
+    for name in touched if terms == gang.asks_under else [*asks, *gang.unseated]:
+        if name in gang.unseated:
+            _set_ask(state, gang, name, [seat_for(gang.members.all[name].pod, extra=True)])
+        elif name in asks:
+            state.backlog.remove(asks[name])
+    gang.asks_under = terms
+
+
+def ask_for_nothing(state: State, gang: Gang) -> None:
+    for ask in list(state.backlog.asks_of(gang).values()):
+        state.backlog.remove(ask)
+    gang.asks_under = None
+
+
+def _terms(state: State, gang: Gang) -> tuple[object, ...]:
+    return gang.declared, gang.retry.avoid, state.ledger.accounts, _domain(state, gang)
+
+
+def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
+    """Whether the ask for the minimum still stands after a change to that member. It takes in new labels itself."""
+    gang, place = ask.gang, (ask.places or {}).get(uid)
+    if uid not in gang.unseated:
+        return place is None
+    pod, group = gang.members.all[uid].pod, gang.members.all[uid].group
+    if place is None:
+        end = 0
+        for name, size in gang.minimum.items():
+            end += size
+            if name == group and size:
+                youngest = gang.members.all.get(ask.seats[end - 1].pod)
+                return youngest is not None and age(youngest.pod) < age(pod)
+        return True
+    seat = ask.seats[place]
+    if (seat.shape, seat.group) != (pod.shape, group):
+        return False
+    if seat.labels != pod.labels:
+        if ask.by_labels or state.ledger.repelling:
+            return False
+        assert isinstance(ask.demand.wants, list)
+        ask.seats[place], ask.demand.wants[place] = seat_for(pod), Want(pod.shape, pod.labels)
+    return True
+
+
+def set_asks(state: State, gang: Gang, wanted: dict[str, list[Seat]]) -> None:
+    """Makes these the gang's asks. One that has not changed keeps its place."""
+    for name, ask in list(state.backlog.asks_of(gang).items()):
+        if name not in wanted:
+            state.backlog.remove(ask)
+    for name, seats in wanted.items():
+        _set_ask(state, gang, name, seats)
+
+
+def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
+    asker = gang.founder() if name == MINIMUM else gang.members.all[name].pod
+    assert asker
+    unborn = [seat.shape.request for seat in seats if not seat.pod]
+    ask = Ask(
+        gang,
+        name,
+        gang.owner,
+        seats,
+        demand_for(state, gang, seats),
+        request=total(seat.shape.request for seat in seats) if seats[1:] else seats[0].shape.request,
+        unborn=total(unborn) if unborn else NOTHING,
+        priority=asker.priority,
+        created=asker.created,
+        may_preempt=asker.may_preempt,
+    )
+    if before := state.backlog.asks_of(gang).get(name):
+        ask.by_labels = before.by_labels
+        if (before.seats, before.created, before.lane.likeness) == (seats, ask.created, _likeness(state, ask)):
+            return
+        state.backlog.remove(before)
+    if name == MINIMUM:
+        ask.places = {seat.pod: place for place, seat in enumerate(seats) if seat.pod}
+    enter(state, ask)
+
+
+def enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
+    ask.by_labels = by_labels or any(want.shape.minds_neighbours for want in ask.demand.wants)
+    state.backlog.add(ask, _likeness(state, ask))
+
+
+def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
+    """Takes the ask out of the backlog. Returns its seats with their nodes, in the order of the plan."""
+    gang = ask.gang
+    state.backlog.remove(ask)
+    ask.lane.served_at = state.now
+    gang.set_retry(replace(gang.retry, reason=None))
+    order = [*plan, *(index for index in range(len(ask.seats)) if index not in plan)]
+    return [(gang.numbered(ask.seats[index]), plan.get(index, "")) for index in order]
+
+
+def minds_the_clusters_size(ask: Ask) -> bool:
+    """Whether it shrinks, fails or disbands if it could never fit, whatever else it waits for."""
+    spec = ask.gang.spec
+    return ask.name == MINIMUM and (spec.estimated or spec.on_timeout is not OnTimeout.REQUEUE)
+
+
+def _likeness(state: State, ask: Ask) -> Hashable:
+    """Equal for asks that get the same answer."""
+    accounts, demand, gang = state.ledger.accounts, ask.demand, ask.gang
+    properties = accounts.leaf(ask.owner).properties
+    apps_matter = (
+        properties.fair or properties.preempt_within or any(a.max_applications for a in accounts.of(ask.owner))
+    )
+    shares_app = apps_matter and (gang.app != str(gang.key) or (ask.name != MINIMUM and not gang.lone))
+    kinds = [(want.shape, FrozenMap(want.labels) if ask.by_labels else None) for want in demand.wants]
+    return (
+        ask.owner,
+        gang.app if shares_app else "",
+        frozenset(Counter(kinds).items()) if kinds[1:] else kinds[0],
+        (demand.topology, demand.domain, demand.avoid),
+        (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, minds_the_clusters_size(ask)),
+    )

@@ -1,0 +1,70 @@
+"""Marks members for eviction, and keeps asking until they go."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.core.gangs.holding import remove_seats
+from muster.core.state.agenda import NEVER, Change
+from muster.core.state.gang import Gang
+from muster.core.state.members import Eviction
+from muster.core.state.seats import Promised
+from muster.core.state.whole import State
+from muster.core.values.actions import Evict, Fail
+from muster.core.values.model import Job, Pod
+
+RETRY_AFTER = 5.0
+AFTER_THE_RECORD = NEVER  # When to ask for an eviction that is part of a `Preempt`.
+
+
+def job_to_suspend(state: State, pod: Pod) -> Job | None:
+    """The pod's Job, if evicting the pod would use up that Job's retries."""
+    job = state.cluster.jobs.get(pod.controller)
+    return job if job and not job.survives_eviction else None
+
+
+def evict(gang: Gang, pods: Iterable[Pod], eviction: Eviction) -> None:
+    for member in gang.touched_members([pod.uid for pod in pods]):
+        if member.eviction is None:
+            gang.put_member(replace(member, eviction=eviction))
+
+
+def evict_whole(gang: Gang, eviction: Eviction) -> None:
+    """Its seats stay until the eviction is certain, since a preemption that is refused spares its victims."""
+    gang.promised.clear()
+    remove_seats(gang, (seat for seat in gang.seats if isinstance(seat.hold, Promised)))
+    gang.set_evicting(eviction)
+    evict(gang, (member.pod for member in gang.members if member.is_admitted), eviction)
+
+
+def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
+    pods = tuple(pods)
+    jobs = {job.uid: job for pod in pods if (job := job_to_suspend(state, pod))}
+    for pod in pods:
+        gang = state.gang_of[pod.uid]
+        if gang.evicting and gang.job:  # It is held again, so that it makes no pods until it has seats.
+            jobs[gang.job.uid] = gang.job
+    return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted)
+
+
+def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    if gang.evicting and gang.evicting.ask_at != AFTER_THE_RECORD:
+        remove_seats(gang, gang.seats)
+    due: dict[Eviction, list[Pod]] = defaultdict(list)
+    for member in gang.touched_members(touched) if gang.members.under_way else ():
+        state.look_again(gang, member.spared_until)
+        if member.spared_until is not None and state.now >= member.spared_until:
+            gang.put_member(member := replace(member, spared_until=None))
+            state.agenda.note(Change.SPARING_ENDED)
+        if member.eviction and member.pod.gone_by is None:
+            state.look_again(gang, member.eviction.ask_at)
+            if state.now >= member.eviction.ask_at:
+                again = replace(member.eviction, ask_at=state.now + RETRY_AFTER)
+                gang.put_member(replace(member, eviction=again))
+                due[again].append(member.pod)
+    for eviction, pods in due.items():
+        if eviction.by_failing:
+            state.decision.actions += (Fail(pod, eviction.message) for pod in pods)
+        else:
+            state.do(action_for(state, pods, eviction))

@@ -1,0 +1,140 @@
+"""Releases members onto their seats, and follows them until they are bound."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.core.gangs.asks import demand_for
+from muster.core.gangs.holding import placeholders_of
+from muster.core.room.fit import plan
+from muster.core.state.agenda import NEVER, Need, Wait
+from muster.core.state.gang import Gang, Retry
+from muster.core.state.members import Member, Release
+from muster.core.state.phases import Step
+from muster.core.state.seats import Seat, seat_for
+from muster.core.state.whole import State
+from muster.core.values.actions import HandOver, Move, Nominate
+from muster.core.values.model import Phase, membership
+from muster.core.values.reasons import NoRoom
+
+BIND_PATIENCE = 5.0
+STALL_PATIENCE = 10.0
+
+
+def is_whole(gang: Gang) -> bool:
+    return not gang.seats.minimum.loose and not awaits_member_on_hold(gang)
+
+
+def awaits_member_on_hold(gang: Gang) -> bool:
+    """Whether a seat is vacant because its member exists and cannot start."""
+    return bool(gang.members.on_hold) and any(gang.members.of(group).on_hold for group in gang.seats.vacant)
+
+
+def releases_minimum(gang: Gang) -> bool:
+    return is_whole(gang) or (gang.spec.elastic and gang.phase is Phase.RUNNING)
+
+
+def may_hand_over(gang: Gang) -> bool:
+    if not gang.seats.ready or gang.evicting:
+        return False
+    return releases_minimum(gang) or len(gang.seats) > gang.seats.minimum.open
+
+
+def hand_over(state: State) -> None:
+    """One batch per node at a time: a nominated pod and its placeholder count twice, which unseats a neighbour."""
+    batches: dict[str, list[tuple[Gang, Seat]]] = defaultdict(list)
+    for gang in state.agenda.hand_overs.take():
+        busy: list[Wait] = []
+        for node, ids in _next_seats(gang).items():
+            if node in state.books.batches:
+                busy.append((Need.FREE_NODE, node))
+            else:
+                seats = gang.touched_seats(ids)
+                batches[node] += ((gang, seat) for seat in seats if seat.extra or releases_minimum(gang))
+        state.agenda.hand_overs.sleep(gang, tuple(busy))
+    for node, batch in batches.items():
+        if batch:
+            _release(state, node, batch)
+
+
+def _next_seats(gang: Gang) -> dict[str, dict[str, None]]:
+    """By node. Where kube-scheduler minds the order it is one seat, once the last one's member is bound."""
+    if not may_hand_over(gang):
+        return {}
+    if not gang.seats.in_order:
+        return gang.seats.ready
+    releases = (member.release for member in gang.touched_members(gang.members.under_way))
+    if any(release and release.awaited_until is not None for release in releases):
+        return {}
+    ready = (seat for seat in gang.seats.all.values() if seat.pod and seat.hold.is_firm)
+    return next(({seat.node: {seat.id: None}} for seat in ready if seat.extra or releases_minimum(gang)), {})
+
+
+def _release(state: State, node: str, batch: list[tuple[Gang, Seat]]) -> None:
+    pods = tuple(gang.members.all[seat.pod].pod for gang, seat in batch)
+    moves = {
+        seat.pod: Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat)) for gang, seat in batch
+    }
+    placeholders = tuple(name for move in moves.values() for name in move.placeholders)
+    state.do(HandOver(node, pods, placeholders, tuple(dict.fromkeys(gang.key for gang, _ in batch)), moves))
+    for gang, seat in batch:
+        if seat.placeholder:
+            gang.placeholder_is_leaving(seat.placeholder)
+        gang.remove_seat(seat)
+        release = Release(node, state.now, seat.placeholder, awaited_until=NEVER)
+        gang.put_member(replace(gang.members.all[seat.pod], release=release))
+        start(state, gang)
+
+
+def start(state: State, gang: Gang) -> None:
+    if gang.phase is Phase.RESERVING:
+        gang.move(Step.STARTED)
+    if state.now >= gang.retry.at:
+        gang.set_retry(Retry())
+
+
+def follow_released(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """A gate cannot be put back, so a member that loses its seat after release is nominated to another."""
+    for member in gang.touched_members(touched):
+        pod, release = member.pod, member.release
+        if pod.node or not member.is_admitted:
+            continue
+        if release and release.awaited_until is not None:
+            state.look_again(gang, release.awaited_until)
+            if pod.unschedulable or state.now >= release.awaited_until:
+                release = replace(release, awaited_until=None)
+        if not (pod.gated or member.eviction or membership(pod).adopted) and pod.gone_by is None:
+            release = _follow(state, gang, member, release or Release(pod.nominated, state.now))
+        if release != member.release:
+            gang.put_member(replace(member, release=release))
+
+
+def _follow(state: State, gang: Gang, member: Member, release: Release) -> Release:
+    pod = member.pod
+    if release.stalled or (release.node and not pod.unschedulable):
+        return release
+    if not release.node or not state.ledger.can_keep(release.node, pod.shape):
+        return _renominate(state, gang, member, release)
+    if state.now >= release.since + STALL_PATIENCE:
+        # The plan sees room and kube-scheduler does not. A pod that is on its own stops holding the node.
+        if any(gang.minimum.values()):
+            return replace(release, stalled=True)
+        state.do(Nominate(pod, ""))
+        return replace(release, stalled=True, node="")
+    state.look_again(gang, release.since + STALL_PATIENCE)
+    wanted = "" if pod.shape.order_matters else release.node
+    if pod.nominated == wanted or release.corrected:
+        return release
+    state.do(Nominate(pod, wanted))
+    return replace(release, corrected=True)
+
+
+def _renominate(state: State, gang: Gang, member: Member, release: Release) -> Release:
+    with state.ledger.what_if():
+        state.ledger.put(member.pod.uid, None)
+        result = plan(state.ledger, demand_for(state, gang, [seat_for(member.pod)]))
+    if isinstance(result, NoRoom):
+        return replace(release, node="", awaited_until=None)
+    state.do(Nominate(member.pod, result[0]))
+    return Release(result[0], state.now, release.holder, corrected=True)

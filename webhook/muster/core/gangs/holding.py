@@ -1,0 +1,100 @@
+"""Puts a seat on a node, by a placeholder or a nomination, and takes it off again."""
+
+import hashlib
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.core.state.gang import Gang
+from muster.core.state.phases import Step
+from muster.core.state.seats import Held, Nominated, Seat, Unplaced
+from muster.core.state.whole import State
+from muster.core.values.actions import NewPlaceholder, Nominate, Reserve
+from muster.core.values.model import Phase
+
+
+def hold(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
+    """Starts to hold seats that were just granted, each on its node. One without a node is left to an autoscaler."""
+    if not placed[0][0].extra:
+        if gang.deadline is None or not gang.retry.failures:
+            gang.deadline = state.now + gang.timeout
+        gang.move(Step.GRANTED)
+    by_nomination = state.ledger.accounts.leaf(gang.owner).properties.by_nomination
+    allowed = len(placed) == 1 or (by_nomination and not gang.retry.without_nomination)
+    put = nominate if allowed and all(seat.pod and node for seat, node in placed) else reserve
+    for seat, node in placed:
+        put(state, gang, seat, node)
+
+
+def reserve(state: State, gang: Gang, seat: Seat, node: str) -> None:
+    # A create can succeed and still time out, and its retry must not reserve twice. So the name is fixed, and
+    # since it covers the node and the size, a placeholder that has it already is the one that was meant.
+    stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.key.name.lower()[:40]).strip("-")
+    name, placeholders = "", gang.placeholders
+    while not name or name in placeholders.seen:
+        gang.serial += 1
+        identity = (gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.serial, int(state.now))
+        name = f"{stem or 'gang'}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+    deadline = None if seat.extra else gang.repair_deadline if seat.lost else gang.deadline
+    deadline = deadline or state.now + gang.timeout
+    labels, topology = gang.want(seat).labels, gang.spec.topology
+    placeholders.to_create.append(
+        NewPlaceholder(name, seat.group, seat.shape, node, gang.priority, deadline, labels, topology)
+    )
+    gang.put_seat(replace(seat, hold=Held(name, node, pinned=bool(node))))
+
+
+def must_show_nomination(gang: Gang, seat: Seat, node: str) -> bool:
+    """Before a gang starts, every seat has to be held in kube-scheduler's eyes too."""
+    is_one_of_many = gang.phase is Phase.RESERVING and sum(gang.minimum.values()) > 1
+    return is_one_of_many and gang.members.all[seat.pod].pod.nominated != node
+
+
+def nominate(state: State, gang: Gang, seat: Seat, node: str) -> None:
+    if asks := must_show_nomination(gang, seat, node):
+        state.do(Nominate(gang.members.all[seat.pod].pod, node))
+    gang.put_seat(replace(seat, hold=Nominated(node, is_firm=not asks)))
+
+
+def let_go(gang: Gang, seat: Seat) -> Seat:
+    """Takes the seat off its node. It still holds its quota."""
+    for name in placeholders_of(seat):
+        gang.drop_placeholder(name)
+    home = seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node
+    return gang.put_seat(replace(seat, hold=Unplaced(home), former=seat.placeholder or seat.former))
+
+
+def remove_seats(gang: Gang, seats: Iterable[Seat], *, keep_claim: bool = True) -> None:
+    """With `keep_claim`, their room stays charged until their placeholders are gone."""
+    for seat in list(seats):
+        for name in placeholders_of(seat):
+            gang.drop_placeholder(name)
+        if keep_claim:
+            node = seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node
+            gang.charge_until_gone(seat.placeholder or seat.former, seat.shape, node)
+        gang.remove_seat(seat)
+
+
+def give_back(gang: Gang) -> None:
+    gang.promised.clear()
+    remove_seats(gang, gang.seats)
+    if gang.phase not in (Phase.QUEUED, Phase.FINISHED):
+        gang.move(Step.GAVE_BACK)
+
+
+def placeholders_of(seat: Seat) -> tuple[str, ...]:
+    match seat.hold:
+        case Held(placeholder):
+            return (placeholder,)
+        case Nominated(replaces=replaces):
+            return replaces
+    return ()
+
+
+def write_placeholders(state: State, gang: Gang) -> None:
+    placeholders = gang.placeholders
+    if placeholders.to_drop or placeholders.to_create:
+        dropped = dict.fromkeys(placeholders.to_drop)
+        wanted = tuple(new for new in placeholders.to_create if new.name not in dropped)
+        state.do(Reserve(gang.key, tuple(dropped), wanted))
+        placeholders.to_drop, placeholders.to_create = [], []

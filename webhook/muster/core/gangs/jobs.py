@@ -1,0 +1,43 @@
+"""Resumes the Jobs that muster has suspended: a gang once its seats are held, and a victim once its pods are gone."""
+
+from muster.core.gangs.handover import is_whole, start
+from muster.core.state.agenda import Change, Need
+from muster.core.state.gang import Gang
+from muster.core.state.whole import State
+from muster.core.values.actions import Resume
+from muster.core.values.model import Job, Phase
+
+
+def start_job(state: State, gang: Gang) -> None:
+    """A Job has no pods to release. It has started once it is seen to be resumed."""
+    may_run = gang.phase is Phase.RUNNING or (gang.phase is Phase.RESERVING and is_whole(gang))
+    if gang.job and may_run and not gang.evicting:
+        if gang.job.held:
+            _resume(state, gang.job)
+        elif gang.phase is Phase.RESERVING:
+            start(state, gang)
+
+
+def follow_job(state: State, uid: str) -> None:
+    job = state.cluster.jobs.get(uid)
+    is_victim = job is not None and job.held and not job.member
+    has_pods = uid in state.cluster.pods_of
+    state.agenda.jobs.sleep(uid, ((Need.NO_PODS, uid),) if is_victim and has_pods else ())
+    if not (job and job.held):
+        state.resuming.pop(uid, None)
+    elif is_victim and not has_pods:
+        _resume(state, job)
+
+
+def forget_resuming(state: State, uid: str) -> None:
+    """Has the Job resumed again, if it still should be."""
+    state.resuming.pop(uid, None)
+    state.agenda.note(Change.JOB_CHANGED, uid)
+    if gang := state.gang_of.get(uid):
+        gang.touch()
+
+
+def _resume(state: State, job: Job) -> None:
+    if state.resuming.get(job.uid) is not job:
+        state.resuming[job.uid] = job
+        state.do(Resume(job))

@@ -1,0 +1,224 @@
+"""One step in a gang's life.
+
+A step looks at the gang as it is and not at what just happened, so it does the same after a restart. It looks only at
+the parts that were touched. What it changes is touched in turn, so steps follow each other until nothing changes.
+"""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from muster.core.gangs import asks, handover, promised_room, repair, scaling, seating
+from muster.core.gangs.eviction import evict, follow_evictions
+from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
+from muster.core.gangs.jobs import start_job
+from muster.core.gangs.retention import note_ended
+from muster.core.state.agenda import NEVER, Need, Wait
+from muster.core.state.gang import MINIMUM, Gang, Retry
+from muster.core.state.members import Eviction
+from muster.core.state.phases import Step
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce
+from muster.core.values.model import OnTimeout, Phase, membership
+from muster.core.values.queues import lineage
+from muster.core.values.reasons import TIMED_OUT, MissingMembers, Reason, Refused, is_hopeless
+
+
+def wake(gang: Gang) -> None:
+    """For a timer or a need: has the next step look at all that is under way."""
+    gang.look_at = NEVER
+    gang.touched.update(dict.fromkeys(gang.seats.all))
+    gang.touched.update(gang.members.under_way)
+    gang.touch()
+
+
+def step(state: State, gang: Gang) -> None:
+    touched, gang.touched = gang.touched, {}
+    if gang.spec.groups:
+        repair.note_stranded(state, gang, touched)
+    if gang.phase is not Phase.FINISHED and _has_ended(gang):
+        end_run(state, gang)
+    if gang.phase is Phase.FINISHED and (gang.job or gang.members.waiting):
+        gang.move(Step.CAME_BACK)
+    if gang.lone and gang.members.all:
+        _stand_alone(state, gang)
+    if gang.promised:
+        promised_room.follow(state, gang, touched)
+    if gang.phase is Phase.RESERVING:
+        _reserve(state, gang, touched)
+    if gang.phase is Phase.QUEUED and _queue(state, gang):
+        asks.ask_for_minimum(state, gang, touched)
+    else:
+        if is_running := gang.phase is Phase.RUNNING and not gang.evicting:
+            repair.keep_whole(state, gang, touched)
+        if is_running and gang.unseated and _takes_extras(state, gang):
+            asks.ask_for_extras(state, gang, touched)
+        elif gang.asks_under:
+            asks.ask_for_nothing(state, gang)
+    if gang.phase is not Phase.RUNNING:
+        gang.lost = ()
+    handover.follow_released(state, gang, touched)
+    if gang.members.under_way or gang.evicting:
+        follow_evictions(state, gang, touched)
+    if gang.placeholders.seen:
+        seating.drop_strays(gang, touched)
+    if gang.members.waiting:
+        seating.clear_stale_nominations(state, gang, touched)
+    if gang.members.waiting or gang.told:
+        gang.untold.update(touched)
+    if gang.job and not gang.touched:
+        start_job(state, gang)
+    if not gang.touched:
+        _rest(state, gang)
+
+
+def _has_ended(gang: Gang) -> bool:
+    members = gang.members
+    if gang.phase is not Phase.RUNNING:
+        return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
+    if gang.evicting:
+        return not members.running
+    return not (members.running or members.stranded or gang.job or (gang.disbanded and members.all))
+
+
+def end_run(state: State, gang: Gang) -> None:
+    """Members that still wait make a new run."""
+    succeeded = any(count.succeeded for count in gang.members.groups.values())
+    gang.left_over = gang.phase is Phase.RUNNING and succeeded and not gang.evicting and bool(gang.members.waiting)
+    gang.promised.clear()
+    remove_seats(gang, gang.seats)
+    gang.move(Step.ENDED)
+    gang.set_evicting(None)
+    gang.disbanded, gang.minimum = False, {group.name: group.minimum for group in gang.spec.groups}
+    gang.deadline = gang.repair_deadline = gang.waits_for = gang.shrunk_to = None
+    retry = gang.retry
+    gang.set_retry(Retry(retry.at, reason=retry.reason) if seating.is_paused(state, gang) else Retry())
+
+
+def _stand_alone(state: State, gang: Gang) -> None:
+    (member,) = gang.members.all.values()
+    pod, declared = member.pod, membership(member.pod)
+    if gang.owner != declared.owner:
+        give_back(gang)
+    gang.declare(declared, pod.priority)
+    if gang.phase is Phase.QUEUED:
+        disband(gang)
+    if declared.orphan and not member.is_admitted:
+        evict(gang, [pod], Eviction("its driver has ended", state.now))
+
+
+def _queue(state: State, gang: Gang) -> bool:
+    """Returns whether the gang stands in line."""
+    founder = gang.founder()
+    assert founder
+    gang.declare(membership(founder), founder.priority)
+    gang.minimum = asks.declared_minimum(gang)
+    gang.waits_for = asks.what_is_missing(state, gang)
+    # Too few for another run, and no more will come.
+    are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
+    gang.left_over = False
+    if are_left_over or not (gang.waits_for or any(gang.minimum.values())):
+        disband(gang)
+        return False
+    if gang.waits_for:
+        gang.deadline = None
+        return False
+    if ask := state.backlog.asks_of(gang).get(MINIMUM):
+        time_the_wait(state, gang, ask.lane.reason)
+    if gang.deadline is not None and state.now >= gang.deadline:
+        _time_out(state, gang)
+        return False
+    return not seating.is_paused(state, gang)
+
+
+def time_the_wait(state: State, gang: Gang, reason: Reason | None) -> None:
+    """The timeout does not run during ordinary waiting. It does for a gang that could not fit the empty cluster."""
+    if reason and is_hopeless(reason) and gang.spec.on_timeout is not OnTimeout.REQUEUE:
+        gang.deadline = gang.deadline or state.now + gang.timeout
+    elif reason:
+        gang.deadline = None
+
+
+def _reserve(state: State, gang: Gang, touched: Collection[str]) -> None:
+    seating.match_members(state, gang, touched)
+    seating.check_holds(state, gang, touched)
+    lacks_a_pod = any(group.shape is None and group.name in gang.seats.vacant for group in gang.spec.groups)
+    if lacks_a_pod or handover.awaits_member_on_hold(gang):
+        give_back(gang)
+    elif seating.replan(state, gang, touched):
+        # Holding a part while waiting for the rest is how gangs deadlock.
+        give_back(gang)
+        if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
+            gang.back_off(gang.retry.reason, state.now)
+        gang.set_retry(replace(gang.retry, avoid=frozenset()))
+    elif gang.deadline is not None and state.now >= gang.deadline and not gang.touched and not _can_start(gang):
+        if state.autoscaling and gang.seats.nodeless:
+            scaling.no_node_came(state, gang, gang.seats)
+        _time_out(state, gang)
+
+
+def _can_start(gang: Gang) -> bool:
+    resumes = gang.job is not None and not isinstance(gang.retry.reason, Refused)
+    return handover.is_whole(gang) and (resumes or bool(gang.seats.ready))
+
+
+def _time_out(state: State, gang: Gang) -> None:
+    ask = state.backlog.asks_of(gang).get(MINIMUM)
+    cause = (ask and ask.lane.reason) or gang.retry.reason or "its placeholders were not all scheduled"
+    message = f"the gang could not hold its seats within {gang.timeout:g}s: {cause}"
+    give_back(gang)
+    gang.deadline = None
+    gang.set_retry(replace(gang.retry, avoid=frozenset()))
+    if founder := gang.founder():
+        state.do(Announce(founder, "GangTimedOut", message))
+    match gang.spec.on_timeout:
+        case OnTimeout.REQUEUE:
+            gang.back_off(TIMED_OUT, state.now)
+        case OnTimeout.DISBAND:
+            disband(gang)
+        case OnTimeout.FAIL:
+            waiting = (member.pod for member in gang.members if member.is_waiting)
+            evict(gang, waiting, Eviction(message, state.now, by_failing=True))
+            end_run(state, gang)
+
+
+def disband(gang: Gang) -> None:
+    gang.disbanded, gang.waits_for, gang.minimum = True, None, dict.fromkeys(gang.minimum, 0)
+    gang.set_retry(Retry())
+    gang.move(Step.DISBANDED)
+
+
+def _takes_extras(state: State, gang: Gang) -> bool:
+    members = gang.members
+    if gang.evicting or seating.is_paused(state, gang):
+        return False
+    if members.running and not members.staying:  # Pods that arrive while the last ones terminate are the next run's.
+        return False
+    minimum_goes_first = gang.seats.minimum.filled and handover.is_whole(gang)
+    return bool(state.backlog.asks_of(gang)) or not minimum_goes_first
+
+
+def _rest(state: State, gang: Gang) -> None:
+    """Tells the agenda all that could give the gang something to do."""
+    agenda, waits = state.agenda, list[Wait]()
+    write_placeholders(state, gang)
+    if gang.seats.unplaced or gang.members.nodeless:
+        waits += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
+    if gang.promised:
+        waits.append(Need.VICTIMS)
+    if isinstance(gang.waits_for, MissingMembers):
+        waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
+    if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
+        gang.look_at = NEVER
+    until = gang.look_at
+    for when in (gang.deadline, gang.repair_deadline, gang.retry.at) if gang.members.all or gang.job else ():
+        if when is not None and state.now < when < until:
+            until = when
+    agenda.gangs.sleep(gang, tuple(waits), until)
+    if handover.may_hand_over(gang):
+        agenda.hand_overs.due[gang] = None
+    else:
+        agenda.hand_overs.sleep(gang)
+    state.backlog.set_scaling(gang, scaling.is_scaling(gang))
+    note_ended(state, gang)
+    agenda.untold.due[gang] = None

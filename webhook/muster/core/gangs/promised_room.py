@@ -1,0 +1,82 @@
+"""Room that is promised to a preemptor while its victims leave."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from muster.core.gangs.asks import demand_for
+from muster.core.gangs.holding import hold, remove_seats
+from muster.core.room.fit import plan
+from muster.core.state.agenda import NEVER
+from muster.core.state.gang import AS_A_WHOLE, MINIMUM, Gang, PromisedRoom
+from muster.core.state.phases import Step
+from muster.core.state.seats import Promised, Seat
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce
+from muster.core.values.resources import total
+
+# A pod is still there for a moment after its grace period.
+EXIT_SLACK = 5.0
+
+
+def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
+    for seat in gang.touched_seats(touched):
+        member = gang.members.all.get(seat.pod)
+        if isinstance(seat.hold, Promised) and seat.pod and not (member and member.is_waiting and not member.hold):
+            cancel(state, gang, seat.pod if seat.extra else MINIMUM)
+    for name, room in list(gang.promised.items()) if AS_A_WHOLE in touched else ():
+        _follow(state, gang, name, room)
+
+
+def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
+    seats = [gang.seats.all[each] for each in room.seats]
+    victims = [member.pod for uid in room.victims if (member := state.member(uid))]
+    due = [room.deadline if pod.gone_by is None else pod.gone_by + EXIT_SLACK for pod in victims]
+    if placed := (not victims and _as_promised(state, gang, seats)) or _elsewhere(state, gang, seats):
+        del gang.promised[name]
+        hold(state, gang, placed)
+    elif any(seat.node not in state.ledger.matching(seat.shape.nodes) for seat in seats):
+        cancel(state, gang, name, "a node that was being cleared for it no longer takes it")
+    elif due and state.now >= min(due):
+        cancel(state, gang, name, "a preempted pod has not left in time")
+    elif due or (due := [when for when in _others_leave_by(state, room) if when > state.now]):
+        state.look_again(gang, min(due))
+    else:
+        cancel(state, gang, name, "the room that was freed for it is no longer there")
+
+
+def cancel(state: State, gang: Gang, name: str, why: str = "") -> None:
+    remove_seats(gang, gang.touched_seats(gang.promised.pop(name).seats))
+    if name == MINIMUM:
+        gang.move(Step.GAVE_BACK)
+    if why and (asker := gang.members.all[name].pod if name in gang.members.all else gang.founder()):
+        state.do(Announce(asker, "PreemptionReplanned", f"{why}; planning again"))
+
+
+def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:
+    """The plan counted on everything that was leaving already, such as another preemptor's victims."""
+    ends = (claim.leaves_by or 0 for claim in state.ledger.leaving.values())
+    return [room.deadline if end == NEVER else end + EXIT_SLACK for end in ends]
+
+
+def _as_promised(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
+    ledger = state.ledger
+    with ledger.what_if():
+        for name in list(ledger.promised):
+            ledger.put(name, None)
+        if ledger.blocker(gang.owner, gang.app, total(seat.shape.request for seat in seats)):
+            return []
+        for seat in seats:
+            ledger.put(seat.id, replace(gang.seat_claim(seat), promised=False))
+        is_free = all(ledger.can_keep(seat.node, seat.shape) for seat in seats)
+    return [(seat, seat.node) for seat in seats] if is_free else []
+
+
+def _elsewhere(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
+    """A preemptor takes any room that comes free first."""
+    ledger = state.ledger
+    with ledger.what_if():
+        for seat in seats:
+            ledger.put(seat.id, None)
+        request = total(seat.shape.request for seat in seats)
+        result = ledger.blocker(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
+    return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []

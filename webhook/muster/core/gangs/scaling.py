@@ -1,0 +1,30 @@
+"""Waiting for an autoscaler: one gang at a time, and not again at once for what it did not deliver."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from muster.core.state.gang import Gang
+from muster.core.state.seats import Seat
+from muster.core.state.whole import State
+from muster.core.values.model import Phase
+
+_LONGEST_PAUSE = 8  # In timeouts.
+
+
+def is_scaling(gang: Gang) -> bool:
+    """Whether it holds a part and waits for the rest. Two such gangs could wait for each other."""
+    return gang.phase is Phase.RESERVING and len(gang.seats) > 1 and gang.seats.nodeless > 0
+
+
+def paused_until(state: State, gang: Gang, seats: Iterable[Seat]) -> float:
+    return state.back_offs.until(_kind(gang, seats))
+
+
+def no_node_came(state: State, gang: Gang, seats: Iterable[Seat]) -> None:
+    """Like work in the namespace pauses too. Or its pods would take turns at holding the queue's quota for nothing."""
+    state.back_offs.fail(_kind(gang, seats), state.now, first=gang.timeout, longest=_LONGEST_PAUSE * gang.timeout)
+
+
+def _kind(gang: Gang, seats: Iterable[Seat]) -> Hashable:
+    shapes = Counter(gang.want(seat).shape for seat in seats)
+    return gang.key.namespace, gang.spec.topology, frozenset(shapes.items())

@@ -1,0 +1,193 @@
+"""Keeps a gang's seats held: watches their placeholders, matches them with members, and moves them."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.core.gangs import scaling
+from muster.core.gangs.asks import demand_for
+from muster.core.gangs.holding import let_go, must_show_nomination, nominate, placeholders_of, remove_seats, reserve
+from muster.core.room.fit import plan
+from muster.core.room.neighbours import is_repelled
+from muster.core.state.gang import Gang
+from muster.core.state.seats import Held, Nominated, Seat, Unplaced
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce, Nominate
+from muster.core.values.constraints import Shape
+from muster.core.values.model import Phase, Pod, age
+from muster.core.values.reasons import NoRoom, Reason, Refused
+from muster.core.values.resources import covers, show
+
+# kube-scheduler retries a pod after a second, and a hand-over on the same node can make its first try fail.
+REFUSAL_PATIENCE = 4.0
+
+
+def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """Gives vacant seats to waiting members, each one a seat that suits it if there is one."""
+    for seat in gang.touched_seats(touched):
+        member = gang.members.all.get(seat.pod)
+        if seat.pod and not (member and member.is_waiting and not member.hold):
+            remove_seats(gang, [seat]) if seat.extra else gang.put_seat(replace(seat, pod=""))
+    for group in [name for name in gang.seats.vacant if gang.members.of(name).ready > gang.seats.of(name).filled]:
+        pods = sorted((member.pod for member in gang.touched_members(gang.unseated) if member.group == group), key=age)
+        for fussy in (True, False):
+            unsuited: set[Shape] = set()
+            for pod in (pod for pod in pods if pod.uid in gang.unseated and pod.shape not in unsuited):
+                vacant = map(gang.seats.all.__getitem__, gang.seats.vacant.get(group, ()))
+                if found := next((seat for seat in vacant if not fussy or _suits(state, seat, pod)), None):
+                    gang.put_seat(replace(found, pod=pod.uid))
+                else:
+                    unsuited.add(pod.shape)
+
+
+def _suits(state: State, seat: Seat, pod: Pod) -> bool:
+    if seat.shape == pod.shape:
+        return True
+    return (
+        covers(seat.shape.request, pod.shape.request)
+        and (not seat.node or seat.node in state.ledger.matching(pod.shape.nodes))
+        and not pod.shape.minds_neighbours
+        and not is_repelled(state.ledger, pod.namespace, pod.labels)
+    )
+
+
+def check_holds(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """Takes each seat that is no longer held off its node."""
+    for seat in gang.touched_seats(touched):
+        if isinstance(seat.hold, Held):
+            is_kept = _follow_placeholder(state, gang, seat, seat.hold)
+        else:
+            is_kept = not isinstance(seat.hold, Nominated) or _follow_nomination(state, gang, seat, seat.hold)
+        if not is_kept:
+            state.decision.seats_lost += 1
+            let_go(gang, gang.seats.all[seat.id])
+
+
+def _follow_nomination(state: State, gang: Gang, seat: Seat, hold: Nominated) -> bool:
+    if not (seat.pod and state.ledger.can_keep(hold.node, seat.shape)):
+        return False
+    if hold.is_firm == must_show_nomination(gang, seat, hold.node):
+        nominate(state, gang, seat, hold.node)
+    return True
+
+
+def _follow_placeholder(state: State, gang: Gang, seat: Seat, hold: Held) -> bool:
+    found = gang.placeholders.seen.get(hold.placeholder)
+    if found is None:
+        return not hold.seen
+    refused_at = None
+    if found.refusal and (hold.pinned or found.ended):
+        refused_at = hold.refused_at or state.now
+        state.look_again(gang, refused_at + REFUSAL_PATIENCE)
+        if found.ended or state.now >= refused_at + REFUSAL_PATIENCE:
+            gang.set_retry(replace(gang.retry, avoid=gang.retry.avoid | {found.node}, reason=Refused(found.refusal)))
+            return False
+    if found.ended:
+        return False
+    now = Held(hold.placeholder, found.node if found.bound else hold.node, hold.pinned, True, found.bound, refused_at)
+    if now != hold:
+        seat = gang.put_seat(replace(seat, hold=now))
+    if found.bound:  # A cordon or a new taint leaves the placeholder in place, but would keep the member out.
+        return found.node in state.ledger.matching(seat.shape.nodes)
+    if seat.extra and found.deadline is not None:  # The gang's own timeout is for its minimum.
+        state.look_again(gang, found.deadline)
+        if state.now >= found.deadline:
+            scaling.no_node_came(state, gang, [seat])
+            message = f"no node was added for it within {gang.timeout:g}s, so it gave its quota back and queues again"
+            state.do(Announce(gang.members.all[seat.pod].pod, "GangTimedOut", message))
+            remove_seats(gang, [seat])
+            return True
+    return not hold.pinned or state.ledger.can_keep(hold.node, seat.shape)
+
+
+def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
+    """Finds room, ahead of the line, for seats that have none or that do not suit their member."""
+    for seat in gang.touched_seats(touched):
+        member = gang.members.all.get(seat.pod)
+        if member and isinstance(seat.hold, Held | Nominated) and not _suits(state, seat, member.pod):
+            _announce_size(state, seat, member.pod)
+            _refit(state, gang, seat) if gang.phase is Phase.RUNNING else let_go(gang, seat)
+    failures: dict[Shape, Reason] = {}
+    for seat in gang.touched_seats(gang.seats.unplaced):
+        shape = gang.want(seat).shape
+        if shape not in failures and (failure := _place(state, gang, seat)):
+            failures[shape] = failure
+    return next(iter(failures.values()), None)
+
+
+def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> str | Reason:
+    ledger = state.ledger
+    with ledger.what_if():
+        for each in giving_up:
+            ledger.put(each.id, None)
+        demand = demand_for(state, gang, [seat], seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node)
+        result = ledger.blocker(gang.owner, gang.app, demand.wants[0].shape.request) or plan(ledger, demand)
+    return result[0] if isinstance(result, dict) else result
+
+
+def is_paused(state: State, gang: Gang) -> bool:
+    """A gang that cannot get rid of a placeholder makes no more, or each try would leave another behind."""
+    return state.now < gang.retry.at or bool(gang.placeholders.stuck)
+
+
+def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
+    if is_paused(state, gang):
+        return gang.retry.reason or Refused("an earlier placeholder cannot be deleted")
+    node = find_node(state, gang, seat, [seat])
+    may_scale_up = not seat.extra and (gang.phase is Phase.RUNNING or gang in state.backlog.scaling)
+    if isinstance(node, NoRoom) and state.autoscaling and may_scale_up:
+        node = ""
+    if not isinstance(node, str):
+        return node
+    seat, member = replace(seat, shape=gang.want(seat).shape), gang.members.all.get(seat.pod)
+    # A member's own nomination would keep its placeholder off the node.
+    put = nominate if node and member and (seat.extra or member.pod.nominated == node) else reserve
+    put(state, gang, seat, node)
+    return None
+
+
+def _refit(state: State, gang: Gang, seat: Seat) -> None:
+    """For a member that differs from its seat. Its siblings' unused seats are probably wrong too, so they can go."""
+    vacant = gang.touched_seats(gang.seats.vacant.get(seat.group, ()))
+    unused = [other for other in vacant if not isinstance(other.hold, Unplaced)]
+    if not isinstance(find_node(state, gang, seat, [seat, *unused]), str):
+        remove_seats(gang, [seat])  # The member waits in line, as one beyond the minimum.
+        return
+    giving_up = [seat]
+    while not isinstance(node := find_node(state, gang, seat, giving_up), str):
+        giving_up.append(unused.pop(0))
+    for each in giving_up:
+        if each.placeholder:
+            gang.placeholder_is_leaving(each.placeholder)
+            if each.node != node:
+                gang.charge_until_gone(each.placeholder, each.shape, each.node, in_quota=False)
+        if each is not seat:
+            gang.remove_seat(each)
+    replaces = tuple(name for each in giving_up for name in placeholders_of(each))
+    gang.put_seat(replace(seat, shape=gang.want(seat).shape, hold=Nominated(node, replaces=replaces)))
+
+
+def _announce_size(state: State, seat: Seat, pod: Pod) -> None:
+    if not covers(seat.shape.request, pod.shape.request):
+        message = f"asks for {show(pod.shape.request)}, but its seat was sized for {show(seat.shape.request)}"
+        state.do(Announce(pod, "LargerThanSeat", message))
+
+
+def drop_strays(gang: Gang, touched: Iterable[str]) -> None:
+    placeholders = gang.placeholders
+    for found in filter(None, map(placeholders.seen.get, touched)):
+        if found.name not in placeholders.leaving and not gang.seats.find(found.name):
+            gang.drop_placeholder(found.name)
+            gang.charge_until_gone(found.name, found.shape, found.node)
+
+
+def clear_stale_nominations(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """kube-scheduler keeps room for a nominated pod, even a gated one."""
+    for member in gang.touched_members(touched):
+        pod = member.pod
+        if pod.nominated and member.is_waiting:
+            seat = gang.seats.find(pod.uid)
+            if not (seat and (isinstance(seat.hold, Nominated) or (seat.hold.is_firm and seat.node == pod.nominated))):
+                gang.put_member(replace(member, pod=dataclasses.replace(pod, nominated="")))
+                state.do(Nominate(pod, ""))

@@ -1,0 +1,111 @@
+"""What users see of a gang: a reason on every waiting pod, and its record."""
+
+from muster.core.gangs.eviction import AFTER_THE_RECORD
+from muster.core.state.gang import MINIMUM, NOBODY, Gang
+from muster.core.state.members import Member
+from muster.core.state.seats import Held, Promised
+from muster.core.state.whole import State
+from muster.core.values import reasons
+from muster.core.values.actions import Announce, Explain, Save
+from muster.core.values.causes import Code
+from muster.core.values.model import Phase
+from muster.core.values.reasons import Reason, cause_of
+from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
+
+
+def tell(state: State, gang: Gang) -> None:
+    overall, untold = gang_reason(state, gang), gang.untold
+    if gang.told_under != (overall, gang.phase) and gang.members.waiting:
+        gang.told_under = overall, gang.phase
+        untold.update(dict.fromkeys(gang.members.all))
+    if untold:
+        gang.untold = {}
+    for uid in untold:
+        member = gang.members.all.get(uid)
+        if not (member and member.is_waiting and (reason := _pod_reason(state, gang, member, overall))):
+            gang.told.pop(uid, None)
+        elif gang.told.get(uid) != reason:
+            gang.told[uid] = reason
+            state.do(Explain(member.pod, reason))
+    if job := gang.job:  # It has no pod to say it on.
+        said = gang.told.pop(job.uid, None)
+        if job.held and overall and overall is not reasons.RESERVING:
+            gang.told[job.uid] = overall
+            if said != overall:
+                state.do(Announce(job, "Waiting", str(overall)))
+    has_work = gang.members.all or gang.members.finished or gang.job
+    record = record_of(state, gang) if gang.owner is not NOBODY and (gang.promised if gang.lone else has_work) else None
+    if record != gang.saved:
+        gang.saved = record
+        state.do(Save(gang.key, record))
+    if gang.is_gone:
+        del state.gangs[gang.key]
+
+
+def gang_reason(state: State, gang: Gang) -> Reason | None:
+    if gang.evicting:
+        return reasons.EVICTING
+    setback = gang.retry.reason
+    match gang.phase:
+        case Phase.QUEUED:
+            ask = state.backlog.asks_of(gang).get(MINIMUM)
+            return ask.lane.reason if ask else gang.waits_for or setback
+        case Phase.PREEMPTING:
+            return reasons.PREEMPTING
+        case Phase.RESERVING if not (setback and cause_of(setback).code == Code.WRITE_REFUSED):
+            return reasons.SCALING_UP if gang.seats.nodeless else reasons.RESERVING
+        case Phase.RUNNING if gang.repair_deadline is not None:
+            on_hold = gang.touched_members(gang.members.on_hold)
+            return setback or next((member.hold for member in on_hold), reasons.REPAIRING)
+        case Phase.FINISHED:
+            return None
+    return setback
+
+
+def _pod_reason(state: State, gang: Gang, member: Member, overall: Reason | None) -> Reason | None:
+    if member.hold:
+        return member.hold
+    if ask := state.backlog.asks_of(gang).get(member.pod.uid):
+        return ask.lane.reason
+    seat = gang.seats.find(member.pod.uid)
+    if seat is None:
+        return reasons.BEYOND_MINIMUM if gang.phase is Phase.RESERVING else overall or reasons.NEXT_RUN
+    if isinstance(seat.hold, Promised):
+        return reasons.PREEMPTING
+    return reasons.SCALING_UP if isinstance(seat.hold, Held) and not seat.node else overall or reasons.HANDING_OVER
+
+
+def record_of(state: State, gang: Gang) -> GangRecord:
+    reason, spec, seats = gang_reason(state, gang), gang.spec, gang.seats
+    evicting = gang.evicting if gang.evicting and gang.evicting.ask_at != AFTER_THE_RECORD else None
+    groups = [
+        GroupRecord(
+            name,
+            size,
+            gang.members.of(name).running,
+            seats.of(name).open,
+            seats.of(name).lost,
+            gang.members.of(name).failed,
+        )
+        for name, size in gang.minimum.items()
+    ]
+    return GangRecord(
+        Phase.PREEMPTING if gang.lone else gang.phase,
+        gang.owner.queue,
+        gang.owner.user,
+        gang.priority,
+        spec.timeout,
+        spec.on_timeout,
+        tuple(groups),
+        held=seats.minimum.open - seats.minimum.loose,
+        waiting=gang.members.waiting,
+        message=str(reason or ""),
+        topology=spec.topology,
+        elastic=spec.elastic,
+        deadline=gang.deadline,
+        repair_deadline=gang.repair_deadline,
+        evicting=evicting.message if evicting else "",
+        promises=tuple([PromiseRecord(n, p.nodes, p.victims, p.whole, p.deadline) for n, p in gang.promised.items()]),
+        cause=cause_of(reason) if reason else None,
+        preempted=evicting is not None and evicting.preempted,
+    )

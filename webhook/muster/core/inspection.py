@@ -1,0 +1,48 @@
+"""Reads the state for the audit and for a snapshot. It changes nothing."""
+
+from collections import defaultdict
+
+from muster.core.gangs.telling import record_of
+from muster.core.room.ledger import Ledger
+from muster.core.state.gang import NOBODY
+from muster.core.state.whole import State
+from muster.core.values.model import Pod
+from muster.core.values.queues import parent_of
+from muster.core.values.resources import FrozenMap, Tally, add, tally
+from muster.core.values.views import Contents
+
+
+def miscounted(ledger: Ledger) -> list[str]:
+    """The queues whose usage differs from a recount of the claims."""
+    used: dict[str, Tally] = defaultdict(tally)
+    for claim in ledger.claims.values():
+        if claim.owner:
+            add(used[claim.owner.queue], claim.charged)
+    for path in sorted(ledger.accounts.queues, key=len, reverse=True):
+        add(used[parent_of(path)], used[path])
+    queues = ledger.accounts.queues.items()
+    return [f"queue {name}" for name, queue in queues if _nonzero(queue.used) != _nonzero(used[name])]
+
+
+def _nonzero(amounts: Tally) -> dict[str, int]:
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def contents(state: State) -> Contents:
+    ledger = state.ledger
+    gangs = [gang for gang in state.gangs.values() if gang.owner is not NOBODY and (gang.members.all or gang.job)]
+    pods = [member.pod for gang in gangs for member in gang.members]
+    for name, claim in ledger.claims.items():
+        if claim.owner is None and claim.node:
+            labels = FrozenMap(claim.labels)
+            pods.append(Pod(name, claim.namespace, "", claim.shape, labels, node=claim.node, daemon=claim.daemon))
+    return Contents(
+        state.now,
+        [room.node for room in ledger.rooms.values() if room.node],
+        ledger.namespaces,
+        state.cluster.budgets,
+        list(state.cluster.jobs.values()),
+        pods,
+        [found for gang in gangs for found in gang.placeholders.seen.values()],
+        [(gang.key, record_of(state, gang)) for gang in gangs if not gang.lone],
+    )

@@ -1,0 +1,177 @@
+"""Takes in facts: gives each to its owner, and each pod to its gang. Nothing is decided here."""
+
+import dataclasses
+from collections.abc import Container, Iterable
+
+from msgspec.structs import replace
+
+from muster.core.gangs.life import end_run
+from muster.core.room.ledger import Claim
+from muster.core.state.agenda import Change
+from muster.core.state.gang import NOBODY, Gang
+from muster.core.state.journal import touch_claimants
+from muster.core.state.members import Member
+from muster.core.state.seats import Held
+from muster.core.state.whole import LONE, State
+from muster.core.values.constraints import Node
+from muster.core.values.model import Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
+from muster.core.values.queues import QueueSpec, Tree
+
+
+def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> None:
+    """A configured queue that the new tree lacks keeps its limits for as long as it has work."""
+    old, busy = state.ledger.accounts, state.books.busy_queues()
+    known = {**{spec.path: spec for spec in draining}, **old.draining, **old.tree.queues}
+    removed = {path: spec for path, spec in known.items() if path in busy and path not in tree.queues}
+    state.ledger.configure(tree, removed)
+    for path in removed:
+        state.ledger.accounts.queue(path)
+    for lane in state.backlog.lanes.values():
+        state.ledger.accounts.of(lane.head.owner)
+    state.agenda.note(Change.TREE_CHANGED)
+
+
+def set_namespace(state: State, name: str, namespace: Namespace | None) -> None:
+    before = state.cluster.set_namespace(name, namespace)
+    if namespace and namespace.quota != before.quota:
+        set_tree(state, state.ledger.accounts.tree)
+
+
+def set_node(state: State, name: str, node: Node | None) -> bool:
+    if (before := state.ledger.node(name)) == node:
+        return False
+    touch_claimants(state, name, everyone=not (before and node))
+    state.cluster.set_node(name, node)
+    return True
+
+
+def set_job(state: State, uid: str, job: Job | None) -> bool:
+    if state.cluster.jobs.get(uid) == job:
+        return False
+    state.cluster.set_job(uid, job)
+    if gang := state.gang_of.pop(uid, None):
+        if not (job and job.member):
+            gang.told.pop(uid, None)
+        gang.set_job(None)
+    if job and job.member:
+        state.gang_of[uid] = gang = state.gang(Key(job.namespace, job.member.gang))
+        if gang.owner is NOBODY:
+            gang.declare(job.member, job.priority)
+        gang.set_job(job)
+    return True
+
+
+def remove_placeholder(state: State, placeholder: Placeholder) -> None:
+    gang = state.gang(placeholder.gang)
+    gang.forget_placeholder(placeholder.name)
+    if (seat := gang.seats.find(placeholder.name)) and isinstance(seat.hold, Held):
+        gang.put_seat(replace(seat, hold=replace(seat.hold, seen=True)))
+
+
+def put_pod(state: State, pod: Pod) -> bool:
+    if state.cluster.pods.get(pod.uid) == pod:
+        return False
+    seen, gang = pod, state.gang_of.get(pod.uid)
+    before = gang.members.all.get(pod.uid) if gang else None
+    if before and pod.member and (before.is_admitted or membership(before.pod).orphan):
+        pod = pod if pod.member == before.pod.member else dataclasses.replace(pod, member=before.pod.member)
+    elif gang and (not pod.member or (before and _key(state, pod) != gang.key)):
+        forget_pod(state, pod.uid)
+    if pod.member is None:
+        node = "" if pod.outcome else pod.node or pod.nominated
+        claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=pod.gone_by, daemon=pod.daemon)
+        return _put_unmanaged(state, pod.uid, claim if node else None)
+    state.cluster.set_pod(pod.uid, None if pod.outcome else seen)
+    _join(state, pod)
+    return True
+
+
+def remove_pod(state: State, uid: str, last: Pod | None) -> None:
+    if last and (gang := state.gang_of.get(uid)):
+        _depart(state, gang, last)
+    forget_pod(state, uid)
+
+
+def forget_pod(state: State, uid: str) -> None:
+    state.cluster.set_pod(uid, None)
+    if not (gang := state.gang_of.pop(uid, None)):
+        _put_unmanaged(state, uid, None)
+    elif member := gang.members.all.get(uid):
+        _depart(state, gang, member.pod)
+    else:
+        gang.set_finished(uid, None)
+
+
+def forget_unlisted(state: State, uids: Container[str]) -> None:
+    for uid in [uid for gang in state.gangs.values() for uid in gang.members.finished if uid not in uids]:
+        forget_pod(state, uid)
+
+
+def _join(state: State, pod: Pod) -> None:
+    gang, declared = state.gang_of.get(pod.uid), membership(pod)
+    if gang is None:
+        _put_unmanaged(state, pod.uid, None)
+        if pod.outcome and not declared.gang:
+            return
+        gang = state.gang_of[pod.uid] = state.gang(_key(state, pod))
+        if gang.owner is NOBODY:
+            gang.declare(declared, pod.priority)
+    if pod.outcome is None:
+        before = gang.members.all.get(pod.uid)
+        if pod.uid in gang.members.finished:
+            gang.set_finished(pod.uid, None)
+        gang.put_member(
+            replace(before, pod=pod, release=None if pod.node else before.release) if before else Member(pod)
+        )
+        return
+    _depart(state, gang, pod)
+    if gang.lone:
+        del state.gang_of[pod.uid]
+    else:
+        gang.set_finished(pod.uid, pod)
+
+
+def _key(state: State, pod: Pod) -> Key:
+    declared, own = membership(pod), state.gang_of.get(pod.uid)
+    key = Key(pod.namespace, declared.gang)
+    if declared.gang and not declared.optional:
+        return key
+    gang = state.gangs.get(key) if declared.gang and not (own and own.lone) else None
+    return key if gang and (gang.members.all or gang.job) else Key(pod.namespace, LONE + pod.uid)
+
+
+def _depart(state: State, gang: Gang, last: Pod) -> None:
+    member = gang.members.all.get(last.uid)
+    if member is None:
+        return
+    failed = last.disrupted or (last.outcome is Outcome.FAILED and last.gone_by is None)
+    if failed and member.is_admitted and not member.eviction and not member.stranded:
+        gang.lost += (member,)
+    if member.release:
+        gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
+    gang.remove_member(last.uid)
+    if membership(member.pod).leader and not gang.lone:
+        _orphan_members(state, gang)
+
+
+def _orphan_members(state: State, gang: Gang) -> None:
+    """The gang ends with its leader. Members that run stay charged, each on its own."""
+    for member in gang.members:
+        pod = member.pod
+        if not membership(pod).leader:
+            declared = dataclasses.replace(
+                membership(pod), owner=gang.owner, gang="", spec=None, orphan=True, slipped=False
+            )
+            gang.remove_member(pod.uid)
+            alone = state.gang_of[pod.uid] = state.gang(Key(pod.namespace, LONE + pod.uid))
+            alone.declare(declared, pod.priority)
+            eviction = member.eviction and replace(member.eviction, ask_at=state.now)
+            alone.put_member(Member(dataclasses.replace(pod, member=declared), member.release, eviction))
+    if gang.phase not in (Phase.RUNNING, Phase.FINISHED):
+        end_run(state, gang)
+
+
+def _put_unmanaged(state: State, uid: str, claim: Claim | None) -> bool:
+    if is_new := state.ledger.claims.get(uid) != claim:
+        state.ledger.put(uid, claim)
+    return is_new

@@ -1,0 +1,1 @@
+"""Taking room back."""

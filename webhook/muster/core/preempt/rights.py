@@ -1,0 +1,58 @@
+"""Who may preempt whom: the three laws, for one ask."""
+
+from itertools import takewhile
+
+from muster.core.quota.accounts import Accounts, Queue
+from muster.core.state.backlog import Ask
+from muster.core.state.gang import Gang
+from muster.core.values.resources import Amounts
+
+
+class Rights:
+    def __init__(self, accounts: Accounts, ask: Ask) -> None:
+        self._accounts, self._ask = accounts, ask
+        self.leaf = accounts.leaf(ask.owner)
+        self._lineage = list(self.leaf.lineage())
+        self.fence = next((q for q in self._lineage if q.properties.preemption_fence), self._lineage[-1])
+        self.owed = _owed(self._lineage, ask.request)
+        self._verdicts: dict[tuple[str, int], bool] = {}
+
+    def floors(self, leaf: Queue) -> list[Queue]:
+        """The queues that lose the room. Above them it only changes hands."""
+        return list(takewhile(lambda queue: queue not in self._lineage, leaf.lineage()))
+
+    def allow(self, gang: Gang, priority: int) -> bool:
+        key = gang.owner.queue, priority
+        if key not in self._verdicts:
+            self._verdicts[key] = self._allows(self._accounts.leaf(gang.owner), priority)
+        return self._verdicts[key] and (key[0] != self.leaf.path or gang.app != self._ask.gang.app)
+
+    def _allows(self, leaf: Queue, priority: int) -> bool:
+        if leaf.properties.shielded:
+            return False
+        if leaf is self.leaf:
+            return leaf.properties.preempt_within and priority < self._ask.priority
+        theirs = self.floors(leaf)
+        if not theirs or self.fence not in leaf.lineage():
+            return False
+        ours = list(takewhile(lambda queue: queue is not theirs[-1].parent, self._lineage))
+        return self.owed in ours and _rank(theirs, priority) <= _rank(ours, self._ask.priority)
+
+    def rule(self, victim: Gang) -> str:
+        if victim.owner.queue == self.leaf.path or not self.owed:
+            return f"it has a higher priority, and queue {self.leaf.path} sets preemption.within-queue"
+        return f"queue {self.owed.path} is below its guarantee"
+
+
+def _owed(lineage: list[Queue], request: Amounts) -> Queue | None:
+    """The queue that the ask brings towards its guarantee. A leaf takes the guarantees it lacks from its ancestors."""
+    guarantors = {name: queue for queue in reversed(lineage) for name in queue.guaranteed if name in request}
+    if any(queue.used[name] + request[name] > queue.guaranteed[name] for name, queue in guarantors.items()):
+        return None
+    return next((queue for queue in lineage if queue in guarantors.values()), None)
+
+
+def _rank(queues: list[Queue], priority: int) -> int:
+    for queue in queues:
+        priority = queue.properties.seen_from_parent(priority)
+    return priority

@@ -1,0 +1,230 @@
+"""What can be preempted, in which pieces, and the floors and budgets that limit a choice of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+
+from muster.core.gangs.eviction import job_to_suspend
+from muster.core.quota.accounts import Queue
+from muster.core.state.gang import Gang
+from muster.core.state.seats import Promised, Seat
+from muster.core.state.whole import State
+from muster.core.values.constraints import selects
+from muster.core.values.model import Phase, Pod, age, membership
+from muster.core.values.resources import Tally, add, tally, total
+
+_SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
+
+
+class Kind(IntEnum):
+    """In order of harm."""
+
+    UNUSED_SEAT = 0
+    BEYOND_MINIMUM = 1
+    EXECUTOR = 2
+    WHOLE = 3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Victim:
+    """The smallest thing that can go by itself."""
+
+    kind: Kind
+    claims: tuple[str, ...]
+    pods: tuple[Pod, ...] = ()
+    seats: tuple[tuple[Gang, Seat], ...] = ()
+    whole: tuple[Gang, ...] = ()
+    priority: int = 0
+    created: float = 0
+
+    @property
+    def prefers_to_stay(self) -> bool:
+        return any(pod.prefers_to_stay for pod in self.pods)
+
+    @property
+    def rank(self) -> tuple[bool, Kind, int, int, float]:
+        return self.prefers_to_stay, self.kind, self.priority, len(self.pods), -self.created
+
+
+Cost = tuple[float, ...]
+
+
+def cost(victims: Iterable[Victim]) -> Cost:
+    """Compared in order: the worst harm done, the highest priority hit by it, the pods lost, and then their age."""
+    victims = list(victims)
+    worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
+    pods = len({pod.uid for victim in victims for pod in victim.pods})
+    return (*worst, pods, len(victims), -min((victim.created for victim in victims), default=0))
+
+
+def candidates(state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
+    """Cheapest first. `allowed` says whether work of that gang and priority may be preempted."""
+    found: list[Victim] = []
+    covered: set[Gang] = set()
+    for gang in gangs:
+        if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
+            continue
+        found += _parts(state, gang)
+        if gang not in covered and not (gang.disbanded and not gang.lone and not _has_rigid_job(state, gang)):
+            whole = _tied_together(state, gang)
+            covered.update(whole)
+            found.append(_whole(whole))
+
+    def may_go(victim: Victim) -> bool:
+        return (
+            bool(victim.claims)
+            and all(allowed(gang, gang.priority) for gang in (*victim.whole, *(gang for gang, _ in victim.seats)))
+            and all(_may_evict(state, pod) and allowed(state.gang_of[pod.uid], pod.priority) for pod in victim.pods)
+        )
+
+    return filter(may_go, sorted(found, key=lambda victim: victim.rank))
+
+
+def holds_room(gang: Gang) -> bool:
+    return bool(gang.members.running or gang.seats.all)
+
+
+def _may_evict(state: State, pod: Pod) -> bool:
+    return not membership(pod).adopted and state.gang_of[pod.uid].members.all[pod.uid].spared_until is None
+
+
+def _staying(gang: Gang) -> list[Pod]:
+    return [m.pod for m in gang.members.all.values() if m.is_running and m.pod.gone_by is None and not m.eviction]
+
+
+def _has_rigid_job(state: State, gang: Gang) -> bool:
+    return any(job_to_suspend(state, member.pod) for member in gang.members.all.values())
+
+
+def _parts(state: State, gang: Gang) -> Iterator[Victim]:
+    if gang.lone or gang.phase is not Phase.RUNNING:
+        return
+    if not gang.seats.all and not gang.spec.elastic and gang.members.running == sum(gang.minimum.values()):
+        return
+    for seat in gang.seats.all.values():
+        # The seats of a Job, or of a lost member, are about to be used. Without them the gang would be partial.
+        if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job)):
+            yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority)
+    needed = Counter(gang.minimum)
+    for pod in sorted(_staying(gang), key=age):
+        member = membership(pod)
+        needed[member.group] -= 1
+        if not member.leader and (needed[member.group] < 0 or gang.spec.elastic) and not job_to_suspend(state, pod):
+            kind = Kind.BEYOND_MINIMUM if needed[member.group] < 0 else Kind.EXECUTOR
+            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created)
+
+
+def _tied_together(state: State, gang: Gang) -> list[Gang]:
+    """Suspending a Job takes all its pods, and with them their gangs."""
+    gangs, jobs = {gang: None}, set()
+    pending = [gang]
+    while pending:
+        for pod in _staying(pending.pop()):
+            if (job := job_to_suspend(state, pod)) and job.uid not in jobs:
+                jobs.add(job.uid)
+                kin = dict.fromkeys(state.gang_of[uid] for uid in state.cluster.pods_of[job.uid])
+                others = [each for each in kin if each not in gangs and holds_room(each)]
+                gangs.update(dict.fromkeys(others))
+                pending += others
+    return list(gangs)
+
+
+def _whole(gangs: list[Gang]) -> Victim:
+    pods = tuple(pod for gang in gangs for pod in _staying(gang))
+    seats = [seat.id for gang in gangs for seat in gang.seats.all.values() if not isinstance(seat.hold, Promised)]
+    return Victim(
+        Kind.WHOLE if pods else Kind.UNUSED_SEAT,
+        (*(pod.uid for pod in pods), *seats),
+        pods,
+        whole=tuple(gangs),
+        priority=max((pod.priority for pod in pods), default=gangs[0].priority),
+        created=min((pod.created for pod in pods), default=0),
+    )
+
+
+class _Toll:
+    """What a set of victims takes from budgets and from queues that have a guarantee."""
+
+    def __init__(self) -> None:
+        self.claims: set[str] = set()
+        self.budgets: Counter[tuple[str, str]] = Counter()
+        self.room: dict[Queue, Tally] = defaultdict(tally)
+        self.shapes: dict[Queue, set[frozenset[str]]] = defaultdict(set)
+
+
+class Bounds:
+    """Judges a whole set of victims against guarantees and PodDisruptionBudgets."""
+
+    def __init__(
+        self, state: State, floors: Callable[[Queue], list[Queue]], wanted: Iterable[str], short: Iterable[str]
+    ) -> None:
+        self._state, self._taken = state, _Toll()
+        self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
+        self._wanted, self._short = set(wanted), set(short)
+        self._claims = dict(state.ledger.claims)
+        self._usage: dict[Queue, Tally] = {}
+        self._spent: Counter[tuple[str, str]] = Counter()
+        for name, claim in state.ledger.leaving.items():
+            pod = state.cluster.pods.get(name)
+            if pod and pod.gone_by is None:  # Its budget has not heard of it yet.
+                self._spent.update(self._budgets_of(pod))
+            if claim.owner:
+                for queue in state.ledger.accounts.leaf(claim.owner).lineage():
+                    add(self._usage.setdefault(queue, queue.used.copy()), claim.charged, -1)
+        for queue in state.ledger.accounts.queues.values():
+            if queue.guaranteed and queue not in self._usage:
+                self._usage[queue] = queue.used.copy()
+
+    def allow(self, victims: Iterable[Victim]) -> bool:
+        """On top of those that have been taken."""
+        more, base = self._toll_of(victims), self._taken
+        return all(
+            count + base.budgets[budget] + self._spent[budget] <= self._allowed(budget)
+            for budget, count in more.budgets.items()
+        ) and all(
+            self._keeps_guarantee(queue, total([amounts, base.room[queue]]), more.shapes[queue] | base.shapes[queue])
+            for queue, amounts in more.room.items()
+        )
+
+    def take(self, victims: Iterable[Victim]) -> None:
+        more, base = self._toll_of(victims), self._taken
+        base.claims |= more.claims
+        base.budgets.update(more.budgets)
+        for queue, amounts in more.room.items():
+            add(base.room[queue], amounts)
+            base.shapes[queue] |= more.shapes[queue]
+
+    def start_over(self) -> None:
+        self._taken = _Toll()
+
+    def _allowed(self, budget: tuple[str, str]) -> int:
+        return 0 if budget == _SEVERAL else self._state.cluster.budgets[budget[0]][budget[1]].allowed
+
+    def _budgets_of(self, pod: Pod) -> list[tuple[str, str]]:
+        budgets = self._state.cluster.budgets.get(pod.namespace, {}) if pod.node else {}
+        found = [(pod.namespace, name) for name, budget in budgets.items() if selects(budget.selector, pod.labels)]
+        return [_SEVERAL] if found[1:] else found
+
+    def _toll_of(self, victims: Iterable[Victim]) -> _Toll:
+        toll = _Toll()
+        toll.claims = {name for victim in victims for name in victim.claims} - self._taken.claims
+        for name in toll.claims:
+            claim = self._claims[name]
+            assert claim.owner
+            if claim.namespace in self._state.cluster.budgets and (pod := self._state.cluster.pods.get(name)):
+                toll.budgets.update(self._budgets_of(pod))
+            for queue in self._floors(self._state.ledger.accounts.leaf(claim.owner)):
+                add(toll.room[queue], claim.charged)
+                toll.shapes[queue].add(frozenset(claim.charged.keys() & queue.guaranteed.keys()))
+        return toll
+
+    def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
+        used = self._usage[queue]
+        below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
+        # Few queues fill their guarantee in every resource. One that was unmet anyway, and is not what the asker
+        # lacks, does not shield pods that are over the guarantee in something that the asker does use.
+        if any(used[name] >= queue.guaranteed[name] or name in self._short for name in below):
+            return False
+        return all(not guaranteed or (guaranteed - below) & self._wanted for guaranteed in shapes)

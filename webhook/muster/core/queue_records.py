@@ -1,0 +1,60 @@
+"""A record for every queue. One that the file does not name ends with its last work."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from muster.core.quota.accounts import Queue
+from muster.core.state.whole import State
+from muster.core.values.actions import SaveQueue
+from muster.core.values.queues import Acl, lineage
+from muster.core.values.records import QueueRecord
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Tally, add, tally
+
+
+def save_queues(state: State) -> None:
+    if not (due := state.agenda.queues.take()):
+        return
+    accounts = state.ledger.accounts
+    promised: dict[str, Tally] = defaultdict(tally)  # The victims that are still in that room are counted instead.
+    for claim in state.ledger.promised.values():
+        for path in lineage(claim.owner.queue if claim.owner else ""):
+            add(promised[path], claim.charged)
+    paths = {step: None for path in due for step in lineage(path)}
+    # Work that waits for a volume, or for more members, is in no line, and must still find its queue's limits.
+    busy = state.books.busy_queues() if not accounts.draining.keys().isdisjoint(paths) else set()
+    for path in sorted(paths, key=len, reverse=True):
+        queue, record = accounts.queues.get(path), None
+        stays = (
+            path in accounts.tree.queues
+            or path in state.backlog.waiting
+            or (path in busy and path in accounts.draining)
+        )
+        if queue and (stays or queue.applications or queue.children):
+            record = _record_of(state, queue, promised.get(path, NOTHING))
+        elif queue:
+            accounts.forget(queue)
+        if record and record != state.saved_queues.get(path):
+            state.saved_queues[path] = record
+            state.do(SaveQueue(path, record))
+        elif not record and path in state.saved_queues:
+            del state.saved_queues[path]
+            state.do(SaveQueue(path, None))
+
+
+def _record_of(state: State, queue: Queue, promised: Amounts) -> QueueRecord:
+    accounts, path = state.ledger.accounts, queue.path
+    draining = accounts.draining.get(path)
+    return QueueRecord(
+        path,
+        FrozenMap({name: used for name, amount in queue.used.items() if (used := amount - promised.get(name, 0))}),
+        queue.max,
+        queue.guaranteed,
+        queue.max_applications,
+        len(queue.applications),
+        state.backlog.waiting.get(path, 0),
+        configured=path in accounts.tree.queues,
+        draining=draining is not None,
+        over_max_since=state.over_max_since.get(path),
+        reservations=state.backlog.reservations.records_of(path),
+        drains_under=draining and replace(draining, acl=Acl()),  # It takes no new work, so who may submit is moot.
+    )

@@ -1,0 +1,1 @@
+"""Queues: the tree, the placement rules and the accounts."""

@@ -1,0 +1,120 @@
+"""The live queue tree: what each queue, user and group uses against its limits."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from muster.core.values.model import Namespace, Owner
+from muster.core.values.queues import EVERYONE, Limit, QueueSpec, Tree, parent_of
+from muster.core.values.reasons import OverMax, TooManyApplications
+from muster.core.values.resources import Amounts, Resources, Tally, tally
+
+
+@dataclass(eq=False, slots=True)
+class Account:
+    path: str
+    holder: str
+    max: Resources
+    max_applications: int
+    used: Tally = field(default_factory=tally)
+    applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
+
+    def blocker(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
+        for name, limit in self.max.items():
+            if name in request and self.used[name] + request[name] > limit:
+                return OverMax(self.path, name, request[name], limit, self.holder)
+        if 0 < self.max_applications <= len(self.applications) and app not in self.applications:
+            return TooManyApplications(self.path, self.max_applications, self.holder)
+        return None
+
+
+class Queue(Account):
+    __slots__ = ("children", "guaranteed", "limited", "parent", "properties", "spec")
+
+    def __init__(self, spec: QueueSpec, parent: "Queue | None") -> None:
+        super().__init__(spec.path, "", spec.max, spec.max_applications)
+        self.spec = spec
+        self.properties = spec.properties
+        self.guaranteed = spec.guaranteed
+        self.parent = parent
+        self.children: dict[str, Queue] = {}
+        self.limited: dict[str, Account] = {}
+
+    def lineage(self) -> Iterator["Queue"]:
+        queue: Queue | None = self
+        while queue:
+            yield queue
+            queue = queue.parent
+
+    def account_of(self, holder: str, limit: Limit) -> Account:
+        return self.limited.setdefault(holder, Account(self.path, holder, limit.max, limit.max_applications))
+
+
+class Accounts:
+    """Built for one version of the tree. Queues that the file does not name appear when they are first used."""
+
+    def __init__(self, tree: Tree, draining: Mapping[str, QueueSpec], namespaces: Mapping[str, Namespace]) -> None:
+        self.tree = tree
+        self.draining = dict(draining)
+        self.queues: dict[str, Queue] = {}
+        self._namespaces = namespaces
+        self._by_owner: dict[Owner, tuple[Account, ...]] = {}
+        for path in tree.queues:
+            self.queue(path)
+
+    def queue(self, path: str, *, is_parent: bool = False) -> Queue:
+        if queue := self.queues.get(path):
+            return queue
+        parent = self.queue(parent_of(path), is_parent=True) if "." in path else None
+        spec = self.draining.get(path) or self.tree.spec(path, is_parent=is_parent)
+        queue = self.queues[path] = Queue(spec, parent)
+        if parent:
+            parent.children[path] = queue
+        return queue
+
+    def leaf(self, owner: Owner) -> Queue:
+        self.of(owner)
+        return self.queues[owner.queue]
+
+    def of(self, owner: Owner) -> tuple[Account, ...]:
+        """Every account that the owner's work is charged to, from the leaf upwards."""
+        accounts = self._by_owner.get(owner)
+        if accounts is None:
+            leaf = self.queue(owner.queue)
+            self._apply_namespace_quota(leaf, owner.namespace)
+            accounts = self._by_owner[owner] = tuple(_accounts(leaf, owner))
+        return accounts
+
+    def forget(self, queue: Queue) -> None:
+        assert queue.parent
+        del self.queues[queue.path], queue.parent.children[queue.path]
+        self.draining.pop(queue.path, None)
+        self._by_owner.clear()
+
+    def _apply_namespace_quota(self, leaf: Queue, namespace: str) -> None:
+        quota = self._namespaces.get(namespace, Namespace()).quota
+        if quota and leaf.path not in self.tree.queues and leaf.path not in self.draining:
+            leaf.max = quota.max or leaf.max
+            leaf.guaranteed = quota.guaranteed or leaf.guaranteed
+            leaf.max_applications = quota.max_applications or leaf.max_applications
+
+
+def _accounts(leaf: Queue, owner: Owner) -> Iterator[Account]:
+    # Work is charged to one group: the first that matches on the way up.
+    named = (group for queue in leaf.lineage() for group in queue.spec.group_limits)
+    group = next((group for group in named if group == EVERYONE or group in owner.groups), None)
+    for queue in leaf.lineage():
+        yield queue
+        if limit := queue.spec.user_limits.get(owner.user) or queue.spec.user_limits.get(EVERYONE):
+            yield queue.account_of(f"user {owner.user}", limit)
+        if group and (limit := queue.spec.group_limits.get(group)):
+            yield queue.account_of(f"group {group}", limit)
+
+
+def over_any_max(accounts: tuple[Account, ...], request: Amounts) -> OverMax | None:
+    """The limit that the request exceeds on its own, however idle the queues are."""
+    for account in accounts:
+        for name, limit in account.max.items():
+            if request.get(name, 0) > limit:
+                return OverMax(account.path, name, request[name], limit, account.holder)
+    return None

@@ -1,0 +1,135 @@
+"""Placement rules: which leaf takes a submission."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+
+from muster.core.values.queues import ROOT, Filter, Rule, Tree, lineage
+
+QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
+MAX_DEPTH = 16
+_FALLBACK = "root.default"
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    user: str  # Empty for a pod that never passed the webhook. It runs already, so no ACL can keep it out.
+    groups: tuple[str, ...] = ()
+    queue: str = ""  # As the pod names it.
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    queue: str
+    warning: str = ""
+
+
+class Unplaced(ValueError):
+    """No leaf takes the submission. The text says why."""
+
+
+def is_pattern(entries: tuple[str, ...]) -> bool:
+    return len(entries) == 1 and not set(entries[0]).isdisjoint("^$*+?()[{}|")
+
+
+def _listed(entries: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    if is_pattern(entries):
+        return any(re.search(entries[0], name) for name in names)
+    return any(name in entries for name in names)
+
+
+def _passes(rule_filter: Filter, who: Submission) -> bool:
+    unrestricted = not rule_filter.users and not rule_filter.groups
+    matched = unrestricted or _listed(rule_filter.users, (who.user,)) or _listed(rule_filter.groups, who.groups)
+    return matched != rule_filter.deny
+
+
+class Placer:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self._leaves: dict[str, list[str]] = defaultdict(list)
+        for path, spec in tree.queues.items():
+            if not spec.is_parent:
+                self._leaves[path.rpartition(".")[2]].append(path)
+
+    def place(self, who: Submission) -> Placed:
+        misses: list[str] = []
+        by_rules = (self._path(rule, who, misses) for rule in self.tree.rules)
+        for path in filter(None, chain(by_rules, [_FALLBACK] if _FALLBACK in self.tree.queues else [])):
+            if objection := self._objection(path, who):
+                misses.append(objection)
+                continue
+            return Placed(path, self._warning(who, path, misses))
+        if who.queue and not misses:
+            misses.append(f"the placement rules do not use the requested queue {who.queue[:200]!r}")
+        cause = "; ".join(misses) or "it names no queue (set the label muster.sh/queue), and no placement rule matches"
+        raise Unplaced(f"no queue takes this pod: {cause}")
+
+    def takes(self, path: str, who: Submission) -> bool:
+        return path.startswith("root.") and not self._objection(path, who)
+
+    def _warning(self, who: Submission, path: str, misses: list[str]) -> str:
+        asked = who.queue.lower()
+        if not asked or path == asked or path.endswith("." + asked.replace(".", "_dot_")):
+            return ""
+        return f"placed in queue {path}, not {who.queue[:200]!r}: {'; '.join(misses) or 'the placement rules say so'}"
+
+    def _path(self, rule: Rule, who: Submission, misses: list[str], *, as_parent: bool = False) -> str | None:
+        name = {"provided": who.queue, "user": who.user, "fixed": rule.value}.get(
+            rule.name, who.tags.get(rule.value.lower(), "")
+        ).lower()
+        if not name or not _passes(rule.filter, who):
+            return None
+        if rule.name != "user" and (name.startswith("root.") or (name == ROOT and rule.name != "tag")):
+            path = name
+        else:
+            parent = self._path(rule.parent, who, misses, as_parent=True) if rule.parent else ROOT
+            if parent is None:
+                return None
+            step = name if rule.name == "fixed" else name.replace(".", "_dot_")
+            path = f"{parent}.{step}"
+            if rule.name == "provided" and not rule.parent and not as_parent:
+                path = self._only_leaf(step, path)
+        nearest = self.tree.nearest(path)
+        if nearest.path != path and not rule.create:
+            misses.append(f"queue {path[:200]!r} does not exist{self._suggestion(name)}")
+            return None
+        if not nearest.is_parent and (as_parent or nearest.path != path):
+            raise Unplaced(f"queue {nearest.path} is a leaf, so no queue can be created below it")
+        if path.count(".") >= MAX_DEPTH or not all(map(QUEUE_NAME.fullmatch, path.split("."))):
+            raise Unplaced(
+                f"{path[:200]!r} is not a valid queue path: at most {MAX_DEPTH} names, "
+                "each of 1 to 64 letters, digits or _ : # / @ -"
+            )
+        return path
+
+    def _only_leaf(self, name: str, under_root: str) -> str:
+        leaves = self._leaves.get(name, [])
+        if not leaves or under_root in leaves:
+            return under_root
+        if len(leaves) > 1:
+            raise Unplaced(f"queue name {name!r} is ambiguous; give the full path: {', '.join(leaves[:5])}")
+        return leaves[0]
+
+    def _objection(self, path: str, who: Submission) -> str:
+        queues = self.tree.queues
+        if path in queues and queues[path].is_parent:
+            leaf = next((p for p, spec in queues.items() if p.startswith(path + ".") and not spec.is_parent), None)
+            return f"queue {path} is a parent, and only leaves take work" + (f" (such as {leaf})" if leaf else "")
+        if who.user and not any(
+            queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues
+        ):
+            return f"user {who.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
+        return ""
+
+    def _suggestion(self, name: str) -> str:
+        name = name[:200]
+        near = difflib.get_close_matches(name.rpartition(".")[2], self._leaves, n=5, cutoff=0.5)
+        paths = [path for leaf in near for path in self._leaves[leaf]]
+        if "." in name:
+            paths = difflib.get_close_matches(name, paths, n=1, cutoff=0)
+        return f" (did you mean {paths[0]}?)" if paths else ""

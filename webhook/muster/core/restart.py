@@ -1,0 +1,223 @@
+"""Rebuilds the gangs after a restart.
+
+Pods and placeholders are the truth, and a record, which may lag behind them, only fills in what they cannot show.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
+from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
+from muster.core.gangs.holding import give_back, nominate
+from muster.core.gangs.retention import note_ended, retire
+from muster.core.intake import set_tree
+from muster.core.preempt.preemption import promise
+from muster.core.state.agenda import Change
+from muster.core.state.gang import MINIMUM, Declaration, Gang
+from muster.core.state.members import Eviction
+from muster.core.state.phases import Step
+from muster.core.state.seats import Held, Seat, Unplaced, seat_for
+from muster.core.state.whole import State
+from muster.core.values.model import GangSpec, Key, Phase, Placeholder, Pod, TaskGroup, age, membership
+from muster.core.values.queues import QueueSpec
+from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
+
+
+def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float) -> None:
+    """To be called once, after every fact has been given and before the first `decide`."""
+    state.now = now
+    for key, record in gangs.items():
+        state.gang(key).saved = record
+    for gang in sorted(state.gangs.values(), key=lambda gang: gang.saved is not None):
+        state.ended.pop(gang, None)
+        note_ended(state, gang)
+    retire(state)
+    live = [gang for gang in state.gangs.values() if _declare(gang)]
+    _restore_queues(state, list(queues))
+    for gang in live:
+        _restore_held(gang, now)
+    # Room that only a record or a nomination speaks for is taken after all room that is really held.
+    for gang in live:
+        for saved in gang.saved.promises if gang.saved else ():
+            _restore_promise(state, gang, saved)
+    for gang in live:
+        _restore_unheld(state, gang)
+        if gang.saved and gang.saved.evicting and gang.members.running:
+            evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
+    for gang in state.gangs.values():
+        gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
+    state.ledger.journal.clear()  # Everyone is woken anyway.
+    state.agenda.note(Change.TREE_CHANGED)
+
+
+def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
+    tree = state.ledger.accounts.tree
+    state.saved_queues = {queue.path: queue for queue in queues}
+    state.over_max_since = {q.path: q.over_max_since for q in queues if q.over_max_since is not None}
+    state.backlog.reservations.restore((queue.path, each) for queue in queues for each in queue.reservations)
+    removed = [
+        q.drains_under or QueueSpec(q.path, max=q.max, guaranteed=q.guaranteed, max_applications=q.max_applications)
+        for q in queues
+        if (q.configured or q.draining) and q.path not in tree.queues
+    ]
+    if removed:
+        set_tree(state, tree, removed)
+
+
+def _declare(gang: Gang) -> bool:
+    """Finds the gang's declaration. Returns whether it has anything left to run."""
+    founder, record, members = gang.founder(), gang.saved, gang.members
+    member = membership(founder) if founder else next(map(membership, members.finished.values()), None)
+    if member is None:
+        return False
+    declarations = (membership(pod).spec for pod in members.finished.values() if members.running)
+    owner, priority = member.owner, founder.priority if founder else 0
+    spec = member.spec or next(filter(None, declarations), GangSpec(()))
+    if record and not gang.lone and record.phase is Phase.RUNNING and (members.running or not founder):
+        declared = {group.name: group for group in spec.groups}
+        groups = tuple(declared.get(each.name, TaskGroup(each.name, each.minimum)) for each in record.groups)
+        spec = GangSpec(groups, record.timeout, record.on_timeout, record.topology, record.elastic)
+        owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
+    gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority))
+    gang.minimum = declared_minimum(gang)
+    return founder is not None
+
+
+def _waiting(gang: Gang) -> list[Pod]:
+    return sorted((member.pod for member in gang.touched_members(gang.unseated)), key=age)
+
+
+def _restore_held(gang: Gang, now: float) -> None:
+    record, founder, members = gang.saved, gang.founder(), gang.members
+    assert founder
+    if gang.phase is Phase.FINISHED:
+        gang.move(Step.CAME_BACK)
+    was_running = record is not None and record.phase is Phase.RUNNING
+    disbanded = record is not None and was_running and not any(group.minimum for group in record.groups)
+    resumed = gang.job is not None and not gang.job.held and was_running
+    carries_on = record is not None and was_running and record.waiting > 0 and not record.evicting
+    runs = gang.lone or members.running or resumed or (carries_on and (disbanded or members.finished))
+    gang.disbanded = gang.lone or (disbanded and bool(runs))
+    if gang.disbanded:
+        gang.move(Step.DISBANDED)
+    elif runs or gang.placeholders.seen or any(pod.nominated for pod in _waiting(gang)):
+        gang.move(Step.GRANTED)
+        if runs:
+            gang.move(Step.STARTED)
+    if record and runs and was_running:
+        gang.minimum = {group.name: group.minimum for group in record.groups}
+        gang.deadline, gang.repair_deadline = record.deadline, record.repair_deadline
+    elif (
+        record and record.deadline is not None and not was_running and founder.created <= record.deadline - gang.timeout
+    ):
+        gang.deadline = record.deadline
+    if gang.phase is not Phase.QUEUED and gang.placeholders.seen:
+        _restore_placeholders(gang, record.groups if record and was_running else ())
+    if gang.phase is Phase.RESERVING:
+        gang.deadline = gang.deadline or now + gang.timeout
+
+
+def _restore_placeholders(gang: Gang, saved: Iterable[GroupRecord]) -> None:
+    lost = Counter({group.name: group.lost for group in saved})
+    declared = {group.name: group for group in gang.spec.groups}
+    spare: list[Placeholder] = []
+    for found in sorted(gang.placeholders.seen.values(), key=lambda found: (not found.bound, found.name)):
+        if found.ended:
+            continue
+        have = gang.members.of(found.group).running + gang.seats.of(found.group).open
+        if gang.phase is Phase.RUNNING and gang.spec.estimated:  # Its size was not worked out again.
+            gang.minimum[found.group] = max(gang.minimum.get(found.group, 0), have + 1)
+        if have >= gang.minimum.get(found.group, 0):
+            spare.append(found)
+            continue
+        lost[found.group] -= 1
+        seat = Seat(found.group, found.shape, lost=lost[found.group] >= 0, hold=_hold_of(found))
+        gang.add_seat(replace(seat, labels=declared[found.group].labels) if found.group in declared else seat)
+        gang.deadline = gang.deadline or (None if seat.lost else found.deadline)
+    # A member beyond the minimum has a placeholder while it waits for an autoscaler.
+    extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and spare else []
+    for found in spare:
+        if pod := next((pod for pod in extras if pod.shape == found.shape and pod.uid in gang.unseated), None):
+            gang.add_seat(replace(seat_for(pod, extra=True), hold=_hold_of(found)))
+
+
+def _hold_of(found: Placeholder) -> Held:
+    return Held(found.name, found.node, pinned=bool(found.node), seen=True, is_firm=found.bound)
+
+
+def _restore_unheld(state: State, gang: Gang) -> None:
+    if gang.phase not in (Phase.RESERVING, Phase.RUNNING):
+        return
+    gaps = [seat for group in gang.spec.groups for seat in _gap(gang, group)]
+    nominated: dict[str, list[Pod]] = defaultdict(list)
+    with_placeholder = {seat.node for seat in gang.seats}
+    for pod in sorted(_waiting(gang), key=lambda pod: pod.nominated in with_placeholder):
+        if pod.nominated:
+            nominated[membership(pod).group].append(pod)
+    for index, seat in enumerate(gaps):  # Caught between the placeholder's deletion and the lifting of the gate.
+        if nominated[seat.group]:
+            pod = nominated[seat.group].pop(0)
+            gaps[index] = replace(seat, pod=pod.uid, shape=pod.shape, hold=Unplaced(pod.nominated))
+    for seat in gang.seats:  # Caught between the nomination and the placeholder's deletion.
+        if not seat.pod and (found := next((p for p in nominated[seat.group] if p.nominated == seat.node), None)):
+            nominated[seat.group].remove(found)
+            gang.put_seat(replace(seat, pod=found.uid))
+    rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
+    for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
+        if not state.ledger.blocker(gang.owner, gang.app, seat.shape.request):
+            seat, home = gang.add_seat(seat), seat.hold.home if isinstance(seat.hold, Unplaced) else ""
+            if home in state.ledger.matching(seat.shape.nodes):
+                nominate(state, gang, seat, home)
+    if gang.phase is Phase.RESERVING and not 0 < len(gang.seats) == sum(gang.minimum.values()):
+        give_back(gang)
+    elif gang.seats.minimum.open > gang.seats.minimum.lost:
+        gang.deadline = gang.deadline or state.now + gang.timeout
+
+
+def _gap(gang: Gang, group: TaskGroup) -> list[Seat]:
+    """Seats of the minimum that have neither a member nor a placeholder."""
+    count, held = gang.members.of(group.name), gang.seats.of(group.name)
+    missing = gang.minimum.get(group.name, 0) - count.running - held.open
+    if missing <= 0:
+        return []
+    pods = [member.pod for member in gang.members] + list(gang.members.finished.values())
+    pods = [pod for pod in pods if membership(pod).group == group.name]
+    shapes = [pod.shape for pod in pods] + [seat.shape for seat in gang.seats if seat.group == group.name]
+    shape, lost = group.shape or next(iter(shapes), None), 0
+    if gang.phase is Phase.RUNNING:
+        # A pod that vanished unseen may have been lost or plainly deleted. Its seat stays only on evidence.
+        saved = gang.saved.groups if gang.saved and gang.saved.phase is Phase.RUNNING else ()
+        record = next((each for each in saved if each.name == group.name), GroupRecord(group.name, 0, open=missing))
+        lost = record.lost + max(count.failed - record.failed, 0) - held.lost
+        unused = min(record.open - record.lost, group.minimum - count.running - count.succeeded) if group.shape else 0
+        unplaced = max(lost, 0) + max(unused - (held.open - held.lost), 0)
+        nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
+        missing = min(missing, max(unplaced, count.ready + count.on_hold - held.open, nominated))
+    return [Seat(group.name, shape, group.labels, lost=index < lost) for index in range(missing) if shape]
+
+
+def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
+    pod = gang.members.all[saved.pod].pod if saved.pod in gang.unseated else None
+    if saved.pod == MINIMUM:
+        seats = minimum_seats(state, gang) if gang.phase is Phase.QUEUED else []
+    else:
+        seats = [seat_for(pod, extra=True)] if pod and gang.phase is Phase.RUNNING and not gang.evicting else []
+    if not (isinstance(seats, list) and seats and len(seats) == len(saved.nodes)):
+        return
+    name = pod.name if pod and gang.lone else gang.key.name
+    message = f"preempted for {gang.key.namespace}/{name}, as was planned before muster restarted"
+    eviction, whole = Eviction(message, AFTER_THE_RECORD, preempted=True), set(saved.whole)
+    victims: dict[Gang, list[Pod]] = defaultdict(list)
+    for member in filter(None, map(state.member, saved.victims)):
+        victims[state.gang_of[member.pod.uid]].append(member.pod)
+    for holder, pods in victims.items():
+        if any(each.uid in whole for each in pods):
+            evict_whole(holder, eviction)
+        evict(holder, pods, eviction)
+    evictions = [action_for(state, pods, eviction) for pods in victims.values()]
+    set_asks(state, gang, {saved.pod: seats})
+    ask = state.backlog.asks_of(gang)[saved.pod]
+    promise(state, ask, dict(enumerate(saved.nodes)), evictions, max(saved.deadline, state.now + 5))

@@ -1,0 +1,246 @@
+"""What came of an action, and the next step after a refusal: back off, say why on the user's object, and go on."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from muster.core.gangs import promised_room
+from muster.core.gangs.eviction import RETRY_AFTER
+from muster.core.gangs.handover import BIND_PATIENCE
+from muster.core.gangs.holding import give_back, let_go
+from muster.core.gangs.jobs import forget_resuming
+from muster.core.state.agenda import Change
+from muster.core.state.gang import Gang
+from muster.core.state.seats import Nominated
+from muster.core.state.whole import State
+from muster.core.values.actions import (
+    RECORD,
+    Action,
+    Announce,
+    Evict,
+    Explain,
+    Fail,
+    HandOver,
+    Nominate,
+    Preempt,
+    Reserve,
+    Result,
+    Resume,
+    Save,
+    SaveQueue,
+)
+from muster.core.values.model import Job, OnTimeout, Phase, Pod
+from muster.core.values.reasons import Refused
+from muster.core.values.records import GangRecord
+
+REFUSAL_MEMORY = 30.0
+_UNKNOWN = GangRecord(Phase.QUEUED, "", "", 0, 0, OnTimeout.REQUEUE)  # Equal to no gang's record.
+
+
+def take_result(state: State, result: Result, now: float) -> None:
+    action, refused, state.now = result.action, result.refused, now
+    words = next(iter(refused.values()), None)
+    match action:
+        case Reserve():
+            _reserved(state, action, refused)
+        case HandOver():
+            _handed_over(state, action, refused)
+        case Nominate():
+            _nominated(state, action, words)
+        case Preempt():
+            _preempted(state, action, result)
+        case Evict(pods, suspend):
+            _suspended(state, suspend, refused)
+            for pod in pods:
+                _asked_to_leave(state, pod, "evict it", refused.get(pod.uid))
+        case Fail(pod):
+            _asked_to_leave(state, pod, "fail it", words)
+        case Resume(job):
+            reason = _repeat_if_refused(state, action, job.uid, job, "resume the Job", words)
+            if (gang := state.gang_of.get(job.uid)) and (reason or isinstance(gang.retry.reason, Refused)):
+                gang.set_retry(replace(gang.retry, reason=reason))
+        case Explain(pod, why):
+            _repeat_if_refused(
+                state, action, pod.uid, pod, "write on it why it waits", words, f"; it waits because: {why}"
+            )
+        case Save(key):
+            founder = state.gangs[key].founder() if key in state.gangs else None
+            _repeat_if_refused(state, action, key, founder, "write its Gang record", words)
+        case SaveQueue(path):
+            _repeat_if_refused(state, action, path, None, "write the QueueUsage record", words)
+        case Announce():
+            pass  # An Event that is refused is lost: there is nowhere else to say so but the log.
+
+
+def try_again(state: State, key: Hashable) -> None:
+    """At the end of a back-off, forgets that the write was asked for. Whoever asked does so again if need be."""
+    match state.refused.pop(key, None):
+        case Reserve(gang_key) if gang := state.gangs.get(gang_key):
+            for name in gang.placeholders.stuck:
+                gang.drop_placeholder(name)
+        case Nominate(pod) if (member := state.member(pod.uid)) and member.is_waiting:
+            seen = dataclasses.replace(member.pod, nominated=state.cluster.pods[pod.uid].nominated)
+            state.gang_of[pod.uid].put_member(replace(member, pod=seen))
+        case Resume(job):
+            forget_resuming(state, job.uid)
+        case Explain(pod) if gang := state.gang_of.get(pod.uid):
+            gang.told.pop(pod.uid, None)
+            gang.touch(pod.uid)
+        case Save(gang_key):
+            gang = state.gang(gang_key)
+            gang.saved = _UNKNOWN
+            gang.touch()
+        case SaveQueue(path):
+            state.saved_queues[path] = None
+            state.agenda.note(Change.QUEUE_CHANGED, path)
+
+
+def _back_off(state: State, key: Hashable, about: Pod | Job | None, reason: Refused, more: str = "") -> float:
+    """Returns when to try again. The user hears of it once, and again only if the words change."""
+    if about and state.back_offs.is_news(key, f"{reason}{more}", state.now):
+        state.do(Announce(about, "WriteRefused", f"{reason}{more}"))
+    return state.back_offs.fail(key, state.now, f"{reason}{more}")
+
+
+def _repeat_if_refused(
+    state: State,
+    action: Action,
+    subject: Hashable,
+    about: Pod | Job | None,
+    attempt: str,
+    words: str | None,
+    more: str = "",
+) -> Refused | None:
+    key = type(action).__name__, subject
+    if words is None:
+        if state.back_offs:
+            state.back_offs.succeed(key, state.now)
+            state.refused.pop(key, None)
+            state.agenda.retries.sleep(key)
+        return None
+    state.refused[key], reason = action, Refused(words, attempt)
+    state.agenda.retries.sleep(key, until=_back_off(state, key, about, reason, more))
+    return reason
+
+
+def _pause(state: State, gang: Gang, kind: type[Action], about: Pod | Job | None, reason: Refused) -> None:
+    """Keeps the whole gang from asking for room, which it could not use."""
+    until = _back_off(state, (kind.__name__, gang.key), about, reason)
+    gang.set_retry(replace(gang.retry, at=max(until, gang.retry.at), reason=reason))
+
+
+def _dropped(state: State, gang: Gang, names: Iterable[str], refused: Mapping[str, str]) -> None:
+    words, placeholders = None, gang.placeholders
+    for name in [name for name in names if name in placeholders.leaving]:
+        if name not in refused:
+            gang.placeholder_is_deleted(name)
+            continue
+        words, placeholders.stuck[name] = refused[name], None
+        if found := placeholders.seen.get(name):
+            gang.charge_until_gone(name, found.shape, found.node)
+    if words is not None or not placeholders.stuck:
+        again = Reserve(gang.key, (), ())
+        if reason := _repeat_if_refused(state, again, gang.key, gang.founder(), "delete a placeholder", words):
+            gang.set_retry(replace(gang.retry, reason=reason))
+            gang.touch()
+
+
+def _reserved(state: State, action: Reserve, refused: Mapping[str, str]) -> None:
+    """After one refusal, none of the placeholders to create is counted on."""
+    if not (gang := state.gangs.get(action.gang)):
+        return
+    if action.drop:
+        _dropped(state, gang, action.drop, refused)
+    words = next((refused[new.name] for new in action.create if new.name in refused), None) if refused else None
+    if words is not None and (seats := list(gang.touched_seats(new.name for new in action.create))):
+        for seat in seats:
+            let_go(gang, seat)
+        gang.back_off(Refused(words), state.now)
+
+
+def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> None:
+    for gang in filter(None, map(state.gangs.get, action.gangs)) if action.placeholders else ():
+        _dropped(state, gang, action.placeholders, refused)
+    released = {pod.uid for pod in action.released(refused)}
+    for pod in action.pods:
+        member = state.member(pod.uid)
+        if member is None:
+            continue
+        gang, release, stayed = state.gang_of[pod.uid], member.release, pod.uid not in released
+        if release and member.pod.gated and (stayed or pod.uid in refused):
+            gang.put_member(replace(member, release=None))
+            gang.lost += (replace(member, pod=dataclasses.replace(pod, node=action.node)),)
+            if not stayed:
+                _pause(state, gang, HandOver, pod, Refused(refused[pod.uid], "lift its scheduling gate"))
+            continue
+        if state.back_offs:
+            state.back_offs.succeed((HandOver.__name__, gang.key), state.now)
+        if release and release.awaited_until is not None:
+            until = None if pod.other_gates else state.now + BIND_PATIENCE
+            gang.put_member(replace(member, release=replace(release, awaited_until=until)))
+
+
+def _nominated(state: State, action: Nominate, words: str | None) -> None:
+    """For a member that is past the gate it was only a hint, and the member is followed anyway."""
+    pod, member = action.pod, state.member(action.pod.uid)
+    if not (member and member.is_waiting):
+        return
+    gang = state.gang_of[pod.uid]
+    if not action.node:
+        _repeat_if_refused(state, action, pod.uid, pod, "clear its nominated node", words)
+    elif (
+        words is not None and (seat := gang.seats.find(pod.uid)) and seat.hold == Nominated(action.node, is_firm=False)
+    ):
+        give_back(gang)
+        gang.set_retry(replace(gang.retry, without_nomination=True))
+        _pause(state, gang, Nominate, pod, Refused(words, "nominate it to a node"))
+
+
+def _asked_to_leave(state: State, pod: Pod, attempt: str, words: str | None) -> None:
+    member = state.member(pod.uid)
+    if words is not None and member and member.eviction:
+        until = _back_off(state, (Evict.__name__, pod.uid), pod, Refused(words, attempt))
+        eviction = replace(member.eviction, ask_at=max(until, state.now + RETRY_AFTER))
+        state.gang_of[pod.uid].put_member(replace(member, eviction=eviction))
+
+
+def _suspended(state: State, jobs: Iterable[Job], refused: Mapping[str, str]) -> None:
+    """The watch may skip from one suspension to the next, and the Job would look as if it were being resumed."""
+    for job in jobs:
+        if job.uid in state.resuming and job.uid not in refused:
+            forget_resuming(state, job.uid)
+
+
+def _preempted(state: State, action: Preempt, result: Result) -> None:
+    """After a refusal the remaining victims are spared, except in a gang that has lost members already."""
+    gone, refused = set(result.evicted), result.refused
+    broken: set[Gang] = set()
+    for each in action.evictions:
+        _suspended(state, each.suspend, refused)
+        if not gone.isdisjoint(pod.uid for pod in each.pods):
+            broken.update(state.gang_of[pod.uid] for pod in each.pods if pod.uid in state.gang_of)
+    for pod in (pod for each in action.evictions for pod in each.pods):
+        if not (member := state.member(pod.uid)):
+            continue
+        gang = state.gang_of[pod.uid]
+        if gang.evicting and gang in broken:
+            gang.set_evicting(replace(gang.evicting, ask_at=state.now))
+        if pod.uid in gone or (gang.evicting and gang in broken) or not refused:
+            member = replace(
+                member, eviction=member.eviction and replace(member.eviction, ask_at=state.now + RETRY_AFTER)
+            )
+        else:
+            member = replace(member, eviction=None)
+            gang.spare()
+        gang.put_member(replace(member, spared_until=state.now + REFUSAL_MEMORY) if pod.uid in refused else member)
+    asker = state.gangs.get(action.gang)
+    if RECORD not in refused and state.back_offs:
+        state.back_offs.succeed((Preempt.__name__, action.gang), state.now)
+    if not (refused and asker and action.promise in asker.promised):
+        return
+    if RECORD in refused:
+        promised_room.cancel(state, asker, action.promise)
+        _pause(state, asker, Preempt, asker.founder(), Refused(refused[RECORD], "save its plan to preempt"))
+    else:
+        promised_room.cancel(state, asker, action.promise, f"an eviction was refused: {next(iter(refused.values()))}")

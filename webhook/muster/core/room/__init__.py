@@ -1,0 +1,1 @@
+"""Nodes: who holds which room, and where new work fits."""

@@ -1,0 +1,254 @@
+"""Who holds which room, on nodes and in quota. Everything that takes room is one `Claim`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from muster.core.quota.accounts import Accounts, over_any_max
+from muster.core.room.ranking import Ranking
+from muster.core.values.causes import Code
+from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, PodTerm, Shape, selects
+from muster.core.values.model import Key, Namespace, Owner
+from muster.core.values.queues import QUEUE_PER_NAMESPACE, QueueSpec, Tree
+from muster.core.values.reasons import OverMax, OverResourceQuota, Reason
+from muster.core.values.resources import NOTHING, Amounts, Resources, Tally, add, covers, tally
+
+_FILTERS_REMEMBERED = 512
+_RANKINGS_REMEMBERED = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    shape: Shape
+    namespace: str
+    node: str = ""  # Empty while it holds quota only.
+    labels: Labels = NO_LABELS
+    owner: Owner | None = None  # None for a pod that muster does not manage.
+    app: str = ""
+    gang: Key | None = None
+    planned: bool = False  # No real pod is bound there yet.
+    unborn: bool = False  # Its pod does not exist yet, so no ResourceQuota counts it.
+    promised: bool = False  # It waits for victims to leave.
+    leaves_by: float | None = None
+    daemon: bool = False
+    charge: Resources | None = None  # To quota, where that is not what it requests on the node.
+
+    @property
+    def charged(self) -> Resources:
+        return self.shape.request if self.charge is None else self.charge
+
+
+@dataclass(eq=False, slots=True)
+class Room:
+    """A node and what is claimed on it. Claims can name a node that is not known, or no longer."""
+
+    name: str
+    node: Node | None = None
+    free: Tally = field(default_factory=tally)
+    claims: dict[str, Claim] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.rooms: dict[str, Room] = {}
+        self.capacity = tally()
+        self.free = tally()
+        self.namespaces: dict[str, Namespace] = {}
+        self.resource_quotas: dict[str, dict[str, Amounts]] = {}  # What each has left, by namespace and name.
+        self.accounts = Accounts(QUEUE_PER_NAMESPACE, {}, self.namespaces)
+        self.leaving: dict[str, Claim] = {}
+        self.promised: dict[str, Claim] = {}
+        self.by_namespace: dict[str, dict[str, Claim]] = {}
+        self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
+        self.app_usage: dict[str, Tally] = {}
+        self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
+        self.journal: dict[str, Claim | None] = {}  # What each claim was before it changed, for whoever wakes work.
+        self._unborn: dict[str, Tally] = {}
+        self._matching: dict[NodeFilter, dict[str, Room]] = {}
+        self._rankings: dict[tuple[NodeFilter, Resources], Ranking] = {}
+        self._version = 0
+        self._changed_at: dict[str, int] = {}  # By node, the latest last.
+        self._undo: list[tuple[str, Claim | None]] | None = None
+
+    def configure(self, tree: Tree, draining: Mapping[str, QueueSpec]) -> None:
+        self.accounts = Accounts(tree, draining, self.namespaces)
+        self.app_usage.clear()
+        for claim in self.claims.values():
+            self._charge(claim, 1)
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        room = self.rooms.setdefault(name, Room(name))
+        if room.node:
+            add(self.capacity, room.node.allocatable, -1)
+            add(self.free, room.free, -1)
+            add(room.free, room.node.allocatable, -1)
+        room.node = node
+        if node:
+            add(room.free, node.allocatable)
+            add(self.free, room.free)
+            add(self.capacity, node.allocatable)
+        elif not room.claims:
+            del self.rooms[name]
+        for node_filter, rooms in self._matching.items():
+            if node and node_filter.allows(node):
+                rooms[name] = room
+            else:
+                rooms.pop(name, None)
+        self.obstacles.clear()
+        self._touch(name)
+        if len(self._changed_at) > 2 * len(self.rooms):  # Mostly nodes that are gone.
+            self._changed_at.clear()
+            self._rankings.clear()
+
+    def node(self, name: str) -> Node | None:
+        room = self.rooms.get(name)
+        return room.node if room else None
+
+    def matching(self, node_filter: NodeFilter) -> dict[str, Room]:
+        rooms = self._matching.get(node_filter)
+        if rooms is None:
+            if len(self._matching) >= _FILTERS_REMEMBERED:
+                del self._matching[next(iter(self._matching))]
+            rooms = {name: room for name, room in self.rooms.items() if room.node and node_filter.allows(room.node)}
+            self._matching[node_filter] = rooms
+        return rooms
+
+    def ranking(self, shape: Shape) -> Ranking:
+        """Up to date, at the cost of the nodes that have changed since it was last asked for."""
+        key, rooms = (shape.nodes, shape.request), self.matching(shape.nodes)
+        if ranking := self._rankings.pop(key, None):
+            for name, version in reversed(self._changed_at.items()):
+                if version <= ranking.version:
+                    break
+                ranking.update(name, rooms[name].free if name in rooms else None)
+        else:
+            if len(self._rankings) >= _RANKINGS_REMEMBERED:
+                del self._rankings[next(iter(self._rankings))]
+            ranking = Ranking(shape.request)
+            for name, room in rooms.items():
+                ranking.update(name, room.free)
+        ranking.version, self._rankings[key] = self._version, ranking
+        return ranking
+
+    def put(self, name: str, claim: Claim | None) -> None:
+        """Sets, replaces or, with None, releases the claim of that name."""
+        before = self.claims.pop(name, None)
+        if self._undo is not None:
+            self._undo.append((name, before))
+        else:
+            self.journal.setdefault(name, before)
+        if before:
+            self._index(name, before, -1)
+        if claim:
+            self.claims[name] = claim
+            self._index(name, claim, 1)
+
+    @contextmanager
+    def what_if(self) -> Iterator[None]:
+        """Undoes every `put` on exit. A trial costs what it touches, where a copy would cost the whole cluster."""
+        outer, log = self._undo, list[tuple[str, Claim | None]]()
+        self._undo = log
+        try:
+            yield
+        finally:
+            self._undo = []
+            for name, claim in reversed(log):
+                self.put(name, claim)
+            self._undo = outer
+
+    def blocker(self, owner: Owner, app: str, request: Amounts) -> Reason | None:
+        """The quota that forbids the request now, if one does."""
+        accounts = self.accounts.of(owner)
+        found = next(filter(None, (account.blocker(request, app) for account in accounts)), None)
+        return found and (over_any_max(accounts, request) or found)
+
+    def exceeded(self, owner: Owner, request: Amounts) -> OverMax | None:
+        """The max that usage is already past, in a resource that the request uses."""
+        nothing_more = dict.fromkeys(request, 0)
+        found = (account.blocker(nothing_more, "") for account in self.accounts.of(owner))
+        return next((reason for reason in found if isinstance(reason, OverMax)), None)
+
+    def resource_quota_blocker(self, namespace: str, unborn: Amounts) -> OverResourceQuota | None:
+        for quota, left in self.resource_quotas.get(namespace, {}).items():
+            for name, amount in unborn.items():
+                if name in left and self._unborn.get(namespace, NOTHING).get(name, 0) + amount > left[name]:
+                    return OverResourceQuota(quota, name)
+        return None
+
+    def can_keep(self, node: str, shape: Shape) -> bool:
+        """Whether a claim that is planned on the node, and charged to it already, still fits there."""
+        room = self.matching(shape.nodes).get(node)
+        if room is None:
+            return False
+        promises = [claim.shape.request for claim in self.promised.values() if claim.node == node]
+        shortfall = {name: -sum(promise.get(name, 0) for promise in promises) for name in shape.request}
+        return covers(room.free, shortfall)
+
+    def in_term(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
+        return self.term_covers(term, namespace) and selects(term.selector, labels)
+
+    def term_covers(self, term: PodTerm, namespace: str) -> bool:
+        return namespace in term.namespaces or (
+            term.namespace_selector is not None
+            and selects(term.namespace_selector, self.namespaces.get(namespace, Namespace()).labels)
+        )
+
+    def _touch(self, node: str) -> None:
+        self._version += 1
+        self._changed_at.pop(node, None)
+        self._changed_at[node] = self._version
+
+    def _index(self, name: str, claim: Claim, sign: int) -> None:
+        self._charge(claim, sign)
+        request = claim.shape.request
+        indexes = []
+        if claim.leaves_by is not None:
+            indexes.append(self.leaving)
+        if claim.promised:
+            indexes.append(self.promised)
+        if claim.unborn:
+            _add_to(self._unborn, claim.namespace, request, sign)
+        if claim.node:
+            room = self.rooms.get(claim.node) or self.rooms.setdefault(claim.node, Room(claim.node))
+            indexes += [room.claims, self.by_namespace.setdefault(claim.namespace, {})]
+            add(room.free, request, -sign)
+            if room.node:
+                add(self.free, request, -sign)
+                self._touch(claim.node)
+            for term in claim.shape.anti_affinity:
+                _count(self.repelling.setdefault(term, Counter()), claim.node, sign)
+                if not self.repelling[term]:
+                    del self.repelling[term]
+        for index in indexes:
+            if sign > 0:
+                index[name] = claim
+            else:
+                del index[name]
+        if claim.node and not room.node and not room.claims:
+            del self.rooms[claim.node]
+        if claim.node and not self.by_namespace[claim.namespace]:
+            del self.by_namespace[claim.namespace]
+
+    def _charge(self, claim: Claim, sign: int) -> None:
+        if claim.owner is None:
+            return
+        charged = claim.charged
+        for account in self.accounts.of(claim.owner):
+            add(account.used, charged, sign)
+            _count(account.applications, claim.app, sign)
+        if self.accounts.queues[claim.owner.queue].properties.fair:
+            _add_to(self.app_usage, claim.app, charged, sign)
+
+
+def _add_to(tallies: dict[str, Tally], key: str, amounts: Amounts, sign: int) -> None:
+    add(tallies.setdefault(key, tally()), amounts, sign)
+    if not any(tallies[key].values()):
+        del tallies[key]
+
+
+def _count(counter: Counter[str], key: str, sign: int) -> None:
+    counter[key] += sign
+    if not counter[key]:
+        del counter[key]

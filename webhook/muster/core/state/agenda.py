@@ -1,0 +1,209 @@
+"""Every work list and timer of the core, and the one table that says which change wakes whom.
+
+Work that cannot go on sleeps, and names what it needs. Whatever owns a piece of state notes its changes. Neither knows
+of the other: `WAKES` joins them.
+"""
+
+import heapq
+import itertools
+from collections.abc import Hashable
+from enum import StrEnum, auto
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T", bound=Hashable)
+NEVER = float("inf")
+
+
+class Change(StrEnum):
+    """What happened. The comment names the subject, for those that have one."""
+
+    GANG_CHANGED = auto()  # The gang: one of its members, seats, placeholders, or its Job or phase.
+    ANSWER_CHANGED = auto()  # The gang, whose minimum waits for another reason than before.
+    JOB_CHANGED = auto()  # The Job's UID.
+    LAST_POD_GONE = auto()  # The controller's UID.
+    BATCH_BOUND = auto()  # The node.
+    ROOM_FREED = auto()
+    QUOTA_FREED = auto()  # The queue, and again each ancestor.
+    USAGE_CHANGED = auto()  # On a node or in a queue, up or down.
+    CLAIM_CHANGED = auto()  # In any way, such as by starting to leave.
+    APPLICATION_STARTED = auto()  # The application.
+    UNBORN_SEAT_ENDED = auto()  # The namespace.
+    NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
+    DAEMON_CHANGED = auto()
+    OUTSIDER_ARRIVED = auto()  # A pod that muster does not manage.
+    NODE_CHANGED = auto()
+    NAMESPACE_RELABELLED = auto()
+    RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
+    BUDGET_CHANGED = auto()
+    SPARING_ENDED = auto()  # A pod whose eviction was refused may be tried again.
+    RESERVATION_CHANGED = auto()
+    HOLDER_LEFT_LINE = auto()  # An ask that has a reservation.
+    SCALE_UP_ENDED = auto()
+    QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
+    TREE_CHANGED = auto()
+
+
+class Need(StrEnum):
+    """What a sleeper waits for. The comment names the subject, for those that have one."""
+
+    ROOM = auto()
+    QUOTA = auto()  # The queue.
+    APPLICATION = auto()  # The application, which maxapplications lets grow once it runs.
+    RESOURCE_QUOTA = auto()  # The namespace.
+    OTHER_NODES = auto()  # It would not fit the empty cluster.
+    OUTSIDERS = auto()  # It shrinks to what fits beside them.
+    NEIGHBOURS = auto()
+    VICTIMS = auto()
+    USAGE = auto()
+    KEPT_ROOM = auto()
+    TURN_TO_SCALE_UP = auto()
+    FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
+    NO_PODS = auto()  # The Job's UID.
+
+
+class Whom(StrEnum):
+    """Work that is woken without having asked."""
+
+    THE_GANG = auto()
+    THE_JOB = auto()
+    THE_QUEUES_RECORD = auto()
+    THE_QUEUES_MAX = auto()
+    THE_RESERVATIONS = auto()
+    EVERYONE = auto()
+
+
+WAKES: dict[Change, tuple[Need | Whom, ...]] = {
+    Change.GANG_CHANGED: (Whom.THE_GANG,),
+    Change.ANSWER_CHANGED: (Whom.THE_GANG,),
+    Change.JOB_CHANGED: (Whom.THE_JOB, Need.VICTIMS),
+    Change.LAST_POD_GONE: (Need.NO_PODS,),
+    Change.BATCH_BOUND: (Need.FREE_NODE,),
+    Change.ROOM_FREED: (Need.ROOM,),
+    Change.QUOTA_FREED: (Need.QUOTA,),
+    Change.USAGE_CHANGED: (Need.USAGE,),
+    Change.CLAIM_CHANGED: (Need.VICTIMS,),
+    Change.APPLICATION_STARTED: (Need.APPLICATION,),
+    Change.UNBORN_SEAT_ENDED: (Need.RESOURCE_QUOTA,),
+    Change.NEIGHBOUR_CHANGED: (Need.NEIGHBOURS,),
+    Change.DAEMON_CHANGED: (Need.OTHER_NODES,),
+    Change.OUTSIDER_ARRIVED: (Need.OUTSIDERS,),
+    Change.NODE_CHANGED: (Need.ROOM, Need.OTHER_NODES, Need.VICTIMS, Need.USAGE),
+    Change.NAMESPACE_RELABELLED: (Need.NEIGHBOURS,),
+    Change.RESOURCE_QUOTA_CHANGED: (Need.RESOURCE_QUOTA,),
+    Change.BUDGET_CHANGED: (Need.VICTIMS,),
+    Change.SPARING_ENDED: (Need.VICTIMS,),
+    Change.RESERVATION_CHANGED: (Need.KEPT_ROOM,),
+    Change.HOLDER_LEFT_LINE: (Whom.THE_RESERVATIONS,),
+    Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
+    Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX),
+    Change.TREE_CHANGED: (Whom.EVERYONE,),
+}
+
+_BY_SUBJECT = {Need.QUOTA, Need.APPLICATION, Need.RESOURCE_QUOTA, Need.FREE_NODE, Need.NO_PODS}
+Wait = Need | tuple[Need, str]  # A need, with its subject if it has one.
+
+
+class WorkList(Generic[T]):
+    """One kind of work: what is due, and what sleeps."""
+
+    __slots__ = ("_agenda", "due", "times", "waits")
+
+    def __init__(self, agenda: "Agenda") -> None:
+        self.due: dict[T, None] = {}
+        self.waits: dict[T, tuple[Wait, ...]] = {}
+        self.times: dict[T, float] = {}
+        self._agenda = agenda
+
+    def take(self) -> dict[T, None]:
+        due, self.due = self.due, {}
+        return due
+
+    def sleep(self, item: T, waits: tuple[Wait, ...] = (), until: float = NEVER) -> None:
+        """Replaces all that the item waited for. With neither needs nor a time, it is forgotten."""
+        if waits != self.waits.get(item, ()):
+            self._agenda.enrol(self, item, self.waits.pop(item, ()), waits)
+            if waits:
+                self.waits[item] = waits
+        if until == NEVER:
+            self.times.pop(item, None)
+        elif until != self.times.get(item):
+            self.times[item] = until
+            self._agenda.set_timer(self, item, until)
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self.changed: WorkList[Any] = WorkList(self)  # Gangs, to look at what has changed in them.
+        self.gangs: WorkList[Any] = WorkList(self)  # Gangs, to look at all that they have under way.
+        self.hand_overs: WorkList[Any] = WorkList(self)  # Gangs with seats to hand over.
+        self.untold: WorkList[Any] = WorkList(self)  # Gangs whose reasons or record may be out of date.
+        self.lanes: WorkList[Any] = WorkList(self)
+        self.jobs: WorkList[str] = WorkList(self)
+        self.queues: WorkList[str] = WorkList(self)  # Whose record may be out of date.
+        self.maxima: WorkList[str] = WorkList(self)  # Queues that may be over their max.
+        self.reservations: WorkList[None] = WorkList(self)  # To be planned again before the next turn.
+        self.kept_room: WorkList[None] = WorkList(self)  # The same, but after all the turns that are due.
+        self.retries: WorkList[Any] = WorkList(self)  # Refused writes, at the end of their back-off.
+        self.everyone: WorkList[None] = WorkList(self)
+        self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
+        self._list_of: dict[str, WorkList[Any]] = {
+            Whom.THE_GANG: self.changed,
+            Whom.THE_JOB: self.jobs,
+            Whom.THE_QUEUES_RECORD: self.queues,
+            Whom.THE_QUEUES_MAX: self.maxima,
+            Whom.THE_RESERVATIONS: self.reservations,
+            Whom.EVERYONE: self.everyone,
+        }
+        self._sleepers: dict[object, dict[WorkList[Any], dict[Any, None]]] = {}
+        self._timers: list[tuple[float, int, WorkList[Any], Any]] = []
+        self._sequence = itertools.count()
+
+    def note(self, change: Change, subject: Hashable = None) -> None:
+        for woken in WAKES[change]:
+            if work := self._list_of.get(woken):
+                work.due[subject] = None
+            elif sleepers := self._sleepers.get((woken, subject) if woken in _BY_SUBJECT else woken):
+                for work, items in sleepers.items():
+                    work.due.update(items)
+
+    def wake_sleepers(self) -> None:
+        for work in self._lists:
+            work.due.update(dict.fromkeys(work.waits))
+
+    def advance(self, now: float) -> None:
+        while (when := self.next_timer()) is not None and when <= now:
+            _, _, work, item = heapq.heappop(self._timers)
+            del work.times[item]
+            work.due[item] = None
+
+    def next_timer(self) -> float | None:
+        while self._timers:
+            when, _, work, item = self._timers[0]
+            if work.times.get(item) == when:
+                return when
+            heapq.heappop(self._timers)
+        return None
+
+    def set_timer(self, work: WorkList[T], item: T, when: float) -> None:
+        heapq.heappush(self._timers, (when, next(self._sequence), work, item))
+
+    def drop_dead_timers(self) -> None:
+        """A timer that was replaced stays in the heap, and would keep its gang in memory until it is due."""
+        if self._timers and len(self._timers) > 2 * sum(len(work.times) for work in self._lists):
+            live = {(work, item): (when, n) for when, n, work, item in self._timers if work.times.get(item) == when}
+            self._timers = sorted((*timer, *sleeper) for sleeper, timer in live.items())
+
+    def enrol(self, work: WorkList[T], item: T, before: tuple[Wait, ...], after: tuple[Wait, ...]) -> None:
+        for wait in dict.fromkeys(before):
+            sleepers = self._sleepers[wait]
+            del sleepers[work][item]
+            if not sleepers[work]:
+                del sleepers[work]
+                if not sleepers:
+                    del self._sleepers[wait]
+        for wait in after:
+            self._sleepers.setdefault(wait, {}).setdefault(work, {})[item] = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._sleepers or self._timers or any(work.due or work.times for work in self._lists))

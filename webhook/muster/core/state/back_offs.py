@@ -1,0 +1,51 @@
+"""How often something has failed lately, and so how long to leave it."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+LONGEST_PAUSE = 60.0
+
+
+class _Streak(NamedTuple):
+    failures: int
+    until: float
+    forgotten_at: float
+    words: str
+
+
+class BackOffs:
+    """A streak outlives the gang that it is about, which may end and begin again at each try."""
+
+    def __init__(self) -> None:
+        self._streaks: dict[Hashable, _Streak] = {}
+        self._tidy_at = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._streaks)
+
+    def until(self, key: Hashable) -> float:
+        return self._streaks[key].until if key in self._streaks else 0
+
+    def is_news(self, key: Hashable, words: str, now: float) -> bool:
+        streak = self._streaks.get(key)
+        return streak is None or streak.words != words or now >= streak.forgotten_at
+
+    def fail(
+        self, key: Hashable, now: float, words: str = "", first: float = 1, longest: float = LONGEST_PAUSE
+    ) -> float:
+        """Returns when to try again. Failures during a pause, as of one batch of writes, count as one."""
+        streak = self._streaks.get(key)
+        if streak and now < streak.until:
+            self._streaks[key] = streak._replace(words=words)
+            return streak.until
+        failures = streak.failures if streak and now < streak.forgotten_at else 0
+        until = now + min(first * 2.0 ** min(failures, 30), longest)
+        self._streaks[key] = _Streak(failures + 1, until, until + 5 * longest, words)
+        if len(self._streaks) > self._tidy_at:
+            self._streaks = {key: each for key, each in self._streaks.items() if now < each.forgotten_at}
+            self._tidy_at = 2 * len(self._streaks)
+        return until
+
+    def succeed(self, key: Hashable, now: float) -> None:
+        if now >= self.until(key):
+            self._streaks.pop(key, None)

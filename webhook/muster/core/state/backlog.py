@@ -1,0 +1,167 @@
+"""Work that waits to be admitted.
+
+Asks that are alike stand in one `Lane`, and only its head is tried. A lane whose head does not fit sleeps on the
+agenda. So an event never costs a pass over everything that waits.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from muster.core.room.fit import Demand
+from muster.core.state.agenda import Agenda, Change
+from muster.core.state.books import count
+from muster.core.state.gang import Gang
+from muster.core.state.reservations import Reservations
+from muster.core.state.seats import Seat
+from muster.core.values.model import Owner
+from muster.core.values.queues import lineage, parent_of
+from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
+from muster.core.values.resources import Resources
+
+_NO_ASKS: Mapping[str, "Ask"] = {}
+
+
+@dataclass(eq=False, slots=True)
+class Ask:
+    gang: Gang
+    name: str  # MINIMUM, or the UID of one pod.
+    owner: Owner
+    seats: list[Seat]
+    demand: Demand
+    request: Resources
+    unborn: Resources
+    priority: int
+    created: float
+    may_preempt: bool
+    by_labels: bool = False  # Whether its labels are part of what makes other asks alike.
+    lane: "Lane" = field(init=False)
+    places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
+
+
+@dataclass(eq=False, slots=True)
+class Lane:
+    likeness: Hashable
+    queue: str
+    request: Resources
+    asks: list[Ask] = field(default_factory=list)
+    reason: Reason | None = None
+    is_asleep: bool = False
+    served_at: float = 0
+    searches_at: float = 0  # For victims, and no sooner.
+    never_fits: NoRoom | None = None
+    checked_nodes: int = -1  # The version of the empty cluster that `never_fits` holds for.
+
+    @property
+    def head(self) -> Ask:
+        return self.asks[0]
+
+
+def _order(ask: Ask) -> tuple[float, str, str]:
+    return ask.created, ask.gang.key.name, ask.name
+
+
+class Backlog:
+    def __init__(self, agenda: Agenda) -> None:
+        self.lanes: dict[Hashable, Lane] = {}
+        self.reservations = Reservations(agenda)
+        self.scaling: dict[Gang, None] = {}  # Out of the line, holding a part and waiting for new nodes.
+        self.waiting: dict[str, int] = {}  # Asks, by queue and its ancestors.
+        # The rest is what the fair order reads.
+        self.awake: dict[str, dict[Lane, None]] = {}  # By leaf.
+        self.active: dict[str, dict[str, None]] = {}  # The children with a lane awake below them, by parent.
+        self.contending: dict[str, int] = {}  # Sleeping lanes that lack room shared with the queue's siblings.
+        self.wanted: dict[str, int] = {}  # Lanes awake, by resource.
+        self.lacking: dict[str, int] = {}  # Lanes asleep for lack of it on nodes, by resource.
+        self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
+        self._asks: dict[Gang, dict[str, Ask]] = {}
+        self._agenda = agenda
+
+    def asks_of(self, gang: Gang) -> Mapping[str, Ask]:
+        return self._asks.get(gang, _NO_ASKS)
+
+    def add(self, ask: Ask, likeness: Hashable) -> None:
+        lane = self.lanes.get(likeness)
+        if lane is None:
+            lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.request)
+            self._set_awake(lane, 1)
+        ask.lane = lane
+        insort(lane.asks, ask, key=_order)
+        self._asks.setdefault(ask.gang, {})[ask.name] = ask
+        self._count_waiting(ask, 1)
+        if lane.head is ask:
+            self.wake(lane)
+
+    def remove(self, ask: Ask) -> None:
+        lane = ask.lane
+        if lane.head is ask:
+            self.wake(lane)
+        del lane.asks[lane.asks.index(ask, bisect_left(lane.asks, _order(ask), key=_order))]
+        del self._asks[ask.gang][ask.name]
+        if not self._asks[ask.gang]:
+            del self._asks[ask.gang]
+        self._count_waiting(ask, -1)
+        if (ask.gang.key, ask.name) in self.reservations.held:
+            self._agenda.note(Change.HOLDER_LEFT_LINE)
+        if not lane.asks:
+            self._set_awake(lane, -1)
+            self._agenda.lanes.sleep(lane)
+            del self.lanes[lane.likeness]
+
+    def put_to_sleep(self, lane: Lane, reason: Reason) -> None:
+        self._set_awake(lane, -1)
+        lane.reason, lane.is_asleep = reason, True
+        self._count_sleeper(lane, 1)
+
+    def wake(self, lane: Lane) -> None:
+        if lane.is_asleep:
+            self._count_sleeper(lane, -1)
+            lane.is_asleep = False
+            self._set_awake(lane, 1)
+
+    def set_scaling(self, gang: Gang, is_scaling: bool) -> None:
+        if is_scaling:
+            self.scaling[gang] = None
+        elif gang in self.scaling:
+            del self.scaling[gang]
+            self._agenda.note(Change.SCALE_UP_ENDED)
+
+    def _count_waiting(self, ask: Ask, sign: int) -> None:
+        self.moved.add(ask.owner.queue)
+        for path in lineage(ask.owner.queue):
+            count(self.waiting, path, sign)
+        self._agenda.note(Change.QUEUE_CHANGED, ask.owner.queue)
+
+    def _count_sleeper(self, lane: Lane, sign: int) -> None:
+        match lane.reason:
+            case NoRoom(hopeless=False, lacking=lacking):
+                limiting = ""
+                for name in lacking:
+                    count(self.lacking, name, sign)
+            case OverMax(limiting, hopeless=False) | TooManyApplications(limiting) | BehindStarving(limiting):
+                pass
+            case _:
+                return
+        for path in lineage(lane.queue):
+            if path == limiting:
+                break
+            count(self.contending, path, sign)
+
+    def _set_awake(self, lane: Lane, sign: int) -> None:
+        for name in lane.request:
+            count(self.wanted, name, sign)
+        self.moved.add(lane.queue)
+        if sign > 0:
+            self.awake.setdefault(lane.queue, {})[lane] = None
+            for path in lineage(lane.queue):
+                self.active.setdefault(parent_of(path), {})[path] = None
+            return
+        del self.awake[lane.queue][lane]
+        if not self.awake[lane.queue]:
+            del self.awake[lane.queue]
+        for path in lineage(lane.queue):
+            if path in self.awake or path in self.active:
+                break
+            del self.active[parent_of(path)][path]
+            if not self.active[parent_of(path)]:
+                del self.active[parent_of(path)]

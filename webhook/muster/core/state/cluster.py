@@ -1,0 +1,76 @@
+"""The facts, and nothing that muster made of them. Each method tells the agenda what changed."""
+
+from typing import TypeVar
+
+from muster.core.state.agenda import Change
+from muster.core.state.books import Books
+from muster.core.values.constraints import Node
+from muster.core.values.model import DisruptionBudget, Job, Namespace, Pod
+from muster.core.values.resources import Amounts
+
+T = TypeVar("T")
+
+
+class Cluster:
+    def __init__(self, books: Books) -> None:
+        self.pods: dict[str, Pod] = {}  # Those that muster manages, until they end.
+        self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
+        self.jobs: dict[str, Job] = {}
+        self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
+        self.version = 0  # Of the empty cluster: its nodes, and the pods that belong to them.
+        # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
+        self._ledger, self._note = books.ledger, books.agenda.note
+
+    def set_pod(self, uid: str, pod: Pod | None) -> None:
+        before = self.pods.pop(uid, None)
+        if pod:
+            self.pods[uid] = pod
+            if pod.controller:
+                _set_nested(self.pods_of, pod.controller, uid, pod)
+        if before and before.controller and not (pod and pod.controller == before.controller):
+            _set_nested(self.pods_of, before.controller, uid, None)
+            if before.controller not in self.pods_of:
+                self._note(Change.LAST_POD_GONE, before.controller)
+
+    def set_job(self, uid: str, job: Job | None) -> None:
+        self.jobs.pop(uid, None)
+        if job:
+            self.jobs[uid] = job
+        self._note(Change.JOB_CHANGED, uid)
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        self._ledger.set_node(name, node)
+        self.version += 1
+        self._note(Change.NODE_CHANGED)
+
+    def daemon_changed(self) -> None:
+        self.version += 1
+        self._note(Change.DAEMON_CHANGED)
+
+    def set_namespace(self, name: str, namespace: Namespace | None) -> Namespace:
+        """Returns what it was."""
+        before = self._ledger.namespaces.pop(name, Namespace())
+        if namespace:
+            self._ledger.namespaces[name] = namespace
+        if before.labels != (namespace or Namespace()).labels:
+            self._note(Change.NAMESPACE_RELABELLED)
+        return before
+
+    def set_resource_quota(self, namespace: str, name: str, left: Amounts | None) -> None:
+        if _set_nested(self._ledger.resource_quotas, namespace, name, left):
+            self._note(Change.RESOURCE_QUOTA_CHANGED, namespace)
+
+    def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
+        if _set_nested(self.budgets, namespace, name, budget):
+            self._note(Change.BUDGET_CHANGED)
+
+
+def _set_nested(outer: dict[str, dict[str, T]], first: str, second: str, value: T | None) -> bool:
+    """Returns whether that changed anything."""
+    inner = outer.setdefault(first, {})
+    before = inner.pop(second, None)
+    if value is not None:
+        inner[second] = value
+    elif not inner:
+        del outer[first]
+    return before != value

@@ -1,0 +1,353 @@
+"""The state of one gang. A lone pod is a gang with no minimum, whose one member is beyond it.
+
+Members, seats and placeholders change only through the methods here. Each of them puts the claim in the ledger at
+once, and tells the agenda which part to look at again.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muster.core.room.fit import Want
+from muster.core.room.ledger import Claim
+from muster.core.state.agenda import NEVER, Change
+from muster.core.state.books import Books
+from muster.core.state.members import Eviction, Member, Members
+from muster.core.state.phases import NEXT_PHASE, Step
+from muster.core.state.seats import NO_SEATS, Promised, Seat, Seats, mark
+from muster.core.values.actions import NewPlaceholder
+from muster.core.values.constraints import Shape
+from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
+from muster.core.values.reasons import Reason
+from muster.core.values.records import GangRecord
+from muster.core.values.resources import NOTHING
+
+MINIMUM = ""  # Keys the ask and the promised room for the whole minimum. Those for single pods go by UID.
+AS_A_WHOLE = ""  # Among the parts that are touched.
+NO_SPEC = GangSpec(groups=())
+NOBODY = Owner("", "")  # Owns a gang that only a placeholder or a record speaks of.
+
+
+class Declaration(NamedTuple):
+    owner: Owner = NOBODY
+    app: str = ""
+    spec: GangSpec = NO_SPEC
+    priority: int = 0
+
+
+class Retry(Struct, frozen=True, gc=False):
+    """What the gang has learned from tries that failed."""
+
+    at: float = 0  # It asks for nothing before then.
+    failures: int = 0
+    reason: Reason | None = None
+    avoid: frozenset[str] = frozenset()  # Nodes that turned a placeholder away.
+    without_nomination: bool = False  # Its members' nominations were refused, so it needs placeholders.
+
+
+class PromisedRoom(NamedTuple):
+    seats: tuple[str, ...]  # Their ids.
+    nodes: tuple[str, ...]
+    victims: tuple[str, ...]
+    whole: tuple[str, ...]
+    deadline: float  # For the victims to start terminating.
+
+
+@dataclass(slots=True)
+class Placeholders:
+    seen: dict[str, Placeholder] = field(default_factory=dict)
+    leaving: dict[str, None] = field(default_factory=dict)
+    stuck: dict[str, None] = field(default_factory=dict)  # Leaving, but their deletion was refused.
+    to_drop: list[str] = field(default_factory=list)
+    to_create: list[NewPlaceholder] = field(default_factory=list)
+
+
+_UNDECLARED, _FIRST_TRY = Declaration(), Retry()
+
+
+class Gang:
+    __slots__ = (
+        *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
+        *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
+        *("evicting", "retry", "waits_for", "lost", "unseated", "touched", "look_at", "asks_under"),
+        *("untold", "told", "told_under", "saved"),
+    )
+
+    def __init__(self, key: Key, books: Books, *, lone: bool = False) -> None:
+        self.key, self.lone, self._books = key, lone, books
+        self.job: Job | None = None
+        self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
+        self.unseated: dict[str, None] = {}  # Members that wait for muster alone, and have no seat.
+        self.lost: tuple[Member, ...] = ()  # Since the last step.
+        self.promised: dict[str, PromisedRoom] = {}
+        self.serial = 0
+
+        self.declared = _UNDECLARED
+        self.minimum: dict[str, int] = {}
+        self.shrunk_to: int | None = None
+        self.disbanded = False  # Its members go one by one.
+        self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
+        self._works_in = ""
+
+        self.phase = Phase.QUEUED
+        self.deadline: float | None = None
+        self.repair_deadline: float | None = None
+        self.evicting: Eviction | None = None  # For all of it.
+        self.retry = _FIRST_TRY
+        self.waits_for: Reason | None = None  # Before it can even ask.
+
+        self.touched: dict[str, None] = {}  # Members, seats and placeholders that have changed since the last step.
+        self.look_at = NEVER  # When one of them is next due.
+        self.asks_under: object = None  # All that its asks depend on, apart from their own pods.
+
+        self.untold: dict[str, None] = {}
+        self.told: dict[str, Reason] = {}
+        self.told_under: object = None  # All that its members' reasons depend on, apart from themselves.
+        self.saved: GangRecord | None = None
+
+    @property
+    def owner(self) -> Owner:
+        return self.declared.owner
+
+    @property
+    def app(self) -> str:
+        return self.declared.app
+
+    @property
+    def spec(self) -> GangSpec:
+        return self.declared.spec
+
+    @property
+    def priority(self) -> int:
+        return self.declared.priority
+
+    @property
+    def timeout(self) -> float:
+        return self.spec.timeout if self.spec.groups else DEFAULT_TIMEOUT
+
+    @property
+    def is_gone(self) -> bool:
+        placeholders = self.placeholders
+        return not (self.members.all or self.members.finished or self.job or placeholders.seen or placeholders.leaving)
+
+    def founder(self) -> Pod | Job | None:
+        """Whose declaration, queue and priority count for the gang."""
+        return self.job or self.members.founder()
+
+    def want(self, seat: Seat) -> Want:
+        member = self.members.all.get(seat.pod)
+        return Want(member.pod.shape, member.pod.labels) if member else Want(seat.shape, seat.labels)
+
+    def touch(self, name: str = AS_A_WHOLE) -> None:
+        self.touched[name] = None
+        self._books.agenda.note(Change.GANG_CHANGED, self)
+
+    def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
+        """Each as it is by the time that it is reached."""
+        return filter(None, map(self.members.all.get, names))
+
+    def touched_seats(self, names: Iterable[str]) -> Iterator[Seat]:
+        ids = {seat.id: None for seat in map(self.seats.find, names) if seat} if self.seats.all else ()
+        return (seat for each in ids if (seat := self.seats.all.get(each)))
+
+    def move(self, step: Step) -> None:
+        self.phase = NEXT_PHASE[self.phase, step]
+        self.touch()
+
+    def declare(self, member: Membership, priority: int) -> None:
+        self.set_declaration(Declaration(member.owner, member.app or str(self.key), member.spec or NO_SPEC, priority))
+
+    def set_declaration(self, declared: Declaration) -> None:
+        before, self.declared = self.declared, declared
+        if before[:2] != declared[:2]:
+            self._charge_all()
+            self._count_work()
+
+    def set_job(self, job: Job | None) -> None:
+        self.job = job
+        self._count_work()
+        self.touch()
+
+    def set_evicting(self, eviction: Eviction | None) -> None:
+        if eviction != self.evicting:
+            self.evicting = eviction
+            for seat in self.seats:
+                self.put_seat(seat)
+            self.touch()
+
+    def spare(self) -> None:
+        """Calls off its eviction as a whole."""
+        if self.evicting:
+            for member in self.members:
+                if member.eviction == self.evicting:
+                    self.put_member(replace(member, eviction=None))
+            self.set_evicting(None)
+
+    def shrink(self, size: int) -> None:
+        self.shrunk_to = size
+        self.touch()
+
+    def set_retry(self, retry: Retry = _FIRST_TRY) -> None:
+        if retry != self.retry:
+            self.retry = retry
+            self.touch()
+
+    def back_off(self, reason: Reason, now: float) -> None:
+        failures = self.retry.failures
+        self.set_retry(
+            replace(self.retry, at=now + min(2.0**failures, 60), failures=min(failures + 1, 10), reason=reason)
+        )
+
+    def put_member(self, member: Member) -> None:
+        self._replace_member(member.pod.uid, member)
+
+    def remove_member(self, uid: str) -> None:
+        self._replace_member(uid, None)
+
+    def set_finished(self, uid: str, pod: Pod | None) -> None:
+        self.members.set_finished(uid, pod)
+        self.touch()
+
+    def numbered(self, seat: Seat) -> Seat:
+        self.serial += 1
+        return replace(seat, id=f"{self.key}/{self.serial}")
+
+    def add_seat(self, seat: Seat) -> Seat:
+        return self.put_seat(self.numbered(seat))
+
+    def put_seat(self, seat: Seat) -> Seat:
+        if self.seats is NO_SEATS:
+            self.seats = Seats()
+        before = self.seats.all.get(seat.id)
+        if before:
+            self.seats.index(before, -1)
+        self.seats.all[seat.id] = seat
+        self.seats.index(seat, 1)
+        self._seat_changed(seat.id, before, seat)
+        return seat
+
+    def remove_seat(self, seat: Seat) -> None:
+        before = self.seats.all.pop(seat.id)
+        self.seats.index(before, -1)
+        if not self.seats.all:
+            self.seats = NO_SEATS
+        self._seat_changed(seat.id, before, None)
+
+    def see_placeholder(self, placeholder: Placeholder) -> None:
+        self.placeholders.seen[placeholder.name] = placeholder
+        self.touch(placeholder.name)
+
+    def forget_placeholder(self, name: str) -> None:
+        self.placeholders.seen.pop(name, None)
+        self.placeholder_is_deleted(name)
+
+    def placeholder_is_leaving(self, name: str) -> None:
+        """Its room is not charged, since a seat or a member has taken its place. If not, see `charge_until_gone`."""
+        self.placeholders.leaving[name] = None
+
+    def drop_placeholder(self, name: str) -> None:
+        self.placeholder_is_leaving(name)
+        self.placeholders.to_drop.append(name)
+        self.touch()
+
+    def charge_until_gone(self, holder: str, shape: Shape, node: str, *, in_quota: bool = True) -> None:
+        if holder in self.placeholders.leaving:
+            owner = self._payer if in_quota else None
+            self._charge(holder, Claim(shape, self.key.namespace, node, owner=owner, app=self.app, leaves_by=NEVER))
+
+    def placeholder_is_deleted(self, name: str) -> None:
+        if name not in self.placeholders.seen:  # Or else it would look like a stray until the watch agrees.
+            self.placeholders.leaving.pop(name, None)
+        self.placeholders.stuck.pop(name, None)
+        self._charge(name, None)
+        self.touch(name)
+
+    def seat_claim(self, seat: Seat) -> Claim:
+        return Claim(
+            seat.shape,
+            self.key.namespace,
+            seat.node,
+            self.want(seat).labels,
+            self._payer,
+            self.app,
+            self.key,
+            planned=True,
+            unborn=not seat.pod and not seat.lost,
+            promised=isinstance(seat.hold, Promised),
+            leaves_by=NEVER if self.evicting else None,
+        )
+
+    def member_claim(self, member: Member) -> Claim | None:
+        """A member has a seat or is admitted, never both, so it counts once."""
+        if not member.is_admitted:
+            return None
+        pod, release = member.pod, member.release
+        return Claim(
+            pod.shape,
+            pod.namespace,
+            pod.node or (release.node if release else pod.nominated),
+            pod.labels,
+            self._payer,
+            self.app,
+            self.key,
+            planned=not pod.node,
+            leaves_by=NEVER if pod.gone_by is None and member.eviction else pod.gone_by,
+            # Its node may come back, so it stays charged, unless the seat for its replacement is.
+            charge=NOTHING if member.stranded and self.seats.find(pod.uid) else None,
+        )
+
+    @property
+    def _payer(self) -> Owner | None:
+        return None if self.declared is _UNDECLARED else self.declared.owner
+
+    def _replace_member(self, uid: str, after: Member | None) -> None:
+        before = self.members.all.get(uid)
+        self.members.replace(uid, before, after)
+        if (left := _batch_of(before)) != (joined := _batch_of(after)):
+            if left:
+                self._books.leave_batch(left, uid)
+            if joined:
+                self._books.join_batch(joined, uid)
+        self._member_changed(uid, after)
+        if seat := self.seats.find(uid):
+            self._charge(seat.id, self.seat_claim(seat))
+        if not (before and after):
+            self._count_work()
+
+    def _member_changed(self, uid: str, member: Member | None) -> None:
+        is_ready = member is not None and member.is_waiting and not member.hold
+        mark(self.unseated, uid, is_ready and not self.seats.find(uid))
+        self._charge(uid, self.member_claim(member) if member else None)
+        self.touch(uid)
+
+    def _seat_changed(self, name: str, before: Seat | None, after: Seat | None) -> None:
+        self._charge(name, self.seat_claim(after) if after else None)
+        self.touch(name)
+        for uid in {uid: None for seat in (before, after) if seat for uid in (seat.pod, seat.stands_for) if uid}:
+            self._member_changed(uid, self.members.all.get(uid))
+
+    def _charge_all(self) -> None:
+        for uid, member in self.members.all.items():
+            self._charge(uid, self.member_claim(member))
+        for name, seat in self.seats.all.items():
+            self._charge(name, self.seat_claim(seat))
+
+    def _charge(self, name: str, claim: Claim | None) -> None:
+        if self._books.ledger.claims.get(name) != claim:
+            self._books.ledger.put(name, claim)
+
+    def _count_work(self) -> None:
+        leaf = self.owner.queue if self.members.all or self.job else ""
+        if leaf != self._works_in:
+            for path, sign in ((self._works_in, -1), (leaf, 1)):
+                if path:
+                    self._books.count_work(path, sign)
+            self._works_in = leaf
+
+
+def _batch_of(member: Member | None) -> str:
+    release = member and member.release
+    return release.node if release and release.awaited_until is not None else ""

@@ -1,0 +1,160 @@
+"""A member is a pod of a gang, with what muster has done to it. It is a value: `Gang.put_member` replaces it whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from muster.core.state.seats import mark
+from muster.core.values.model import Outcome, Pod, age, membership
+from muster.core.values.reasons import OTHER_GATE, Waiting
+
+
+class Release(Struct, frozen=True, gc=False):
+    """Of a member that is past the gate and not bound yet."""
+
+    node: str
+    since: float
+    holder: str = ""  # The placeholder that it had.
+    corrected: bool = False
+    stalled: bool = False
+    awaited_until: float | None = None  # While it is in its node's batch of hand-overs.
+
+
+class Eviction(Struct, frozen=True, gc=False):
+    message: str
+    ask_at: float
+    preempted: bool = False
+    by_failing: bool = False  # For a gated pod of a Hard gang that has timed out.
+
+
+class Member(Struct, frozen=True, gc=False):
+    pod: Pod
+    release: Release | None = None
+    eviction: Eviction | None = None
+    stranded: bool = False  # Bound to a node that is gone.
+    spared_until: float | None = None  # Its eviction was refused, so no preemption counts on it.
+
+    @property
+    def group(self) -> str:
+        return membership(self.pod).group
+
+    @property
+    def is_admitted(self) -> bool:
+        return not self.pod.gated or self.release is not None
+
+    @property
+    def is_running(self) -> bool:
+        return (not self.pod.gated or self.release is not None) and not self.stranded
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.pod.gated and self.release is None and self.pod.gone_by is None and self.eviction is None
+
+    @property
+    def hold(self) -> Waiting | None:
+        """What it waits for outside muster. Another's gate would leave the rest of its gang running without it."""
+        member = membership(self.pod)
+        takes_a_seat = member.gang and (member.group or not member.optional)
+        return member.hold or (OTHER_GATE if self.pod.other_gates and takes_a_seat else None)
+
+
+@dataclass(slots=True)
+class Headcount:
+    running: int = 0  # Past the gate, and not stranded.
+    adrift: int = 0  # Those of them that are not getting onto a node.
+    ready: int = 0  # Waiting for muster alone.
+    on_hold: int = 0
+    failed: int = 0  # Finished pods that still exist, as is the next.
+    succeeded: int = 0
+
+
+_NOBODY = Headcount()
+
+
+class Members:
+    """A gang's members, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
+
+    __slots__ = (
+        *("_founder", "all", "finished", "groups", "on_hold", "under_way"),
+        *("running", "staying", "stranded", "waiting", "nodeless"),
+    )
+
+    def __init__(self) -> None:
+        self.all: dict[str, Member] = {}
+        self.finished: dict[str, Pod] = {}
+        self.groups: dict[str, Headcount] = {}
+        self.on_hold: dict[str, None] = {}
+        self.under_way: dict[str, None] = {}  # Those that a timer may be running for.
+        self.running = self.stranded = self.waiting = 0
+        self.staying = 0  # Running, and not terminating.
+        self.nodeless = 0  # Released, and in need of another node.
+        self._founder: Pod | None = None
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(list(self.all.values()))
+
+    def __len__(self) -> int:
+        return len(self.all)
+
+    def of(self, group: str) -> Headcount:
+        return self.groups.get(group, _NOBODY)
+
+    def founder(self) -> Pod | None:
+        """The oldest that declares the gang, or else the oldest."""
+        if self._founder is None:
+            self._founder = min((member.pod for member in self.all.values()), key=_seniority, default=None)
+        return self._founder
+
+    def replace(self, uid: str, before: Member | None, after: Member | None) -> None:
+        if before:
+            self._index(before, -1)
+        if after:
+            self.all[uid] = after
+            self._index(after, 1)
+        else:
+            del self.all[uid]
+        if known := self._founder:
+            if after and _seniority(after.pod) <= _seniority(known):
+                self._founder = after.pod
+            elif known.uid == uid:
+                self._founder = None
+
+    def set_finished(self, uid: str, pod: Pod | None) -> None:
+        for each, sign in ((self.finished.pop(uid, None), -1), (pod, 1)):
+            if each:
+                count = self._count(membership(each).group)
+                if each.disrupted or each.outcome is Outcome.FAILED:
+                    count.failed += sign
+                else:
+                    count.succeeded += sign
+        if pod:
+            self.finished[uid] = pod
+
+    def _count(self, group: str) -> Headcount:
+        return self.groups.get(group) or self.groups.setdefault(group, Headcount())
+
+    def _index(self, member: Member, sign: int) -> None:
+        pod, release, count = member.pod, member.release, self._count(member.group)
+        if member.is_running:
+            self.running += sign
+            self.staying += sign if pod.gone_by is None else 0
+            count.running += sign
+            if release and (release.stalled or not release.node or pod.other_gates):
+                count.adrift += sign
+                self.nodeless += 0 if release.node or release.stalled else sign
+        elif member.stranded:
+            self.stranded += sign
+        elif member.is_waiting:
+            self.waiting += sign
+            if member.hold:
+                count.on_hold += sign
+                mark(self.on_hold, pod.uid, sign > 0)
+            else:
+                count.ready += sign
+        if release or member.eviction or member.spared_until:
+            mark(self.under_way, pod.uid, sign > 0)
+
+
+def _seniority(pod: Pod) -> tuple[bool, float, str]:
+    return membership(pod).spec is None, *age(pod)

@@ -1,0 +1,154 @@
+"""A seat is room for one member that has not been released yet. It is a value: `Gang.put_seat` replaces it whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec import Struct
+
+from muster.core.values.constraints import NO_LABELS, Labels, Shape
+from muster.core.values.model import Pod, membership
+
+
+class Unplaced(Struct, frozen=True, gc=False):
+    """It holds quota, and no node."""
+
+    home: str = ""  # The node that it had before.
+    node: ClassVar[str] = ""
+    is_firm: ClassVar[bool] = False
+
+
+class Promised(Struct, frozen=True, gc=False):
+    """Victims are leaving its node."""
+
+    node: str
+    is_firm: ClassVar[bool] = False
+
+
+class Nominated(Struct, frozen=True, gc=False):
+    """Its member's nomination holds it, at the latest from the hand-over."""
+
+    node: str
+    is_firm: bool = True  # Not until the nomination has been seen, where other seats must wait for that.
+    replaces: tuple[str, ...] = ()  # Placeholders that go at the hand-over, because it took their room.
+
+
+class Held(Struct, frozen=True, gc=False):
+    """A placeholder holds it, once kube-scheduler has bound that."""
+
+    placeholder: str
+    node: str  # Empty while it waits for an autoscaler.
+    pinned: bool = True
+    seen: bool = False
+    is_firm: bool = False
+    refused_at: float | None = None
+
+
+Hold = Unplaced | Promised | Nominated | Held
+
+
+class Seat(Struct, frozen=True, gc=False):
+    group: str
+    shape: Shape
+    labels: Labels = NO_LABELS
+    pod: str = ""
+    extra: bool = False  # Beyond the minimum.
+    lost: bool = False  # It waits for the replacement of a member that was lost.
+    id: str = ""
+    hold: Hold = Unplaced()
+    former: str = ""  # The placeholder that it had before, which may not be gone yet.
+    stands_for: str = ""  # A lost member that still exists, on a node that does not.
+
+    @property
+    def node(self) -> str:
+        return self.hold.node
+
+    @property
+    def placeholder(self) -> str:
+        return self.hold.placeholder if isinstance(self.hold, Held) else ""
+
+
+def seat_for(pod: Pod, *, extra: bool = False) -> Seat:
+    return Seat(membership(pod).group, pod.shape, pod.labels, pod.uid, extra)
+
+
+@dataclass(slots=True)
+class SeatCount:
+    """Of seats of the minimum."""
+
+    open: int = 0
+    lost: int = 0
+    filled: int = 0  # With a member.
+    loose: int = 0  # Not firm.
+
+
+_NONE = SeatCount()
+
+
+class Seats:
+    """A gang's seats, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
+
+    __slots__ = ("_groups", "_ids", "all", "in_order", "minimum", "nodeless", "ready", "unplaced", "vacant")
+
+    def __init__(self) -> None:
+        self.all: dict[str, Seat] = {}  # By id, in the order of the plan.
+        self.unplaced: dict[str, None] = {}
+        self.vacant: dict[str, dict[str, None]] = {}  # Seats of the minimum without a member, by group.
+        self.ready: dict[str, dict[str, None]] = {}  # Firm seats with a member, by node.
+        self.minimum = SeatCount()
+        self.nodeless = 0
+        self.in_order = 0  # Seats whose order kube-scheduler minds.
+        self._groups: dict[str, SeatCount] = {}
+        self._ids: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[Seat]:
+        return iter(list(self.all.values()))
+
+    def __len__(self) -> int:
+        return len(self.all)
+
+    def find(self, name: str) -> Seat | None:
+        """By its id, or by the name of its placeholder, or the UID of its member or of the one that it stands for."""
+        return self.all.get(self._ids.get(name, name))
+
+    def of(self, group: str) -> SeatCount:
+        return self._groups.get(group, _NONE)
+
+    def index(self, seat: Seat, sign: int) -> None:
+        hold, adding = seat.hold, sign > 0
+        for name in (seat.pod, seat.placeholder, seat.stands_for):
+            if name and adding:
+                self._ids[name] = seat.id
+            elif name:
+                del self._ids[name]
+        if isinstance(hold, Unplaced):
+            mark(self.unplaced, seat.id, adding)
+        if seat.pod and hold.is_firm:
+            _mark_under(self.ready, hold.node, seat.id, adding)
+        self.nodeless += 0 if hold.node else sign
+        self.in_order += sign * seat.shape.order_matters
+        if seat.extra:
+            return
+        if not seat.pod:
+            _mark_under(self.vacant, seat.group, seat.id, adding)
+        for count in (self.minimum, self._groups.get(seat.group) or self._groups.setdefault(seat.group, SeatCount())):
+            count.open += sign
+            count.lost += sign * seat.lost
+            count.filled += sign if seat.pod else 0
+            count.loose += 0 if hold.is_firm else sign
+
+
+NO_SEATS = Seats()  # Shared, and never changed: most gangs have none for most of their life.
+
+
+def mark(names: dict[str, None], name: str, is_in: bool) -> None:
+    if is_in:
+        names[name] = None
+    else:
+        names.pop(name, None)
+
+
+def _mark_under(index: dict[str, dict[str, None]], key: str, name: str, is_in: bool) -> None:
+    mark(index.setdefault(key, {}), name, is_in)
+    if not index[key]:
+        del index[key]

@@ -1,0 +1,1 @@
+"""Who goes next: fair order, reservations and the grant."""

@@ -1,0 +1,163 @@
+"""Who goes next: priority, then unmet guarantees, then hierarchical dominant resource fairness."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from muster.core.quota.accounts import Queue
+from muster.core.room.ledger import Ledger
+from muster.core.state.backlog import Ask, Backlog, Lane
+from muster.core.values.queues import ROOT, lineage
+from muster.core.values.resources import NOTHING, Amounts
+
+
+class _Standing(NamedTuple):
+    usage: Mapping[str, float]
+    priority: int  # As its parent sees it.
+    oldest: float
+
+
+class Lead(NamedTuple):
+    queue: str
+    held: float  # Of what it and its rivals hold together.
+    fair: float
+    behind: list[str]
+
+
+class FairOrder:
+    """For one decision, during which neither the tree nor the nodes change."""
+
+    def __init__(self, ledger: Ledger, backlog: Backlog) -> None:
+        self._ledger, self._backlog = ledger, backlog
+        self._pools: dict[Queue, Amounts] = {}
+        self._weights: dict[Queue, float] = {}
+        self._standings: dict[Queue, _Standing] = {}
+        self._shares: dict[Queue, float] = {}
+        self._places: dict[Queue, tuple[float, ...]] = {}
+        self._ignored: dict[Queue, set[str]] = {}
+
+    def next_lane(self) -> Lane | None:
+        self._forget_what_moved()
+        if not self._backlog.awake:
+            return None
+        queue = self._ledger.accounts.queues[ROOT]
+        while queue.path not in self._backlog.awake:
+            children = self._active(queue)
+            queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
+        return min(self._backlog.awake[queue.path], key=lambda lane: self.place_in_leaf(queue, lane.head))
+
+    def _forget_what_moved(self) -> None:
+        """Most turns change one branch, and ranking all the others again would make a decision quadratic."""
+        paths = {step for leaf in self._backlog.moved for step in lineage(leaf)} if self._places else set()
+        self._backlog.moved.clear()
+        queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
+        if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
+            self._ignored.clear()
+            queues = list(self._standings)
+        for queue in queues:
+            for known in (self._standings, self._shares, self._places):
+                known.pop(queue, None)
+
+    def lead_over_rivals(self, leaf: Queue) -> Lead | None:
+        """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
+        for queue in leaf.lineage():
+            if queue.parent:
+                pool, awake = self._pool(queue.parent), self._backlog.active.get(queue.parent.path, ())
+                rivals = [
+                    sibling
+                    for path, sibling in queue.parent.children.items()
+                    if sibling is queue
+                    or (sibling.applications and (path in self._backlog.contending or path in awake))
+                ]
+                together, weights = sum(_share(q.used, pool) for q in rivals) or 1, sum(map(self._weight, rivals))
+                parts = {q.path: (_share(q.used, pool) / together, self._weight(q) / weights) for q in rivals}
+                behind = [path for path, (held, fair) in parts.items() if round(fair - held, 9) > 0]
+                if round(parts[queue.path][0] - parts[queue.path][1], 9) > 0:
+                    return Lead(queue.path, *parts[queue.path], behind)
+        return None
+
+    def _active(self, queue: Queue) -> list[Queue]:
+        return [queue.children[path] for path in self._backlog.active.get(queue.path, ())]
+
+    def place_in_leaf(self, leaf: Queue, ask: Ask) -> tuple[float, ...]:
+        share = 0.0
+        if leaf.properties.fair:
+            share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
+        if leaf.properties.sort_by_priority:
+            return -ask.priority, share, ask.created
+        return (share, -ask.priority, ask.created) if leaf.properties.fair else (ask.created, -ask.priority)
+
+    def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
+        return self._places.get(queue) or self._places.setdefault(queue, self._place(queue))
+
+    def _place(self, queue: Queue) -> tuple[float, ...]:
+        assert queue.parent
+        standing = self._standing(queue)
+        owed = bool(queue.guaranteed) and all(queue.used[name] < amount for name, amount in queue.guaranteed.items())
+        share = round(self._weighted_share(queue), 9)
+        if queue.parent.properties.sort_by_priority:
+            return -standing.priority, not owed, share, standing.oldest
+        return not owed, share, -standing.priority, standing.oldest
+
+    def _weighted_share(self, queue: Queue) -> float:
+        assert queue.parent
+        if queue not in self._shares:
+            for above in (each for each in queue.parent.lineage() if each not in self._ignored):
+                self._ignored[above] = self._exhausted(above)
+            # What nobody can get more of must not count against a parent, or its other children would starve.
+            ignored = self._ignored[queue.parent] if queue.children else ()
+            share = _share(self._standing(queue).usage, self._pool(queue.parent), ignored)
+            self._shares[queue] = share / self._weight(queue)
+        return self._shares[queue]
+
+    def _standing(self, queue: Queue) -> _Standing:
+        if queue not in self._standings:
+            children = self._active(queue)
+            heads = [lane.head for lane in self._backlog.awake.get(queue.path, ())]
+            below = [self._standing(child) for child in children]
+            self._standings[queue] = _Standing(
+                self._rescaled_usage(queue, children) if children else queue.used,
+                queue.properties.seen_from_parent(max([s.priority for s in below] + [ask.priority for ask in heads])),
+                min([s.oldest for s in below] + [ask.created for ask in heads]),
+            )
+        return self._standings[queue]
+
+    def _rescaled_usage(self, queue: Queue, active: list[Queue]) -> Mapping[str, float]:
+        """Usage, with every child that wants more scaled down to the level of the one that has least."""
+        shares = [self._weighted_share(child) for child in active]
+        least = min(shares)
+        usage: dict[str, float] = defaultdict(float, queue.used)
+        for child, share in zip(active, shares, strict=True):
+            for name, amount in child.used.items():
+                usage[name] -= amount
+            for name, scaled in self._standing(child).usage.items():
+                usage[name] += scaled * (least / share if share else 1)
+        return usage
+
+    def _exhausted(self, queue: Queue) -> set[str]:
+        names = {name for name, free in self._ledger.free.items() if free <= 0}
+        names.update(self._backlog.lacking.keys() - self._backlog.wanted.keys())
+        names.update(name for above in queue.lineage() for name, most in above.max.items() if above.used[name] >= most)
+        return names
+
+    def _pool(self, queue: Queue) -> Amounts:
+        """What the queue's children share: the cluster, or less where a max says so."""
+        if queue not in self._pools:
+            above = self._pool(queue.parent) if queue.parent else self._ledger.capacity
+            self._pools[queue] = {name: min(amount, queue.max.get(name, amount)) for name, amount in above.items()}
+        return self._pools[queue]
+
+    def _weight(self, queue: Queue) -> float:
+        if queue not in self._weights:
+            assert queue.parent
+            pool = self._pool(queue.parent)
+            guarantees = {child: _share(child.guaranteed, pool) for child in queue.parent.children.values()}
+            # The smallest guarantee weighs 1, as does none at all.
+            unit = min(filter(None, guarantees.values()), default=1)
+            for child, guarantee in guarantees.items():
+                self._weights[child] = child.properties.weight or guarantee / unit or 1
+        return self._weights[queue]
+
+
+def _share(usage: Mapping[str, float], pool: Amounts, ignored: Container[str] = ()) -> float:
+    return max((used / pool[name] for name, used in usage.items() if pool.get(name) and name not in ignored), default=0)

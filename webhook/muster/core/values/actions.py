@@ -1,0 +1,139 @@
+"""What the core asks for. It goes on as if each action were carried out, until a `Result` says otherwise."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from muster.core.values.constraints import Labels, Shape
+from muster.core.values.model import Job, Key, Owner, Pod
+from muster.core.values.reasons import Reason
+from muster.core.values.records import GangRecord, QueueRecord
+
+
+@dataclass(frozen=True, slots=True)
+class NewPlaceholder:
+    name: str
+    group: str
+    shape: Shape
+    node: str  # Empty when it is left to kube-scheduler, so that an autoscaler sees it.
+    priority: int
+    deadline: float
+    labels: Labels  # Those of the pod that it stands for.
+    topology: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reserve:
+    """Deletes, then creates. A gang's `Reserve`s are carried out in order, so a delete never overtakes its create."""
+
+    gang: Key
+    drop: tuple[str, ...]
+    create: tuple[NewPlaceholder, ...]
+
+
+class Move(NamedTuple):
+    """What goes with one pod of a `HandOver`."""
+
+    owner: Owner  # Whom it is charged to, which the webhook cannot always know.
+    gang: str  # Empty for a lone pod.
+    placeholders: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HandOver:
+    """Nominate every pod, then delete every placeholder, then lift the gate of each pod whose placeholders are gone."""
+
+    node: str
+    pods: tuple[Pod, ...]
+    placeholders: tuple[str, ...]
+    gangs: tuple[Key, ...]
+    moves: Mapping[str, Move] = field(default_factory=dict, compare=False)  # By the pod's UID.
+
+    def released(self, undeleted: Container[str]) -> list[Pod]:
+        """A member would not fit beside its own placeholder."""
+        stay = {uid for uid, move in self.moves.items() if any(name in undeleted for name in move.placeholders)}
+        return [pod for pod in self.pods if pod.uid not in stay]
+
+
+@dataclass(frozen=True, slots=True)
+class Nominate:
+    pod: Pod
+    node: str  # Empty to clear it.
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    pods: tuple[Pod, ...]
+    suspend: tuple[Job, ...]  # Eviction would use up these Jobs' retries, so their pods go by suspending them.
+    message: str
+    preempted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Preempt:
+    """Save the record, then evict in order, and stop at the first refusal."""
+
+    gang: Key
+    promise: str
+    record: GangRecord
+    evictions: tuple[Evict, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    job: Job
+
+
+@dataclass(frozen=True, slots=True)
+class Fail:
+    pod: Pod
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Explain:
+    pod: Pod
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Announce:
+    """An Event."""
+
+    about: Pod | Job
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    gang: Key
+    record: GangRecord | None  # None deletes it.
+
+
+@dataclass(frozen=True, slots=True)
+class SaveQueue:
+    path: str
+    record: QueueRecord | None  # None deletes it.
+
+
+Action = Reserve | HandOver | Nominate | Evict | Preempt | Resume | Fail | Explain | Announce | Save | SaveQueue
+RECORD = "<record>"  # Stands for a Gang or QueueUsage record, or an Event, in `Result.refused`.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What came of an action. Each has one, unless a later action for the same object took its place."""
+
+    action: Action
+    # The refuser's words, by the UID of a pod or Job, the name of a placeholder, or RECORD.
+    refused: Mapping[str, str] = field(default_factory=dict)
+    evicted: tuple[str, ...] = ()  # The pods of an `Evict` or a `Preempt` that are on their way out.
+
+
+@dataclass(slots=True)
+class Decision:
+    """The core's only output."""
+
+    actions: list[Action] = field(default_factory=list)
+    seats_lost: int = 0

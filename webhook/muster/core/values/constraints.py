@@ -1,0 +1,152 @@
+"""The hard scheduling constraints of a pod, and how they match nodes and labels."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from muster.core.values.resources import FrozenMap, Resources
+
+Labels = Mapping[str, str]
+NO_LABELS: FrozenMap[str] = FrozenMap()
+_INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        if value is None or len(self.values) != 1 or not all(map(_INTEGER.fullmatch, (value, *self.values))):
+            return False
+        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+
+
+Selector = tuple[Requirement, ...]
+MATCHES_NOTHING: Selector = (Requirement("", "In"),)
+
+
+def selects(selector: Selector, labels: Labels) -> bool:
+    return all(requirement.holds(labels) for requirement in selector)
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Toleration:
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    allocatable: Resources
+    labels: FrozenMap[str] = NO_LABELS
+    taints: tuple[Taint, ...] = ()  # Only those that keep pods off. A cordon is one of them.
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTerm:
+    labels: Selector = ()
+    fields: Selector = ()
+
+    def matches(self, node: Node) -> bool:
+        return selects(self.labels, node.labels) and selects(self.fields, {"metadata.name": node.name})
+
+
+@dataclass(frozen=True, slots=True)
+class PodTerm:
+    """A set of pods, and the node label whose value makes two nodes the same place."""
+
+    topology_key: str
+    selector: Selector
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    term: PodTerm
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class HostPort:
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # Empty for every address.
+
+    def clashes(self, other: "HostPort") -> bool:
+        same_address = not self.address or not other.address or self.address == other.address
+        return same_address and (self.port, self.protocol) == (other.port, other.protocol)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFilter:
+    """The constraints that depend on the node alone."""
+
+    terms: tuple[NodeTerm, ...] = (NodeTerm(),)  # Any one must match. Node selector and volumes are folded in.
+    tolerations: tuple[Toleration, ...] = ()
+
+    def selects(self, node: Node) -> bool:
+        return any(term.matches(node) for term in self.terms)
+
+    def untolerated(self, node: Node) -> Taint | None:
+        return next((taint for taint in node.taints if not any(t.tolerates(taint) for t in self.tolerations)), None)
+
+    def allows(self, node: Node) -> bool:
+        return self.selects(node) and self.untolerated(node) is None
+
+    def restricted_to(self, terms: tuple[NodeTerm, ...]) -> "NodeFilter":
+        both = (NodeTerm(a.labels + b.labels, a.fields + b.fields) for a in self.terms for b in terms)
+        return NodeFilter(tuple(both), self.tolerations)
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """All that decides where a pod fits."""
+
+    request: Resources
+    nodes: NodeFilter = NodeFilter()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+
+    @property
+    def minds_neighbours(self) -> bool:
+        return bool(self.affinity or self.anti_affinity or self.spread or self.ports)
+
+    @property
+    def order_matters(self) -> bool:
+        """Whether kube-scheduler's answer for one member depends on which others it has bound already."""
+        return bool(self.affinity or self.spread)

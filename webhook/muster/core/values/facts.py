@@ -1,0 +1,66 @@
+"""What the core can be told. A `Pod`, `Job`, `Node`, `Placeholder` or `Tree` is a fact by itself: it now looks so."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from muster.core.values.constraints import Node
+from muster.core.values.model import DisruptionBudget, Job, Namespace, Placeholder, Pod
+from muster.core.values.queues import Tree
+from muster.core.values.resources import Amounts
+
+
+class PodGone(NamedTuple):
+    uid: str
+    last: Pod | None = None  # Its last state, if that was seen, tells an eviction from a plain deletion.
+
+
+class PodsListed(NamedTuple):
+    """Every pod that exists. Nobody watches for the deletion of one that has ended."""
+
+    uids: Container[str]
+
+
+class JobGone(NamedTuple):
+    uid: str
+
+
+class NodeGone(NamedTuple):
+    name: str
+
+
+class PlaceholderGone(NamedTuple):
+    last: Placeholder
+
+
+class NamespaceSeen(NamedTuple):
+    name: str
+    namespace: Namespace | None  # None once it is gone, as in the two below.
+
+
+class BudgetSeen(NamedTuple):
+    namespace: str
+    name: str
+    budget: DisruptionBudget | None
+
+
+class ResourceQuotaSeen(NamedTuple):
+    namespace: str
+    name: str
+    left: Amounts | None
+
+
+Fact = (
+    Pod
+    | PodGone
+    | PodsListed
+    | Job
+    | JobGone
+    | Node
+    | NodeGone
+    | Placeholder
+    | PlaceholderGone
+    | Tree
+    | NamespaceSeen
+    | BudgetSeen
+    | ResourceQuotaSeen
+)

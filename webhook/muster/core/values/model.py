@@ -1,0 +1,161 @@
+"""The facts that the core is told about the cluster."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from muster.core.values.constraints import NO_LABELS, Selector, Shape
+from muster.core.values.reasons import Waiting
+from muster.core.values.resources import NOTHING, FrozenMap, Resources
+
+DEFAULT_TIMEOUT = 900.0
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Phase(StrEnum):
+    QUEUED = "Queued"
+    PREEMPTING = "Preempting"
+    RESERVING = "Reserving"
+    RUNNING = "Running"
+    FINISHED = "Finished"
+
+
+class OnTimeout(StrEnum):
+    REQUEUE = "Requeue"
+    FAIL = "Fail"  # YuniKorn's Hard.
+    DISBAND = "Disband"  # YuniKorn's Soft.
+
+
+@dataclass(frozen=True, slots=True)
+class TaskGroup:
+    name: str
+    minimum: int
+    shape: Shape | None = None  # Without one, the gang holds nothing until the pods exist.
+    labels: FrozenMap[str] = NO_LABELS
+
+
+@dataclass(frozen=True, slots=True)
+class GangSpec:
+    groups: tuple[TaskGroup, ...]
+    timeout: float = DEFAULT_TIMEOUT
+    on_timeout: OnTimeout = OnTimeout.REQUEUE
+    topology: str = ""
+    elastic: bool = False  # It can run with fewer members, as Spark can.
+    estimated: bool = False  # Sized by muster and not by the user, so it may shrink to what can fit.
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Whom room is charged to."""
+
+    queue: str
+    namespace: str
+    user: str = ""
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    owner: Owner
+    app: str = ""  # Shared by the pods that count as one application. Empty for a pod that stands alone.
+    gang: str = ""
+    group: str = ""
+    spec: GangSpec | None = None
+    optional: bool = False  # An app id without task groups: it joins a gang of that name only if there is one.
+    leader: bool = False  # The gang ends with this pod.
+    hold: Waiting | None = None  # Something outside muster that the pod must wait for.
+    orphan: bool = False  # Its leader has ended, so it has nothing to start for.
+    adopted: bool = False  # It never passed the webhook. It is charged and left alone.
+    slipped: bool = False  # An executor that was created ungated while the webhook was down.
+
+
+class Outcome(Enum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    shape: Shape
+    labels: FrozenMap[str] = NO_LABELS
+    member: Membership | None = None  # None outside the namespaces that opted in.
+    created: float = 0
+    priority: int = 0
+    gated: bool = False
+    other_gates: bool = False
+    node: str = ""
+    nominated: str = ""
+    unschedulable: str = ""  # What kube-scheduler said.
+    outcome: Outcome | None = None
+    gone_by: float | None = None  # For a pod that is being deleted, the end of its grace period.
+    disrupted: bool = False
+    controller: str = ""  # The UID of the Job or other object that made it.
+    daemon: bool = False
+    may_preempt: bool = True
+    prefers_to_stay: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    name: str
+    gang: Key
+    group: str
+    shape: Shape
+    node: str = ""  # Where it is bound, else where it is pinned.
+    deadline: float | None = None
+    bound: bool = False
+    refusal: str = ""  # Why kube-scheduler or the kubelet would not have it.
+    ended: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    uid: str
+    namespace: str
+    name: str
+    survives_eviction: bool = True  # Its podFailurePolicy ignores disruptions.
+    held: bool = False  # Suspended by muster.
+    member: Membership | None = None  # Set while the Job is a gang that wants to run.
+    created: float = 0
+    priority: int = 0
+    may_preempt: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class DisruptionBudget:
+    selector: Selector
+    allowed: int
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceQuota:
+    """Limits that a namespace's annotations give to the leaf that a rule creates for it."""
+
+    max: Resources = NOTHING
+    guaranteed: Resources = NOTHING
+    max_applications: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    labels: FrozenMap[str] = NO_LABELS
+    quota: NamespaceQuota | None = None
+
+
+def membership(holder: Pod | Job) -> Membership:
+    assert holder.member
+    return holder.member
+
+
+def age(pod: Pod) -> tuple[float, str]:
+    return pod.created, pod.name

@@ -1,0 +1,116 @@
+"""The queue tree as the administrator configured it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from muster.core.values.resources import NOTHING, Resources
+
+ROOT = "root"
+EVERYONE = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Properties:
+    fair: bool = False
+    sort_by_priority: bool = True
+    priority_fence: bool = False
+    priority_offset: int = 0
+    priority_class: str = ""
+    preemption_fence: bool = False
+    shielded: bool = False
+    preemption_delay: float = 30
+    preempt_within: bool = False
+    quota_preemption_delay: float = 0
+    starvation_delay: float = 600
+    weight: float | None = None
+    by_nomination: bool = False
+
+    def inherited(self) -> "Properties":
+        """What a child starts from: everything but the settings that place a queue among its siblings."""
+        return replace(self, priority_fence=False, priority_offset=0, preemption_fence=False, weight=None)
+
+    def seen_from_parent(self, priority: int) -> int:
+        return self.priority_offset + (0 if self.priority_fence else priority)
+
+
+@dataclass(frozen=True, slots=True)
+class Acl:
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def grants(self, user: str, groups: tuple[str, ...]) -> bool:
+        return not (self.users.isdisjoint((EVERYONE, user)) and self.groups.isdisjoint((EVERYONE, *groups)))
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    max: Resources = NOTHING
+    max_applications: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSpec:
+    path: str
+    is_parent: bool = False
+    max: Resources = NOTHING
+    guaranteed: Resources = NOTHING
+    max_applications: int = 0
+    properties: Properties = Properties()
+    acl: Acl = Acl()
+    user_limits: Mapping[str, Limit] = field(default_factory=dict)
+    group_limits: Mapping[str, Limit] = field(default_factory=dict)  # In the order of the file.
+    template: "QueueSpec | None" = None  # For the leaves that rules create below it.
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    deny: bool = False
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    value: str = ""
+    create: bool = False
+    parent: "Rule | None" = None
+    filter: Filter = Filter()
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    queues: Mapping[str, QueueSpec]  # By path, parents first.
+    rules: tuple[Rule, ...] = (Rule("provided"),)
+    preemption: bool = True
+    quota_preemption: bool = False
+
+    def nearest(self, path: str) -> QueueSpec:
+        """The queue itself if the file names it, else its closest ancestor that the file does name."""
+        return next(self.queues[step] for step in lineage(path) if step in self.queues)
+
+    def spec(self, path: str, *, is_parent: bool = False) -> QueueSpec:
+        """A configured queue, or what a rule would create at that path."""
+        base = self.nearest(path)
+        if base.path == path:
+            return base
+        if base.template and not is_parent:
+            return replace(base.template, path=path)
+        return QueueSpec(path, is_parent, properties=base.properties.inherited())
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path and its ancestors, up to the root."""
+    while path:
+        yield path
+        path = parent_of(path)
+
+
+QUEUE_PER_NAMESPACE = Tree(
+    {ROOT: QueueSpec(ROOT, is_parent=True, acl=Acl(users=frozenset(EVERYONE)))},
+    rules=(Rule("tag", "namespace", create=True),),
+)

@@ -1,0 +1,73 @@
+"""What the core remembers between restarts that pods and placeholders do not show."""
+
+from dataclasses import dataclass
+
+from muster.core.values.causes import Cause
+from muster.core.values.model import OnTimeout, Phase
+from muster.core.values.queues import QueueSpec
+from muster.core.values.resources import NOTHING, Resources
+
+
+@dataclass(frozen=True, slots=True)
+class GroupRecord:
+    name: str
+    minimum: int
+    running: int = 0
+    open: int = 0  # Seats that wait for a member.
+    lost: int = 0  # Those of them whose member was lost.
+    failed: int = 0  # Failed pods that still exist and have been accounted for.
+
+
+@dataclass(frozen=True, slots=True)
+class PromiseRecord:
+    pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
+    nodes: tuple[str, ...]
+    victims: tuple[str, ...]
+    whole: tuple[str, ...]  # Those of them whose gang goes as a whole. Pods go by UID, which names no namespace.
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
+class GangRecord:
+    phase: Phase
+    queue: str
+    user: str
+    priority: int
+    timeout: float
+    on_timeout: OnTimeout
+    groups: tuple[GroupRecord, ...] = ()
+    held: int = 0
+    waiting: int = 0
+    message: str = ""
+    topology: str = ""
+    elastic: bool = False
+    deadline: float | None = None
+    repair_deadline: float | None = None
+    evicting: str = ""
+    promises: tuple[PromiseRecord, ...] = ()
+    cause: Cause | None = None  # What `message` says, as data.
+    preempted: bool = False  # Whether it is `evicting` for another's sake.
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationRecord:
+    namespace: str
+    gang: str
+    pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
+    number: int  # Its place among all reservations.
+
+
+@dataclass(frozen=True, slots=True)
+class QueueRecord:
+    path: str
+    used: Resources = NOTHING
+    max: Resources = NOTHING
+    guaranteed: Resources = NOTHING
+    max_applications: int = 0
+    applications: int = 0
+    waiting: int = 0
+    configured: bool = False
+    draining: bool = False
+    over_max_since: float | None = None
+    reservations: tuple[ReservationRecord, ...] = ()
+    drains_under: QueueSpec | None = None  # What the queue file said of a draining queue.

@@ -1,0 +1,97 @@
+"""Amounts of resources, as integers so that sums can be undone exactly: millicores for CPU, else whole units."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any, TypeVar, get_args
+
+import msgspec
+
+V = TypeVar("V")
+
+
+class FrozenMap(dict[str, V]):
+    """A mapping that is never changed after it is built, and so can be part of a key."""
+
+    __slots__ = ("_hash",)
+    _hash: int
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
+
+
+def decode_frozen(kind: Any, value: object) -> FrozenMap[Any]:
+    """msgspec's `dec_hook` for a `FrozenMap`."""
+    values: Any = get_args(kind)[0]
+    return FrozenMap(msgspec.convert(value, dict[str, values]))
+
+
+Resources = FrozenMap[int]
+Amounts = Mapping[str, int]
+Tally = defaultdict[str, int]
+
+NOTHING: Resources = FrozenMap()
+LARGEST = 2**63 - 1
+
+_BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}) *(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]?))", re.ASCII
+)
+
+
+def parse_amount(resource: str, quantity: str) -> int:
+    """Reads a Kubernetes quantity, rounding up as kube-scheduler does."""
+    match = _QUANTITY.fullmatch(quantity.strip())
+    if not match:
+        raise ValueError(f"{quantity[:40]!r} is not a quantity such as 2, 1.5, 500m or 4Gi")
+    number, exponent, suffix = match.groups()
+    scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
+    return math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1))
+
+
+def show_amount(resource: str, amount: int) -> str:
+    """The quantity that `parse_amount` reads back as the same amount."""
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")):
+        for suffix, size in (*_BINARY.items(), ("T", 10**12), ("G", 10**9), ("M", 10**6)):
+            if amount % size == 0:
+                return f"{amount // size}{suffix}"
+    return str(amount)
+
+
+def quantities(amounts: Amounts) -> dict[str, str]:
+    return {name: show_amount(name, amount) for name, amount in sorted(amounts.items())}
+
+
+def show(amounts: Amounts) -> str:
+    """For sentences. The pod slot that every pod takes is left out, unless it is all there is."""
+    wanted = {name: amount for name, amount in amounts.items() if name != "pods"} or amounts
+    return ", ".join(f"{quantity} {name}" for name, quantity in quantities(wanted).items())
+
+
+def tally() -> Tally:
+    return defaultdict(int)
+
+
+def add(into: Tally, amounts: Amounts, times: int = 1) -> None:
+    for name, amount in amounts.items():
+        into[name] += amount * times
+
+
+def total(parts: Iterable[Amounts]) -> Resources:
+    result = tally()
+    for part in parts:
+        add(result, part)
+    return FrozenMap(result)
+
+
+def covers(room: Amounts, request: Amounts) -> bool:
+    return all(room.get(name, 0) >= amount for name, amount in request.items())

@@ -1,0 +1,26 @@
+"""What the core answers when it is asked about its state."""
+
+from typing import NamedTuple
+
+from muster.core.values.constraints import Node
+from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
+from muster.core.values.records import GangRecord
+
+
+class Audit(NamedTuple):
+    miscounted: list[str]
+    bound: dict[str, str]  # The node of each pod that is charged to one, by UID.
+    nodes: set[str]
+
+
+class Contents(NamedTuple):
+    """Enough to make another core decide the same."""
+
+    time: float
+    nodes: list[Node]
+    namespaces: dict[str, Namespace]
+    budgets: dict[str, dict[str, DisruptionBudget]]
+    jobs: list[Job]
+    pods: list[Pod]
+    placeholders: list[Placeholder]
+    records: list[tuple[Key, GangRecord]]

@@ -1,0 +1,102 @@
+"""Every watch, feeding one `Core`."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from muster.catalog.directory import Directory, is_opted_in
+from muster.core.door import Core
+from muster.core.values import model
+from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, NodeGone, ResourceQuotaSeen
+from muster.core.values.queues import Tree
+from muster.core.values.records import QueueRecord
+from muster.core.values.resources import FrozenMap
+from muster.dialects import yunikorn
+from muster.dialects.marks import Invalid
+from muster.kube import objects as k8s
+from muster.kube.client import Api, path
+from muster.kube.shapes import node_of, quota_left, selector_of
+from muster.kube.watch import Mirror, Watch
+from muster.reconciler import records
+from muster.reconciler.read.job_facts import JobFacts
+from muster.reconciler.read.pod_facts import PodFacts
+from muster.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Facts:
+    def __init__(self, api: Api, settings: Settings, tasks: asyncio.TaskGroup) -> None:
+        self.changed = asyncio.Event()
+        self.core = Core(autoscaling=settings.autoscaling)
+        self.directory = Directory(api, settings.queues_from, self._tree, self._namespace)
+        self.pods = PodFacts(api, self.core, self.directory, tasks.create_task, self.changed.set)
+        self.jobs = JobFacts(api, self.core, self.directory, self.pods, self.changed.set)
+        self.tree_is_new = True
+        self._api, self._tasks = api, tasks
+        self._opted_in: set[str] = set()
+        self._context: list[Watch[Any]] = [
+            Mirror(api, path("nodes"), k8s.Node, self._node),
+            Mirror(api, path("resourcequotas"), k8s.ResourceQuota, self._resource_quota),
+            Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
+            *self.pods.surroundings.mirrors.values(),
+        ]
+
+    async def start(self) -> None:
+        """Pods come last, because how one is read depends on all the rest."""
+        await self.directory.start(self._tasks)
+        for stage in (self._context, [self.jobs.watch], [self.pods.watch]):
+            for watch in stage:
+                self._tasks.create_task(watch.run())
+            for watch in stage:
+                await watch.synced.wait()
+
+    async def read_once(self) -> None:
+        await self.directory.read_once()
+        for watch in (*self._context, self.jobs.watch, self.pods.watch):
+            await watch.list()
+
+    async def recover(self, clock: Callable[[], float]) -> list[QueueRecord]:
+        gangs = dict(map(records.gang_record, await records.stored(self._api, "gangs")))
+        queues = list(map(records.queue_record, await records.stored(self._api, "queueusages")))
+        # A driver that holds seats must have its size again before those seats are matched with it.
+        while pending := [task for uid, task in self.pods.inferring.items() if self.core.may_hold_room(uid, gangs)]:
+            await asyncio.wait(pending)
+        self.core.recover(gangs, queues, clock())
+        return queues
+
+    def _observe(self, fact: Fact) -> None:
+        if self.core.observe(fact):
+            self.changed.set()
+
+    def _tree(self, tree: Tree) -> None:
+        self._observe(tree)
+        self.pods.read_dependants(("queues", "", ""))
+        self.jobs.read_gangs_again()
+        self.tree_is_new = True
+
+    def _namespace(self, _: str, name: str, found: k8s.Namespace | None) -> None:
+        quota, opted_in = None, found is not None and is_opted_in(found.metadata)
+        try:
+            quota = yunikorn.namespace_quota(found.metadata) if found else None
+        except Invalid as error:
+            log.error("namespace %s: %s", name, error)
+        self._observe(NamespaceSeen(name, model.Namespace(FrozenMap(found.metadata.labels), quota) if found else None))
+        if opted_in != (name in self._opted_in):
+            self._opted_in ^= {name}
+            for reader in (self.jobs, self.pods):
+                if found and reader.watch.versions:
+                    self._tasks.create_task(reader.read_namespace_again(name))
+
+    def _node(self, _: str, name: str, node: k8s.Node | None) -> None:
+        self._observe(node_of(node) if node else NodeGone(name))
+
+    def _resource_quota(self, namespace: str, name: str, quota: k8s.ResourceQuota | None) -> None:
+        self._observe(ResourceQuotaSeen(namespace, name, quota_left(quota) if quota else None))
+
+    def _budget(self, namespace: str, name: str, found: k8s.DisruptionBudget | None) -> None:
+        budget = None
+        if found:
+            budget = model.DisruptionBudget(selector_of(found.spec.selector), found.status.disruptions_allowed)
+        self._observe(BudgetSeen(namespace, name, budget))

@@ -1,0 +1,38 @@
+"""Fetches a Spark driver's conf, which arrives just after the pod, and sizes its executors from it."""
+
+import asyncio
+import time
+
+from muster.core.values.model import TaskGroup
+from muster.dialects import spark_conf
+from muster.dialects.marks import Invalid
+from muster.dialects.templates import Defaults
+from muster.kube import objects as k8s
+from muster.kube.client import Api, ApiError, path
+
+CONF_PATIENCE = 10.0
+
+
+async def infer_executors(api: Api, driver: k8s.Pod, defaults: Defaults) -> TaskGroup:
+    give_up_at = min(driver.metadata.created + 1, time.time()) + CONF_PATIENCE
+    conf = await _read(api, driver, *spark_conf.CONF, give_up_at)
+    if conf is None:
+        raise Invalid(f"the driver has no volume {spark_conf.CONF[0]}")
+    template = await _read(api, driver, *spark_conf.TEMPLATE, give_up_at)
+    return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults)
+
+
+async def _read(api: Api, driver: k8s.Pod, volume: str, key: str, give_up_at: float) -> str | None:
+    if not (name := spark_conf.config_map_name(driver, volume)):
+        return None
+    pause = 0.05
+    try:
+        while not (found := await api.find(path("configmaps", driver.metadata.namespace, name))):
+            if time.time() >= give_up_at:
+                raise Invalid(f"ConfigMap {name} did not appear within {CONF_PATIENCE:g}s")
+            await asyncio.sleep(pause := min(pause * 1.5, 1))
+    except ApiError as error:
+        raise Invalid(f"ConfigMap {name} cannot be read: {error.message}") from None
+    if key not in found.get("data", ()):
+        raise Invalid(f"ConfigMap {name} has no key {key}")
+    return str(found["data"][key])

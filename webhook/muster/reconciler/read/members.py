@@ -1,0 +1,148 @@
+"""Whose a pod is, and which gang it belongs to."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from muster import names
+from muster.catalog.directory import Directory
+from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME, Unplaced
+from muster.core.values.causes import Code
+from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
+from muster.core.values.reasons import Waiting
+from muster.dialects import native, spark, yunikorn
+from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
+from muster.dialects.pods import from_pod_group, read_marks, requested_queue, stamped_groups
+from muster.kube import objects as k8s
+from muster.reconciler.read.surroundings import Need, Surroundings
+
+RECOVERY_QUEUE = "root.@recovery@"  # For pods that run already and that no rule places.
+READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
+_QUEUE_PATH = re.compile(rf"root(\.{QUEUE_NAME.pattern}){{0,{MAX_DEPTH}}}")
+_owner = lru_cache(maxsize=4096)(Owner)
+
+
+class _NoPodGroup(Invalid):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    uid: str
+    member: Membership
+    is_live: bool
+
+
+def driver_need(meta: k8s.Metadata) -> Need:
+    return "drivers", meta.namespace, spark.application(meta)
+
+
+def wants_inference(meta: k8s.Metadata) -> bool:
+    return meta.marker(names.INFER).lower() != "false"
+
+
+def is_node_pod(meta: k8s.Metadata) -> bool:
+    return bool(meta.owner_references) and meta.controller.kind in ("DaemonSet", "Node")
+
+
+class Members:
+    def __init__(self, directory: Directory, surroundings: Surroundings) -> None:
+        self.drivers: dict[Need, Driver] = {}
+        self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
+        self._directory, self._surroundings = directory, surroundings
+
+    def of(self, pod: k8s.Pod, gated: bool, needs: list[Need]) -> Membership | None:
+        meta = pod.metadata
+        role, stamped = spark.role(meta), _stamped_owner(meta)
+        if role == spark.EXECUTOR:
+            return self._executor(meta, gated, needs)
+        if not stamped and not gated:
+            return None if is_node_pod(meta) else self._adopted(meta)
+        member = self._declared(meta, stamped, needs)
+        return self._driver(meta, member, gated) if role == spark.DRIVER else member
+
+    def _adopted(self, meta: k8s.Metadata) -> Membership:
+        try:
+            queue = self._directory.place(meta.namespace, requested_queue(meta), "", ()).queue
+        except Unplaced:
+            queue = RECOVERY_QUEUE
+        return Membership(_owner(queue, meta.namespace), _app(meta, spark.application(meta)), adopted=True)
+
+    def _declared(self, meta: k8s.Metadata, owner: Owner | None, needs: list[Need]) -> Membership:
+        hold = None
+        try:
+            marks = self._marks(meta, needs)
+        except Invalid as error:
+            marks = Marks(meta.labels.get(names.GANG, ""), meta.labels.get(names.TASK_GROUP, MEMBERS))
+            hold = Waiting(str(error), Code.NO_POD_GROUP if isinstance(error, _NoPodGroup) else Code.INVALID)
+        if owner is None:
+            needs.append(("queues", "", ""))
+            try:
+                owner = self.placed_owner(meta)
+            except Unplaced as error:
+                return Membership(_owner(RECOVERY_QUEUE, meta.namespace), hold=Waiting(str(error), Code.NO_QUEUE))
+        gang = marks.gang and (meta.labels.get(names.GANG) or marks.gang)
+        spec = marks.spec
+        if spec and all(group.shape and group.name != marks.group for group in spec.groups):
+            # The pod that declares the others needs a seat too, or nothing would start to make them.
+            spec = replace(spec, groups=(TaskGroup(marks.group, 1), *spec.groups))
+        return Membership(owner, _app(meta, gang), gang, marks.group, spec, marks.optional, hold=hold)
+
+    def placed_owner(self, meta: k8s.Metadata) -> Owner:
+        user, groups = meta.annotations.get(names.USER, "nobody"), stamped_groups(meta)
+        queue = self._directory.place(meta.namespace, requested_queue(meta), user, groups).queue
+        return _owner(queue, meta.namespace, user, groups)
+
+    def _marks(self, meta: k8s.Metadata, needs: list[Need]) -> Marks:
+        marks = read_marks(meta)
+        if not marks.pod_group:
+            return marks
+        resource, name = marks.pod_group
+        if found := self._surroundings.look_up((resource, meta.namespace, name), needs):
+            return from_pod_group(marks, found, meta)
+        raise _NoPodGroup(f"waiting for PodGroup {quoted(name)} ({resource.partition('/')[0]}) to be created")
+
+    def _driver(self, meta: k8s.Metadata, member: Membership, gated: bool) -> Membership:
+        if member.spec or member.hold:
+            return replace(member, leader=True, optional=False)
+        executors = self.inferred.get(meta.uid)
+        spec = GangSpec((TaskGroup(member.group, 1), *(executors or ())), elastic=True, estimated=True)
+        hold = READING_CONF if gated and executors is None and wants_inference(meta) else None
+        return replace(member, spec=native.with_options(spec, meta), leader=True, optional=False, hold=hold)
+
+    def _executor(self, meta: k8s.Metadata, gated: bool, needs: list[Need]) -> Membership:
+        """Anyone can wear an executor's labels, and its stamps are unchecked while the webhook is down."""
+        needs.append(driver_need(meta))
+        driver, stamped = self.drivers.get(needs[-1]), _stamped_owner(meta)
+        slipped = not (gated or stamped)
+        if driver and not driver.member.adopted:
+            lead = driver.member
+            if not driver.is_live:
+                return Membership(lead.owner, lead.app, orphan=True)
+            return Membership(lead.owner, lead.app, lead.gang, _executor_group(meta, lead.spec), slipped=slipped)
+        if slipped:
+            opted_in_by = self._directory.namespace(meta.namespace).labelled_by(names.ENABLED)
+            is_new = not driver and meta.created > opted_in_by
+            return replace(self._adopted(meta), adopted=not is_new, slipped=is_new)
+        member = self._declared(meta, None if gated else stamped, needs)
+        return member if member.spec else replace(member, gang="", group="", optional=False)
+
+
+def _executor_group(meta: k8s.Metadata, spec: GangSpec | None) -> str:
+    declared = [group.name for group in spec.groups] if spec and not spec.estimated else []
+    own = meta.labels.get(names.TASK_GROUP) or names.label_value(yunikorn.group(meta))
+    return own if own in declared else spark.group_of(meta, declared) or spark.EXECUTOR
+
+
+def _stamped_owner(meta: k8s.Metadata) -> Owner | None:
+    notes = meta.annotations
+    queue = notes.get(names.ASSIGNED_QUEUE, "")
+    if not _QUEUE_PATH.fullmatch(queue):
+        return None
+    return _owner(queue, meta.namespace, notes.get(names.USER, ""), stamped_groups(meta))
+
+
+def _app(meta: k8s.Metadata, name: str) -> str:
+    """The pods of one Job or Deployment are one application too."""
+    name = name or meta.controller.uid
+    return name and str(Key(meta.namespace, name))

@@ -1,0 +1,227 @@
+"""Turns watched pods into the core's facts, and reads a gated pod again when something it depends on changes."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
+from typing import Any
+
+from muster import names
+from muster.catalog.directory import Directory
+from muster.core.door import Core
+from muster.core.values.actions import Announce
+from muster.core.values.causes import Code
+from muster.core.values.constraints import Shape
+from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
+from muster.core.values.model import Membership, Outcome, Placeholder, Pod
+from muster.core.values.reasons import Waiting
+from muster.core.values.resources import FrozenMap
+from muster.dialects import spark, yunikorn
+from muster.dialects.marks import Invalid
+from muster.kube import objects as k8s
+from muster.kube.client import Api, path
+from muster.kube.shapes import shape_of
+from muster.kube.watch import Watch
+from muster.reconciler import placeholders
+from muster.reconciler.read.inference import infer_executors
+from muster.reconciler.read.members import READING_CONF, Driver, Members, driver_need, is_node_pod
+from muster.reconciler.read.surroundings import Need, Surroundings
+
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+_OUTCOMES = {"Succeeded": Outcome.SUCCEEDED, "Failed": Outcome.FAILED}
+
+
+class PodFacts:
+    def __init__(self, api: Api, core: Core, directory: Directory, spawn: Spawn, changed: Callable[[], None]) -> None:
+        self.watch = Watch(
+            api, path("pods"), k8s.Pod, self._seen, self._deleted, is_over=_is_over, on_listed=self._listed
+        )
+        self.surroundings = Surroundings(api, self.read_dependants)
+        self.members = Members(directory, self.surroundings)
+        self.said: dict[str, str] = {}  # The reason that each gated pod shows now.
+        self.abandoned: dict[str, Pod] = {}  # Gated, but not muster's to admit: opted out, or ended.
+        self.notes: list[Announce] = []  # Events that reading gave rise to.
+        self.barriers: set[str] = set()
+        self.inferring: dict[str, asyncio.Task[None]] = {}
+        self._api, self._core, self._directory = api, core, directory
+        self._spawn, self._changed = spawn, changed
+        self._placeholders: dict[str, Placeholder] = {}
+        self._kept: dict[str, tuple[k8s.Pod, list[Need]]] = {}
+        self._dependants: dict[Need, dict[str, None]] = {}
+        self._driver_needs: dict[str, Need] = {}
+        self._followers: dict[str, k8s.Pod] = {}
+
+    def read_dependants(self, need: Need) -> None:
+        for uid in list(self._dependants.get(need, ())):
+            self._put(self._kept[uid][0])
+
+    async def read_namespace_again(self, namespace: str) -> None:
+        for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
+            self._put(pod)
+
+    def _seen(self, pod: k8s.Pod) -> None:
+        if pod.metadata.namespace == names.PLACEHOLDER_NAMESPACE and self._put_placeholder(pod):
+            return
+        if self.watch.is_listing and _follows(pod):  # A list is in the order of names, not of creation.
+            self._followers[pod.metadata.uid] = pod
+        else:
+            self._put(pod)
+
+    def _listed(self, uids: set[str]) -> None:
+        followers, self._followers = self._followers, {}
+        for pod in (pod for uid, pod in followers.items() if uid in uids):
+            self._put(pod)
+        for need in [need for need, driver in self.members.drivers.items() if not driver.is_live]:
+            del self.members.drivers[need]
+        self._core.observe(PodsListed(uids))
+        self._changed()
+
+    def _put_placeholder(self, pod: k8s.Pod) -> bool:
+        if placeholder := placeholders.read(pod):
+            if self._placeholders.get(pod.metadata.uid) == placeholder:
+                return True
+            self._placeholders[pod.metadata.uid] = placeholder
+            self._core.observe(placeholder)
+        elif pod.is_gated_by(names.BARRIER):
+            self.barriers.add(pod.metadata.name)
+        self._changed()
+        return placeholder is not None
+
+    def _deleted(self, uid: str, last: k8s.Pod | None) -> None:
+        if placeholder := self._placeholders.pop(uid, None):
+            self._core.observe(PlaceholderGone(placeholder))
+        elif last and (known := self._core.pod(uid)):
+            self._core.observe(PodGone(uid, _fact(last, known.shape, known.member)))
+        else:
+            self._core.observe(PodGone(uid))
+        self._forget_gated(uid)
+        self._keep(uid, None, [])
+        self._drop_driver(uid)
+        self._changed()
+
+    def _put(self, pod: k8s.Pod) -> None:
+        meta, needs = pod.metadata, list[Need]()
+        gated = pod.is_gated_by(names.GATE)
+        member = self.members.of(pod, gated, needs) if self._directory.manages(meta.namespace) else None
+        shape, hold = self._shape(pod, needs)
+        if member and hold and not member.hold:
+            member = replace(member, hold=hold)
+        fact = _fact(pod, shape, member)
+        if self._core.observe(fact):
+            self._changed()
+        self._keep(meta.uid, pod if gated and not fact.outcome else None, needs)
+        self.abandoned.pop(meta.uid, None)
+        if gated and (member is None or fact.outcome):
+            self.abandoned[meta.uid] = fact
+        if gated and not fact.outcome:
+            message = pod.status.condition("PodScheduled").message
+            self.said[meta.uid] = sys.intern(message) if names.CAUSE in meta.annotations else ""
+        elif meta.uid in self.said:
+            self._forget_gated(meta.uid)
+        if spark.role(meta) == spark.DRIVER:
+            self._note_driver(pod, fact)
+
+    def _shape(self, pod: k8s.Pod, needs: list[Need]) -> tuple[Shape, Waiting | None]:
+        meta = pod.metadata
+        try:
+            shape = shape_of(pod.spec, meta.namespace, meta.labels)
+        except ValueError as error:
+            return Shape(FrozenMap(pods=1)), Waiting(f"a resource request cannot be read: {error}", Code.INVALID)
+        found = shape if pod.spec.node_name else self.surroundings.with_volumes(shape, pod.spec, meta.namespace, needs)
+        return (shape, found) if isinstance(found, Waiting) else (found, None)
+
+    def _keep(self, uid: str, pod: k8s.Pod | None, needs: Iterable[Need]) -> None:
+        for need in self._kept.pop(uid)[1] if uid in self._kept else ():
+            del self._dependants[need][uid]
+            if not self._dependants[need]:
+                del self._dependants[need]
+        if pod and (needs or spark.role(pod.metadata)):
+            self._kept[uid] = pod, list(dict.fromkeys(needs))
+            for need in needs:
+                self._dependants.setdefault(need, {})[uid] = None
+
+    def _forget_gated(self, uid: str) -> None:
+        self.said.pop(uid, None)
+        self.members.inferred.pop(uid, None)
+        if uid not in self.watch.versions:
+            self.abandoned.pop(uid, None)
+        if task := self.inferring.pop(uid, None):
+            task.cancel()
+
+    def _note_driver(self, pod: k8s.Pod, fact: Pod) -> None:
+        need, drivers = driver_need(pod.metadata), self.members.drivers
+        if not fact.member or (fact.outcome and not self.watch.is_listing):
+            self._drop_driver(fact.uid)
+            return
+        before = drivers.get(need)
+        if before is None or before.uid == fact.uid or (not before.is_live and not fact.outcome):
+            drivers[need] = Driver(fact.uid, fact.member, is_live=not fact.outcome)
+            if not fact.outcome:
+                self._driver_needs[fact.uid] = need
+            if before is None:
+                self.read_dependants(need)
+        if fact.member.hold is READING_CONF and fact.uid in self.said and fact.uid not in self.inferring:
+            self.inferring[fact.uid] = self._spawn(self._infer(pod, fact))
+
+    def _drop_driver(self, uid: str) -> None:
+        need = self._driver_needs.pop(uid, None)
+        if need and need in self.members.drivers and self.members.drivers[need].uid == uid:
+            del self.members.drivers[need]
+
+    async def _infer(self, driver: k8s.Pod, fact: Pod) -> None:
+        try:
+            group = await infer_executors(self._api, driver, self.surroundings.defaults(fact.namespace))
+            self.members.inferred[fact.uid] = (group,)
+        except Invalid as error:
+            self.members.inferred[fact.uid] = ()
+            message = f"{error}, so no room is held for executors, which are admitted one by one"
+            self.notes.append(Announce(fact, "SparkSizeUnknown", message))
+        del self.inferring[fact.uid]
+        self._put(self._kept[fact.uid][0])
+
+
+def _is_over(pod: k8s.Pod) -> bool:
+    return pod.has_ended and pod.metadata.namespace != names.PLACEHOLDER_NAMESPACE and not pod.spec.scheduling_gates
+
+
+def _follows(pod: k8s.Pod) -> bool:
+    """Whether its gang depends on another pod."""
+    meta = pod.metadata
+    role = spark.role(meta)
+    return role == spark.EXECUTOR or (not role and bool(yunikorn.application(meta)) and not yunikorn.declares(meta))
+
+
+def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
+    meta, spec, status = pod.metadata, pod.spec, pod.status
+    gated = pod.is_gated_by(names.GATE)
+    return Pod(
+        meta.uid,
+        sys.intern(meta.namespace),
+        meta.name,
+        shape,
+        FrozenMap(meta.labels),
+        member,
+        _created(meta),
+        spec.priority,
+        gated,
+        other_gates=len(spec.scheduling_gates) > gated,
+        node=sys.intern(spec.node_name),
+        nominated=status.nominated_node_name,
+        unschedulable=pod.unschedulable,
+        outcome=_OUTCOMES.get(status.phase),
+        gone_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
+        disrupted=status.condition("DisruptionTarget").status == "True",
+        controller=meta.controller.uid,
+        daemon=is_node_pod(meta),
+        may_preempt=spec.preemption_policy != "Never",
+        prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
+    )
+
+
+def _created(meta: k8s.Metadata) -> float:
+    """The webhook's finer time, if the API server's own bears it out."""
+    try:
+        submitted = float(meta.annotations.get(names.SUBMITTED) or 0)
+    except ValueError:
+        return meta.created
+    return submitted if abs(submitted - meta.created) < 1 else meta.created

@@ -1,0 +1,1 @@
+"""Actions into writes."""

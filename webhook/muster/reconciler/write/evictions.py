@@ -1,0 +1,81 @@
+"""Makes pods leave: through the Eviction API, or by suspending a Job whose retries that would use up."""
+
+import logging
+
+from muster import metrics
+from muster.core.values.actions import Evict, Preempt, Result
+from muster.core.values.model import Job, Pod
+from muster.kube import edits
+from muster.kube.client import Api, ApiError, path
+from muster.reconciler.write.notices import Notices
+
+log = logging.getLogger(__name__)
+
+
+class Evictions:
+    def __init__(self, api: Api, notices: Notices) -> None:
+        self._api, self._notices = api, notices
+
+    async def evict(self, action: Evict) -> Result:
+        evicted: list[str] = []
+        refused: dict[str, str] = {}
+        for step in _steps(action):
+            uids = [pod.uid for pod in _pods_of(step, action)]
+            try:
+                await self._remove(step, action)
+                evicted += uids
+            except ApiError as error:
+                refused |= dict.fromkeys([step.uid, *uids], error.message)
+        return Result(action, refused, tuple(evicted))
+
+    async def preempt(self, action: Preempt) -> tuple[list[str], dict[str, str]]:
+        """Returns the pods that were evicted, and those that were refused. It stops at the first refusal."""
+        steps = [(step, each) for each in action.evictions for step in _steps(each)]
+        evicted: list[str] = []
+        # Budgets were counted in the plan. A dry run finds what else objects, such as another webhook.
+        for dry_run in (True, False) if len(steps) > 1 else (False,):
+            for step, each in steps:
+                uids = [pod.uid for pod in _pods_of(step, each)]
+                try:
+                    if not dry_run:
+                        await self._remove(step, each)
+                        evicted += uids
+                    elif isinstance(step, Pod):
+                        await self._evict(step, dryRun=["All"])
+                except ApiError as error:
+                    log.warning("could not preempt %s/%s: %s", step.namespace, step.name, error.message)
+                    # The asker is told, and must learn no names from the victim's namespace.
+                    return evicted, dict.fromkeys(uids, "a PodDisruptionBudget or a webhook protects a victim")
+        metrics.PREEMPTIONS.inc()
+        return evicted, {}
+
+    async def _remove(self, step: Pod | Job, action: Evict) -> None:
+        if isinstance(step, Job):
+            await edits.hold_job(self._api, step.namespace, step.name, step.uid, True)
+        elif not await self._evict(step):
+            return
+        reason = "Preempted" if action.preempted else "Evicted"
+        pods = _pods_of(step, action)
+        metrics.EVICTIONS.inc(len(pods))
+        for about in dict.fromkeys([step, *pods]):
+            self._notices.announce(about, reason, action.message)
+
+    async def _evict(self, pod: Pod, **options: object) -> bool:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
+        }
+        return await self._api.unless({404, 409}, "POST", path("pods", pod.namespace, pod.name, "eviction"), body)
+
+
+def _steps(action: Evict) -> list[Pod | Job]:
+    """A Spark driver goes last. Its executors would otherwise be deleted with it, past their budget."""
+    suspended = {job.uid for job in action.suspend}
+    pods = (pod for pod in action.pods if pod.controller not in suspended)
+    return [*action.suspend, *sorted(pods, key=lambda pod: bool(pod.member and pod.member.leader))]
+
+
+def _pods_of(step: Pod | Job, action: Evict) -> list[Pod]:
+    return [step] if isinstance(step, Pod) else [pod for pod in action.pods if pod.controller == step.uid]

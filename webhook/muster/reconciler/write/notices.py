@@ -1,0 +1,139 @@
+"""Writes that only inform: reasons on pods, Events and records."""
+
+import itertools
+import re
+import secrets
+import time
+from collections.abc import Callable, Hashable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
+
+import msgspec
+
+from muster import metrics, names
+from muster.core.values.actions import RECORD, Action, Announce, Explain, Result, Save, SaveQueue
+from muster.core.values.model import Job, Key, Pod
+from muster.core.values.reasons import Reason, brief, cause_of
+from muster.core.values.records import GangRecord, QueueRecord
+from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
+from muster.reconciler import records
+from muster.reconciler.write.ordering import Outbox, Write, refusal_of
+
+_LONGEST_MESSAGE = 1000
+_EVENTS_WAITING = 10_000
+_ORDINARY = ("Waiting", "GangShrunk")
+
+
+def waiting_label(pod: Pod, text: str | None) -> Json:
+    """spark-submit prints a driver's labels, and neither its conditions nor its Events."""
+    if not (pod.member and pod.member.leader):
+        return {}
+    return {"labels": {names.WAITING: text and re.sub(r"[^\w.]+", "-", text, flags=re.ASCII)[:63].strip("-_.")}}
+
+
+class Versions(Protocol):
+    versions: dict[str, str]
+
+
+class ShownPods(Protocol):
+    said: dict[str, str]  # The reason that each gated pod shows now.
+
+    @property
+    def watch(self) -> Versions: ...
+
+
+class Notices:
+    def __init__(
+        self, api: Api, outbox: Outbox, pods: ShownPods, report: Callable[[Result], None] = lambda _: None
+    ) -> None:
+        self._api, self._outbox, self._pods, self._report = api, outbox, pods, report
+        self._serial = itertools.count()
+        self._reasons: dict[str, Reason] = {}  # Not written yet.
+
+    def explain(self, pod: Pod, reason: Reason) -> None:
+        self._reasons[pod.uid] = reason
+        self._outbox.put("reason", pod.uid, partial(self._explain, pod))
+
+    def stop_explaining(self, pod: Pod) -> None:
+        self._reasons.pop(pod.uid, None)
+        self._outbox.cancel("reason", pod.uid)
+
+    def announce(self, about: Pod | Job, reason: str, message: str) -> None:
+        write = partial(self._event, about, reason, message, time.time())
+        self._put("event", next(self._serial), Announce(about, reason, message), write)
+        metrics.EVENTS_DROPPED.inc(self._outbox.trim("event", _EVENTS_WAITING))
+
+    def save_gang(self, key: Key, record: GangRecord | None) -> None:
+        self._put("gang", key, Save(key, record), partial(self.write_gang, key, record))
+
+    def save_queues(self, changes: Mapping[str, QueueRecord | None]) -> None:
+        for queue, record in changes.items():
+            metrics.QUEUES.set(queue, record)
+            self._put("queue", queue, SaveQueue(queue, record), partial(self._write_queue, queue, record))
+
+    async def write_gang(self, key: Key, record: GangRecord | None) -> None:
+        url = records.gang_url(key)
+        await (self._api.apply(url, records.gang_object(key, record)) if record else self._api.delete(url))
+
+    def _put(self, kind: str, key: Hashable, action: Action, write: Write) -> None:
+        self._outbox.put(kind, key, partial(self._write_and_report, action, write))
+
+    async def _write_and_report(self, action: Action, write: Write) -> None:
+        words = await refusal_of(write)
+        self._report(Result(action, {} if words is None else {RECORD: words}))
+
+    async def _write_queue(self, queue: str, record: QueueRecord | None) -> None:
+        url = records.queue_url(queue)
+        await (self._api.apply(url, records.queue_object(record)) if record else self._api.delete(url))
+
+    async def _explain(self, pod: Pod) -> None:
+        if not (reason := self._reasons.get(pod.uid)):
+            return
+        message, refused = str(reason)[:_LONGEST_MESSAGE], {}
+        if self._pods.said.get(pod.uid, message) != message:
+            try:
+                if not await self._write_reason(pod, reason, message):
+                    self._outbox.put("reason", pod.uid, partial(self._explain, pod))
+                    return
+            except ApiError as error:
+                refused = {pod.uid: error.message}
+            else:
+                if pod.uid in self._pods.said:
+                    self._pods.said[pod.uid] = message
+                await refusal_of(partial(self._event, pod, "Waiting", message, time.time()))
+        if self._reasons.get(pod.uid) is reason:
+            del self._reasons[pod.uid]
+        self._report(Result(Explain(pod, reason), refused))
+
+    async def _write_reason(self, pod: Pod, reason: Reason, message: str) -> bool:
+        meta = {
+            # The version keeps this from overwriting what kube-scheduler says once the gate is gone.
+            "resourceVersion": self._pods.watch.versions[pod.uid],
+            "annotations": {names.CAUSE: msgspec.json.encode(cause_of(reason)).decode()},
+            **waiting_label(pod, brief(reason)),
+        }
+        condition = {"type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message}
+        url, patch = (
+            path("pods", pod.namespace, pod.name, "status"),
+            {"metadata": meta, "status": {"conditions": [condition]}},
+        )
+        return await self._api.unless({404, 409}, "PATCH", url, patch, content_type=STRATEGIC)
+
+    async def _event(self, about: Pod | Job, reason: str, message: str, when: float) -> None:
+        kind, version = ("Pod", "v1") if isinstance(about, Pod) else ("Job", "batch/v1")
+        subject = {"namespace": about.namespace, "name": about.name, "uid": about.uid}
+        stamp = f"{datetime.fromtimestamp(when, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        event = {
+            "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+            "involvedObject": {"apiVersion": version, "kind": kind, **subject},
+            "type": "Normal" if reason in _ORDINARY else "Warning",
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "source": {"component": "muster"},
+            "reportingComponent": "muster",
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+            "count": 1,
+        }
+        await self._api.ensure(path("events", about.namespace), event)

@@ -1,0 +1,219 @@
+"""Carries out the core's actions, and reports what came of each."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Protocol, TypeVar
+
+from muster import metrics, names
+from muster.catalog.directory import Directory
+from muster.core.door import Core
+from muster.core.values.actions import (
+    RECORD,
+    Action,
+    Announce,
+    Evict,
+    Explain,
+    Fail,
+    HandOver,
+    Move,
+    NewPlaceholder,
+    Nominate,
+    Preempt,
+    Reserve,
+    Result,
+    Resume,
+    Save,
+    SaveQueue,
+)
+from muster.core.values.model import Key, Pod
+from muster.dialects import spark
+from muster.dialects.pods import stamps
+from muster.kube import edits
+from muster.kube.client import Api, ApiError, Json, path
+from muster.reconciler import placeholders
+from muster.reconciler.write.evictions import Evictions
+from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
+from muster.reconciler.write.ordering import Outbox, WriteOrder, refusal_of
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_WRITES_AT_ONCE = 48  # The watches need connections from the same pool of 100.
+_NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
+
+
+class Readers(Protocol):
+    """What writing needs of reading."""
+
+    core: Core
+    changed: asyncio.Event
+    directory: Directory
+
+    @property
+    def pods(self) -> ShownPods: ...
+
+
+class Writer:
+    def __init__(self, api: Api, facts: Readers, placeholder_image: str, tasks: asyncio.TaskGroup) -> None:
+        self.order = WriteOrder(tasks)
+        self.outbox = Outbox(self.order)
+        self.notices = Notices(api, self.outbox, facts.pods, self._report)
+        self._evictions = Evictions(api, self.notices)
+        self._api, self._facts, self._image = api, facts, placeholder_image
+        self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self._reserving_since: dict[Key, float] = {}
+
+    def carry_out(self, action: Action) -> None:
+        match action:
+            case Reserve(gang):
+                self._start([("placeholders", gang)], partial(self._reserve, action))
+            case HandOver(pods=pods):
+                for pod in pods:
+                    self.notices.stop_explaining(pod)
+                self._start([pod.uid for pod in pods], partial(self._hand_over, action))
+            case Nominate(pod, node):
+                self._start([pod.uid], partial(self._one, action, pod.uid, partial(self._nominate, node, pod)))
+            case Evict():
+                self._start([job.uid for job in action.suspend], partial(self._evictions.evict, action))
+            case Preempt(gang):
+                self.outbox.cancel("gang", gang)
+                jobs = [job.uid for each in action.evictions for job in each.suspend]
+                self._start([("gang", gang), *jobs], partial(self._preempt, action))
+            case Resume(job):
+                resume = partial(edits.hold_job, self._api, job.namespace, job.name, job.uid, False)
+                self._start([job.uid], partial(self._one, action, job.uid, resume))
+            case Fail(pod):
+                self.notices.stop_explaining(pod)
+                self._start([pod.uid], partial(self._one, action, pod.uid, partial(self._fail, action)))
+            case Explain(pod, reason):
+                self.notices.explain(pod, reason)
+            case Announce(about, reason, message):
+                self.notices.announce(about, reason, message)
+            case Save(gang, record):
+                self.notices.save_gang(gang, record)
+                if record is None:
+                    self._reserving_since.pop(gang, None)
+            case SaveQueue(queue, usage):
+                self.notices.save_queues({queue: usage})
+
+    def _start(self, keys: Iterable[object], write: Callable[[], Awaitable[Result]]) -> None:
+        async def write_and_report() -> None:
+            self._report(await write())
+
+        self.order.start(keys, write_and_report)
+
+    def _report(self, result: Result) -> None:
+        if result.refused:
+            kind = type(result.action).__name__
+            metrics.REFUSALS.labels(kind).inc()
+            log.warning("a write for %s was refused: %s", kind, next(iter(result.refused.values())))
+        self._facts.core.report(result, time.time())
+        if result.refused or isinstance(result.action, Reserve | HandOver | Evict | Preempt | Resume):
+            self._facts.changed.set()
+
+    async def _try(self, write: Callable[[], Awaitable[object]]) -> str | None:
+        async with self._slots:
+            return await refusal_of(write)
+
+    async def _one(self, action: Action, name: str, write: Callable[[], Awaitable[object]]) -> Result:
+        words = await self._try(write)
+        return Result(action, {} if words is None else {name: words})
+
+    async def _each(self, items: dict[str, T], write: Callable[[T], Awaitable[object]]) -> dict[str, str]:
+        """Makes the writes side by side. Returns the words of those that were refused."""
+        refused: dict[str, str] = {}
+        pending = iter(items.items())
+
+        async def work() -> None:
+            for name, item in pending:
+                if (words := await self._try(partial(write, item))) is not None:
+                    refused[name] = words
+
+        # A large gang takes only some of the slots, so that small ones pass it.
+        workers = min(len(items), _WRITES_AT_ONCE // 2)
+        await (work() if workers < 2 else asyncio.gather(*(work() for _ in range(workers))))
+        return refused
+
+    async def _reserve(self, action: Reserve) -> Result:
+        refused, failed = await self._drop(action.drop), dict[str, str]()
+
+        async def create(new: NewPlaceholder) -> None:
+            try:
+                if not failed:
+                    await self._create(action.gang, new)
+            except ApiError as error:
+                failed[new.name] = error.message
+
+        if action.create:
+            self._reserving_since.setdefault(action.gang, time.monotonic())
+            await self._each({new.name: new for new in action.create}, create)
+        return Result(action, refused | _without_names(failed))
+
+    async def _create(self, gang: Key, new: NewPlaceholder) -> None:
+        twin = placeholders.priority_class(new.priority)
+        if not self._facts.directory.classes.get(twin["metadata"]["name"]):
+            await self._api.ensure(path("priorityclasses"), twin)
+        pod = placeholders.build(gang, new, self._image, time.time())
+        for tries_left in reversed(range(_NEW_CLASS_TRIES)):
+            try:
+                return await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
+            except ApiError as error:
+                # The API server looks classes up in a cache.
+                if not tries_left or "no PriorityClass" not in error.message:
+                    raise
+                await asyncio.sleep(_NEW_CLASS_PAUSE)
+        return None
+
+    async def _drop(self, dropped: Iterable[str]) -> dict[str, str]:
+        urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in dropped}
+        return _without_names(await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0)))
+
+    async def _nominate(self, node: str, pod: Pod) -> None:
+        await edits.nominate(self._api, pod.namespace, pod.name, pod.uid, node, may_be_bound=not pod.gated)
+
+    async def _hand_over(self, action: HandOver) -> Result:
+        async def lift(pod: Pod) -> None:
+            marks = _final_marks(pod, action.moves.get(pod.uid))
+            await edits.lift_gate(self._api, pod.namespace, pod.name, pod.uid, marks)
+            metrics.WAIT_SECONDS.observe(max(time.time() - pod.created, 0))
+
+        # Without its nomination a member only risks its seat, which is then repaired.
+        elsewhere = {pod.uid: pod for pod in action.pods if pod.nominated != action.node}
+        for words in set((await self._each(elsewhere, partial(self._nominate, action.node))).values()):
+            log.warning("a member is handed its seat without a nomination: %s", words)
+        refused = await self._drop(action.placeholders)
+        refused |= await self._each({pod.uid: pod for pod in action.released(refused)}, lift)
+        for since in filter(None, (self._reserving_since.pop(gang, None) for gang in action.gangs)):
+            metrics.ADMISSION_SECONDS.observe(time.monotonic() - since)
+        return Result(action, refused)
+
+    async def _fail(self, action: Fail) -> None:
+        pod = action.pod
+        status = {"phase": "Failed", "reason": "ResourceReservationTimeout", "message": action.message}
+        meta = {"uid": pod.uid, **waiting_label(pod, "failed: the gang timed out")}
+        await self._api.patch(path("pods", pod.namespace, pod.name, "status"), {"metadata": meta, "status": status})
+
+    async def _preempt(self, action: Preempt) -> Result:
+        try:
+            await self.notices.write_gang(action.gang, action.record)
+        except ApiError as error:  # Without the record, a restart would give the freed room to anyone.
+            return Result(action, {RECORD: error.message})
+        evicted, refused = await self._evictions.preempt(action)
+        return Result(action, refused, tuple(evicted))
+
+
+def _without_names(refused: dict[str, str]) -> dict[str, str]:
+    """Each try has another placeholder, and the same cause."""
+    return {name: words.replace(name, "<placeholder>") for name, words in refused.items()}
+
+
+def _final_marks(pod: Pod, move: Move | None) -> Json:
+    """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
+    marks = {"annotations": {names.CAUSE: None}, **waiting_label(pod, None)}
+    if move and pod.member and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner):
+        marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
+    if move and move.gang and pod.labels.get(names.GANG) != move.gang:
+        marks["labels"] = {**marks.get("labels", {}), names.GANG: move.gang}
+    return marks

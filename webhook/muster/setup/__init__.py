@@ -1,0 +1,1 @@
+"""Putting muster on a cluster, and taking it off."""

@@ -1,0 +1,66 @@
+"""The kustomize base, with settings applied."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from muster import names
+from muster.bundled import bundled
+from muster.core.values.model import Key
+from muster.kube.client import Api, Json, path
+from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, Settings
+
+_IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget")
+
+
+def manifests(settings: Settings, image: str | None = None, url: str | None = None) -> list[Json]:
+    folder, yaml = bundled("manifests"), YAML(typ="safe")
+    files = yaml.load(folder / "kustomization.yaml")["resources"]
+    objects: list[Json] = [each for name in files for each in yaml.load_all(folder / name)]
+    for each in objects:
+        if each["kind"] == "Deployment":
+            (container,) = each["spec"]["template"]["spec"]["containers"]
+            container["image"] = image or container["image"]
+            container["args"] += settings.flags()
+        if each["metadata"]["name"] == names.QUEUES_CONFIGMAP:
+            each["metadata"]["namespace"] = settings.queues_from.namespace
+            for rule in each.get("rules", ()):
+                rule["resourceNames"] = [settings.queues_from.name]
+        for hook in each.get("webhooks", ()):
+            _point(hook, settings, url)
+    return [each for each in objects if not (url and each["kind"] in _IN_CLUSTER_ONLY)]
+
+
+async def installed_settings(api: Api) -> Settings:
+    """Those that tell where things are: the queue file, and the placeholder image."""
+    roles = await api.get(
+        path("rbac.authorization.k8s.io/v1/roles"), fieldSelector=f"metadata.name={names.QUEUES_CONFIGMAP}"
+    )
+    sources = (Key(role["metadata"]["namespace"], role["rules"][0]["resourceNames"][0]) for role in roles["items"])
+    deployment = await api.find(path("deployments", names.SYSTEM_NAMESPACE, names.RECONCILER_ACCOUNT))
+    flags = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
+    images = (flag.partition("=")[2] for flag in flags if flag.startswith("--placeholder-image="))
+    return Settings(next(sources, DEFAULT_QUEUES), placeholder_image=next(images, DEFAULT_PLACEHOLDER_IMAGE))
+
+
+def _point(hook: Json, settings: Settings, url: str | None) -> None:
+    if url:
+        hook["clientConfig"] = {"url": url.rstrip("/") + hook["clientConfig"]["service"]["path"]}
+    if hook["name"] == "queues.muster.sh":
+        hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = settings.queues_from.namespace
+        hook["matchConditions"][0]["expression"] = f"object.metadata.name == '{settings.queues_from.name}'"
+
+
+def url_of(body: Json, namespace: str = "", *, named: bool = True) -> str:
+    kind, version, meta = body["kind"].lower(), body["apiVersion"], body["metadata"]
+    plural = kind.removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
+    resource = plural if version == "v1" else f"{version}/{plural}"
+    return path(resource, meta.get("namespace", namespace), meta["name"] if named else "")
+
+
+def as_yaml(objects: list[Any]) -> str:
+    out, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.dump_all(objects, out)
+    return out.getvalue()

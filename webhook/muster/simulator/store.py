@@ -1,0 +1,142 @@
+"""The API server and kube-scheduler of the model: the objects, a fact for each change, and binding."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from muster.core.values import facts
+from muster.core.values.constraints import Node
+from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
+from muster.core.values.queues import Tree
+from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.resources import NOTHING, Amounts, Tally, add, tally
+
+
+class Store:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.nodes: dict[str, Node] = {}
+        self.pods: dict[str, Pod] = {}
+        self.placeholders: dict[str, Placeholder] = {}
+        self.jobs: dict[str, Job] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self.budgets: dict[Key, DisruptionBudget] = {}
+        self.quotas: dict[Key, Amounts] = {}
+        self.records: dict[Key, GangRecord] = {}
+        self.queue_records: dict[str, QueueRecord] = {}
+        self.pods_of: dict[str, dict[str, None]] = {}  # By controller.
+        self.pending: dict[str, Pod | Placeholder] = {}  # What kube-scheduler has to place.
+        self.unseen: dict[Hashable, facts.Fact] = {}  # The latest fact about each object, oldest first.
+        self._taken: dict[str, Tally] = {}
+
+    def publish(self, key: Hashable, fact: facts.Fact) -> None:
+        self.unseen.pop(key, None)
+        self.unseen[key] = fact
+
+    def listed(self) -> Iterator[facts.Fact]:
+        """All that a reconciler reads when it starts, in its order."""
+        yield self.tree
+        yield from (facts.NamespaceSeen(*each) for each in self.namespaces.items())
+        yield from (facts.BudgetSeen(*key, budget) for key, budget in self.budgets.items())
+        yield from (facts.ResourceQuotaSeen(*key, left) for key, left in self.quotas.items())
+        for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
+            yield from objects.values()
+
+    def set_tree(self, tree: Tree) -> None:
+        self.tree = tree
+        self.publish("tree", tree)
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        self.nodes.pop(name, None)
+        if node:
+            self.nodes[name] = node
+        self.publish(("node", name), node or facts.NodeGone(name))
+
+    def set_namespace(self, name: str, namespace: Namespace) -> None:
+        self.namespaces[name] = namespace
+        self.publish(("namespace", name), facts.NamespaceSeen(name, namespace))
+
+    def set_budget(self, key: Key, budget: DisruptionBudget) -> None:
+        self.budgets[key] = budget
+        self.publish(("budget", key), facts.BudgetSeen(*key, budget))
+
+    def set_quota(self, key: Key, left: Amounts) -> None:
+        self.quotas[key] = left
+        self.publish(("quota", key), facts.ResourceQuotaSeen(*key, left))
+
+    def set_job(self, job: Job) -> None:
+        self.jobs[job.uid] = job
+        self.publish(("job", job.uid), job)
+
+    def delete_job(self, uid: str) -> None:
+        del self.jobs[uid]
+        self.publish(("job", uid), facts.JobGone(uid))
+
+    def put_pod(self, pod: Pod) -> None:
+        self._replace(pod.uid, self.pods.get(pod.uid), pod)
+        self.pods[pod.uid] = pod
+        if pod.controller:
+            self.pods_of.setdefault(pod.controller, {})[pod.uid] = None
+        self.publish(pod.uid, pod)
+
+    def delete_pod(self, last: Pod) -> None:
+        self._replace(last.uid, self.pods.pop(last.uid), None)
+        if last.controller:
+            del self.pods_of[last.controller][last.uid]
+            if not self.pods_of[last.controller]:
+                del self.pods_of[last.controller]
+        self.publish(last.uid, facts.PodGone(last.uid, last))
+
+    def put_placeholder(self, placeholder: Placeholder) -> None:
+        self._replace(placeholder.name, self.placeholders.get(placeholder.name), placeholder)
+        self.placeholders[placeholder.name] = placeholder
+        self.publish(placeholder.name, placeholder)
+
+    def delete_placeholder(self, name: str) -> None:
+        if placeholder := self.placeholders.pop(name, None):
+            self._replace(name, placeholder, None)
+            self.publish(name, facts.PlaceholderGone(placeholder))
+
+    def fits(self, each: Pod | Placeholder, name: str) -> bool:
+        """By resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""
+        node, taken = self.nodes.get(name), self._taken.get(name, NOTHING)
+        if node is None or not each.shape.nodes.allows(node):
+            return False
+        own = _node_of(each) == name
+        return all(
+            taken.get(resource, 0) + (0 if own else amount) <= node.allocatable.get(resource, 0)
+            for resource, amount in each.shape.request.items()
+        )
+
+    def schedule(self, each: Pod | Placeholder) -> bool:
+        """Binds it, or marks it Unschedulable. Returns whether that changed anything."""
+        wish = each.nominated if isinstance(each, Pod) else each.node
+        others = self.nodes if isinstance(each, Pod) or not wish else ()
+        found = wish if self.fits(each, wish) else next((name for name in others if self.fits(each, name)), "")
+        if isinstance(each, Placeholder) and (found or not each.refusal):
+            self.put_placeholder(
+                replace(each, node=found or wish, bound=bool(found), refusal="" if found else "no room")
+            )
+        elif isinstance(each, Pod) and (found or not each.unschedulable):
+            self.put_pod(replace(each, node=found, nominated="", unschedulable="" if found else "no room"))
+        else:
+            return False
+        return True
+
+    def _replace(self, name: str, before: Pod | Placeholder | None, after: Pod | Placeholder | None) -> None:
+        for each, sign in ((before, -1), (after, 1)):
+            if each and (node := _node_of(each)):
+                add(self._taken.get(node) or self._taken.setdefault(node, tally()), each.shape.request, sign)
+        if isinstance(after, Pod):
+            is_pending = not (after.gated or after.node or after.other_gates or after.outcome)
+        else:
+            is_pending = after is not None and not after.bound
+        if after and is_pending:
+            self.pending[name] = after
+        else:
+            self.pending.pop(name, None)
+
+
+def _node_of(each: Pod | Placeholder) -> str:
+    if isinstance(each, Placeholder):
+        return each.node if each.bound else ""
+    return "" if each.outcome else each.node or each.nominated

@@ -1,0 +1,231 @@
+"""The one model of the world around the core, for the simulator and the tests: the store, time, and muster's writes."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Generator, Hashable, Iterator
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import TypeVar
+
+from muster.core.door import Core
+from muster.core.values.actions import (
+    RECORD,
+    Action,
+    Announce,
+    Evict,
+    Explain,
+    Fail,
+    HandOver,
+    Nominate,
+    Preempt,
+    Reserve,
+    Result,
+    Resume,
+    Save,
+    SaveQueue,
+)
+from muster.core.values.model import Outcome, Placeholder, Pod, membership
+from muster.core.values.queues import Tree
+from muster.core.values.reasons import Reason
+from muster.simulator.store import Store
+
+
+class Write(Enum):
+    CREATE_PLACEHOLDER = auto()
+    DELETE_PLACEHOLDER = auto()
+    NOMINATE = auto()
+    LIFT_GATE = auto()
+    EVICT = auto()
+    SUSPEND = auto()
+    RESUME = auto()
+    FAIL = auto()
+    REASON = auto()
+    EVENT = auto()
+    GANG_RECORD = auto()
+    QUEUE_RECORD = auto()
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+Writes = Generator[None, None, None]  # Yields after each write.
+
+
+class World(Store):
+    def __init__(self, tree: Tree, now: float = 0, *, autoscaling: bool = False, grace: float = 0) -> None:
+        super().__init__(tree)
+        self.now, self.autoscaling, self.grace = now, autoscaling, grace
+        self.core = Core(autoscaling=autoscaling)
+        self.reasons: dict[str, Reason] = {}
+        self.tasks: list[tuple[Action, Writes]] = []
+        self.events: list[tuple[float, int, Callable[[], None]]] = []
+        self.serial = itertools.count()
+
+    # What a subclass adds
+
+    def refusal(self, write: Write, name: Hashable) -> str:
+        """The words with which the API server refuses that write to that object, if it does."""
+        return ""
+
+    def evicted(self, pods: list[Pod], action: Evict) -> None:
+        """These pods are on their way out."""
+
+    def announced(self, event: Announce) -> None:
+        """An Event was written."""
+
+    # Time
+
+    def at(self, when: float, happen: Callable[[], None]) -> None:
+        heapq.heappush(self.events, (when, next(self.serial), happen))
+
+    def next_moment(self) -> float:
+        timer = self.core.next_timer()
+        return min(self.events[0][0] if self.events else float("inf"), float("inf") if timer is None else timer)
+
+    def advance(self, now: float) -> bool:
+        """Returns whether anything happened but muster's own timers."""
+        self.now, happened = now, False
+        while self.events and self.events[0][0] <= now:
+            heapq.heappop(self.events)[2]()
+            happened = True
+        return happened
+
+    def restart(self) -> None:
+        """Writes that were under way are lost."""
+        self.core, self.tasks = Core(autoscaling=self.autoscaling), []
+        self.unseen.clear()
+        for fact in self.listed():
+            self.core.observe(fact)
+        self.core.recover(self.records, self.queue_records.values(), self.now)
+
+    def decide(self) -> None:
+        self.tasks += ((action, self._perform(action)) for action in self.core.decide(self.now).actions)
+
+    def settle(self) -> None:
+        """Runs until nothing moves. Writes take no time, and the core sees each round of them whole."""
+        while True:
+            for each in list(self.pending.values()):
+                self.schedule(each)
+            facts, self.unseen = self.unseen, {}
+            for fact in facts.values():
+                self.core.observe(fact)
+            self.decide()
+            if not self.tasks:
+                return
+            tasks, self.tasks = self.tasks, []
+            for _ in itertools.chain.from_iterable(writes for _, writes in tasks):
+                pass
+
+    # The reconciler's writes
+
+    def _perform(self, action: Action) -> Writes:
+        refused: dict[str, str] = {}
+        evicted: list[str] = []
+
+        def may(write: Write, name: Hashable, *names: str) -> bool:
+            if words := self.refusal(write, name):
+                refused.update(dict.fromkeys(names, words))
+            return not words
+
+        yield from self._writes(action, may, refused, evicted)
+        self.core.report(Result(action, refused, tuple(evicted)), self.now)
+
+    def _writes(self, action: Action, may: Callable[..., bool], refused: dict[str, str], evicted: list[str]) -> Writes:
+        match action:
+            case Reserve(gang, drop, create):
+                yield from self._drop(drop, may)
+                for new in create:
+                    if not may(Write.CREATE_PLACEHOLDER, gang, new.name):
+                        break
+                    self.put_placeholder(Placeholder(new.name, gang, new.group, new.shape, new.node, new.deadline))
+                    yield
+            case HandOver(node, pods, placeholders):
+                for pod in pods:
+                    if pod.nominated != node and may(Write.NOMINATE, pod.uid):
+                        self._nominate(pod.uid, node)
+                        yield
+                yield from self._drop(placeholders, may)
+                for pod in action.released(refused):
+                    if pod.uid in self.pods and may(Write.LIFT_GATE, pod.uid, pod.uid):
+                        self.reasons.pop(pod.uid, None)
+                        self.put_pod(replace(self.pods[pod.uid], gated=False))
+                        yield
+            case Nominate(pod, node) if may(Write.NOMINATE, pod.uid, pod.uid):
+                self._nominate(pod.uid, node)
+                yield
+            case Evict():
+                yield from self._evict(action, may, evicted, lambda: False)
+            case Preempt(gang, _, record, evictions) if may(Write.GANG_RECORD, gang, RECORD):
+                self.records[gang] = record
+                yield
+                for each in evictions:
+                    yield from self._evict(each, may, evicted, lambda: bool(refused))
+            case Resume(job) if job.uid in self.jobs and may(Write.RESUME, job.uid, job.uid):
+                self.set_job(replace(self.jobs[job.uid], held=False))
+                yield
+            case Fail(pod) if pod.uid in self.pods and may(Write.FAIL, pod.uid, pod.uid):
+                self.put_pod(replace(self.pods[pod.uid], outcome=Outcome.FAILED))
+                yield
+            case Explain(pod, reason) if pod.uid in self.pods and may(Write.REASON, pod.uid, pod.uid):
+                self.reasons[pod.uid] = reason
+            case Announce(about) if may(Write.EVENT, about.uid, RECORD):
+                self.announced(action)
+            case Save(gang, stored) if may(Write.GANG_RECORD, gang, RECORD):
+                _keep(self.records, gang, stored)
+                yield
+            case SaveQueue(path) if may(Write.QUEUE_RECORD, path, RECORD):
+                self.save_queue(action)
+
+    def save_queue(self, action: SaveQueue) -> None:
+        _keep(self.queue_records, action.path, action.record)
+
+    def _nominate(self, uid: str, node: str) -> None:
+        if uid in self.pods and not self.pods[uid].node:
+            self.put_pod(replace(self.pods[uid], nominated=node))
+
+    def _drop(self, names: tuple[str, ...], may: Callable[..., bool]) -> Iterator[None]:
+        for name in names:
+            if name in self.placeholders and may(Write.DELETE_PLACEHOLDER, self.placeholders[name].gang, name):
+                self.delete_placeholder(name)
+                yield
+
+    def _evict(self, action: Evict, may: Callable[..., bool], evicted: list[str], stop: Callable[[], bool]) -> Writes:
+        gone: list[Pod] = []
+        for job in (job for job in action.suspend if job.uid in self.jobs):
+            uids = [pod.uid for pod in action.pods if pod.controller == job.uid]
+            if not stop() and may(Write.SUSPEND, job.uid, job.uid, *uids):
+                self.set_job(replace(self.jobs[job.uid], held=True))
+                live = [self.pods[uid] for uid in self.pods_of.get(job.uid, ()) if not self.pods[uid].outcome]
+                gone += (self.terminate(pod, disrupted=False) for pod in live if pod.gone_by is None)
+                evicted += uids
+                yield
+        suspended = {job.uid for job in action.suspend}
+        for pod in sorted(action.pods, key=lambda pod: membership(pod).leader):
+            if pod.controller in suspended or stop():
+                continue
+            current = self.pods.get(pod.uid)
+            if current is None or (current.gone_by is not None and self.grace):
+                evicted.append(pod.uid)
+            elif may(Write.EVICT, pod.uid, pod.uid):
+                gone.append(self.terminate(current, disrupted=True))
+                evicted.append(pod.uid)
+                yield
+        self.evicted(gone, action)
+
+    def terminate(self, pod: Pod, *, disrupted: bool) -> Pod:
+        if self.grace and pod.node:
+            self.put_pod(replace(pod, gone_by=self.now + self.grace, disrupted=disrupted))
+            self.at(self.now + self.grace, partial(self.remove, pod.uid))
+        else:
+            self.delete_pod(replace(pod, disrupted=disrupted))
+        return pod
+
+    def remove(self, uid: str) -> None:
+        if uid in self.pods:
+            self.delete_pod(self.pods[uid])
+
+
+def _keep(records: dict[K, V], key: K, record: V | None) -> None:
+    records.pop(key, None)
+    if record:
+        records[key] = record

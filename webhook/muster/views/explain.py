@@ -1,0 +1,161 @@
+"""`muster explain`: finds what was named, and says as much as the caller's rights allow."""
+
+import time
+from collections import defaultdict
+
+import msgspec
+
+from muster import names
+from muster.core.values.causes import Cause, remedy
+from muster.core.values.explanation import Explanation, largest_holders
+from muster.core.values.queues import ROOT, lineage
+from muster.core.values.resources import Tally, add, tally
+from muster.dialects import jobs, spark
+from muster.kube import objects as k8s
+from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.shapes import request_of
+from muster.kube.watch import Mirror
+from muster.reconciler import records
+from muster.views.replay import read_cluster
+
+_KINDS = {
+    "pod": ("pod", "pods", "po"),
+    "gang": ("gang", "gangs", "gang.muster.sh"),
+    "job": ("job", "jobs", "job.batch"),
+    "spark": ("spark", "sparkapp", "sparkapplication", "sparkapplications"),
+}
+_SPARK_NAMES = ("spark-app-selector", "spark-app-name", "sparkoperator.k8s.io/app-name")
+
+
+class NotFound(Exception):
+    pass
+
+
+async def investigate(api: Api, subject: str) -> Explanation:
+    listed = Mirror(api, path("pods", api.namespace), k8s.Pod)
+    await listed.list()
+    pods = sorted(listed.everything(), key=lambda pod: pod.metadata.created)
+    gangs = [each["spec"] | each["status"] for each in await _if_allowed(api, "gangs", api.namespace)]
+    kind, name, own, job = await _find(api, subject, pods, gangs)
+    pod = min(own, key=lambda pod: (pod.has_ended, not _is_gated(pod), bool(pod.spec.node_name)), default=None)
+    gang_name = pod.metadata.labels.get(names.GANG) if pod else jobs.gang_name(job) if job else name
+    gang: Json = next((each for each in gangs if each["name"] == gang_name), {})
+    queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
+    found = Explanation(f"{kind} {api.namespace}/{name}", "waits", queue)
+    if job and job.spec.suspend and names.HELD in job.metadata.annotations:
+        uid, found.cause = job.metadata.uid, gang.get("message", "")
+        cause = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
+    elif pod and _is_gated(pod):
+        uid, found.cause, cause = pod.metadata.uid, _said(pod), _cause_on(pod)
+    else:
+        found.state, found.cause = _state(pod, job), (pod and pod.unschedulable) or gang.get("message", "")
+        return found
+    found.code = cause.code
+    try:
+        await _add_from_whole_cluster(api, found, uid)
+    except* ApiError as errors:
+        if any(isinstance(error, ApiError) and error.status != 403 for error in errors.exceptions):
+            raise
+        await _add_from_namespace(api, found, cause, pod, pods, gang)
+    found.cause = found.cause or "muster has given no reason yet; `muster doctor` shows whether its reconciler runs"
+    found.remedy = remedy(found.code)
+    return found
+
+
+async def _find(
+    api: Api, subject: str, pods: list[k8s.Pod], gangs: list[Json]
+) -> tuple[str, str, list[k8s.Pod], k8s.Job | None]:
+    asked, _, name = subject.rpartition("/")
+    kinds = [kind for kind, spellings in _KINDS.items() if asked.lower() in ("", *spellings)]
+    if not kinds or not name:
+        raise NotFound(f"{subject!r} is not NAME or KIND/NAME, with one of {', '.join(_KINDS)}; -n gives the namespace")
+    for kind in kinds:
+        own = [pod for pod in pods if name in _names(kind, pod.metadata)]
+        if kind in ("gang", "job") and (job := await _job(api, kind, name, gangs)):
+            return kind, name, [pod for pod in pods if pod.metadata.controller.uid == job.metadata.uid], job
+        if own or (kind == "gang" and any(each["name"] == name for each in gangs)):
+            return kind, name, own, None
+    what = "pod, gang, Job or Spark application" if kinds[1:] else kinds[0]
+    raise NotFound(f"there is no {what} {name!r} in namespace {api.namespace}; -n names another namespace")
+
+
+def _names(kind: str, meta: k8s.Metadata) -> list[str | None]:
+    keys = {"gang": [names.GANG], "spark": _SPARK_NAMES if spark.role(meta) else ()}
+    return [meta.name] if kind == "pod" else [meta.labels.get(key) for key in keys.get(kind, ())]
+
+
+async def _job(api: Api, kind: str, name: str, gangs: list[Json]) -> k8s.Job | None:
+    if kind == "gang" and not any(each["name"] == name for each in gangs):
+        return None
+    found = (msgspec.convert(each, k8s.Job) for each in await _if_allowed(api, "jobs", api.namespace))
+    return next((job for job in found if name == (job.metadata.name if kind == "job" else jobs.gang_name(job))), None)
+
+
+async def _if_allowed(api: Api, resource: str, namespace: str = "") -> list[Json]:
+    try:
+        if resource == "jobs":
+            return list((await api.get(path(resource, namespace)))["items"])
+        return await records.stored(api, resource, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return []
+
+
+def _is_gated(pod: k8s.Pod) -> bool:
+    return pod.is_gated_by(names.GATE) and not pod.has_ended
+
+
+def _said(pod: k8s.Pod) -> str:
+    message = pod.status.condition("PodScheduled").message
+    return "" if message.startswith("Scheduling is blocked") else message  # The API server's own words.
+
+
+def _cause_on(pod: k8s.Pod) -> Cause:
+    try:
+        return msgspec.json.decode(pod.metadata.annotations.get(names.CAUSE, ""), type=Cause)
+    except msgspec.DecodeError:  # It has none yet, or one that it was created with.
+        return Cause("")
+
+
+def _state(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
+    if pod is None:
+        return "is suspended, and not by muster" if job and job.spec.suspend else "has no pods"
+    if pod.has_ended:
+        return f"has {pod.status.phase.lower()}{': ' * bool(pod.status.message)}{pod.status.message}"
+    if pod.spec.node_name:
+        return f"does not wait: {pod.metadata.name} is {pod.status.phase} on node {pod.spec.node_name}"
+    if pod.spec.scheduling_gates:
+        return f"waits behind the scheduling gate {pod.spec.scheduling_gates[0].name}, which is not muster's"
+    admitted = names.ASSIGNED_QUEUE in pod.metadata.annotations
+    return f"waits for {pod.spec.scheduler_name}; muster {'has admitted' if admitted else 'does not manage'} it"
+
+
+async def _add_from_whole_cluster(api: Api, found: Explanation, uid: str) -> None:
+    core = await read_cluster(api)
+    core.decide(time.time())
+    core.explain(found, uid)
+
+
+async def _add_from_namespace(
+    api: Api, found: Explanation, cause: Cause, pod: k8s.Pod | None, pods: list[k8s.Pod], gang: Json
+) -> None:
+    found.note = "your rights show only this namespace; an administrator also sees the whole line, and preemption"
+    binding = cause.queue or ROOT
+    held: dict[str, Tally] = defaultdict(tally)
+    waiting: dict[str, int] = {}
+    for each in pods:
+        meta, queue = each.metadata, each.metadata.annotations.get(names.ASSIGNED_QUEUE, "")
+        if _is_gated(each) and queue == found.queue:
+            waiting.setdefault(meta.labels.get(names.GANG) or meta.name, each.spec.priority)
+        elif not (_is_gated(each) or each.has_ended) and binding in lineage(queue):
+            who = meta.labels.get(names.GANG) or meta.controller.name or meta.name
+            add(held[f"{meta.namespace}/{who}"], request_of(each.spec))
+    found.holders = largest_holders(held, cause.resources)
+    if pod and (own := gang.get("name") or pod.metadata.name) in waiting:
+        line = sorted(waiting, key=lambda name: -waiting[name])
+        found.place = f"{line.index(own) + 1} of the {len(line)} from this namespace in queue {found.queue}"
+    for usage in await _if_allowed(api, "queueusages"):
+        if usage["spec"]["path"] == binding:
+            limits, used = usage["spec"]["max"].items(), usage["status"]["used"]
+            found.numbers = "; ".join(f"{binding} uses {used.get(n, 0)} of its max of {most} {n}" for n, most in limits)

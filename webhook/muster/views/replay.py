@@ -1,0 +1,20 @@
+"""The reconciler's view of a cluster, rebuilt with the caller's credentials. Nothing is written."""
+
+import asyncio
+import time
+
+from muster import names
+from muster.core.door import Core
+from muster.core.values.model import Key
+from muster.kube.client import Api
+from muster.reconciler.read.facts import Facts
+from muster.settings import Settings
+
+
+async def read_cluster(api: Api) -> Core:
+    """Needs the reconciler's rights to list. The stored copy of the queue file is the one that is in force."""
+    async with asyncio.TaskGroup() as tasks:
+        facts = Facts(api, Settings(Key(names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)), tasks)
+        await facts.read_once()
+    await facts.recover(time.time)
+    return facts.core
