@@ -16,12 +16,10 @@ import msgspec
 
 from benchmarks.rig import megabytes
 from benchmarks.samples import stored_pod
-from muster.core import results as outcomes
-from muster.core.gangs.telling import take_queue_changes
-from muster.core.loop import decide
-from muster.core.restart import recover
-from muster.core.values.actions import HandOver, Preempt, Reserve
-from muster.core.values.model import Membership, Outcome, Owner, Pod
+from muster.core.values.actions import HandOver, Preempt, Reserve, Result
+from muster.core.values.facts import PodGone
+from muster.core.values.model import Membership, Outcome, Owner, Placeholder, Pod
+from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
 from muster.reconciler.read.facts import Facts
 from muster.server import tune_collector
@@ -67,7 +65,7 @@ class _Run:
     async def cold_start(self):
         pages = list(_pages(self.nodes, self.leaves))
         facts = Facts(None, Settings(), asyncio.TaskGroup())
-        watch, self.cluster = facts.pods.watch, facts.cluster
+        watch, self.core = facts.pods.watch, facts.core
         figures = {
             "Decoding the lists with json, s": _seconds(lambda: all(map(json.loads, pages))),
             "Decoding only the fields that muster reads, s": _seconds(lambda: all(map(watch.items_of, pages))),
@@ -81,25 +79,23 @@ class _Run:
         opted_in = k8s.Namespace(k8s.OwnedMetadata("ns", labels={"muster.sh/enabled": "true"}))
         facts.directory.namespaces.by_namespace[""] = {"ns": opted_in}
         before, started = megabytes(os.getpid()), time.perf_counter()
-        self.cluster.set_tree(self.tree)
+        self.core.observe(self.tree)
         self.resize_nodes(PODS_A_NODE + 8)
         await watch.list()
-        recover(self.cluster, {}, (), self.now)
+        self.core.recover({}, (), self.now)
         self.decide()
         figures["Cold start, s"] = time.perf_counter() - started
-        figures["Memory a pod, KB"] = 1000 * (megabytes(os.getpid()) - before) / len(self.cluster.gang_of)
-        assert self.cluster.ledger.accounts.queues["root"].used["pods"] == self.nodes * PODS_A_NODE
+        figures["Memory a pod, KB"] = 1000 * (megabytes(os.getpid()) - before) / (self.nodes * PODS_A_NODE)
+        assert len(self.core.audit().bound) == self.nodes * PODS_A_NODE
         return figures
 
     def resize_nodes(self, cpus):
         for number in range(self.nodes):
-            self.cluster.set_node(f"n{number}", node(f"n{number}", cpus, memory=2**40, pods=110))
+            self.core.observe(node(f"n{number}", cpus, memory=2**40, pods=110))
 
     def decide(self):
         self.now += 0.001
-        actions = decide(self.cluster, self.now)
-        take_queue_changes(self.cluster)
-        return actions
+        return self.core.decide(self.now).actions
 
     def submit(self, leaf, size=1, cpu=1):
         name = f"new{next(self.serial)}"
@@ -108,7 +104,7 @@ class _Run:
             Pod(f"{name}-{n}", "ns", name, shape(cpu), member=member, created=self.now, gated=True) for n in range(size)
         ]
         for pod in pods:
-            self.cluster.put_pod(pod)
+            self.core.observe(pod)
         return pods
 
     def bind(self, actions):
@@ -116,15 +112,15 @@ class _Run:
         for action in (each for each in actions if isinstance(each, HandOver)):
             bound += [replace(pod, gated=False, node=action.node) for pod in action.pods]
             for pod in bound[-len(action.pods) :]:
-                self.cluster.put_pod(pod)
-            outcomes.handed_over(self.cluster, action, self.now, {})
+                self.core.observe(pod)
+            self.core.report(Result(action), self.now)
         return bound
 
     def withdraw(self, pods):
         for pod in pods:
-            self.cluster.forget_pod(pod.uid)
+            self.core.observe(PodGone(pod.uid))
         for action in (each for each in self.decide() if isinstance(each, Reserve)):
-            outcomes.reserved(self.cluster, action, self.now)
+            self.core.report(Result(action), self.now)
 
     def event_with_room(self):
         """A pod arrives, is bound, and ends: three events, each with its decision."""
@@ -133,7 +129,7 @@ class _Run:
             self.submit(self.rng.choice(self.leaves), cpu=self.rng.randint(1, 4))
             (pod,) = self.bind(self.decide())
             self.decide()
-            self.cluster.put_pod(replace(pod, outcome=Outcome.SUCCEEDED))
+            self.core.observe(replace(pod, outcome=Outcome.SUCCEEDED))
             self.decide()
 
         return 1e6 * median(_seconds(life) for _ in range(500)) / 3
@@ -150,16 +146,35 @@ class _Run:
         """Every node is full and every queue has work waiting, which all wants the room of a pod that ends."""
         waiting = [pod for leaf in self.leaves for pod in self.submit(leaf)]
         self.decide()
-        lone = [pod for gang in self.cluster.gangs.values() if gang.lone for pod in gang.admitted()]
+        lone = [pod for pod in self.core.contents().pods if pod.node and not pod.member.gang]
 
         def turn_over():
-            self.cluster.put_pod(replace(lone.pop(), outcome=Outcome.SUCCEEDED))
+            self.core.observe(replace(lone.pop(), outcome=Outcome.SUCCEEDED))
             (started,) = self.bind(self.decide())
             waiting.remove(replace(started, gated=True, node=""))
 
         seconds = median(_seconds(turn_over) for _ in range(9))
         self.withdraw(waiting)
         return 1000 * seconds
+
+    def event_of_a_member(self):
+        """One member of a large gang that runs is relabelled."""
+        member = Membership(Owner(self.leaves[0], "ns"), "large", "large", "members", sized(self.nodes))
+        pods = [Pod(f"large-{n}", "ns", "", shape(0), member=member, gated=True) for n in range(self.nodes)]
+        for pod in pods:
+            self.core.observe(pod)
+        for action in (each for each in self.decide() if isinstance(each, Reserve)):
+            for new in action.create:
+                self.core.observe(Placeholder(new.name, action.gang, new.group, new.shape, new.node, bound=True))
+        running = self.bind(self.decide())
+        self.decide()
+        assert len(running) == len(pods)
+
+        def relabel():
+            self.core.observe(replace(running.pop(), labels=FrozenMap(step="2")))
+            self.decide()
+
+        return 1e6 * median(_seconds(relabel) for _ in range(99))
 
     def preempt(self, members):
         self.submit("root.owed", members, 2)
@@ -186,6 +201,7 @@ def measure(size):
     run.resize_nodes(PODS_A_NODE)
     figures["One event, full and with a backlog in every queue, ms"] = run.event_when_full()
     figures["Planning its preemption, s"] = run.preempt(members)
+    figures["One member's event, in a gang with one on every node, µs"] = run.event_of_a_member()
     return figures
 
 

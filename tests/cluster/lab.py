@@ -94,16 +94,14 @@ class Lab:
         await self.create(resource_quota(cpu))
         await self.kubectl("wait", "--for=jsonpath={.status.used.requests\\.cpu}=0", "resourcequota/team")
 
-    async def forbid(self, resource, expression, message, ns=None):
+    async def forbid(self, resource, expression, message, ns=None, operation="CREATE"):
         """Someone else's admission policy, in force on return. Returns what lifts it."""
         group, name, ns = "admissionregistration.k8s.io/v1", f"t{secrets.token_hex(4)}", ns or self.ns
-        rule = {
-            "apiGroups": [""],
-            "apiVersions": ["v1"],
-            "operations": ["CREATE"],
-            "resources": [resource, "configmaps"],
-        }
-        match = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}}, "resourceRules": [rule]}
+        rules = [
+            {"apiGroups": ["*"], "apiVersions": ["*"], "operations": [verb], "resources": resources.split()}
+            for verb, resources in ((operation, resource), ("CREATE", "configmaps"))
+        ]
+        match = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}}, "resourceRules": rules}
         expression = f"request.resource.resource == 'configmaps' ? request.name != 'probe' : {expression}"
         policy = {"matchConstraints": match, "validations": [{"expression": expression, "message": message}]}
         binding = {"policyName": name, "validationActions": ["Deny"]}

@@ -1,11 +1,12 @@
 """Small builders for the core's types. CPUs are whole CPUs here."""
 
-from muster.core.values.constraints import Node, Shape
+from muster.core.values.constraints import Node, NodeFilter, NodeTerm, Requirement, Shape, Taint
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.queues import ROOT, Properties, QueueSpec, Tree, parent_of
 from muster.core.values.resources import FrozenMap
 
 GPU = "nvidia.com/gpu"
+CORDON = (Taint("cordon", "", "NoSchedule"),)
 
 
 def amounts(cpu=0, gpu=0, **others):
@@ -14,6 +15,10 @@ def amounts(cpu=0, gpu=0, **others):
 
 def shape(cpu=1, gpu=0, memory=0, **constraints):
     return Shape(amounts(cpu, gpu, memory=memory, pods=1), **constraints)
+
+
+def on(host):
+    return NodeFilter((NodeTerm((Requirement("host", "In", (host,)),)),))
 
 
 def node(name, cpu=4, gpu=0, memory=0, pods=1000, taints=(), **labels):

@@ -12,18 +12,15 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from muster.core.values.causes import Code
-from muster.core.values.constraints import NodeFilter, NodeTerm, Requirement, Taint
 from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
-from tests.unit.builders import node, queue, roles, shape, sized, tree
+from tests.unit.builders import CORDON, node, on, queue, roles, shape, sized, tree
 from tests.unit.world import World, Write
 
 LEAVES = ("a.x", "a.y", "b.x", "b.y")
 TIMEOUT, LONGEST_BACK_OFF = 100, 61
 NO_VOLUME = Waiting("waiting for PersistentVolumeClaim data", Code.NO_VOLUME)
-NOWHERE = NodeFilter((NodeTerm((Requirement("pool", "In", ("none",)),)),))
-CORDON = (Taint("cordon", "", "NoSchedule"),)
 
 
 class Work(NamedTuple):
@@ -96,7 +93,7 @@ class Healthy(RuleBasedStateMachine):
                 case "lone":
                     world.add(f"{name}-0", work.cpu, **common)
                 case "nowhere":
-                    world.add(f"{name}-0", shape=shape(work.cpu, nodes=NOWHERE), **common)
+                    world.add(f"{name}-0", shape=shape(work.cpu, nodes=on("none")), **common)
                 case "job":
                     world.add_job(name, work.size, work.cpu, timeout=TIMEOUT, **common)
                 case "plain job":

@@ -13,7 +13,7 @@ from tests.unit import machine
 from tests.unit.builders import queue, roles, tree
 from tests.unit.world import World
 
-RUNS, SEED = int(os.environ.get("MUSTER_RUNS", "60")), int(os.environ.get("MUSTER_SEED", "0"))
+RUNS, SEED = int(os.environ.get("MUSTER_RUNS", "120")), int(os.environ.get("MUSTER_SEED", "0"))
 QUICK = settings(
     max_examples=RUNS,
     stateful_step_count=30,

@@ -29,6 +29,7 @@ class World(world.World):
         self.announcements, self.victims, self.made, self.tries = [], [], [], Counter()
         self.queue_of, self.started, self.limits = {}, set(), dict(tree.queues)
         self.crash_after, self.writes, self.decisions = None, 0, 0
+        self.granted_before = {}  # A max was lowered. Seats that were held by then are still handed over.
         self.check_starts = self.check_quota = True
         for index, each in enumerate(nodes):
             each = node(f"n{index}", each) if isinstance(each, int) else each
@@ -104,6 +105,7 @@ class World(world.World):
         """A queue that is removed keeps its limits while it has work."""
         busy = {path for each in self._work() for path in lineage(each.member.owner.queue)}
         self.limits = {path: spec for path, spec in self.limits.items() if path in busy} | dict(tree.queues)
+        self.granted_before = self.usage()
         super().set_tree(tree)
 
     def _work(self):
@@ -204,6 +206,7 @@ class World(world.World):
             if self.tick():
                 continue
             if self.now >= end:
+                self.granted_before = self.granted_before and self.usage()
                 return self
             self.advance(min(end, max(self.next_moment(), self.now)))
             self.decide()
@@ -211,9 +214,9 @@ class World(world.World):
 
     def tick(self):
         """Lets one thing happen, chosen at random. Returns whether there was one."""
-        return any(happen() for happen in self.random.sample([self._deliver, self._write_once, self._schedule], 3))
+        return any(happen() for happen in self.random.sample([self.deliver, self._write_once, self._schedule], 3))
 
-    def _deliver(self):
+    def deliver(self):
         if not (watches := [each for each in self.watches.values() if each]):
             return False
         if self.random.random() < self.lag:
@@ -249,15 +252,18 @@ class World(world.World):
         return any(map(self.schedule, self.random.sample(list(self.pending.values()), len(self.pending))))
 
     def _check_quota(self, before):
+        earlier = before, self.granted_before
         for path, used in self.usage().items() if self.check_quota else ():
             for name, limit in self.limits[path].max.items() if path in self.limits else ():
-                assert used.get(name, 0) <= max(limit, before.get(path, {}).get(name, 0)), f"P3: {path} is over its max"
+                assert used.get(name, 0) <= max(limit, *(each.get(path, {}).get(name, 0) for each in earlier)), (
+                    f"P3: {path} is over its max"
+                )
 
     def _check_start(self, action):
         starters = action.pods if isinstance(action, HandOver) else [action.job] if isinstance(action, Resume) else ()
         for member in (each.member for each in starters if each.member):
             gang, spec = member.gang, member.spec
-            if not spec or gang in self.started or spec.on_timeout is OnTimeout.DISBAND:
+            if not spec or spec.estimated or gang in self.started or spec.on_timeout is OnTimeout.DISBAND:
                 continue
             self.started.add(gang)
             held = Counter(each.group for each in self.placeholders.values() if each.bound and each.gang.name == gang)

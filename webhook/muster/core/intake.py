@@ -80,7 +80,7 @@ def put_pod(state: State, pod: Pod) -> bool:
     if pod.member is None:
         node = "" if pod.outcome else pod.node or pod.nominated
         claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=pod.gone_by, daemon=pod.daemon)
-        return _put_unmanaged(state, pod.uid, claim if node else None)
+        return _put_unmanaged(state, pod.uid, claim if node else None) or gang is not None
     state.cluster.set_pod(pod.uid, None if pod.outcome else seen)
     _join(state, pod)
     return True

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
 from muster.core.gangs.holding import give_back, nominate
+from muster.core.gangs.repair import note_stranded
 from muster.core.gangs.retention import note_ended, retire
 from muster.core.intake import set_tree
 from muster.core.preempt.preemption import promise
@@ -35,17 +36,19 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
         state.ended.pop(gang, None)
         note_ended(state, gang)
     retire(state)
+    for gang in state.gangs.values():
+        note_stranded(state, gang, list(gang.members.all))
     live = [gang for gang in state.gangs.values() if _declare(gang)]
     _restore_queues(state, list(queues))
     for gang in live:
-        _restore_held(gang, now)
+        _restore_held(state, gang, now)
     # Room that only a record or a nomination speaks for is taken after all room that is really held.
     for gang in live:
         for saved in gang.saved.promises if gang.saved else ():
             _restore_promise(state, gang, saved)
     for gang in live:
         _restore_unheld(state, gang)
-        if gang.saved and gang.saved.evicting and gang.members.running:
+        if gang.saved and gang.saved.evicting and gang.phase is Phase.RUNNING:
             evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
     for gang in state.gangs.values():
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
@@ -73,10 +76,11 @@ def _declare(gang: Gang) -> bool:
     member = membership(founder) if founder else next(map(membership, members.finished.values()), None)
     if member is None:
         return False
-    declarations = (membership(pod).spec for pod in members.finished.values() if members.running)
+    has_started = members.running or members.stranded
+    declarations = (membership(pod).spec for pod in members.finished.values() if has_started)
     owner, priority = member.owner, founder.priority if founder else 0
     spec = member.spec or next(filter(None, declarations), GangSpec(()))
-    if record and not gang.lone and record.phase is Phase.RUNNING and (members.running or not founder):
+    if record and not gang.lone and record.phase is Phase.RUNNING and (has_started or not founder):
         declared = {group.name: group for group in spec.groups}
         groups = tuple(declared.get(each.name, TaskGroup(each.name, each.minimum)) for each in record.groups)
         spec = GangSpec(groups, record.timeout, record.on_timeout, record.topology, record.elastic)
@@ -90,7 +94,7 @@ def _waiting(gang: Gang) -> list[Pod]:
     return sorted((member.pod for member in gang.touched_members(gang.unseated)), key=age)
 
 
-def _restore_held(gang: Gang, now: float) -> None:
+def _restore_held(state: State, gang: Gang, now: float) -> None:
     record, founder, members = gang.saved, gang.founder(), gang.members
     assert founder
     if gang.phase is Phase.FINISHED:
@@ -99,7 +103,9 @@ def _restore_held(gang: Gang, now: float) -> None:
     disbanded = record is not None and was_running and not any(group.minimum for group in record.groups)
     resumed = gang.job is not None and not gang.job.held and was_running
     carries_on = record is not None and was_running and record.waiting > 0 and not record.evicting
-    runs = gang.lone or members.running or resumed or (carries_on and (disbanded or members.finished))
+    runs = (
+        gang.lone or members.running or members.stranded or resumed or (carries_on and (disbanded or members.finished))
+    )
     gang.disbanded = gang.lone or (disbanded and bool(runs))
     if gang.disbanded:
         gang.move(Step.DISBANDED)
@@ -115,12 +121,12 @@ def _restore_held(gang: Gang, now: float) -> None:
     ):
         gang.deadline = record.deadline
     if gang.phase is not Phase.QUEUED and gang.placeholders.seen:
-        _restore_placeholders(gang, record.groups if record and was_running else ())
+        _restore_placeholders(state, gang, record.groups if record and was_running else ())
     if gang.phase is Phase.RESERVING:
         gang.deadline = gang.deadline or now + gang.timeout
 
 
-def _restore_placeholders(gang: Gang, saved: Iterable[GroupRecord]) -> None:
+def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]) -> None:
     lost = Counter({group.name: group.lost for group in saved})
     declared = {group.name: group for group in gang.spec.groups}
     spare: list[Placeholder] = []
@@ -138,7 +144,7 @@ def _restore_placeholders(gang: Gang, saved: Iterable[GroupRecord]) -> None:
         gang.add_seat(replace(seat, labels=declared[found.group].labels) if found.group in declared else seat)
         gang.deadline = gang.deadline or (None if seat.lost else found.deadline)
     # A member beyond the minimum has a placeholder while it waits for an autoscaler.
-    extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and spare else []
+    extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and state.autoscaling else []
     for found in spare:
         if pod := next((pod for pod in extras if pod.shape == found.shape and pod.uid in gang.unseated), None):
             gang.add_seat(replace(seat_for(pod, extra=True), hold=_hold_of(found)))
@@ -195,6 +201,7 @@ def _gap(gang: Gang, group: TaskGroup) -> list[Seat]:
         unused = min(record.open - record.lost, group.minimum - count.running - count.succeeded) if group.shape else 0
         unplaced = max(lost, 0) + max(unused - (held.open - held.lost), 0)
         nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
+        missing -= sum(member.stranded and member.group == group.name for member in gang.lost)  # Repair opens those.
         missing = min(missing, max(unplaced, count.ready + count.on_hold - held.open, nominated))
     return [Seat(group.name, shape, group.labels, lost=index < lost) for index in range(missing) if shape]
 

@@ -234,7 +234,8 @@ def _preempted(state: State, action: Preempt, result: Result) -> None:
             member = replace(member, eviction=None)
             gang.spare()
         gang.put_member(replace(member, spared_until=state.now + REFUSAL_MEMORY) if pod.uid in refused else member)
-    asker = state.gangs.get(action.gang)
+    if asker := state.gangs.get(action.gang):
+        asker.touch()
     if RECORD not in refused and state.back_offs:
         state.back_offs.succeed((Preempt.__name__, action.gang), state.now)
     if not (refused and asker and action.promise in asker.promised):

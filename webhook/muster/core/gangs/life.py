@@ -34,8 +34,7 @@ def wake(gang: Gang) -> None:
 
 def step(state: State, gang: Gang) -> None:
     touched, gang.touched = gang.touched, {}
-    if gang.spec.groups:
-        repair.note_stranded(state, gang, touched)
+    repair.note_stranded(state, gang, touched)
     if gang.phase is not Phase.FINISHED and _has_ended(gang):
         end_run(state, gang)
     if gang.phase is Phase.FINISHED and (gang.job or gang.members.waiting):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from muster.core.gangs.asks import demand_for
+from muster.core.gangs.eviction import AFTER_THE_RECORD
 from muster.core.gangs.holding import hold, remove_seats
 from muster.core.room.fit import plan
 from muster.core.state.agenda import NEVER
@@ -21,7 +22,7 @@ EXIT_SLACK = 5.0
 def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
-        if isinstance(seat.hold, Promised) and seat.pod and not (member and member.is_waiting and not member.hold):
+        if isinstance(seat.hold, Promised) and seat.pod and not (member and member.is_ready):
             cancel(state, gang, seat.pod if seat.extra else MINIMUM)
     for name, room in list(gang.promised.items()) if AS_A_WHOLE in touched else ():
         _follow(state, gang, name, room)
@@ -29,9 +30,13 @@ def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
 
 def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
     seats = [gang.seats.all[each] for each in room.seats]
-    victims = [member.pod for uid in room.victims if (member := state.member(uid))]
-    due = [room.deadline if pod.gone_by is None else pod.gone_by + EXIT_SLACK for pod in victims]
-    if placed := (not victims and _as_promised(state, gang, seats)) or _elsewhere(state, gang, seats):
+    victims = list(filter(None, map(state.member, room.victims)))
+    due = [room.deadline if each.pod.gone_by is None else each.pod.gone_by + EXIT_SLACK for each in victims]
+    placed = [] if victims else _as_promised(state, gang, seats)
+    # Until its evictions have been asked for, a refusal could still spare the victims.
+    if not placed and not any(each.eviction and each.eviction.ask_at == AFTER_THE_RECORD for each in victims):
+        placed = _elsewhere(state, gang, seats)
+    if placed:
         del gang.promised[name]
         hold(state, gang, placed)
     elif any(seat.node not in state.ledger.matching(seat.shape.nodes) for seat in seats):

@@ -19,7 +19,7 @@ from muster.core.values.reasons import Refused
 
 
 def note_stranded(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    for member in gang.touched_members(touched):
+    for member in gang.touched_members(touched) if gang.spec.groups else ():
         if member.stranded != (bool(member.pod.node) and not state.ledger.node(member.pod.node)):
             gang.put_member(member := replace(member, stranded=not member.stranded))
             if member.stranded:
@@ -37,14 +37,17 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
         _drop_unused(state, gang)
     _balance(gang)
     _check_slipped(state, gang, touched)
-    gang.repair_deadline = (gang.repair_deadline or state.now + gang.timeout) if _is_broken(gang) else None
+    if is_broken := _is_broken(gang):
+        gang.repair_deadline = gang.repair_deadline or state.now + gang.timeout
+    elif not gang.members.at_the_gate:  # A gate that is refused each time must not restart the clock each time.
+        gang.repair_deadline = None
     if gang.seats.all and seating.replan(state, gang, touched):
         extras = [seat for seat in gang.touched_seats(gang.seats.unplaced) if seat.extra]
         if extras and isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
             gang.back_off(gang.retry.reason, state.now)
         remove_seats(gang, extras)
         gang.set_retry(replace(gang.retry, avoid=frozenset()))
-    if gang.repair_deadline is not None and state.now >= gang.repair_deadline:
+    if is_broken and gang.repair_deadline is not None and state.now >= gang.repair_deadline:
         _give_up(state, gang)
     if gang.seats.minimum.open == gang.seats.minimum.lost:
         gang.deadline = None

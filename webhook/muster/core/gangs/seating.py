@@ -27,8 +27,12 @@ def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
     """Gives vacant seats to waiting members, each one a seat that suits it if there is one."""
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
-        if seat.pod and not (member and member.is_waiting and not member.hold):
-            remove_seats(gang, [seat]) if seat.extra else gang.put_seat(replace(seat, pod=""))
+        if not seat.pod or (member and member.is_ready):
+            continue
+        if seat.extra:
+            remove_seats(gang, [seat])
+        else:  # A nomination goes with its member.
+            gang.put_seat(replace(let_go(gang, seat) if isinstance(seat.hold, Nominated) else seat, pod=""))
     for group in [name for name in gang.seats.vacant if gang.members.of(name).ready > gang.seats.of(name).filled]:
         pods = sorted((member.pod for member in gang.touched_members(gang.unseated) if member.group == group), key=age)
         for fussy in (True, False):
@@ -65,7 +69,7 @@ def check_holds(state: State, gang: Gang, touched: Iterable[str]) -> None:
 
 
 def _follow_nomination(state: State, gang: Gang, seat: Seat, hold: Nominated) -> bool:
-    if not (seat.pod and state.ledger.can_keep(hold.node, seat.shape)):
+    if not state.ledger.can_keep(hold.node, seat.shape):
         return False
     if hold.is_firm == must_show_nomination(gang, seat, hold.node):
         nominate(state, gang, seat, hold.node)
@@ -107,7 +111,10 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
         member = gang.members.all.get(seat.pod)
         if member and isinstance(seat.hold, Held | Nominated) and not _suits(state, seat, member.pod):
             _announce_size(state, seat, member.pod)
-            _refit(state, gang, seat) if gang.phase is Phase.RUNNING else let_go(gang, seat)
+            if gang.phase is Phase.RUNNING:
+                _refit(state, gang, seat)
+            else:
+                let_go(gang, seat)
     failures: dict[Shape, Reason] = {}
     for seat in gang.touched_seats(gang.seats.unplaced):
         shape = gang.want(seat).shape

@@ -17,7 +17,7 @@ from muster.core.state.agenda import NEVER, Change
 from muster.core.state.books import Books
 from muster.core.state.members import Eviction, Member, Members
 from muster.core.state.phases import NEXT_PHASE, Step
-from muster.core.state.seats import NO_SEATS, Promised, Seat, Seats, mark
+from muster.core.state.seats import NO_SEATS, Promised, Seat, Seats, Unplaced, mark
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
@@ -266,6 +266,7 @@ class Gang:
         self.touch(name)
 
     def seat_claim(self, seat: Seat) -> Claim:
+        stranded = self.members.all.get(seat.stands_for)
         return Claim(
             seat.shape,
             self.key.namespace,
@@ -278,6 +279,8 @@ class Gang:
             unborn=not seat.pod and not seat.lost,
             promised=isinstance(seat.hold, Promised),
             leaves_by=NEVER if self.evicting else None,
+            # It inherits a stranded member's charge, unless it finds room in quota beside that.
+            charge=NOTHING if stranded and stranded.is_charged and isinstance(seat.hold, Unplaced) else None,
         )
 
     def member_claim(self, member: Member) -> Claim | None:
@@ -295,8 +298,7 @@ class Gang:
             self.key,
             planned=not pod.node,
             leaves_by=NEVER if pod.gone_by is None and member.eviction else pod.gone_by,
-            # Its node may come back, so it stays charged, unless the seat for its replacement is.
-            charge=NOTHING if member.stranded and self.seats.find(pod.uid) else None,
+            charge=None if member.is_charged else NOTHING,
         )
 
     @property
@@ -311,6 +313,7 @@ class Gang:
                 self._books.leave_batch(left, uid)
             if joined:
                 self._books.join_batch(joined, uid)
+        self._charge(uid, self.member_claim(after) if after else None)
         self._member_changed(uid, after)
         if seat := self.seats.find(uid):
             self._charge(seat.id, self.seat_claim(seat))
@@ -318,15 +321,13 @@ class Gang:
             self._count_work()
 
     def _member_changed(self, uid: str, member: Member | None) -> None:
-        is_ready = member is not None and member.is_waiting and not member.hold
-        mark(self.unseated, uid, is_ready and not self.seats.find(uid))
-        self._charge(uid, self.member_claim(member) if member else None)
+        mark(self.unseated, uid, member is not None and member.is_ready and not self.seats.find(uid))
         self.touch(uid)
 
     def _seat_changed(self, name: str, before: Seat | None, after: Seat | None) -> None:
         self._charge(name, self.seat_claim(after) if after else None)
         self.touch(name)
-        for uid in {uid: None for seat in (before, after) if seat for uid in (seat.pod, seat.stands_for) if uid}:
+        for uid in {seat.pod: None for seat in (before, after) if seat and seat.pod}:
             self._member_changed(uid, self.members.all.get(uid))
 
     def _charge_all(self) -> None:

@@ -48,8 +48,18 @@ class Member(Struct, frozen=True, gc=False):
         return (not self.pod.gated or self.release is not None) and not self.stranded
 
     @property
+    def is_charged(self) -> bool:
+        """A stranded member is, since its node may come back. Not so once it is being deleted."""
+        return self.is_admitted and not (self.stranded and self.pod.gone_by is not None)
+
+    @property
     def is_waiting(self) -> bool:
         return self.pod.gated and self.release is None and self.pod.gone_by is None and self.eviction is None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it waits for muster alone."""
+        return self.is_waiting and not self.hold
 
     @property
     def hold(self) -> Waiting | None:
@@ -77,7 +87,7 @@ class Members:
 
     __slots__ = (
         *("_founder", "all", "finished", "groups", "on_hold", "under_way"),
-        *("running", "staying", "stranded", "waiting", "nodeless"),
+        *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate"),
     )
 
     def __init__(self) -> None:
@@ -88,6 +98,7 @@ class Members:
         self.under_way: dict[str, None] = {}  # Those that a timer may be running for.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
+        self.at_the_gate = 0  # Released, and not yet seen without their gate.
         self.nodeless = 0  # Released, and in need of another node.
         self._founder: Pod | None = None
 
@@ -139,6 +150,7 @@ class Members:
         if member.is_running:
             self.running += sign
             self.staying += sign if pod.gone_by is None else 0
+            self.at_the_gate += sign * pod.gated
             count.running += sign
             if release and (release.stalled or not release.node or pod.other_gates):
                 count.adrift += sign

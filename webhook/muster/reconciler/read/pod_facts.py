@@ -113,6 +113,7 @@ class PodFacts:
         self.abandoned.pop(meta.uid, None)
         if gated and (member is None or fact.outcome):
             self.abandoned[meta.uid] = fact
+            self._changed()
         if gated and not fact.outcome:
             message = pod.status.condition("PodScheduled").message
             self.said[meta.uid] = sys.intern(message) if names.CAUSE in meta.annotations else ""

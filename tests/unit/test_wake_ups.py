@@ -1,0 +1,289 @@
+"""Each row of the wake-up table has a story that comes out right with it, and wrong without it."""
+
+from dataclasses import replace
+
+import pytest
+
+from muster.core.state import agenda
+from muster.core.state.agenda import Change, Need, Whom
+from muster.core.values.constraints import PodTerm, Requirement
+from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
+from muster.core.values.reasons import is_hopeless
+from muster.core.values.resources import FrozenMap
+from tests.unit.builders import CORDON, node, on, queue, roles, shape, tree
+from tests.unit.world import World, Write
+
+STORIES = {}
+ROWS = [(change, woken) for change, row in agenda.WAKES.items() for woken in row]
+OWNER = queue("owner", guaranteed=2, preemption_delay=1)
+NOISY = (Requirement("noisy", "Exists"),)
+
+
+def story(*rows):
+    return lambda play: STORIES.update(dict.fromkeys(rows, play))
+
+
+def starts_only_after(world, name, change):
+    """Nothing else happens for an hour, so no timer can hide a missing wake-up."""
+    if world.run(3600).running(name):
+        raise RuntimeError(f"{name} runs already, so the story shows nothing")
+    change()
+    assert world.run(10).running(name)
+
+
+@story((Change.GANG_CHANGED, Whom.THE_GANG))
+def a_pod_arrives():
+    world = World([1])
+    starts_only_after(world, "p", lambda: world.add("p"))
+
+
+@story((Change.ANSWER_CHANGED, Whom.THE_GANG))
+def a_waiting_gang_loses_the_only_node_that_could_fit_it():
+    world = World([2, 1])
+    world.add_outsider("out", 1, "n0")
+    world.add_gang("g", 3)
+    world.run().set_node("n1", None)
+    assert is_hopeless(world.run().reason("g"))
+
+
+@story((Change.JOB_CHANGED, Whom.THE_JOB))
+def a_victim_job_without_pods_is_seen():
+    world = World([1]).run()
+    world.set_job(Job("j", "ns", "j", held=True))
+    assert not world.run().jobs["j"].held
+
+
+def with_a_rigid_job(guaranteed, **settings):
+    world = World([4], tree(OWNER, queue("q", guaranteed=guaranteed)), **settings)
+    world.set_job(Job("j", "ns", "j", survives_eviction=False))
+    world.add_many("j", 2, cpu=2, controller="j")
+    world.run().add("claim", 2, queue="owner")
+    return world
+
+
+@story((Change.JOB_CHANGED, Need.VICTIMS))
+def a_job_that_could_only_go_whole_is_deleted_and_leaves_its_pods():
+    world = with_a_rigid_job(guaranteed=2)
+    starts_only_after(world, "claim", lambda: world.delete_job("j"))
+
+
+@story((Change.LAST_POD_GONE, Need.NO_PODS))
+def a_suspended_victims_pods_take_time_to_stop():
+    world = with_a_rigid_job(guaranteed=None, grace=30)
+    assert world.run(10).jobs["j"].held and not world.run(60).jobs["j"].held
+
+
+@story((Change.BATCH_BOUND, Need.FREE_NODE))
+def a_pod_is_granted_a_node_that_is_in_the_middle_of_a_hand_over():
+    world = World([2]).run()
+    for name in "ab":
+        world.add(name)
+        world.deliver()
+    assert world.run(60).running() == ["a", "b"]
+
+
+@story((Change.ROOM_FREED, Need.ROOM))
+def an_outsider_leaves_the_node():
+    world = World([1])
+    world.add_outsider("out", 1, "n0")
+    world.add("p")
+    starts_only_after(world, "p", lambda: world.delete("out"))
+
+
+@story((Change.QUOTA_FREED, Need.QUOTA))
+def work_ends_in_a_sibling_under_the_same_max():
+    world = World([8], tree(queue("a", max=1), queue("a.x"), queue("a.y")))
+    world.add("first", queue="a.x")
+    world.run().add("p", queue="a.y")
+    starts_only_after(world, "p", lambda: world.finish("first"))
+
+
+def with_n0_kept(other):
+    world = World([node("n0", 4), other], tree(queue("q", starvation_delay=10)))
+    world.add("a", shape=shape(3, nodes=on("n0")))
+    world.add_many("b", 2, shape=shape(2, nodes=on("n1")))
+    world.run().add("large", 4)
+    world.run(20).add("small", shape=shape(1, nodes=on("n0")))
+    return world
+
+
+@story((Change.USAGE_CHANGED, Need.USAGE))
+def another_node_gets_emptier_than_the_one_that_is_kept():
+    world = with_n0_kept(node("n1", 4))
+    starts_only_after(world, "small", lambda: world.finish(world.running("b")[0]))
+
+
+@story((Change.NODE_CHANGED, Need.USAGE))
+def another_node_grows_emptier_than_the_one_that_is_kept():
+    world = with_n0_kept(node("n1", 4))
+    starts_only_after(world, "small", lambda: world.set_node("n1", node("n1", 6)))
+
+
+@story((Change.HOLDER_LEFT_LINE, Whom.THE_RESERVATIONS), (Change.RESERVATION_CHANGED, Need.KEPT_ROOM))
+def the_work_that_room_is_kept_for_is_deleted():
+    world = with_n0_kept(node("n1", 4))
+    starts_only_after(world, "small", lambda: world.delete("large"))
+
+
+@story((Change.CLAIM_CHANGED, Need.VICTIMS))
+def a_queue_grows_past_its_guarantee():
+    world = World([2, 1, 1], tree(OWNER, queue("q", guaranteed=2)))
+    world.add("victim", 2)
+    world.run().add("claim", 2, queue="owner")
+    starts_only_after(world, "claim", lambda: world.add_many("more", 2))
+
+
+def add_running(world, name, **member):
+    """As a pod from before its namespace opted in."""
+    world.add(name, member={"adopted": True, **member})
+    pod = world.pods[name]
+    world.watches.clear()
+    world.put_pod(replace(pod, gated=False, node="n0"))
+
+
+@story((Change.APPLICATION_STARTED, Need.APPLICATION))
+def a_running_pod_of_a_waiting_application_is_found():
+    world = World([8], tree(queue("q", apps=1)))
+    world.add("first")
+    world.run().add("p", member={"app": "second"})
+    starts_only_after(world, "p", lambda: add_running(world, "old", app="second"))
+
+
+def with_a_resource_quota(cpu):
+    world = World([8])
+    world.set_quota(Key("ns", "team"), {"cpu": 1000 * cpu})
+    world.run().join("first", "first-driver", "driver", roles(("driver", 1, 1), ("executor", 2, 1), timeout=9999), True)
+    world.run().join("p", "p-driver", "driver", roles(("driver", 1, 1), ("executor", 2, 1)), True)
+    return world
+
+
+@story((Change.UNBORN_SEAT_ENDED, Need.RESOURCE_QUOTA))
+def seats_that_counted_against_a_resource_quota_go():
+    world = with_a_resource_quota(2)
+    starts_only_after(world, "p", lambda: world.delete("first-driver"))
+
+
+@story((Change.RESOURCE_QUOTA_CHANGED, Need.RESOURCE_QUOTA))
+def a_resource_quota_is_raised():
+    world = with_a_resource_quota(2)
+    starts_only_after(world, "p", lambda: world.set_quota(Key("ns", "team"), {"cpu": 4000}))
+
+
+@story((Change.NEIGHBOUR_CHANGED, Need.NEIGHBOURS))
+def the_pod_that_anti_affinity_objects_to_is_relabelled():
+    world = World([4])
+    world.add_outsider("out", 1, "n0", labels=FrozenMap(noisy="yes"))
+    world.run().add("p", shape=shape(anti_affinity=(PodTerm("host", NOISY, ("other",)),)))
+    starts_only_after(world, "p", lambda: world.edit("out", labels=FrozenMap()))
+
+
+@story((Change.NAMESPACE_RELABELLED, Need.NEIGHBOURS))
+def the_namespace_that_anti_affinity_objects_to_is_relabelled():
+    world = World([4])
+    world.set_namespace("other", Namespace(FrozenMap(noisy="yes")))
+    world.add_outsider("out", 1, "n0")
+    world.run().add("p", shape=shape(anti_affinity=(PodTerm("host", (), (), NOISY),)))
+    starts_only_after(world, "p", lambda: world.set_namespace("other", Namespace()))
+
+
+@story((Change.DAEMON_CHANGED, Need.OTHER_NODES))
+def the_daemon_that_leaves_no_node_large_enough_is_deleted():
+    world = World([4])
+    world.add_outsider("daemon", 1, "n0", daemon=True)
+    world.add("p", 4)
+    starts_only_after(world, "p", lambda: world.delete("daemon"))
+
+
+@story((Change.OUTSIDER_ARRIVED, Need.OUTSIDERS))
+def an_outsider_makes_a_guessed_size_impossible():
+    world = World([5])
+    world.add("first")
+    world.run().join("p", "p-driver", "driver", roles(("driver", 1, 1), ("executor", 2, 2), estimated=True), True)
+    starts_only_after(world, "p", lambda: world.add_outsider("out", 1, "n0"))
+
+
+@story((Change.NODE_CHANGED, Need.ROOM))
+def a_node_is_added_to_a_full_cluster():
+    world = World([1])
+    world.add_outsider("out", 1, "n0")
+    world.add("p")
+    starts_only_after(world, "p", lambda: world.set_node("n1", node("n1", 1)))
+
+
+@story((Change.NODE_CHANGED, Need.OTHER_NODES))
+def the_only_node_is_uncordoned():
+    world = World([node("n0", taints=CORDON)])
+    world.add("p")
+    starts_only_after(world, "p", lambda: world.set_node("n0", node("n0")))
+
+
+@story((Change.NODE_CHANGED, Need.VICTIMS))
+def a_node_is_added_for_work_that_needs_victims_for_quota():
+    world = World([1, 1, 2], tree(queue("a", max=2), queue("a.x"), replace(OWNER, path="root.a.owner")))
+    world.add_outsider("out", 2, "n2")
+    world.add_many("victim", 2, queue="a.x")
+    world.run().add("claim", 2, queue="a.owner")
+    starts_only_after(world, "claim", lambda: world.set_node("n3", node("n3", 2)))
+
+
+@story((Change.BUDGET_CHANGED, Need.VICTIMS))
+def a_disruption_budget_recovers():
+    world = World([2], tree(OWNER, queue("q")))
+    world.set_budget(Key("ns", "all"), DisruptionBudget((), 0))
+    world.add("victim", 2)
+    world.run().add("claim", 2, queue="owner")
+    starts_only_after(world, "claim", lambda: world.set_budget(Key("ns", "all"), DisruptionBudget((), 1)))
+
+
+@story((Change.SPARING_ENDED, Need.VICTIMS))
+def what_refused_an_eviction_is_removed():
+    world = World([2], tree(OWNER, queue("q")))
+    world.add("victim", 2)
+    world.refuse(Write.EVICT)
+    world.run().add("claim", 2, queue="owner")
+    world.run(10).refusing.clear()
+    assert world.run(30).running() == ["claim"]
+
+
+@story((Change.SCALE_UP_ENDED, Need.TURN_TO_SCALE_UP))
+def one_gang_gets_its_new_node_while_another_waits_for_its_turn():
+    world = World([], autoscaling=True)
+    world.add_gang("first", 2)
+    world.run().add_gang("second", 2, cpu=3)
+    world.run().set_node("n0", node("n0", 2))
+    world.deliver()
+    assert [each.gang.name for each in world.run(10).placeholders.values()] == ["second"] * 2
+
+
+@story((Change.QUEUE_CHANGED, Whom.THE_QUEUES_RECORD))
+def usage_changes():
+    world = World([1]).run()
+    world.add("p")
+    assert "root.q" in world.run().queue_records
+
+
+@story((Change.QUEUE_CHANGED, Whom.THE_QUEUES_MAX))
+def a_running_pod_is_found_that_takes_its_queue_over_the_max():
+    world = World([2], tree(queue("q", max=1, quota_preemption_delay=5), quota_preemption=True))
+    world.add("p")
+    add_running(world.run(), "old")
+    assert world.run(10).victims == ["p"]
+
+
+@story((Change.TREE_CHANGED, Whom.EVERYONE))
+def a_max_is_raised():
+    world = World([2], tree(queue("q", max=1)))
+    world.add("p", 2)
+    starts_only_after(world, "p", lambda: world.set_tree(tree(queue("q", max=2))))
+
+
+def test_the_table_has_the_rows_that_the_stories_need():
+    assert set(STORIES) == set(ROWS) and set(agenda.WAKES) == set(Change)
+
+
+@pytest.mark.parametrize(("change", "woken"), STORIES)
+def test_a_story_comes_out_right_and_only_with_its_row(change, woken, monkeypatch):
+    STORIES[change, woken]()
+    monkeypatch.setitem(agenda.WAKES, change, tuple(each for each in agenda.WAKES[change] if each != woken))
+    with pytest.raises(AssertionError):
+        STORIES[change, woken]()
