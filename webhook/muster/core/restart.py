@@ -174,9 +174,9 @@ def _restore_unheld(state: State, gang: Gang) -> None:
     rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
     for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
         if not state.ledger.blocker(gang.owner, gang.app, seat.shape.request):
-            seat, home = gang.add_seat(seat), seat.hold.home if isinstance(seat.hold, Unplaced) else ""
-            if home in state.ledger.matching(seat.shape.nodes):
-                nominate(state, gang, seat, home)
+            seat = gang.add_seat(seat)
+            if seat.home in state.ledger.matching(seat.shape.nodes):
+                nominate(state, gang, seat, seat.home)
     if gang.phase is Phase.RESERVING and not 0 < len(gang.seats) == sum(gang.minimum.values()):
         give_back(gang)
     elif gang.seats.minimum.open > gang.seats.minimum.lost:

@@ -152,11 +152,10 @@ def _reserved(state: State, action: Reserve, refused: Mapping[str, str]) -> None
         return
     if action.drop:
         _dropped(state, gang, action.drop, refused)
-    words = next((refused[new.name] for new in action.create if new.name in refused), None) if refused else None
-    if words is not None and (seats := list(gang.touched_seats(new.name for new in action.create))):
+    if refused and (seats := list(gang.touched_seats(new.name for new in action.create))):
         for seat in seats:
             let_go(gang, seat)
-        gang.back_off(Refused(words), state.now)
+        gang.back_off(Refused(next(iter(refused.values()))), state.now)
 
 
 def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> None:

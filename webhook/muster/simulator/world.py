@@ -135,7 +135,7 @@ class World(Store):
             case Reserve(gang, drop, create):
                 yield from self._drop(drop, may)
                 for new in create:
-                    if not may(Write.CREATE_PLACEHOLDER, gang, new.name):
+                    if refused or not may(Write.CREATE_PLACEHOLDER, gang, new.name):
                         break
                     self.put_placeholder(Placeholder(new.name, gang, new.group, new.shape, new.node, new.deadline))
                     yield

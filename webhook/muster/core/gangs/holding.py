@@ -38,6 +38,8 @@ def reserve(state: State, gang: Gang, seat: Seat, node: str) -> None:
     deadline = None if seat.extra else gang.repair_deadline if seat.lost else gang.deadline
     deadline = deadline or state.now + gang.timeout
     labels, topology = gang.want(seat).labels, gang.spec.topology
+    if seat.former in placeholders.leaving:  # Two placeholders for one seat could pass a max.
+        placeholders.to_drop.append(seat.former)
     placeholders.to_create.append(
         NewPlaceholder(name, seat.group, seat.shape, node, gang.priority, deadline, labels, topology)
     )
@@ -60,18 +62,15 @@ def let_go(gang: Gang, seat: Seat) -> Seat:
     """Takes the seat off its node. It still holds its quota."""
     for name in placeholders_of(seat):
         gang.drop_placeholder(name)
-    home = seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node
-    return gang.put_seat(replace(seat, hold=Unplaced(home), former=seat.placeholder or seat.former))
+    return gang.put_seat(replace(seat, hold=Unplaced(seat.home), former=seat.placeholder or seat.former))
 
 
-def remove_seats(gang: Gang, seats: Iterable[Seat], *, keep_claim: bool = True) -> None:
-    """With `keep_claim`, their room stays charged until their placeholders are gone."""
+def remove_seats(gang: Gang, seats: Iterable[Seat]) -> None:
+    """Their room stays charged until their placeholders are gone."""
     for seat in list(seats):
         for name in placeholders_of(seat):
             gang.drop_placeholder(name)
-        if keep_claim:
-            node = seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node
-            gang.charge_until_gone(seat.placeholder or seat.former, seat.shape, node)
+        gang.charge_until_gone(seat.placeholder or seat.former, seat.shape, seat.home)
         gang.remove_seat(seat)
 
 

@@ -76,8 +76,7 @@ def _balance(gang: Gang) -> None:
         elif surplus := min(running + seats - minimum, seats):
             vacant = map(gang.seats.all.__getitem__, reversed(gang.seats.vacant.get(group, {})))
             filled = (s for s in reversed(gang.seats.all.values()) if s.group == group and s.pod and not s.extra)
-            # Another member has taken the place of each, and is charged for it.
-            remove_seats(gang, islice(chain(vacant, filled), surplus), keep_claim=False)
+            remove_seats(gang, islice(chain(vacant, filled), surplus))  # Other members have taken their place.
 
 
 def _check_slipped(state: State, gang: Gang, touched: Iterable[str]) -> None:
@@ -87,6 +86,8 @@ def _check_slipped(state: State, gang: Gang, touched: Iterable[str]) -> None:
             checked = dataclasses.replace(pod, member=dataclasses.replace(membership(pod), slipped=False))
             gang.put_member(replace(member, pod=checked))
             with state.ledger.what_if():
+                for name in gang.placeholders.leaving:
+                    state.ledger.put(name, None)
                 for uid, each in gang.members.all.items():
                     if each.eviction or membership(each.pod).slipped:
                         state.ledger.put(uid, None)

@@ -128,7 +128,7 @@ def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> st
     with ledger.what_if():
         for each in giving_up:
             ledger.put(each.id, None)
-        demand = demand_for(state, gang, [seat], seat.hold.home if isinstance(seat.hold, Unplaced) else seat.node)
+        demand = demand_for(state, gang, [seat], seat.home)
         result = ledger.blocker(gang.owner, gang.app, demand.wants[0].shape.request) or plan(ledger, demand)
     return result[0] if isinstance(result, dict) else result
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from muster.core.gangs.promised_room import EXIT_SLACK
 from muster.core.gangs.telling import record_of
 from muster.core.preempt.rights import Rights
 from muster.core.preempt.victim_search import VictimSearch
-from muster.core.preempt.victims import Bounds, Victim, candidates
+from muster.core.preempt.victims import Bounds, Victim, candidates, holds_room
 from muster.core.room.fit import Plan, plan
 from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.backlog import Ask
@@ -82,15 +81,15 @@ def _rights(state: State, ask: Ask) -> Rights | Objection:
 
 
 def _search(state: State, ask: Ask, rights: Rights) -> tuple[Rights, list[Victim], Plan] | Objection:
-    choices = candidates(state, state.gangs.values(), rights.allow)
-    first = list(islice(choices, 1))
+    within_reach = [gang for gang in state.gangs.values() if holds_room(gang) and rights.might_allow(gang)]
     bounds = Bounds(state, rights.floors, ask.request, _short_of(state, ask))
+    choices = candidates(state, filter(bounds.might_allow_part_of, within_reach), rights.allow)
     with without_leavers(state):
-        found = VictimSearch(state.ledger, ask, chain(first, choices), bounds).cheapest()
+        found = VictimSearch(state.ledger, ask, choices, bounds).cheapest()
     if found and (found[0] or rights.owed):
         return rights, *found
     words = "it would not fit even after every eviction that guarantees and PodDisruptionBudgets allow"
-    if not first:
+    if not within_reach:
         words = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
     return Objection(words, (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,))
 

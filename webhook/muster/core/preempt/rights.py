@@ -27,6 +27,12 @@ class Rights:
             self._verdicts[key] = self._allows(self._accounts.leaf(gang.owner), priority)
         return self._verdicts[key] and (key[0] != self.leaf.path or gang.app != self._ask.gang.app)
 
+    def might_allow(self, gang: Gang) -> bool:
+        """Members can differ in priority."""
+        return self.allow(gang, gang.priority) or (
+            not gang.lone and any(self.allow(gang, member.pod.priority) for member in gang.members.all.values())
+        )
+
     def _allows(self, leaf: Queue, priority: int) -> bool:
         if leaf.properties.shielded:
             return False

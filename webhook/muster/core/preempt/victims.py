@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
+from itertools import chain
 
 from muster.core.gangs.eviction import job_to_suspend
 from muster.core.quota.accounts import Queue
@@ -164,6 +165,7 @@ class Bounds:
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
         self._claims = dict(state.ledger.claims)
+        self._verdicts: dict[tuple[object, ...], bool] = {}
         self._usage: dict[Queue, Tally] = {}
         self._spent: Counter[tuple[str, str]] = Counter()
         for name, claim in state.ledger.leaving.items():
@@ -187,6 +189,18 @@ class Bounds:
             self._keeps_guarantee(queue, total([amounts, base.room[queue]]), more.shapes[queue] | base.shapes[queue])
             for queue, amounts in more.room.items()
         )
+
+    def might_allow_part_of(self, gang: Gang) -> bool:
+        """If none of its claims could go even by itself, no victim needs to be made of the gang."""
+        for name in chain(gang.members.all, gang.seats.all):
+            if claim := self._claims.get(name):
+                pod = claim.namespace in self._state.cluster.budgets and self._state.cluster.pods.get(name)
+                kind = gang.owner.queue, claim.charged, *(self._budgets_of(pod) if pod else ())
+                if kind not in self._verdicts:
+                    self._verdicts[kind] = self.allow([Victim(Kind.WHOLE, (name,))])
+                if self._verdicts[kind]:
+                    return True
+        return False
 
     def take(self, victims: Iterable[Victim]) -> None:
         more, base = self._toll_of(victims), self._taken

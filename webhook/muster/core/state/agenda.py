@@ -27,7 +27,7 @@ class Change(StrEnum):
     USAGE_CHANGED = auto()  # On a node or in a queue, up or down.
     CLAIM_CHANGED = auto()  # In any way, such as by starting to leave.
     APPLICATION_STARTED = auto()  # The application.
-    UNBORN_SEAT_ENDED = auto()  # The namespace.
+    UNBORN_SEAT_CHANGED = auto()  # The namespace.
     NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
     DAEMON_CHANGED = auto()
     OUTSIDER_ARRIVED = auto()  # A pod that muster does not manage.
@@ -83,7 +83,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.USAGE_CHANGED: (Need.USAGE,),
     Change.CLAIM_CHANGED: (Need.VICTIMS,),
     Change.APPLICATION_STARTED: (Need.APPLICATION,),
-    Change.UNBORN_SEAT_ENDED: (Need.RESOURCE_QUOTA,),
+    Change.UNBORN_SEAT_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.NEIGHBOUR_CHANGED: (Need.NEIGHBOURS,),
     Change.DAEMON_CHANGED: (Need.OTHER_NODES,),
     Change.OUTSIDER_ARRIVED: (Need.OUTSIDERS,),

@@ -29,10 +29,10 @@ def note_claims(state: State) -> None:
                 in_quota[claim.owner, claim.app, claim.charged] += sign
                 if claim.promised:  # A queue's record leaves promised room out.
                     changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
+            if claim and claim.unborn:
+                changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
             if claim and claim.daemon:
                 state.cluster.daemon_changed()
-        if before and before.unborn:
-            changes[Change.UNBORN_SEAT_ENDED, before.namespace] = None
         if after and after.node and not after.planned:
             arrivals[after.node] = None
             if after.owner is None:

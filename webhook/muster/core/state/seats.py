@@ -64,6 +64,11 @@ class Seat(Struct, frozen=True, gc=False):
         return self.hold.node
 
     @property
+    def home(self) -> str:
+        """Where it is, or last was."""
+        return self.hold.home if isinstance(self.hold, Unplaced) else self.hold.node
+
+    @property
     def placeholder(self) -> str:
         return self.hold.placeholder if isinstance(self.hold, Held) else ""
 

@@ -71,9 +71,14 @@ def plan_reservations(state: State) -> None:
 
 def _sleep(state: State) -> None:
     lanes = state.backlog.reservations.kept_from
-    minds_neighbours = any(isinstance(lane, Lane) and lane.asks and lane.head.by_labels for lane in lanes)
-    waits = (Need.USAGE, Need.NEIGHBOURS) if minds_neighbours else (Need.USAGE,)
-    state.agenda.kept_room.sleep(None, waits if lanes else ())
+    waits: dict[Wait, None] = {}
+    for ask in (lane.head for lane in lanes if isinstance(lane, Lane) and lane.asks):
+        waits[Need.USAGE] = None
+        if ask.by_labels:
+            waits[Need.NEIGHBOURS] = None
+        if ask.unborn:
+            waits[Need.RESOURCE_QUOTA, ask.owner.namespace] = None
+    state.agenda.kept_room.sleep(None, tuple(waits))
 
 
 def _keep_for(state: State, ask: Ask, kept: Kept, kept_from: dict[Hashable, Kept]) -> bool:

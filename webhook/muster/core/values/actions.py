@@ -24,7 +24,7 @@ class NewPlaceholder:
 
 @dataclass(frozen=True, slots=True)
 class Reserve:
-    """Deletes, then creates. A gang's `Reserve`s are carried out in order, so a delete never overtakes its create."""
+    """Deletes, then creates, up to the first refusal. They go in order by gang, so no delete overtakes its create."""
 
     gang: Key
     drop: tuple[str, ...]

@@ -146,7 +146,7 @@ class Writer:
             except ApiError as error:
                 failed[new.name] = error.message
 
-        if action.create:
+        if action.create and not refused:
             self._reserving_since.setdefault(action.gang, time.monotonic())
             await self._each({new.name: new for new in action.create}, create)
         return Result(action, refused | _without_names(failed))
