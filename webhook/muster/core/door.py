@@ -13,6 +13,7 @@ from muster.core.values.explanation import Explanation
 from muster.core.values.model import Job, Key, Placeholder, Pod
 from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.timing import HistoryRecord
 from muster.core.values.views import Audit, Contents
 
 
@@ -56,7 +57,14 @@ class Core:
                 raise TypeError(f"a {type(fact).__name__} is not a fact")
         return True
 
-    def recover(self, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float) -> None:
+    def recover(
+        self,
+        gangs: Mapping[Key, GangRecord],
+        queues: Iterable[QueueRecord],
+        now: float,
+        history: HistoryRecord | None = None,
+    ) -> None:
+        self._state.history.restore(history or HistoryRecord())
         restart.recover(self._state, gangs, queues, now)
 
     def decide(self, now: float) -> Decision:

@@ -45,4 +45,5 @@ def contents(state: State) -> Contents:
         pods,
         [found for gang in gangs for found in gang.placeholders.seen.values()],
         [(gang.key, record_of(state, gang)) for gang in gangs if not gang.lone],
+        state.history.record(),
     )

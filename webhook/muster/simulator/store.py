@@ -9,6 +9,7 @@ from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Plac
 from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, Tally, add, tally
+from muster.core.values.timing import HistoryRecord
 
 
 class Store:
@@ -23,6 +24,7 @@ class Store:
         self.quotas: dict[Key, Amounts] = {}
         self.records: dict[Key, GangRecord] = {}
         self.queue_records: dict[str, QueueRecord] = {}
+        self.history = HistoryRecord()
         self.pods_of: dict[str, dict[str, None]] = {}  # By controller.
         self.pending: dict[str, Pod | Placeholder] = {}  # What kube-scheduler has to place.
         self.unseen: dict[Hashable, facts.Fact] = {}  # The latest fact about each object, oldest first.

@@ -14,6 +14,7 @@ from muster.core.values.actions import (
     Action,
     Announce,
     Evict,
+    Expire,
     Explain,
     Fail,
     HandOver,
@@ -23,11 +24,13 @@ from muster.core.values.actions import (
     Result,
     Resume,
     Save,
+    SaveHistory,
     SaveQueue,
 )
-from muster.core.values.model import Outcome, Placeholder, Pod, membership
+from muster.core.values.model import Key, Outcome, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
 from muster.core.values.reasons import Reason
+from muster.core.values.timing import ExpectedStart
 from muster.simulator.store import Store
 
 
@@ -44,6 +47,8 @@ class Write(Enum):
     EVENT = auto()
     GANG_RECORD = auto()
     QUEUE_RECORD = auto()
+    EXPIRE = auto()
+    HISTORY = auto()
 
 
 K = TypeVar("K")
@@ -73,6 +78,9 @@ class World(Store):
     def announced(self, event: Announce) -> None:
         """An Event was written."""
 
+    def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
+        """The core has said when it expects the gang's minimum, or else that pod, to start."""
+
     # Time
 
     def at(self, when: float, happen: Callable[[], None]) -> None:
@@ -96,10 +104,13 @@ class World(Store):
         self.unseen.clear()
         for fact in self.listed():
             self.core.observe(fact)
-        self.core.recover(self.records, self.queue_records.values(), self.now)
+        self.core.recover(self.records, self.queue_records.values(), self.now, self.history)
 
     def decide(self) -> None:
-        self.tasks += ((action, self._perform(action)) for action in self.core.decide(self.now).actions)
+        decision = self.core.decide(self.now)
+        self.tasks += ((action, self._perform(action)) for action in decision.actions)
+        for (gang, uid), start in decision.expected_starts.items():
+            self.expected(gang, uid, start)
 
     def settle(self) -> None:
         """Runs until nothing moves. Writes take no time, and the core sees each round of them whole."""
@@ -148,7 +159,7 @@ class World(Store):
                 for pod in action.released(refused):
                     if pod.uid in self.pods and may(Write.LIFT_GATE, pod.uid, pod.uid):
                         self.reasons.pop(pod.uid, None)
-                        self.put_pod(replace(self.pods[pod.uid], gated=False))
+                        self.put_pod(replace(self.pods[pod.uid], gated=False, run=action.moves[pod.uid].run))
                         yield
             case Nominate(pod, node) if may(Write.NOMINATE, pod.uid, pod.uid):
                 self._nominate(pod.uid, node)
@@ -160,6 +171,10 @@ class World(Store):
                 yield
                 for each in evictions:
                     yield from self._evict(each, may, evicted, lambda: bool(refused))
+            case Expire():
+                yield from self._expire(action, may)
+            case SaveHistory(history) if may(Write.HISTORY, "", RECORD):
+                self.history = history
             case Resume(job) if job.uid in self.jobs and may(Write.RESUME, job.uid, job.uid):
                 self.set_job(replace(self.jobs[job.uid], held=False))
                 yield
@@ -211,6 +226,32 @@ class World(Store):
                 evicted.append(pod.uid)
                 yield
         self.evicted(gone, action)
+
+    def _expire(self, action: Expire, may: Callable[..., bool]) -> Writes:
+        failed = {job.uid for job in action.jobs}
+        for uid in failed & self.jobs.keys():
+            uids = list(self.pods_of.get(uid, ()))
+            if may(Write.EXPIRE, uid, uid, *uids):
+                self.delete_job(uid)
+                for each in uids:
+                    self.stop(each)
+                yield
+        for pod in action.pods:
+            if pod.controller not in failed and may(Write.EXPIRE, pod.uid, pod.uid):
+                self.stop(pod.uid)
+                yield
+
+    def stop(self, uid: str) -> None:
+        """The pod fails, once its grace period is over."""
+
+        def fail() -> None:
+            if uid in self.pods and not self.pods[uid].outcome:
+                self.put_pod(replace(self.pods[uid], outcome=Outcome.FAILED))
+
+        if self.grace:
+            self.at(self.now + self.grace, fail)
+        else:
+            fail()
 
     def terminate(self, pod: Pod, *, disrupted: bool) -> Pod:
         if self.grace and pod.node:

@@ -7,6 +7,7 @@ from muster.core.state.backlog import Backlog
 from muster.core.state.books import Books
 from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
+from muster.core.state.history import History
 from muster.core.state.members import Member
 from muster.core.values.actions import Action, Decision
 from muster.core.values.model import Job, Key
@@ -23,6 +24,7 @@ class State:
         self.ledger, self.agenda = self.books.ledger, self.books.agenda
         self.cluster = Cluster(self.books)
         self.backlog = Backlog(self.agenda)
+        self.history = History(self.agenda)
         self.back_offs = BackOffs()
         self.decision = Decision()
         self.gangs: dict[Key, Gang] = {}

@@ -8,6 +8,7 @@ from muster.core.values.constraints import Labels, Shape
 from muster.core.values.model import Job, Key, Owner, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.timing import ExpectedStart, HistoryRecord, Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class Move(NamedTuple):
     owner: Owner  # Whom it is charged to, which the webhook cannot always know.
     gang: str  # Empty for a lone pod.
     placeholders: tuple[str, ...]
+    run: Run | None = None  # To be written on the pod.
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,15 @@ class Preempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Expire:
+    """Past their time limit: fail the Jobs, and stop the other pods with their grace period. It may be asked again."""
+
+    pods: tuple[Pod, ...]
+    jobs: tuple[Job, ...]
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Resume:
     job: Job
 
@@ -117,8 +128,27 @@ class SaveQueue:
     record: QueueRecord | None  # None deletes it.
 
 
-Action = Reserve | HandOver | Nominate | Evict | Preempt | Resume | Fail | Explain | Announce | Save | SaveQueue
-RECORD = "<record>"  # Stands for a Gang or QueueUsage record, or an Event, in `Result.refused`.
+@dataclass(frozen=True, slots=True)
+class SaveHistory:
+    record: HistoryRecord
+
+
+Action = (
+    Reserve
+    | HandOver
+    | Nominate
+    | Evict
+    | Preempt
+    | Expire
+    | Resume
+    | Fail
+    | Explain
+    | Announce
+    | Save
+    | SaveQueue
+    | SaveHistory
+)
+RECORD = "<record>"  # Stands for a record of any kind, or an Event, in `Result.refused`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,3 +167,5 @@ class Decision:
 
     actions: list[Action] = field(default_factory=list)
     seats_lost: int = 0
+    # New or changed. A gang's minimum goes by the gang's key and an empty UID, and a pod by itself by its UID.
+    expected_starts: dict[tuple[Key, str], ExpectedStart] = field(default_factory=dict)

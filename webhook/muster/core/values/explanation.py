@@ -22,6 +22,9 @@ class Explanation:
     remedy: str = ""
     note: str = ""
     code: str = ""  # Of the cause, for programs.
+    expected_start: float | None = None
+    expected_from: str = ""  # What that rests on, or why it is unknown.
+    limit_to_pass: float | None = None  # In seconds, for work that is kept back for a reservation.
 
 
 def largest_holders(held: dict[str, Tally], resources: Iterable[str]) -> list[str]:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from muster.core.values.constraints import NO_LABELS, Selector, Shape
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources
+from muster.core.values.timing import Run, Timing
 
 DEFAULT_TIMEOUT = 900.0
+_UNTIMED = Timing()
 
 
 class Key(NamedTuple):
@@ -74,6 +76,7 @@ class Membership:
     orphan: bool = False  # Its leader has ended, so it has nothing to start for.
     adopted: bool = False  # It never passed the webhook. It is charged and left alone.
     slipped: bool = False  # An executor that was created ungated while the webhook was down.
+    timing: Timing = _UNTIMED
 
 
 class Outcome(Enum):
@@ -103,6 +106,7 @@ class Pod:
     daemon: bool = False
     may_preempt: bool = True
     prefers_to_stay: bool = False
+    run: Run | None = None  # As it was written on the pod at its release.
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ class Properties:
     starvation_delay: float = 600
     weight: float | None = None
     by_nomination: bool = False
+    default_time_limit: float | None = None
+    max_time_limit: float | None = None
 
     def inherited(self) -> "Properties":
         """What a child starts from: everything but the settings that place a queue among its siblings."""

@@ -6,6 +6,7 @@ from muster.core.values.causes import Cause
 from muster.core.values.model import OnTimeout, Phase
 from muster.core.values.queues import QueueSpec
 from muster.core.values.resources import NOTHING, Resources
+from muster.core.values.timing import ExpectedStart, Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ class GangRecord:
     promises: tuple[PromiseRecord, ...] = ()
     cause: Cause | None = None  # What `message` says, as data.
     preempted: bool = False  # Whether it is `evicting` for another's sake.
+    expected_start: ExpectedStart | None = None
+    run: Run | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,7 @@ class ReservationRecord:
     gang: str
     pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
     number: int  # Its place among all reservations.
+    barred: tuple[str, ...] = ()  # Users whose estimates have delayed it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
 from muster.core.values.records import GangRecord
+from muster.core.values.timing import HistoryRecord
 
 
 class Audit(NamedTuple):
@@ -24,3 +25,4 @@ class Contents(NamedTuple):
     pods: list[Pod]
     placeholders: list[Placeholder]
     records: list[tuple[Key, GangRecord]]
+    history: HistoryRecord

@@ -1,0 +1,52 @@
+"""How long work may run, how long it has run before, and when it is expected to start."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from muster.core.values.queues import Properties
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """What a pod or its workload says of its time."""
+
+    limit: float | None = None  # In seconds: the least that it declares.
+    service: bool = False  # Its containers are restarted whenever they end.
+    series: str = ""  # Shared, within a namespace, by the runs of one recurring job.
+
+    def limit_in(self, queue: Properties) -> float | None:
+        if self.service:
+            return self.limit
+        limits = (self.limit or queue.default_time_limit, queue.max_time_limit)
+        return min(filter(None, limits), default=None)
+
+
+class Basis(StrEnum):
+    """What a time rests on, from firm to weak."""
+
+    LIMITS = "Limits"
+    HISTORY = "History"
+    UNKNOWN = "Unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Fixed when a gang starts, and written on each of its pods as its gate is lifted."""
+
+    started: float
+    limit: float | None = None
+    estimate: float | None = None
+    passed: tuple[tuple[int, float], ...] = ()  # Each reservation that its estimate let it pass: number, and start.
+
+
+@dataclass(frozen=True, slots=True)
+class ExpectedStart:
+    at: float
+    basis: Basis
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryRecord:
+    """The latest run times in seconds, oldest first, of each user, recurring job and queue."""
+
+    runs: dict[str, tuple[float, ...]] = field(default_factory=dict)
