@@ -29,6 +29,7 @@ class Work(NamedTuple):
     cpu: int
     queue: str
     priority: int
+    limit: int | None = None
 
 
 def one_of(*values):
@@ -56,7 +57,15 @@ def random_tree(number):
 
 
 KINDS = ("lone", "gang", "gang", "extras", "replicas", "job", "plain job", "spark", "soft", "hard", "nowhere")
-WORK = st.builds(Work, one_of(*KINDS), st.integers(1, 4), st.integers(1, 3), one_of(*LEAVES), one_of(0, 0, 5))
+WORK = st.builds(
+    Work,
+    one_of(*KINDS),
+    st.integers(1, 4),
+    st.integers(1, 3),
+    one_of(*LEAVES),
+    one_of(0, 0, 5),
+    one_of(None, None, 40, 300),
+)
 ANY = st.integers(0, 1000)
 
 
@@ -88,7 +97,7 @@ class Healthy(RuleBasedStateMachine):
         for work in (work for work in batch if f"root.{work.queue}" in world.tree.queues):
             name = f"j{len(self.work):02}"
             self.work[name] = work
-            common = {"queue": work.queue, "priority": work.priority}
+            common = {"queue": work.queue, "priority": work.priority, "limit": work.limit}
             match work.kind:
                 case "lone":
                     world.add(f"{name}-0", work.cpu, **common)
@@ -117,12 +126,19 @@ class Healthy(RuleBasedStateMachine):
         work = self.work[name]
         style = {"soft": OnTimeout.DISBAND, "hard": OnTimeout.FAIL}.get(work.kind, OnTimeout.REQUEUE)
         spec = sized(work.size, timeout=TIMEOUT, on_timeout=style)
-        self.world.add_gang(name, work.size, count, spec, cpu=work.cpu, queue=work.queue, priority=work.priority)
+        self.world.add_gang(
+            name, work.size, count, spec, cpu=work.cpu, queue=work.queue, priority=work.priority, limit=work.limit
+        )
 
     def _play(self, name):
         """What the work's controller does."""
         world, work = self.world, self.work[name]
-        common, missing = {"queue": work.queue, "priority": work.priority}, work.size - len(world.live(f"{name}-"))
+        common, missing = (
+            {"queue": work.queue, "priority": work.priority, "limit": work.limit},
+            work.size - len(world.live(f"{name}-")),
+        )
+        if any(each.about.name.startswith(name) and each.reason == "TimeLimitExceeded" for each in world.announcements):
+            self.is_over.add(name)
         if name in self.is_over:
             return
         if work.kind == "job":

@@ -10,10 +10,10 @@ from muster.core.values.constraints import PodTerm, Requirement
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
 from muster.core.values.reasons import is_hopeless
 from muster.core.values.resources import FrozenMap
-from tests.unit.builders import CORDON, node, on, queue, roles, shape, tree
+from tests.unit.builders import CORDON, node, queue, roles, shape, tree
 from tests.unit.world import World, Write
 
-STORIES = {}
+STORIES, DAY = {}, 86400
 ROWS = [(change, woken) for change, row in agenda.WAKES.items() for woken in row]
 OWNER = queue("owner", guaranteed=2, preemption_delay=1)
 NOISY = (Requirement("noisy", "Exists"),)
@@ -82,12 +82,12 @@ def a_pod_is_granted_a_node_that_is_in_the_middle_of_a_hand_over():
     assert world.run(60).running() == ["a", "b"]
 
 
-@story((Change.ROOM_FREED, Need.ROOM))
-def an_outsider_leaves_the_node():
+@story((Change.ROOM_FREED, Need.ROOM), (Change.ROOM_FOR_SIZE, Need.SEATS))
+def a_pod_leaves_the_node():
     world = World([1])
-    world.add_outsider("out", 1, "n0")
-    world.add("p")
-    starts_only_after(world, "p", lambda: world.delete("out"))
+    world.add("first")
+    world.run().add("p")
+    starts_only_after(world, "p", lambda: world.delete("first"))
 
 
 @story((Change.QUOTA_FREED, Need.QUOTA))
@@ -98,31 +98,82 @@ def work_ends_in_a_sibling_under_the_same_max():
     starts_only_after(world, "p", lambda: world.finish("first"))
 
 
-def with_n0_kept(other):
-    world = World([node("n0", 4), other], tree(queue("q", starvation_delay=10)))
-    world.add("a", shape=shape(3, nodes=on("n0")))
-    world.add_many("b", 2, shape=shape(2, nodes=on("n1")))
-    world.run().add("large", 4)
-    world.run(20).add("small", shape=shape(1, nodes=on("n0")))
-    return world
+def with_a_reservation(**settings):
+    """Three of four CPUs are in use for a day, and all four are reserved from then on."""
+    world = World([4], tree(queue("q", starvation_delay=10), queue("other", starvation_delay=10)), **settings)
+    world.add("long", 3, limit=DAY)
+    world.run().add("large", 4, limit=DAY)
+    return world.run(20)
 
 
 @story((Change.USAGE_CHANGED, Need.USAGE))
-def another_node_gets_emptier_than_the_one_that_is_kept():
-    world = with_n0_kept(node("n1", 4))
-    starts_only_after(world, "small", lambda: world.finish(world.running("b")[0]))
+def work_ends_early_and_brings_a_reservation_forward():
+    world = World([4], tree(queue("q", starvation_delay=10)))
+    world.add("long", 2, limit=DAY)
+    world.add("short", 1, limit=100)
+    world.run().add("large", 4)
+    world.run(20).finish("long")
+    world.run().add("small", limit=1000)
+    assert not world.run().running("small")
 
 
-@story((Change.NODE_CHANGED, Need.USAGE))
-def another_node_grows_emptier_than_the_one_that_is_kept():
-    world = with_n0_kept(node("n1", 4))
-    starts_only_after(world, "small", lambda: world.set_node("n1", node("n1", 6)))
+@story((Change.END_MOVED, Need.USAGE))
+def a_pod_is_deleted_and_brings_a_reservation_forward():
+    world = with_a_reservation()
+    world.edit("long", gone_by=world.now + 30)
+    world.run().add("small", limit=1000)
+    assert not world.run().running("small")
 
 
-@story((Change.HOLDER_LEFT_LINE, Whom.THE_RESERVATIONS), (Change.RESERVATION_CHANGED, Need.KEPT_ROOM))
+@story((Change.HOLDER_LEFT, Whom.THE_RESERVATION), (Change.RESERVATION_CHANGED, Need.KEPT_ROOM))
 def the_work_that_room_is_kept_for_is_deleted():
-    world = with_n0_kept(node("n1", 4))
+    world = with_a_reservation()
+    world.add("small", limit=2 * DAY)
     starts_only_after(world, "small", lambda: world.delete("large"))
+
+
+@story((Change.CONTEST_ENDED, Need.TURN_TO_RESERVE), (Change.LINE_CHANGED, Whom.THE_LINE))
+def a_reservation_passes_to_the_next_in_line():
+    world = with_a_reservation()
+    world.add("next", 4, user="bob")
+    world.run(20).delete("large")
+    assert [each.pod for each in world.run().queue_records["root.q"].reservations] == ["next"]
+
+
+@story((Change.ESTIMATE_CHANGED, Need.SHORTER_ESTIMATE))
+def a_users_first_run_ends_in_another_queue():
+    world = World([99], tree(queue("q", max=4, starvation_delay=10), queue("other")))
+    world.add("long", 3, limit=DAY)
+    world.add("elsewhere", queue="other", user="bob")
+    world.run().add("large", 4)
+    world.run(20).add("small", user="bob")
+    starts_only_after(world, "small", lambda: world.finish("elsewhere"))
+
+
+@story((Change.HISTORY_CHANGED, Whom.THE_HISTORYS_RECORD))
+def a_run_ends():
+    world = World([1])
+    world.add("p")
+    world.run(60).finish("p")
+    assert world.run().history.runs
+
+
+@story((Change.QUEUE_CHANGED, Whom.THE_FORECAST))
+def a_gang_joins_the_line():
+    world = with_a_reservation()
+    world.add_gang("g", 2)
+    assert world.run(60).record("g").expected_start
+
+
+@story((Change.NODE_CHANGED, Whom.THE_FORECAST))
+def a_node_that_a_gang_counted_on_is_cordoned():
+    world = World([2, 2])
+    world.add("short", 2, limit=1000)
+    world.add("long", 2, limit=DAY)
+    world.run().add_gang("g", 2)
+    name = world.run(60).pods["short"].node
+    world.set_node(name, replace(world.nodes[name], taints=CORDON))
+    assert world.run(60).record("g").expected_start.at == 1000 + DAY
 
 
 @story((Change.CLAIM_CHANGED, Need.VICTIMS))
@@ -194,7 +245,7 @@ def the_daemon_that_leaves_no_node_large_enough_is_deleted():
     starts_only_after(world, "p", lambda: world.delete("daemon"))
 
 
-@story((Change.OUTSIDER_ARRIVED, Need.OUTSIDERS))
+@story((Change.LASTING_WORK_CHANGED, Need.LASTING_WORK))
 def an_outsider_makes_a_guessed_size_impossible():
     world = World([5])
     world.add("first")
@@ -203,11 +254,12 @@ def an_outsider_makes_a_guessed_size_impossible():
 
 
 @story((Change.NODE_CHANGED, Need.ROOM))
-def a_node_is_added_to_a_full_cluster():
-    world = World([1])
-    world.add_outsider("out", 1, "n0")
-    world.add("p")
-    starts_only_after(world, "p", lambda: world.set_node("n1", node("n1", 1)))
+def a_node_is_added_for_a_gang_that_has_lost_one():
+    world = World([1, 1])
+    world.add_gang("g", 2)
+    world.run().set_node("n0", None)
+    world.run(10).set_node("n2", node("n2", 1))
+    assert world.run(10).placeholders
 
 
 @story((Change.NODE_CHANGED, Need.OTHER_NODES))

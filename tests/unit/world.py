@@ -11,6 +11,7 @@ from muster.core.values.actions import HandOver, Preempt, Reserve, Resume, Save,
 from muster.core.values.model import Job, Key, Membership, OnTimeout, Outcome, Owner, Pod
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, lineage
 from muster.core.values.resources import FrozenMap, total
+from muster.core.values.timing import Timing
 from muster.simulator import world
 from muster.simulator.world import Write
 from tests.unit.builders import node, roles, shape, sized
@@ -43,7 +44,10 @@ class World(world.World):
         owner = Owner(f"root.{queue}", "ns", user, fields.pop("groups", ()))
         fields.setdefault("shape", shape(cpu))
         fields["labels"] = FrozenMap(fields.get("labels", {}))
-        member = Membership(owner, **(member or {}))
+        timing = Timing(
+            *(fields.pop(key, default) for key, default in (("limit", None), ("service", False), ("series", "")))
+        )
+        member = Membership(owner, **(member or {}), timing=timing)
         self.put_pod(Pod(name, "ns", name, member=member, created=self._stamp(), gated=True, **fields))
         if member.gang:
             self.queue_of.setdefault(member.gang, owner.queue)
@@ -59,11 +63,12 @@ class World(world.World):
         for _ in range(size if pods is None else pods):
             self.join(gang, f"{gang}-{next(self.serial)}", spec=spec or sized(size), **fields)
 
-    def add_job(self, name, size, cpu=1, queue="q", priority=0, **settings):
+    def add_job(self, name, size, cpu=1, queue="q", priority=0, limit=None, **settings):
         """A gang Job, suspended as the webhook leaves it. `play_job` is its controller."""
         member = Membership(
             Owner(f"root.{queue}", "ns", "ann"), "", name, "members", roles(("members", size, cpu), **settings)
         )
+        member = replace(member, timing=Timing(limit))
         self.set_job(Job(name, "ns", name, held=True, member=member, created=self._stamp(), priority=priority))
         self.queue_of[name] = member.owner.queue
 
@@ -193,7 +198,7 @@ class World(world.World):
         assert set(self.queue_records) == set(self.tree.queues)
         assert not any(record.used or record.waiting or record.reservations for record in self.queue_records.values())
         state = self.core._state
-        owners = (state, state.backlog, state.backlog.reservations, state.books, state.cluster)
+        owners = (state, state.backlog, state.backlog.reservations, state.books, state.cluster, state.timeline)
         left = {name: held for each in owners for name, held in vars(each).items() if isinstance(held, dict) and held}
         assert left.keys() <= {"saved_queues", "budgets"}, left
         assert state.agenda.is_empty and not state.ledger.claims and not state.ledger.app_usage

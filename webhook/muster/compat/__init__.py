@@ -45,7 +45,7 @@ RESHAPED = {
     "core.report": ("core.gangs.telling", "record_of count_failed take_queue_changes"),
     "core.retention": ("core.gangs.retention", ""),
     "core.seats": ("core.gangs.seating", "check_holders"),
-    "core.starvation": ("core.turns.starvation", "Collectors"),
+    "core.starvation": ("compat.collectors", ""),
     "core.victims": ("core.preempt.victims", ""),
     "reconciler.audit": ("reconciler.read.audit", "miscounted"),
     "reconciler.facts": ("reconciler.read.facts", ""),

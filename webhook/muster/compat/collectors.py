@@ -5,9 +5,13 @@ from itertools import takewhile
 
 from muster.core.quota.accounts import Account
 from muster.core.room.fit import plan
-from muster.core.room.ledger import Ledger
+from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason
+
+
+def is_unmanaged(claim: Claim) -> bool:
+    return claim.owner is None
 
 
 class Collectors:
@@ -45,7 +49,7 @@ class Collectors:
 
     def _nodes(self, ask: Ask, avoid: frozenset[str]) -> frozenset[str]:
         demand = replace(ask.demand, avoid=avoid, emptiest_first=True)
-        result = plan(self._ledger, demand, lambda claim: claim.owner is None)
+        result = plan(self._ledger, demand, is_unmanaged)
         return frozenset(() if isinstance(result, NoRoom) else result.values())
 
     def _before(self, ask: Ask) -> list[Ask]:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from muster.compat import classes, collectors
+from muster.compat import classes
 from muster.core import door, inspection, loop, queue_records, results
 from muster.core.gangs import asks, handover, holding, jobs, seating, telling
 from muster.core.gangs import eviction as evicting
@@ -32,7 +32,7 @@ Cluster, Alarm, Gang, Seat, Lane, Line = (
     classes.Lane,
     classes.Line,
 )
-Release, Promise, Collectors = members.Release, gangs.PromisedRoom, collectors.Collectors
+Release, Promise = members.Release, gangs.PromisedRoom
 Lanes, Backlog = ordering.WriteOrder, ordering.Outbox
 NODE_ROOM, NODE_LIST, resource_quotas_of = classes.NODE_ROOM, classes.NODE_LIST, classes.resource_quotas_of
 membership, age, seat_for, miscounted = model.membership, model.age, seats.seat_for, inspection.miscounted

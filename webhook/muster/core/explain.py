@@ -10,6 +10,7 @@ from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
+from muster.core.turns.forecast import Forecast, waits_for_room
 from muster.core.values.explanation import HOLDERS_SHOWN, Explanation, largest_holders
 from muster.core.values.reasons import (
     BehindStarving,
@@ -21,6 +22,9 @@ from muster.core.values.reasons import (
     may_be_preempted_for,
 )
 from muster.core.values.resources import Tally, add, show, show_amount, tally
+from muster.core.values.timing import Basis
+
+_ASKS_AHEAD = 2000
 
 
 def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> None:
@@ -38,6 +42,11 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
     explanation.queue, explanation.cause = ask.owner.queue, explanation.cause or str(reason)
     explanation.place = _place(state, order, ask)
     _count(explanation, state, ask)
+    _foresee(explanation, state, ask)
+    if isinstance(reason, BehindStarving):
+        explanation.limit_to_pass = reason.limit
+        explanation.preemption = "no: it fits, and only waits for a reservation"
+        return
     if not may_be_preempted_for(reason):
         explanation.preemption = "no: it serves neither a limit of this kind nor work that can never fit"
         return
@@ -48,6 +57,23 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
         )
     planned = plan_preemption(state, ask)
     explanation.preemption = f"no: {planned}" if isinstance(planned, Objection) else "yes: it is about to preempt"
+
+
+def _foresee(explanation: Explanation, state: State, ask: Ask) -> None:
+    holder = ask.gang.key, ask.name
+    start = state.backlog.expected.get(holder)
+    forecast = None if start else Forecast(state, _ASKS_AHEAD)
+    if start := forecast.starts.get(ask) if forecast else start:
+        rests_on = "time limits" if start.basis is Basis.LIMITS else "estimates from earlier runs"
+        has_one = holder in state.backlog.reservations.held
+        explanation.expected_start = start.at
+        explanation.expected_from = f"{rests_on}; {'it has a reservation' if has_one else 'it has no reservation yet'}"
+    elif not waits_for_room(ask):
+        explanation.expected_from = "the end of running work is not what it waits for"
+    elif forecast and ask not in forecast.considered:
+        explanation.expected_from = f"more than {_ASKS_AHEAD} others wait before it"
+    else:
+        explanation.expected_from = "work in its way has neither a time limit nor earlier runs to go by"
 
 
 def _place(state: State, order: FairOrder, ask: Ask) -> str:
@@ -62,7 +88,7 @@ def _count(explanation: Explanation, state: State, ask: Ask) -> None:
     ledger, reason = state.ledger, ask.lane.reason
     claims: Iterable[Claim] = ()
     resources: Iterable[str] = ask.request
-    if isinstance(reason, OverMax | TooManyApplications | BehindStarving):
+    if isinstance(reason, OverMax | TooManyApplications | BehindStarving) and reason.queue:
         holder = "" if isinstance(reason, BehindStarving) else reason.holder
         account = next(a for a in ledger.accounts.of(ask.owner) if (a.path, a.holder) == (reason.queue, holder))
         claims = [c for c in ledger.claims.values() if c.owner and account in ledger.accounts.of(c.owner)]

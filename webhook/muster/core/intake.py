@@ -28,6 +28,7 @@ def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> No
         state.ledger.accounts.queue(path)
     for lane in state.backlog.lanes.values():
         state.ledger.accounts.of(lane.head.owner)
+    state.cluster.lasting_work_changed()  # What it leaves of each max.
     state.agenda.note(Change.TREE_CHANGED)
 
 
@@ -146,7 +147,8 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
         return
     failed = last.disrupted or (last.outcome is Outcome.FAILED and last.gone_by is None)
     if failed and member.is_admitted and not member.eviction and not member.stranded:
-        gang.lost += (member,)
+        gang.lost += (replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)),)
+    gang.has_run = gang.has_run or bool(last.node)
     if member.release:
         gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
     gang.remove_member(last.uid)
@@ -166,6 +168,7 @@ def _orphan_members(state: State, gang: Gang) -> None:
             alone = state.gang_of[pod.uid] = state.gang(Key(pod.namespace, LONE + pod.uid))
             alone.declare(declared, pod.priority)
             eviction = member.eviction and replace(member.eviction, ask_at=state.now)
+            eviction = None if eviction and eviction.expired else eviction  # Its own run has the same limit.
             alone.put_member(Member(dataclasses.replace(pod, member=declared), member.release, eviction))
     if gang.phase not in (Phase.RUNNING, Phase.FINISHED):
         end_run(state, gang)

@@ -1,5 +1,6 @@
 """One decision: works through the agenda until nothing is due."""
 
+from muster.core.gangs.clock import save_history
 from muster.core.gangs.handover import hand_over
 from muster.core.gangs.jobs import follow_job
 from muster.core.gangs.life import step, wake
@@ -12,8 +13,9 @@ from muster.core.state.agenda import Change
 from muster.core.state.journal import note_claims
 from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
-from muster.core.turns.starvation import plan_reservations
-from muster.core.turns.turn import try_lane
+from muster.core.turns.forecast import publish_expected_starts
+from muster.core.turns.reserving import call_next, review
+from muster.core.turns.turn import count_seats, try_lane
 from muster.core.values.actions import Decision
 
 
@@ -26,22 +28,28 @@ def decide(state: State, now: float) -> Decision:
         _wake_everyone(state)
     order = FairOrder(state.ledger, state.backlog)
     # Gangs that hold room come first, so that repairs and preemptors are served ahead of the line.
-    while _settle(state) or state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due or agenda.kept_room.due:
-        if agenda.maxima.due:
-            enforce_maxima(state)
-            _settle(state)
-        _take_turns(state, order)
+    _settle(state, order)
+    while state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due:
+        enforce_maxima(state)
+        _settle(state, order)
+        while lane := order.next_lane():
+            try_lane(state, order, lane)
+            _settle(state, order)
         hand_over(state)
+        _settle(state, order)
+    publish_expected_starts(state)
     for gang in agenda.untold.take():
         tell(state, gang)
     save_queues(state)
+    save_history(state)
     agenda.drop_dead_timers()
+    state.backlog.roused.clear()
     decision, state.decision = state.decision, Decision()
     return decision
 
 
-def _settle(state: State) -> bool:
-    """Steps gangs and Jobs until none is due. Returns whether the reservations are."""
+def _settle(state: State, order: FairOrder) -> None:
+    """Does all that must be done before the next turn."""
     agenda = state.agenda
     while state.ledger.journal or agenda.changed.due or agenda.gangs.due or agenda.jobs.due:
         if state.ledger.journal:
@@ -53,23 +61,16 @@ def _settle(state: State) -> bool:
         for uid in agenda.jobs.take():
             follow_job(state, uid)
         retire(state)
+    while agenda.reservations.due:
+        for holder in agenda.reservations.take():
+            review(state, holder)
+    for size in agenda.sizes.take():
+        count_seats(state, size)
     for lane in agenda.lanes.take():
         if lane.asks:
             state.backlog.wake(lane)
-    return bool(agenda.reservations.due)
-
-
-def _take_turns(state: State, order: FairOrder) -> None:
-    agenda = state.agenda
-    is_stale = bool(agenda.kept_room.take())
-    while True:
-        if agenda.reservations.take() or is_stale:
-            plan_reservations(state)
-            _settle(state)
-        if not (lane := order.next_lane()):
-            return
-        try_lane(state, order, lane)
-        is_stale = _settle(state)
+    for line in agenda.lines.take():
+        call_next(state, order, line)
 
 
 def _wake_everyone(state: State) -> None:
@@ -78,6 +79,6 @@ def _wake_everyone(state: State) -> None:
     agenda.gangs.due.update(dict.fromkeys(state.gangs.values()))
     agenda.lanes.due.update(dict.fromkeys(state.backlog.lanes.values()))
     agenda.jobs.due.update(dict.fromkeys(uid for uid, job in state.cluster.jobs.items() if job.held))
-    agenda.reservations.due[None] = None
+    agenda.reservations.due.update(dict.fromkeys(state.backlog.reservations.held))
     for path in (*state.ledger.accounts.queues, *state.saved_queues):
         agenda.note(Change.QUEUE_CHANGED, path)

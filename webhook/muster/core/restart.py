@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
+from muster.core.gangs.clock import new_run
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.repair import note_stranded
@@ -50,7 +51,12 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
         _restore_unheld(state, gang)
         if gang.saved and gang.saved.evicting and gang.phase is Phase.RUNNING:
             evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
+    for key, record in gangs.items():
+        if record.expected_start:
+            state.backlog.expected[key, MINIMUM] = record.expected_start
     for gang in state.gangs.values():
+        if gang.seats.all and not (gang.run or gang.members.running or gang.has_run):
+            gang.run = new_run(state, gang.owner, gang.declared.timing)
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     state.ledger.journal.clear()  # Everyone is woken anyway.
     state.agenda.note(Change.TREE_CHANGED)
@@ -85,7 +91,7 @@ def _declare(gang: Gang) -> bool:
         groups = tuple(declared.get(each.name, TaskGroup(each.name, each.minimum)) for each in record.groups)
         spec = GangSpec(groups, record.timeout, record.on_timeout, record.topology, record.elastic)
         owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
-    gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority))
+    gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
     gang.minimum = declared_minimum(gang)
     return founder is not None
 
@@ -113,6 +119,7 @@ def _restore_held(state: State, gang: Gang, now: float) -> None:
         gang.move(Step.GRANTED)
         if runs:
             gang.move(Step.STARTED)
+    gang.has_run = bool(runs and not gang.lone and (members.running or (members.finished and was_running)))
     if record and runs and was_running:
         gang.minimum = {group.name: group.minimum for group in record.groups}
         gang.deadline, gang.repair_deadline = record.deadline, record.repair_deadline

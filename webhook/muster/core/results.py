@@ -19,6 +19,7 @@ from muster.core.values.actions import (
     Action,
     Announce,
     Evict,
+    Expire,
     Explain,
     Fail,
     HandOver,
@@ -28,6 +29,7 @@ from muster.core.values.actions import (
     Result,
     Resume,
     Save,
+    SaveHistory,
     SaveQueue,
 )
 from muster.core.values.model import Job, OnTimeout, Phase, Pod
@@ -56,6 +58,10 @@ def take_result(state: State, result: Result, now: float) -> None:
                 _asked_to_leave(state, pod, "evict it", refused.get(pod.uid))
         case Fail(pod):
             _asked_to_leave(state, pod, "fail it", words)
+        case Expire(pods, jobs):
+            _asked_to_stop(state, [*jobs, *pods], refused)
+        case SaveHistory():
+            _repeat_if_refused(state, action, "", None, "write the history", words)
         case Resume(job):
             reason = _repeat_if_refused(state, action, job.uid, job, "resume the Job", words)
             if (gang := state.gang_of.get(job.uid)) and (reason or isinstance(gang.retry.reason, Refused)):
@@ -91,6 +97,8 @@ def try_again(state: State, key: Hashable) -> None:
             gang = state.gang(gang_key)
             gang.saved = _UNKNOWN
             gang.touch()
+        case SaveHistory():
+            state.agenda.note(Change.HISTORY_CHANGED)
         case SaveQueue(path):
             state.saved_queues[path] = None
             state.agenda.note(Change.QUEUE_CHANGED, path)
@@ -202,6 +210,13 @@ def _asked_to_leave(state: State, pod: Pod, attempt: str, words: str | None) -> 
         until = _back_off(state, (Evict.__name__, pod.uid), pod, Refused(words, attempt))
         eviction = replace(member.eviction, ask_at=max(until, state.now + RETRY_AFTER))
         state.gang_of[pod.uid].put_member(replace(member, eviction=eviction))
+
+
+def _asked_to_stop(state: State, asked: list[Pod | Job], refused: Mapping[str, str]) -> None:
+    """The gang asks again by itself."""
+    for each in asked:
+        if each.uid in refused:
+            _back_off(state, (Expire.__name__, each.uid), each, Refused(refused[each.uid], "stop it at its time limit"))
 
 
 def _suspended(state: State, jobs: Iterable[Job], refused: Mapping[str, str]) -> None:

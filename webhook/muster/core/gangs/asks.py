@@ -1,11 +1,13 @@
 """Turns a gang's waiting members into asks in the backlog, and granted asks into seats."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import chain
 
 from msgspec.structs import replace
 
+from muster.core.gangs.clock import prospect
 from muster.core.room.fit import Demand, Plan, Want
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang
@@ -14,6 +16,7 @@ from muster.core.state.whole import State
 from muster.core.values.model import OnTimeout, Outcome, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason
 from muster.core.values.resources import NOTHING, FrozenMap, total
+from muster.core.values.timing import Timing
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
@@ -160,6 +163,7 @@ def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         priority=asker.priority,
         created=asker.created,
         may_preempt=asker.may_preempt,
+        timing=_timing(gang, seats),
     )
     if before := state.backlog.asks_of(gang).get(name):
         ask.by_labels = before.by_labels
@@ -171,14 +175,23 @@ def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
     enter(state, ask)
 
 
+def _timing(gang: Gang, seats: list[Seat]) -> Timing:
+    """The founder's, with the least limit that any of these members declares."""
+    timing = gang.declared.timing
+    limits = (membership(gang.members.all[seat.pod].pod).timing.limit for seat in seats if seat.pod)
+    least = min(filter(None, (timing.limit, *limits)), default=None)
+    return timing if least == timing.limit else dataclasses.replace(timing, limit=least)
+
+
 def enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
-    ask.by_labels = by_labels or any(want.shape.minds_neighbours for want in ask.demand.wants)
+    ask.by_labels = by_labels or any(shape.minds_neighbours for shape in ask.shapes)
     state.backlog.add(ask, _likeness(state, ask))
 
 
 def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
     """Takes the ask out of the backlog. Returns its seats with their nodes, in the order of the plan."""
     gang = ask.gang
+    gang.run = prospect(state, ask)
     state.backlog.remove(ask)
     ask.lane.served_at = state.now
     gang.set_retry(replace(gang.retry, reason=None))
@@ -200,11 +213,12 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         properties.fair or properties.preempt_within or any(a.max_applications for a in accounts.of(ask.owner))
     )
     shares_app = apps_matter and (gang.app != str(gang.key) or (ask.name != MINIMUM and not gang.lone))
-    kinds = [(want.shape, FrozenMap(want.labels) if ask.by_labels else None) for want in demand.wants]
+    kinds = Counter((want.shape, FrozenMap(want.labels)) for want in demand.wants) if ask.by_labels else ask.shapes
     return (
         ask.owner,
         gang.app if shares_app else "",
-        frozenset(Counter(kinds).items()) if kinds[1:] else kinds[0],
+        frozenset(kinds.items()),
+        ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # One beyond the minimum ends with its gang.
         (demand.topology, demand.domain, demand.avoid),
         (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, minds_the_clusters_size(ask)),
     )

@@ -49,7 +49,7 @@ def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
 
 
 def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    if gang.evicting and gang.evicting.ask_at != AFTER_THE_RECORD:
+    if gang.evicting and (gang.evicting.expired or gang.evicting.ask_at != AFTER_THE_RECORD):
         remove_seats(gang, gang.seats)
     due: dict[Eviction, list[Pod]] = defaultdict(list)
     for member in gang.touched_members(touched) if gang.members.under_way else ():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs.asks import demand_for
+from muster.core.gangs.clock import start_clock
 from muster.core.gangs.holding import placeholders_of
 from muster.core.room.fit import plan
 from muster.core.state.agenda import NEVER, Need, Wait
@@ -73,8 +74,11 @@ def _next_seats(gang: Gang) -> dict[str, dict[str, None]]:
 
 def _release(state: State, node: str, batch: list[tuple[Gang, Seat]]) -> None:
     pods = tuple(gang.members.all[seat.pod].pod for gang, seat in batch)
+    for gang, _ in batch:
+        start_clock(state, gang)
     moves = {
-        seat.pod: Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat)) for gang, seat in batch
+        seat.pod: Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat), gang.run)
+        for gang, seat in batch
     }
     placeholders = tuple(name for move in moves.values() for name in move.placeholders)
     state.do(HandOver(node, pods, placeholders, tuple(dict.fromkeys(gang.key for gang, _ in batch)), moves))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs import asks, handover, promised_room, repair, scaling, seating
+from muster.core.gangs import asks, clock, handover, promised_room, repair, scaling, seating
 from muster.core.gangs.eviction import evict, follow_evictions
 from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
 from muster.core.gangs.jobs import start_job
@@ -41,6 +41,8 @@ def step(state: State, gang: Gang) -> None:
         gang.move(Step.CAME_BACK)
     if gang.lone and gang.members.all:
         _stand_alone(state, gang)
+    if gang.phase is Phase.RUNNING:
+        clock.follow_clock(state, gang)
     if gang.promised:
         promised_room.follow(state, gang, touched)
     if gang.phase is Phase.RESERVING:
@@ -76,7 +78,7 @@ def _has_ended(gang: Gang) -> bool:
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
     if gang.evicting:
-        return not members.running
+        return not (members.running or (gang.evicting.expired and (gang.job or members.waiting)))
     return not (members.running or members.stranded or gang.job or (gang.disbanded and members.all))
 
 
@@ -84,6 +86,7 @@ def end_run(state: State, gang: Gang) -> None:
     """Members that still wait make a new run."""
     succeeded = any(count.succeeded for count in gang.members.groups.values())
     gang.left_over = gang.phase is Phase.RUNNING and succeeded and not gang.evicting and bool(gang.members.waiting)
+    clock.stop_clock(state, gang)
     gang.promised.clear()
     remove_seats(gang, gang.seats)
     gang.move(Step.ENDED)
@@ -110,6 +113,7 @@ def _queue(state: State, gang: Gang) -> bool:
     """Returns whether the gang stands in line."""
     founder = gang.founder()
     assert founder
+    gang.run, gang.has_run = None, False
     gang.declare(membership(founder), founder.priority)
     gang.minimum = asks.declared_minimum(gang)
     gang.waits_for = asks.what_is_missing(state, gang)
@@ -210,7 +214,8 @@ def _rest(state: State, gang: Gang) -> None:
     if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
         gang.look_at = NEVER
     until = gang.look_at
-    for when in (gang.deadline, gang.repair_deadline, gang.retry.at) if gang.members.all or gang.job else ():
+    stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
+    for when in (gang.deadline, gang.repair_deadline, gang.retry.at, stop_at) if gang.members.all or gang.job else ():
         if when is not None and state.now < when < until:
             until = when
     agenda.gangs.sleep(gang, tuple(waits), until)
@@ -218,6 +223,8 @@ def _rest(state: State, gang: Gang) -> None:
         agenda.hand_overs.due[gang] = None
     else:
         agenda.hand_overs.sleep(gang)
+    holds_room = gang.members.running or gang.members.stranded or gang.seats.all
+    state.timeline.set(gang, gang.run if holds_room and not gang.declared.is_lasting else None, state.now)
     state.backlog.set_scaling(gang, scaling.is_scaling(gang))
     note_ended(state, gang)
     agenda.untold.due[gang] = None

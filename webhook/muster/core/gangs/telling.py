@@ -9,14 +9,15 @@ from muster.core.values import reasons
 from muster.core.values.actions import Announce, Explain, Save
 from muster.core.values.causes import Code
 from muster.core.values.model import Phase
-from muster.core.values.reasons import Reason, cause_of
+from muster.core.values.reasons import Reason, cause_of, says_the_same
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
 
 
 def tell(state: State, gang: Gang) -> None:
     overall, untold = gang_reason(state, gang), gang.untold
-    if gang.told_under != (overall, gang.phase) and gang.members.waiting:
-        gang.told_under = overall, gang.phase
+    terms = overall, gang.phase, getattr(overall, "limit", None)
+    if gang.told_under != terms and gang.members.waiting:
+        gang.told_under = terms
         untold.update(dict.fromkeys(gang.members.all))
     if untold:
         gang.untold = {}
@@ -24,14 +25,14 @@ def tell(state: State, gang: Gang) -> None:
         member = gang.members.all.get(uid)
         if not (member and member.is_waiting and (reason := _pod_reason(state, gang, member, overall))):
             gang.told.pop(uid, None)
-        elif gang.told.get(uid) != reason:
+        elif not says_the_same(gang.told.get(uid), reason):
             gang.told[uid] = reason
             state.do(Explain(member.pod, reason))
     if job := gang.job:  # It has no pod to say it on.
         said = gang.told.pop(job.uid, None)
         if job.held and overall and overall is not reasons.RESERVING:
             gang.told[job.uid] = overall
-            if said != overall:
+            if not says_the_same(said, overall):
                 state.do(Announce(job, "Waiting", str(overall)))
     has_work = gang.members.all or gang.members.finished or gang.job
     record = record_of(state, gang) if gang.owner is not NOBODY and (gang.promised if gang.lone else has_work) else None
@@ -44,7 +45,7 @@ def tell(state: State, gang: Gang) -> None:
 
 def gang_reason(state: State, gang: Gang) -> Reason | None:
     if gang.evicting:
-        return reasons.EVICTING
+        return reasons.OUT_OF_TIME if gang.evicting.expired else reasons.EVICTING
     setback = gang.retry.reason
     match gang.phase:
         case Phase.QUEUED:
@@ -78,6 +79,7 @@ def _pod_reason(state: State, gang: Gang, member: Member, overall: Reason | None
 def record_of(state: State, gang: Gang) -> GangRecord:
     reason, spec, seats = gang_reason(state, gang), gang.spec, gang.seats
     evicting = gang.evicting if gang.evicting and gang.evicting.ask_at != AFTER_THE_RECORD else None
+    evicting = None if evicting and evicting.expired else evicting  # A restart sees that from the run.
     groups = [
         GroupRecord(
             name,
@@ -108,4 +110,6 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         promises=tuple([PromiseRecord(n, p.nodes, p.victims, p.whole, p.deadline) for n, p in gang.promised.items()]),
         cause=cause_of(reason) if reason else None,
         preempted=evicting is not None and evicting.preempted,
+        expected_start=state.backlog.expected.get((gang.key, MINIMUM)) if gang.phase is Phase.QUEUED else None,
+        run=gang.run if gang.has_run else None,
     )

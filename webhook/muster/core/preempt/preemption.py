@@ -1,6 +1,6 @@
 """Plans a preemption, and carries it out. Nothing is evicted until the whole ask is known to fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -100,7 +100,8 @@ def plan_preemption(state: State, ask: Ask) -> tuple[Rights, list[Victim], Plan]
     return rights if isinstance(rights, Objection) else _search(state, ask, rights)
 
 
-def try_preemption(state: State, ask: Ask) -> Objection | None:
+def try_preemption(state: State, ask: Ask, may_take: Callable[[Plan], bool] = lambda _: True) -> Objection | None:
+    """`may_take` judges a plan that evicts nobody, and only waits for pods that are leaving anyway."""
     rights = _rights(state, ask)
     if isinstance(rights, Objection):
         return rights
@@ -111,6 +112,8 @@ def try_preemption(state: State, ask: Ask) -> Objection | None:
         ask.lane.searches_at = state.now + len(state.ledger.claims) // 1000 * _REST_PER_THOUSAND_PODS
         return planned
     _, victims, where = planned
+    if not victims and not may_take(where):
+        return Objection("the room that is coming free is kept for a reservation", (Need.VICTIMS,))
     who = f"{ask.owner.namespace}/{ask.gang.members.all[ask.name].pod.name if ask.gang.lone else ask.gang.key.name}"
     evictions = []
     for victim in victims:

@@ -62,3 +62,23 @@ def _rank(queues: list[Queue], priority: int) -> int:
     for queue in queues:
         priority = queue.properties.seen_from_parent(priority)
     return priority
+
+
+def outranks(accounts: Accounts, ask: Ask, other: Ask) -> bool:
+    """By priority, as the queue in which their branches meet sees it."""
+    ours, theirs = (list(accounts.leaf(each.owner).lineage()) for each in (ask, other))
+    meeting = next(queue for queue in ours if queue in theirs)
+    ranks = _rank(ours[: ours.index(meeting)], ask.priority), _rank(theirs[: theirs.index(meeting)], other.priority)
+    return meeting.properties.sort_by_priority and ranks[0] > ranks[1]
+
+
+def would_take_back(accounts: Accounts, ask: Ask, other: Ask) -> bool:
+    """Whether the ask could preempt the other, had that started."""
+    if not (accounts.tree.preemption and ask.may_preempt):
+        return False
+    rights = Rights(accounts, ask)
+    if not ((rights.owed or rights.leaf.properties.preempt_within) and rights.allow(other.gang, other.priority)):
+        return False
+    # A queue is never taken below its guarantee, and a gang goes whole.
+    floors = rights.floors(accounts.leaf(other.owner))
+    return all(q.used[name] >= amount for q in floors for name, amount in q.guaranteed.items() if name in other.request)

@@ -18,6 +18,7 @@ class Account:
     max_applications: int
     used: Tally = field(default_factory=tally)
     applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
+    lasting: Tally = field(default_factory=tally)  # What services use.
 
     def blocker(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
         for name, limit in self.max.items():

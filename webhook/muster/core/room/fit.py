@@ -33,7 +33,7 @@ class Demand:
     domain: str | None = None  # The value of `topology` that the gang already sits in.
     avoid: frozenset[str] = frozenset()
     prefer: str = ""
-    emptiest_first: bool = False  # For room that is to be collected.
+    emptiest_first: bool = False  # For a plan with `stays`.
 
 
 Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
@@ -249,7 +249,7 @@ class _Packer:
         causes = [name for name, some in short.items() if some == nodes] or short
         obstacle, code = (self.obstacle, None) if self.obstacle else _node_obstacle(self.ledger, shape.nodes)
         if not (obstacle or nodes):
-            obstacle = "the matching nodes are kept for a gang that has waited longer, or have refused it"
+            obstacle = "the matching nodes have refused it"
         return NoRoom(count, shape.request, tuple(sorted(causes)), obstacle, code=code)
 
     def _shortages(self, shape: Shape) -> tuple[int, Counter[str]]:

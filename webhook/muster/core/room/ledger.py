@@ -33,6 +33,11 @@ class Claim:
     leaves_by: float | None = None
     daemon: bool = False
     charge: Resources | None = None  # To quota, where that is not what it requests on the node.
+    service: bool = False  # With no time limit.
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.leaves_by is None and (self.service or self.owner is None)
 
     @property
     def charged(self) -> Resources:
@@ -60,6 +65,7 @@ class Ledger:
         self.accounts = Accounts(QUEUE_PER_NAMESPACE, {}, self.namespaces)
         self.leaving: dict[str, Claim] = {}
         self.promised: dict[str, Claim] = {}
+        self.lasting = 0  # Claims that are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
         self.app_usage: dict[str, Tally] = {}
@@ -131,6 +137,10 @@ class Ledger:
                 ranking.update(name, room.free)
         ranking.version, self._rankings[key] = self._version, ranking
         return ranking
+
+    def seats_for(self, shape: Shape) -> int:
+        """How many such pods the free room would take, by their size, selectors and taints alone."""
+        return self.ranking(shape).seats
 
     def put(self, name: str, claim: Claim | None) -> None:
         """Sets, replaces or, with None, releases the claim of that name."""
@@ -204,6 +214,7 @@ class Ledger:
         self._charge(claim, sign)
         request = claim.shape.request
         indexes = []
+        self.lasting += sign * claim.is_lasting
         if claim.leaves_by is not None:
             indexes.append(self.leaving)
         if claim.promised:
@@ -237,6 +248,8 @@ class Ledger:
         charged = claim.charged
         for account in self.accounts.of(claim.owner):
             add(account.used, charged, sign)
+            if claim.service:
+                add(account.lasting, charged, sign * claim.is_lasting)
             _count(account.applications, claim.app, sign)
         if self.accounts.queues[claim.owner.queue].properties.fair:
             _add_to(self.app_usage, claim.app, charged, sign)

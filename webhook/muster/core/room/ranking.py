@@ -13,6 +13,10 @@ def slack(free: Amounts, request: Amounts) -> float:
     return min([free.get(name, 0) / amount for name, amount in request.items()], default=0)
 
 
+def seats_in(free: Amounts, request: Amounts) -> int:
+    return max(min([free.get(name, 0) // amount for name, amount in request.items()], default=0), 0)
+
+
 def rank(free: Amounts, request: Amounts) -> Rank:
     # Work that needs no GPU should not take the CPUs that a free GPU needs.
     strands_devices = any(amount > 0 and "/" in name and name not in request for name, amount in free.items())
@@ -27,6 +31,7 @@ class Ranking:
     def __init__(self, request: Amounts) -> None:
         self.with_room: list[tuple[Rank, str]] = []  # Best first.
         self.short: Counter[str] = Counter()  # The other nodes, by each resource that they lack.
+        self.seats = 0  # For such pods, on all of them together.
         self.version = 0  # Of the ledger, when this last caught up.
         self._request = request
         self._ranks: dict[str, Rank] = {}
@@ -36,6 +41,7 @@ class Ranking:
         """With None, the node is gone or no longer matches."""
         if before := self._ranks.pop(node, None):
             del self.with_room[bisect_left(self.with_room, (before, node))]
+            self.seats -= int(before[1])
         for name in self._lacks.pop(node, ()):
             self.short[name] -= 1
         if free is None:
@@ -46,4 +52,5 @@ class Ranking:
                 self.short[name] += 1
         else:
             self._ranks[node] = rank(free, self._request)
+            self.seats += int(self._ranks[node][1])
             insort(self.with_room, (self._ranks[node], node))

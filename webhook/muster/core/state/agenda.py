@@ -23,21 +23,27 @@ class Change(StrEnum):
     LAST_POD_GONE = auto()  # The controller's UID.
     BATCH_BOUND = auto()  # The node.
     ROOM_FREED = auto()
+    ROOM_FOR_SIZE = auto()  # A shape and a count, for which the nodes now have enough seats.
     QUOTA_FREED = auto()  # The queue, and again each ancestor.
-    USAGE_CHANGED = auto()  # On a node or in a queue, up or down.
+    USAGE_CHANGED = auto()  # The queue, and again each ancestor. The root stands for the nodes too.
+    END_MOVED = auto()  # The same, for running work that is now expected to end at another time.
     CLAIM_CHANGED = auto()  # In any way, such as by starting to leave.
     APPLICATION_STARTED = auto()  # The application.
     UNBORN_SEAT_CHANGED = auto()  # The namespace.
     NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
     DAEMON_CHANGED = auto()
-    OUTSIDER_ARRIVED = auto()  # A pod that muster does not manage.
+    LASTING_WORK_CHANGED = auto()  # A service, or a pod that muster does not manage.
     NODE_CHANGED = auto()
     NAMESPACE_RELABELLED = auto()
     RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
     BUDGET_CHANGED = auto()
     SPARING_ENDED = auto()  # A pod whose eviction was refused may be tried again.
-    RESERVATION_CHANGED = auto()
-    HOLDER_LEFT_LINE = auto()  # An ask that has a reservation.
+    RESERVATION_CHANGED = auto()  # Its holder.
+    HOLDER_LEFT = auto()  # The holder of a reservation, whose ask is granted, changed or gone.
+    CONTEST_ENDED = auto()  # A reservation has ended, or is now for other room.
+    LINE_CHANGED = auto()  # The line of lanes that wait for a reservation on the same room.
+    ESTIMATE_CHANGED = auto()  # The user's, recurring job's or queue's key in the history.
+    HISTORY_CHANGED = auto()
     SCALE_UP_ENDED = auto()
     QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
     TREE_CHANGED = auto()
@@ -47,15 +53,18 @@ class Need(StrEnum):
     """What a sleeper waits for. The comment names the subject, for those that have one."""
 
     ROOM = auto()
+    SEATS = auto()  # The shape and the count.
     QUOTA = auto()  # The queue.
     APPLICATION = auto()  # The application, which maxapplications lets grow once it runs.
     RESOURCE_QUOTA = auto()  # The namespace.
     OTHER_NODES = auto()  # It would not fit the empty cluster.
-    OUTSIDERS = auto()  # It shrinks to what fits beside them.
+    LASTING_WORK = auto()  # It does not fit beside that, or shrinks to what does.
     NEIGHBOURS = auto()
     VICTIMS = auto()
-    USAGE = auto()
-    KEPT_ROOM = auto()
+    USAGE = auto()  # The queue.
+    KEPT_ROOM = auto()  # The holder of the reservation.
+    SHORTER_ESTIMATE = auto()  # The key in the history.
+    TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
     FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
     NO_PODS = auto()  # The Job's UID.
@@ -68,7 +77,10 @@ class Whom(StrEnum):
     THE_JOB = auto()
     THE_QUEUES_RECORD = auto()
     THE_QUEUES_MAX = auto()
-    THE_RESERVATIONS = auto()
+    THE_RESERVATION = auto()
+    THE_LINE = auto()
+    THE_FORECAST = auto()
+    THE_HISTORYS_RECORD = auto()
     EVERYONE = auto()
 
 
@@ -79,28 +91,44 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.LAST_POD_GONE: (Need.NO_PODS,),
     Change.BATCH_BOUND: (Need.FREE_NODE,),
     Change.ROOM_FREED: (Need.ROOM,),
+    Change.ROOM_FOR_SIZE: (Need.SEATS,),
     Change.QUOTA_FREED: (Need.QUOTA,),
     Change.USAGE_CHANGED: (Need.USAGE,),
+    Change.END_MOVED: (Need.USAGE,),
     Change.CLAIM_CHANGED: (Need.VICTIMS,),
     Change.APPLICATION_STARTED: (Need.APPLICATION,),
     Change.UNBORN_SEAT_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.NEIGHBOUR_CHANGED: (Need.NEIGHBOURS,),
     Change.DAEMON_CHANGED: (Need.OTHER_NODES,),
-    Change.OUTSIDER_ARRIVED: (Need.OUTSIDERS,),
-    Change.NODE_CHANGED: (Need.ROOM, Need.OTHER_NODES, Need.VICTIMS, Need.USAGE),
+    Change.LASTING_WORK_CHANGED: (Need.LASTING_WORK,),
+    Change.NODE_CHANGED: (Need.ROOM, Need.OTHER_NODES, Need.VICTIMS, Whom.THE_FORECAST),
     Change.NAMESPACE_RELABELLED: (Need.NEIGHBOURS,),
     Change.RESOURCE_QUOTA_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.BUDGET_CHANGED: (Need.VICTIMS,),
     Change.SPARING_ENDED: (Need.VICTIMS,),
     Change.RESERVATION_CHANGED: (Need.KEPT_ROOM,),
-    Change.HOLDER_LEFT_LINE: (Whom.THE_RESERVATIONS,),
+    Change.HOLDER_LEFT: (Whom.THE_RESERVATION,),
+    Change.CONTEST_ENDED: (Need.TURN_TO_RESERVE,),
+    Change.LINE_CHANGED: (Whom.THE_LINE,),
+    Change.ESTIMATE_CHANGED: (Need.SHORTER_ESTIMATE,),
+    Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
     Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
-    Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX),
+    Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX, Whom.THE_FORECAST),
     Change.TREE_CHANGED: (Whom.EVERYONE,),
 }
 
-_BY_SUBJECT = {Need.QUOTA, Need.APPLICATION, Need.RESOURCE_QUOTA, Need.FREE_NODE, Need.NO_PODS}
-Wait = Need | tuple[Need, str]  # A need, with its subject if it has one.
+_BY_SUBJECT = {
+    Need.SEATS,
+    Need.USAGE,
+    Need.KEPT_ROOM,
+    Need.SHORTER_ESTIMATE,
+    Need.QUOTA,
+    Need.APPLICATION,
+    Need.RESOURCE_QUOTA,
+    Need.FREE_NODE,
+    Need.NO_PODS,
+}
+Wait = Need | tuple[Need, Hashable]  # A need, with its subject if it has one.
 
 
 class WorkList(Generic[T]):
@@ -141,8 +169,11 @@ class Agenda:
         self.jobs: WorkList[str] = WorkList(self)
         self.queues: WorkList[str] = WorkList(self)  # Whose record may be out of date.
         self.maxima: WorkList[str] = WorkList(self)  # Queues that may be over their max.
-        self.reservations: WorkList[None] = WorkList(self)  # To be planned again before the next turn.
-        self.kept_room: WorkList[None] = WorkList(self)  # The same, but after all the turns that are due.
+        self.sizes: WorkList[Any] = WorkList(self)  # Shapes and counts that lanes lack seats for.
+        self.reservations: WorkList[Any] = WorkList(self)  # Their holders.
+        self.lines: WorkList[Any] = WorkList(self)  # Of lanes that wait for a reservation.
+        self.forecast: WorkList[Any] = WorkList(self)
+        self.history: WorkList[None] = WorkList(self)
         self.retries: WorkList[Any] = WorkList(self)  # Refused writes, at the end of their back-off.
         self.everyone: WorkList[None] = WorkList(self)
         self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
@@ -151,7 +182,10 @@ class Agenda:
             Whom.THE_JOB: self.jobs,
             Whom.THE_QUEUES_RECORD: self.queues,
             Whom.THE_QUEUES_MAX: self.maxima,
-            Whom.THE_RESERVATIONS: self.reservations,
+            Whom.THE_RESERVATION: self.reservations,
+            Whom.THE_LINE: self.lines,
+            Whom.THE_FORECAST: self.forecast,
+            Whom.THE_HISTORYS_RECORD: self.history,
             Whom.EVERYONE: self.everyone,
         }
         self._sleepers: dict[object, dict[WorkList[Any], dict[Any, None]]] = {}
@@ -165,6 +199,9 @@ class Agenda:
             elif sleepers := self._sleepers.get((woken, subject) if woken in _BY_SUBJECT else woken):
                 for work, items in sleepers.items():
                     work.due.update(items)
+
+    def is_awaited(self, wait: Wait) -> bool:
+        return wait in self._sleepers
 
     def wake_sleepers(self) -> None:
         for work in self._lists:

@@ -5,20 +5,25 @@ agenda. So an event never costs a pass over everything that waits.
 """
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from muster.core.room.fit import Demand
-from muster.core.state.agenda import Agenda, Change
+from muster.core.state.agenda import Agenda, Change, Need
 from muster.core.state.books import count
 from muster.core.state.gang import Gang
-from muster.core.state.reservations import Reservations
+from muster.core.state.reservations import Holder, Reservations
 from muster.core.state.seats import Seat
+from muster.core.values.constraints import Shape
 from muster.core.values.model import Owner
 from muster.core.values.queues import lineage, parent_of
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
 from muster.core.values.resources import Resources
+from muster.core.values.timing import ExpectedStart, Timing
 
+_UNTIMED = Timing()
 _NO_ASKS: Mapping[str, "Ask"] = {}
 
 
@@ -35,8 +40,20 @@ class Ask:
     created: float
     may_preempt: bool
     by_labels: bool = False  # Whether its labels are part of what makes other asks alike.
+    timing: Timing = _UNTIMED
+    shapes: Counter[Shape] = field(init=False)
     lane: "Lane" = field(init=False)
     places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
+
+    def __post_init__(self) -> None:
+        self.shapes = Counter()
+        for shape, alike in groupby(want.shape for want in self.demand.wants):
+            self.shapes[shape] += sum(1 for _ in alike)
+
+    @property
+    def size(self) -> tuple[Shape, int]:
+        """Some of its pods. Without seats for those it cannot fit."""
+        return next(iter(self.shapes.items()))
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +68,9 @@ class Lane:
     searches_at: float = 0  # For victims, and no sooner.
     never_fits: NoRoom | None = None
     checked_nodes: int = -1  # The version of the empty cluster that `never_fits` holds for.
+    is_behind_lasting: bool = False
+    checked_lasting: int = -1
+    backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
 
     @property
     def head(self) -> Ask:
@@ -67,6 +87,8 @@ class Backlog:
         self.reservations = Reservations(agenda)
         self.scaling: dict[Gang, None] = {}  # Out of the line, holding a part and waiting for new nodes.
         self.waiting: dict[str, int] = {}  # Asks, by queue and its ancestors.
+        self.expected: dict[Holder, ExpectedStart] = {}  # As they were last told.
+        self.forecasts_at = 0.0  # And no sooner.
         # The rest is what the fair order reads.
         self.awake: dict[str, dict[Lane, None]] = {}  # By leaf.
         self.active: dict[str, dict[str, None]] = {}  # The children with a lane awake below them, by parent.
@@ -74,6 +96,7 @@ class Backlog:
         self.wanted: dict[str, int] = {}  # Lanes awake, by resource.
         self.lacking: dict[str, int] = {}  # Lanes asleep for lack of it on nodes, by resource.
         self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
+        self.roused: list[Lane] = []  # Those that have woken, or have another head, since then.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
 
@@ -101,19 +124,23 @@ class Backlog:
         if not self._asks[ask.gang]:
             del self._asks[ask.gang]
         self._count_waiting(ask, -1)
-        if (ask.gang.key, ask.name) in self.reservations.held:
-            self._agenda.note(Change.HOLDER_LEFT_LINE)
+        if (holder := (ask.gang.key, ask.name)) in self.reservations.held:
+            self._agenda.note(Change.HOLDER_LEFT, holder)
         if not lane.asks:
+            self.reservations.leave_line(lane)
             self._set_awake(lane, -1)
             self._agenda.lanes.sleep(lane)
+            if self._agenda.sizes.waits and not self._agenda.is_awaited((Need.SEATS, ask.size)):
+                self._agenda.sizes.sleep(ask.size)
             del self.lanes[lane.likeness]
 
     def put_to_sleep(self, lane: Lane, reason: Reason) -> None:
         self._set_awake(lane, -1)
-        lane.reason, lane.is_asleep = reason, True
+        lane.reason, lane.is_asleep, lane.backfills_for = reason, True, None
         self._count_sleeper(lane, 1)
 
     def wake(self, lane: Lane) -> None:
+        self.roused.append(lane)
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False

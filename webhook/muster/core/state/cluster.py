@@ -18,6 +18,7 @@ class Cluster:
         self.jobs: dict[str, Job] = {}
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
         self.version = 0  # Of the empty cluster: its nodes, and the pods that belong to them.
+        self.lasting_version = 0  # Of that, with all else that is not expected to end.
         # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
         self._ledger, self._note = books.ledger, books.agenda.note
 
@@ -41,11 +42,16 @@ class Cluster:
     def set_node(self, name: str, node: Node | None) -> None:
         self._ledger.set_node(name, node)
         self.version += 1
+        self.lasting_version += 1
         self._note(Change.NODE_CHANGED)
 
     def daemon_changed(self) -> None:
         self.version += 1
         self._note(Change.DAEMON_CHANGED)
+
+    def lasting_work_changed(self) -> None:
+        self.lasting_version += 1
+        self._note(Change.LASTING_WORK_CHANGED)
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> Namespace:
         """Returns what it was."""

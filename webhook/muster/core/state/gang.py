@@ -24,6 +24,7 @@ from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Member
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord
 from muster.core.values.resources import NOTHING
+from muster.core.values.timing import Run, Timing
 
 MINIMUM = ""  # Keys the ask and the promised room for the whole minimum. Those for single pods go by UID.
 AS_A_WHOLE = ""  # Among the parts that are touched.
@@ -36,6 +37,11 @@ class Declaration(NamedTuple):
     app: str = ""
     spec: GangSpec = NO_SPEC
     priority: int = 0
+    timing: Timing = Timing()
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.timing.service and self.timing.limit is None
 
 
 class Retry(Struct, frozen=True, gc=False):
@@ -72,7 +78,19 @@ class Gang:
     __slots__ = (
         *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
         *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
-        *("evicting", "retry", "waits_for", "lost", "unseated", "touched", "look_at", "asks_under"),
+        *(
+            "evicting",
+            "retry",
+            "waits_for",
+            "run",
+            "has_run",
+            "is_timed",
+            "lost",
+            "unseated",
+            "touched",
+            "look_at",
+            "asks_under",
+        ),
         *("untold", "told", "told_under", "saved"),
     )
 
@@ -91,6 +109,10 @@ class Gang:
         self.disbanded = False  # Its members go one by one.
         self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
         self._works_in = ""
+
+        self.run: Run | None = None  # From when it is granted room.
+        self.has_run = False  # A member has been seen past the gate.
+        self.is_timed = True  # muster saw it start, so the length of its run is worth learning from.
 
         self.phase = Phase.QUEUED
         self.deadline: float | None = None
@@ -158,11 +180,13 @@ class Gang:
         self.touch()
 
     def declare(self, member: Membership, priority: int) -> None:
-        self.set_declaration(Declaration(member.owner, member.app or str(self.key), member.spec or NO_SPEC, priority))
+        self.set_declaration(
+            Declaration(member.owner, member.app or str(self.key), member.spec or NO_SPEC, priority, member.timing)
+        )
 
     def set_declaration(self, declared: Declaration) -> None:
         before, self.declared = self.declared, declared
-        if before[:2] != declared[:2]:
+        if before[:2] != declared[:2] or before.is_lasting != declared.is_lasting:
             self._charge_all()
             self._count_work()
 
@@ -279,6 +303,7 @@ class Gang:
             unborn=not seat.pod and not seat.lost,
             promised=isinstance(seat.hold, Promised),
             leaves_by=NEVER if self.evicting else None,
+            service=self.declared.is_lasting,
             # It inherits a stranded member's charge, unless it finds room in quota beside that.
             charge=NOTHING if stranded and stranded.is_charged and isinstance(seat.hold, Unplaced) else None,
         )
@@ -299,6 +324,7 @@ class Gang:
             planned=not pod.node,
             leaves_by=NEVER if pod.gone_by is None and member.eviction else pod.gone_by,
             charge=None if member.is_charged else NOTHING,
+            service=self.declared.is_lasting,
         )
 
     @property

@@ -28,6 +28,7 @@ class History:
         kept = {**dict.fromkeys(_own_keys(owner, timing), _OWN_RUNS), _key("queue", owner.queue): _QUEUE_RUNS}
         for key, count in kept.items():
             self._runs[key] = (*self._runs.pop(key, ()), max(round(seconds, 1), _SHORTEST))[-count:]
+            self._agenda.note(Change.ESTIMATE_CHANGED, key)
         while len(self._runs) > _KEYS_KEPT:
             del self._runs[next(iter(self._runs))]
         self._agenda.note(Change.HISTORY_CHANGED)
@@ -41,6 +42,11 @@ class History:
                 return min(max(runs), limit or max(runs))
         runs = None if limit else self._runs.get(_key("queue", owner.queue))
         return median(runs) if runs else limit
+
+
+def keys_of(owner: Owner, timing: Timing) -> tuple[str, ...]:
+    """All that an estimate can rest on."""
+    return *_own_keys(owner, timing), _key("queue", owner.queue)
 
 
 def _own_keys(owner: Owner, timing: Timing) -> tuple[str, ...]:

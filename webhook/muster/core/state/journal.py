@@ -5,7 +5,7 @@ from collections import defaultdict
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values.model import Owner
-from muster.core.values.queues import lineage
+from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Resources
 
 
@@ -31,24 +31,30 @@ def note_claims(state: State) -> None:
                     changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
             if claim and claim.unborn:
                 changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
+            if claim and claim.is_lasting:
+                state.cluster.lasting_work_changed()
             if claim and claim.daemon:
                 state.cluster.daemon_changed()
+        if before and after and before.leaves_by != after.leaves_by:
+            changes.update(
+                ((Change.END_MOVED, path), None) for path in lineage(after.owner.queue if after.owner else ROOT)
+            )
         if after and after.node and not after.planned:
             arrivals[after.node] = None
-            if after.owner is None:
-                changes[Change.OUTSIDER_ARRIVED, None] = None
     if min(on_nodes.values(), default=0) < 0:
         changes[Change.ROOM_FREED, None] = None
-    if any(on_nodes.values()) or any(in_quota.values()):
-        changes[Change.USAGE_CHANGED, None] = None
+    if any(on_nodes.values()):
+        changes[Change.USAGE_CHANGED, ROOT] = None
     for (owner, app, _), net in in_quota.items():
         if net:
             state.backlog.moved.add(owner.queue)
             changes[Change.QUEUE_CHANGED, owner.queue] = None
         if net > 0:
             changes[Change.APPLICATION_STARTED, app] = None
-        for path in lineage(owner.queue) if net < 0 else ():
-            changes[Change.QUOTA_FREED, path] = None
+        for path in lineage(owner.queue) if net else ():
+            changes[Change.USAGE_CHANGED, path] = None
+            if net < 0:
+                changes[Change.QUOTA_FREED, path] = None
     for change, subject in changes:
         note(change, subject)
     for node in arrivals:

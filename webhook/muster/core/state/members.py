@@ -26,6 +26,7 @@ class Eviction(Struct, frozen=True, gc=False):
     ask_at: float
     preempted: bool = False
     by_failing: bool = False  # For a gated pod of a Hard gang that has timed out.
+    expired: bool = False  # At its time limit. It is asked for by the gang as a whole.
 
 
 class Member(Struct, frozen=True, gc=False):

@@ -1,65 +1,133 @@
-"""Who has a reservation, and in which order. That much is stored. What each one keeps is planned by `turns`."""
+"""Who has a reservation, in which order, and who is next. What each one keeps is planned by `turns`."""
 
+from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from muster.core.state.agenda import Agenda, Change
+from muster.core.state.agenda import NEVER, Agenda, Change
+from muster.core.values.constraints import NodeFilter
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
-from muster.core.values.resources import Resources
+from muster.core.values.resources import Tally
+from muster.core.values.timing import Basis
 
 Holder = tuple[Key, str]  # The gang, and the name of its ask.
+AccountKey = tuple[str, str]  # An account's path and holder.
 
 
-class Reservation(NamedTuple):
-    queue: str
-    number: int
+class Contest(NamedTuple):
+    """What waiting work is short of: quota in some accounts, or else room on some nodes."""
+
+    resources: frozenset[str]
+    accounts: frozenset[AccountKey] = frozenset()
+    nodes: frozenset[NodeFilter] = frozenset()
 
 
 @dataclass(slots=True)
-class Kept:
-    """The room that reservations keep from someone."""
+class Outlook:
+    """The first moment at which an ask fits as running work ends, and how things will stand then."""
 
-    nodes: frozenset[str] = frozenset()
-    quota: dict[tuple[str, str], Resources] = field(default_factory=dict)  # By an account's path and holder.
-    on_nodes: int = 0  # How many reservations keep nodes.
+    contest: Contest
+    at: float
+    basis: Basis = Basis.LIMITS
+    review_at: float = NEVER  # When the first of the ends that it rests on is due.
+    gone: set[Key] = field(default_factory=set)
+    quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # Beside the ask, in the accounts kept.
+    free: dict[str, Tally] = field(default_factory=dict)  # On the nodes that work has left by then.
+    spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
+
+
+@dataclass(eq=False, slots=True)
+class Reservation:
+    holder: Holder
+    queue: str
+    number: int
+    barred: tuple[str, ...] = ()
+    passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
+    outlook: Outlook | None = None
+    lane: Hashable = None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
+
+
+Line = tuple[str, Contest]  # Lanes of one leaf that would compete for the same.
 
 
 class Reservations:
     def __init__(self, agenda: Agenda) -> None:
-        self.held: dict[Holder, Reservation] = {}  # In order.
-        self.kept = Kept()  # From every lane that has no reservation.
-        self.kept_from: dict[Hashable, Kept] = {}  # From each lane that has one, by those before it.
-        self._by_queue: dict[str, dict[Holder, Reservation]] = {}
+        self.held: dict[Holder, Reservation] = {}
+        self.of_lane: dict[Hashable, Reservation] = {}
+        self.on_nodes: dict[Reservation, None] = {}
+        self.in_account: dict[AccountKey, dict[Reservation, None]] = {}
+        self.lines: dict[Line, list[Any]] = {}  # Lanes that have waited long enough, each behind its place.
+        self._places: dict[Hashable, tuple[Line, Any]] = {}
+        self._by_queue: dict[str, dict[Reservation, None]] = {}
         self._agenda, self._last = agenda, 0
 
     def count_in(self, queue: str) -> int:
         return len(self._by_queue.get(queue, ()))
 
-    def add(self, holder: Holder, queue: str, number: int = 0) -> None:
+    def add(self, holder: Holder, queue: str, number: int) -> Reservation:
         self._last = max(number, self._last + 1)
-        reservation = self.held[holder] = Reservation(queue, self._last)
-        self._by_queue.setdefault(queue, {})[holder] = reservation
+        reservation = self.held[holder] = Reservation(holder, queue, self._last)
+        self._by_queue.setdefault(queue, {})[reservation] = None
         self._agenda.note(Change.QUEUE_CHANGED, queue)
+        return reservation
 
-    def remove(self, holder: Holder) -> None:
-        queue = self.held.pop(holder).queue
-        del self._by_queue[queue][holder]
-        if not self._by_queue[queue]:
-            del self._by_queue[queue]
-        self._agenda.note(Change.QUEUE_CHANGED, queue)
+    def remove(self, reservation: Reservation) -> None:
+        self.set_outlook(reservation, None, None)
+        del self.held[reservation.holder]
+        _discard(self._by_queue, reservation.queue, reservation)
+        self._agenda.reservations.sleep(reservation.holder)
+        self._agenda.note(Change.QUEUE_CHANGED, reservation.queue)
 
-    def set_kept(self, kept: Kept, kept_from: dict[Hashable, Kept]) -> None:
-        if (kept, kept_from) != (self.kept, self.kept_from):
-            self.kept, self.kept_from = kept, kept_from
-            self._agenda.note(Change.RESERVATION_CHANGED)
+    def bar(self, reservation: Reservation, user: str) -> None:
+        if user not in reservation.barred:
+            reservation.barred += (user,)
+            self._agenda.note(Change.QUEUE_CHANGED, reservation.queue)
+
+    def set_outlook(self, reservation: Reservation, lane: Hashable, outlook: Outlook | None) -> None:
+        before = reservation.outlook
+        if before:
+            del self.of_lane[reservation.lane]
+            self.on_nodes.pop(reservation, None)
+            for account in before.quota_left:
+                _discard(self.in_account, account, reservation)
+            self._agenda.note(Change.RESERVATION_CHANGED, reservation.holder)
+            if not outlook or outlook.contest != before.contest:
+                self._agenda.note(Change.CONTEST_ENDED)
+        reservation.lane, reservation.outlook = lane, outlook
+        if outlook:
+            self.of_lane[lane] = reservation
+            if outlook.contest.nodes:
+                self.on_nodes[reservation] = None
+            for account in outlook.quota_left:
+                self.in_account.setdefault(account, {})[reservation] = None
+
+    def stand_in_line(self, lane: Hashable, line: Line, place: tuple[object, ...]) -> None:
+        entry = (*place, id(lane), lane)
+        insort(self.lines.setdefault(line, []), entry)
+        self._places[lane] = line, entry
+        self._agenda.note(Change.LINE_CHANGED, line)
+
+    def leave_line(self, lane: Hashable) -> None:
+        if found := self._places.pop(lane, None):
+            line, entry = found
+            del self.lines[line][bisect_left(self.lines[line], entry)]
+            if not self.lines[line]:
+                del self.lines[line]
+            self._agenda.note(Change.LINE_CHANGED, line)
 
     def records_of(self, queue: str) -> tuple[ReservationRecord, ...]:
-        found = self._by_queue.get(queue, {})
-        return tuple([ReservationRecord(*key, pod, each.number) for (key, pod), each in found.items()])
+        found = self._by_queue.get(queue, ())
+        return tuple([ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred) for each in found])
 
     def restore(self, records: Iterable[tuple[str, ReservationRecord]]) -> None:
         for queue, each in sorted(records, key=lambda pair: pair[1].number):
             if (holder := (Key(each.namespace, each.gang), each.pod)) not in self.held:
-                self.add(holder, queue, each.number)
+                self.add(holder, queue, each.number).barred = each.barred
+
+
+def _discard(index: dict[Any, dict[Reservation, None]], key: Hashable, reservation: Reservation) -> None:
+    del index[key][reservation]
+    if not index[key]:
+        del index[key]

@@ -9,6 +9,7 @@ from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.state.history import History
 from muster.core.state.members import Member
+from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
 from muster.core.values.model import Job, Key
 from muster.core.values.records import QueueRecord
@@ -24,6 +25,7 @@ class State:
         self.ledger, self.agenda = self.books.ledger, self.books.agenda
         self.cluster = Cluster(self.books)
         self.backlog = Backlog(self.agenda)
+        self.timeline = Timeline(self.agenda)
         self.history = History(self.agenda)
         self.back_offs = BackOffs()
         self.decision = Decision()

@@ -1,5 +1,7 @@
 """Who goes next: priority, then unmet guarantees, then hierarchical dominant resource fairness."""
 
+import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from typing import NamedTuple
@@ -35,6 +37,8 @@ class FairOrder:
         self._shares: dict[Queue, float] = {}
         self._places: dict[Queue, tuple[float, ...]] = {}
         self._ignored: dict[Queue, set[str]] = {}
+        self._heaps: dict[str, list[tuple[tuple[float, ...], int, Lane]]] = {}
+        self._serial = itertools.count()
 
     def next_lane(self) -> Lane | None:
         self._forget_what_moved()
@@ -44,12 +48,31 @@ class FairOrder:
         while queue.path not in self._backlog.awake:
             children = self._active(queue)
             queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
-        return min(self._backlog.awake[queue.path], key=lambda lane: self.place_in_leaf(queue, lane.head))
+        return self._first_in(queue)
+
+    def _first_in(self, leaf: Queue) -> Lane:
+        """From a heap whose entries are checked as they come up, so that a turn need not rank every lane."""
+        awake, heap = self._backlog.awake[leaf.path], self._heaps.setdefault(leaf.path, [])
+        if not heap:
+            heap += sorted((self.place_in_leaf(leaf, lane.head), next(self._serial), lane) for lane in awake)
+        while True:
+            place, _, lane = heap[0]
+            if lane not in awake:
+                heapq.heappop(heap)
+            elif (now := self.place_in_leaf(leaf, lane.head)) != place:
+                heapq.heapreplace(heap, (now, next(self._serial), lane))
+            else:
+                return lane
 
     def _forget_what_moved(self) -> None:
         """Most turns change one branch, and ranking all the others again would make a decision quadratic."""
         paths = {step for leaf in self._backlog.moved for step in lineage(leaf)} if self._places else set()
         self._backlog.moved.clear()
+        for lane in self._backlog.roused if self._heaps else ():
+            if lane.asks and (heap := self._heaps.get(lane.queue)):
+                place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
+                heapq.heappush(heap, (place, next(self._serial), lane))
+        self._backlog.roused.clear()
         queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
         if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
             self._ignored.clear()
@@ -83,9 +106,13 @@ class FairOrder:
         share = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
+        # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
+        length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
         if leaf.properties.sort_by_priority:
-            return -ask.priority, share, ask.created
-        return (share, -ask.priority, ask.created) if leaf.properties.fair else (ask.created, -ask.priority)
+            return -ask.priority, share, length, ask.created
+        if leaf.properties.fair:
+            return share, -ask.priority, length, ask.created
+        return length, ask.created, -ask.priority
 
     def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
         return self._places.get(queue) or self._places.setdefault(queue, self._place(queue))

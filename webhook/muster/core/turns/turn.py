@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from muster.core.gangs import scaling
 from muster.core.gangs.asks import enter, minds_the_clusters_size, take_seats
+from muster.core.gangs.clock import prospect
 from muster.core.gangs.holding import hold
 from muster.core.preempt.preemption import try_preemption
 from muster.core.quota.accounts import over_any_max
@@ -13,10 +14,15 @@ from muster.core.room.neighbours import is_repelled
 from muster.core.state.agenda import NEVER, Change, Need, Wait
 from muster.core.state.backlog import Ask, Lane
 from muster.core.state.gang import MINIMUM
+from muster.core.state.history import keys_of
+from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
+from muster.core.turns.backfill import Passage, reservations_ahead, try_to_pass
 from muster.core.turns.fairness import FairOrder
-from muster.core.turns.starvation import is_unmanaged, kept_from, offer_reservation, quota_kept_from
+from muster.core.turns.outlook import is_behind_lasting_work
+from muster.core.turns.reserving import offer_reservation, starves_at
 from muster.core.values.actions import Announce
+from muster.core.values.constraints import Shape
 from muster.core.values.reasons import (
     BehindStarving,
     NoRoom,
@@ -26,37 +32,80 @@ from muster.core.values.reasons import (
     TooManyApplications,
     is_hopeless,
     may_be_preempted_for,
+    says_the_same,
 )
 from muster.core.values.resources import total
+
+_PASSES_KEPT = 8
+# The limits that a reason may name. Between two of them its words stay the same, and need no write.
+_ROUND_LIMITS = (
+    *(1, 2, 3, 5, 10, 15, 20, 30, 45),
+    *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
+    *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 120, 168, 336, 720)),
+)
 
 
 def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
     ask, ledger = lane.head, state.ledger
-    namespace, kept = ask.owner.namespace, kept_from(state, lane)
-    if (
-        ledger.repelling
-        and not ask.by_labels
-        and any(is_repelled(ledger, namespace, w.labels) for w in ask.demand.wants)
-    ):
+    namespace, demand = ask.owner.namespace, ask.demand
+    state.backlog.reservations.leave_line(lane)
+    if ledger.repelling and not ask.by_labels and any(is_repelled(ledger, namespace, w.labels) for w in demand.wants):
         state.backlog.remove(ask)
         enter(state, ask, by_labels=True)
         return
-    demand = replace(ask.demand, avoid=ask.demand.avoid | kept.nodes) if kept.nodes else ask.demand
     result = (
         ledger.blocker(ask.owner, ask.gang.app, ask.request)
         or ledger.resource_quota_blocker(namespace, ask.unborn)
-        or quota_kept_from(state, ask, kept)
         or plan(ledger, demand)
     )
     if isinstance(result, dict):
-        _grant(state, ask, result)
+        _grant_or_keep_back(state, ask, result)
+    elif not (ask.name == MINIMUM and ask.gang.spec.estimated and _shrink(state, ask)):
+        _find_room(state, order, ask, result if is_hopeless(result) else _never_fits(state, lane) or result)
+
+
+def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
+    lane, reservations = ask.lane, state.backlog.reservations
+    if not (ahead := reservations_ahead(state, ask)):
+        _grant(state, ask, where)
         return
-    if ask.name == MINIMUM and ask.gang.spec.estimated and _shrink(state, ask):
+    run = prospect(state, ask)
+    if lane.backfills_for is None and lane not in reservations.of_lane:
+        lane.backfills_for = expected_end(run, state.now)[0] - state.now  # It has its turn again, in that order.
         return
-    reason = result if is_hopeless(result) else _never_fits(state, lane) or result
-    waits, until = _needs(ask, reason), NEVER
+    passage = try_to_pass(state, ask, run, where, ahead)
+    if isinstance(passage, Passage):
+        _grant(state, ask, passage.where)
+        if passage.on_estimate:
+            passed = tuple((each.reservation.number, each.outlook.at) for each in passage.on_estimate)
+            ask.gang.run = replace(run, passed=(*passed, *run.passed)[:_PASSES_KEPT])
+        for each in passage.on_estimate:
+            each.reservation.passers.append(ask.gang.key)
+        return
+    if own := reservations.of_lane.get(lane):  # Its room would stand idle until the earlier one has started.
+        reservations.remove(own)
+    due = min(each.outlook.at for each in passage.by)
+    limit = _limit_to_pass(lane.reason, due - run.started if due < NEVER else 0)
+    waits: list[Wait] = [(Need.KEPT_ROOM, each.reservation.holder) for each in passage.by]
+    waits += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
+    moments = starves_at(state, ask), due - limit if limit and run.started == state.now else NEVER
+    until = min(when if when > state.now else NEVER for when in moments)
+    _wait(state, lane, BehindStarving(passage.queue, limit), tuple(waits), until)
+
+
+def _limit_to_pass(told: Reason | None, window: float) -> float | None:
+    if isinstance(told, BehindStarving) and told.limit and told.limit < window < 3 * told.limit:
+        return told.limit
+    return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
+
+
+def _find_room(state: State, order: FairOrder, ask: Ask, reason: Reason) -> None:
+    def may_take(where: Plan) -> bool:
+        return isinstance(try_to_pass(state, ask, prospect(state, ask), where, reservations_ahead(state, ask)), Passage)
+
+    waits, until = _needs(state, ask, reason), NEVER
     if may_be_preempted_for(reason):
-        if not (objection := try_preemption(state, ask)):
+        if not (objection := try_preemption(state, ask, may_take)):
             return
         waits, until = waits + objection.waits, objection.until
     if isinstance(reason, NoRoom) and state.autoscaling:
@@ -65,33 +114,45 @@ def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
         elif len(ask.seats) > 1 and state.backlog.scaling:
             waits += (Need.TURN_TO_SCALE_UP,)
         else:
-            _grant(state, ask, {} if demand.topology else plan_what_fits(ledger, demand))
+            _grant(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
             return
-    if kept.nodes and isinstance(reason, NoRoom):
-        waits += (Need.KEPT_ROOM,)
-    for_reservation, starves_at = offer_reservation(state, order, lane, reason)
-    _wait(state, lane, reason, waits + for_reservation, min(until, starves_at))
+    if isinstance(reason, OverMax | NoRoom) and not reason.hopeless:
+        if is_behind_lasting_work(state, ask, reason):
+            reason, waits = replace(reason, behind_service=True), (*waits, Need.LASTING_WORK, Need.OTHER_NODES)
+        else:
+            more, when = offer_reservation(state, order, ask, reason)
+            waits, until = waits + more, min(until, when)
+    _wait(state, ask.lane, reason, waits, until)
 
 
-def _needs(ask: Ask, reason: Reason) -> tuple[Wait, ...]:
+def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
     """What could change the answer. A new queue tree wakes every lane."""
     waits: tuple[Wait, ...] = ()
     match reason:
-        case NoRoom(hopeless=hopeless):
-            waits = (Need.OTHER_NODES if hopeless else Need.ROOM,)
+        case NoRoom(hopeless=True):
+            waits = (Need.OTHER_NODES,)
+        case NoRoom():
+            state.agenda.sizes.sleep(ask.size, (Need.ROOM,))
+            waits = ((Need.SEATS, ask.size), Need.OTHER_NODES)
         case OverMax(queue, hopeless=False):
             waits = ((Need.QUOTA, queue),)
         case TooManyApplications(queue):
             waits = ((Need.QUOTA, queue), (Need.APPLICATION, ask.gang.app))
-        case BehindStarving(queue):
-            waits = ((Need.QUOTA, queue), Need.KEPT_ROOM)
         case OverResourceQuota():
             waits = ((Need.RESOURCE_QUOTA, ask.owner.namespace),)
     if minds_size := minds_the_clusters_size(ask):
-        waits += (Need.OTHER_NODES, Need.OUTSIDERS) if ask.gang.spec.estimated else (Need.OTHER_NODES,)
+        waits += (Need.OTHER_NODES, Need.LASTING_WORK) if ask.gang.spec.estimated else (Need.OTHER_NODES,)
     if ask.by_labels and (minds_size or isinstance(reason, NoRoom)):
         waits += (Need.NEIGHBOURS,)
     return waits
+
+
+def count_seats(state: State, size: tuple[Shape, int]) -> None:
+    """Freed room wakes only the lanes that it could be enough for."""
+    if not state.agenda.is_awaited((Need.SEATS, size)):
+        state.agenda.sizes.sleep(size)
+    elif state.ledger.seats_for(size[0]) >= size[1]:
+        state.agenda.note(Change.ROOM_FOR_SIZE, size)
 
 
 def _grant(state: State, ask: Ask, where: Plan) -> None:
@@ -116,7 +177,9 @@ def _shrink(state: State, ask: Ask) -> bool:
         demand = replace(ask.demand, wants=ask.demand.wants[: fixed + count])
         if over_any_max(accounts, total(want.shape.request for want in demand.wants)):
             return True
-        return not state.autoscaling and isinstance(plan(state.ledger, demand, is_unmanaged), NoRoom)
+        return not state.autoscaling and isinstance(
+            plan(state.ledger, demand, lambda claim: claim.owner is None), NoRoom
+        )
 
     wanted = len(ask.seats) - fixed
     if not fixed or not too_many(wanted) or too_many(0):
@@ -130,7 +193,7 @@ def _shrink(state: State, ask: Ask) -> bool:
 
 
 def _wait(state: State, lane: Lane, reason: Reason, waits: tuple[Wait, ...], until: float) -> None:
-    for ask in lane.asks if reason != lane.reason else ():
+    for ask in lane.asks if not says_the_same(reason, lane.reason) else ():
         if ask.name == MINIMUM:
             state.agenda.note(Change.ANSWER_CHANGED, ask.gang)
         else:

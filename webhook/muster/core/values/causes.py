@@ -15,6 +15,7 @@ class Code(StrEnum):
     NO_NODE_MATCHES = "NoNodeMatches"
     TAINTED = "Tainted"
     ROOM_IS_KEPT = "RoomIsKept"
+    BEHIND_SERVICE = "BehindService"
     MISSING_MEMBERS = "MissingMembers"
     UNDECLARED = "Undeclared"
     INVALID = "Invalid"
@@ -44,7 +45,8 @@ REMEDIES: dict[str, str] = {
     Code.NEVER_FITS: "ask for fewer or smaller pods, loosen their constraints, or add nodes",
     Code.NO_NODE_MATCHES: "correct the selector or affinity, or add a node that has those labels",
     Code.TAINTED: "add a toleration for that taint, or wait for room on other nodes",
-    Code.ROOM_IS_KEPT: "wait for that gang to start",
+    Code.ROOM_IS_KEPT: "wait for that gang to start, or set a muster.sh/time-limit that ends before it does",
+    Code.BEHIND_SERVICE: "stop or move the services in its way, give them time limits, ask for less, or add room",
     Code.MISSING_MEMBERS: "create the missing members, or declare a smaller gang",
     Code.UNDECLARED: "create the pod that has muster.sh/gang-size or the task groups",
     Code.INVALID: "correct what the cause names, and create the pod again",

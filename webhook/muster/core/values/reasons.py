@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from muster.core.values.causes import Cause, Code
 from muster.core.values.resources import Resources, show, show_amount
+from muster.core.values.timing import show_duration
 
 _HOLD_A_SEAT = "hold a seat"
+_BEHIND_SERVICE = "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
 
 
 def _amount(resource: str, amount: int) -> str:
@@ -19,6 +21,7 @@ class OverMax:
     needs: int
     limit: int
     holder: str = ""  # "user ann" or "group ml" for such a limit; empty for the queue's own max.
+    behind_service: bool = False
 
     @property
     def hopeless(self) -> bool:
@@ -29,7 +32,9 @@ class OverMax:
         whose = f"{self.holder} in queue {self.queue}" if self.holder else f"queue {self.queue}"
         if self.hopeless:
             return f"needs {needs}, which exceeds the max of {limit} for {whose}; ask for less or raise the max"
-        return f"needs {needs}, more than {whose} has left under its max of {limit}"
+        return (
+            f"needs {needs}, more than {whose} has left under its max of {limit}{_BEHIND_SERVICE * self.behind_service}"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +56,7 @@ class NoRoom:
     obstacle: str = ""  # The constraint that rules nodes out, if one does.
     hopeless: bool = False  # It would not fit the empty cluster either.
     code: Code | None = field(default=None, compare=False)  # For an obstacle that has a remedy of its own.
+    behind_service: bool = False
 
     def __str__(self) -> str:
         pods = f"{self.count} pods of" if self.count > 1 else "a pod of"
@@ -58,7 +64,7 @@ class NoRoom:
         cause = "; ".join([*causes, self.obstacle] if self.obstacle else causes)
         if self.hopeless:
             return f"no node can fit {pods} {show(self.request)}, even in an empty cluster: {cause}"
-        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}"
+        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{_BEHIND_SERVICE * self.behind_service}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +88,17 @@ class MissingMembers:
 
 @dataclass(frozen=True, slots=True)
 class BehindStarving:
-    queue: str
+    """It fits, and is kept back for a reservation."""
+
+    queue: str  # Empty for room on nodes.
+    limit: float | None = field(default=None, compare=False)  # That would let it pass. See `says_the_same`.
 
     def __str__(self) -> str:
-        return f"the room left in queue {self.queue} is kept for a gang that has waited past starvation.delay"
+        where = f"in queue {self.queue}" if self.queue else "on nodes"
+        kept = f"the room left {where} is kept for a gang that has waited past starvation.delay"
+        if self.limit is None:
+            return f"{kept}; its start is near or unknown, so no time limit would let this pass"
+        return f"{kept}; a time limit of {show_duration(self.limit)} or less would let this pass its reservation"
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +133,7 @@ PREEMPTING = Waiting("waiting for preempted pods to leave the room that was prom
 BEYOND_MINIMUM = Waiting("beyond the gang's minimum; waiting for the gang to start")
 REPAIRING = Waiting("the gang lost a seat; waiting until every seat is held again")
 EVICTING = Waiting("the gang is being evicted as a whole, and queues again once its pods are gone")
+OUT_OF_TIME = Waiting("it has run for its time limit, and its pods are being stopped")
 HANDING_OVER = Waiting("admitted; waiting for its turn to move onto its seat")
 NEXT_RUN = Waiting("waiting for the earlier pods of this gang to terminate")
 TIMED_OUT = Waiting("the gang could not hold all its seats before its timeout; it gave them back and queues again")
@@ -144,8 +158,17 @@ def brief(reason: Reason) -> str:
     return str(reason)
 
 
+def says_the_same(one: Reason | None, other: Reason | None) -> bool:
+    """Equal reasons have the same cause. The limit that would get past a reservation shrinks all the same."""
+    return one == other and not (isinstance(one, BehindStarving) and one.limit != getattr(other, "limit", None))
+
+
 def cause_of(reason: Reason) -> Cause:
     match reason:
+        case OverMax(behind_service=True):
+            return Cause(Code.BEHIND_SERVICE, reason.queue, (reason.resource,))
+        case NoRoom(behind_service=True):
+            return Cause(Code.BEHIND_SERVICE, "", reason.lacking)
         case OverMax():
             return Cause(Code.EXCEEDS_MAX if reason.hopeless else Code.AT_MAX, reason.queue, (reason.resource,))
         case TooManyApplications():

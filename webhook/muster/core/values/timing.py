@@ -29,6 +29,17 @@ class Basis(StrEnum):
     UNKNOWN = "Unknown"
 
 
+def weaker(one: Basis, other: Basis) -> Basis:
+    return other if one is Basis.LIMITS or other is Basis.UNKNOWN else one
+
+
+def show_duration(seconds: float) -> str:
+    """As a limit is written."""
+    minutes, rest = divmod(seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{n:g}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (round(rest, 3), "s")) if n) or "0s"
+
+
 @dataclass(frozen=True, slots=True)
 class Run:
     """Fixed when a gang starts, and written on each of its pods as its gate is lifted."""

@@ -1,0 +1,112 @@
+"""A gang's run: when it started, how long it may and should take, and stopping it at its limit."""
+
+import dataclasses
+from itertools import chain
+
+from msgspec.structs import replace
+
+from muster.core.gangs.eviction import evict, evict_whole
+from muster.core.state.agenda import NEVER
+from muster.core.state.backlog import Ask
+from muster.core.state.gang import Gang
+from muster.core.state.members import Eviction
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce, Expire, SaveHistory
+from muster.core.values.model import Job, Owner, membership
+from muster.core.values.timing import Run, Timing, show_duration
+
+_ASK_AGAIN_AFTER = 30.0
+_SAVE_HISTORY_EVERY = 5.0
+
+
+def prospect(state: State, ask: Ask) -> Run:
+    """The run that the ask would be part of if it were granted now. One beyond a gang's minimum ends with the gang."""
+    gang = ask.gang
+    if gang.run is None and gang.has_run:
+        _find_run(state, gang)
+    if gang.run and (gang.has_run or gang.members.running):
+        return gang.run
+    return new_run(state, ask.owner, ask.timing)
+
+
+def new_run(state: State, owner: Owner, timing: Timing) -> Run:
+    limit = timing.limit_in(state.ledger.accounts.leaf(owner).properties)
+    return Run(state.now, limit, state.history.estimate(owner, timing, limit))
+
+
+def start_clock(state: State, gang: Gang) -> None:
+    """At a release. Until the first, the run's start is when room was granted."""
+    if gang.run and not (gang.has_run or gang.members.running) and gang.run.started != state.now:
+        gang.run = dataclasses.replace(gang.run, started=state.now)
+
+
+def stop_clock(state: State, gang: Gang) -> None:
+    was_cut_short = (gang.evicting and not gang.evicting.expired) or any(each.pod.disrupted for each in gang.lost)
+    if gang.run and gang.has_run and gang.is_timed and not (was_cut_short or gang.declared.timing.service):
+        state.history.note(gang.owner, gang.declared.timing, state.now - gang.run.started)
+    gang.run, gang.has_run, gang.is_timed = None, False, True
+
+
+def follow_clock(state: State, gang: Gang) -> None:
+    members = gang.members
+    if members.running + members.stranded > members.at_the_gate:
+        gang.has_run = True
+    if gang.run is None and gang.has_run:
+        _find_run(state, gang)
+    if gang.evicting and gang.evicting.expired:
+        _keep_stopping(state, gang, gang.evicting)
+    elif state.now >= limit_ends_at(gang) and not gang.evicting:
+        assert gang.run and gang.run.limit
+        message = f"it has run for its time limit of {show_duration(gang.run.limit)}"
+        founder = gang.founder()
+        for about in filter(None, (founder, *_jobs(state, gang)[: gang.job is None])):
+            state.do(Announce(about, "TimeLimitExceeded", message))
+        evict_whole(gang, Eviction(message, NEVER, expired=True))
+
+
+def limit_ends_at(gang: Gang) -> float:
+    return gang.run.started + gang.run.limit if gang.run and gang.run.limit and gang.has_run else NEVER
+
+
+def _find_run(state: State, gang: Gang) -> None:
+    """After a restart its pods have it. Those that muster did not release get no limit, and teach nothing."""
+    pods = [member.pod for member in gang.members if member.is_admitted] or list(gang.members.finished.values())
+    runs = [pod.run for pod in pods if pod.run]
+    gang.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
+    if runs:
+        gang.run = max(runs, key=lambda run: run.started)
+    else:
+        started = min((pod.created for pod in pods), default=state.now)
+        timing = gang.declared.timing
+        gang.run = Run(started, estimate=state.history.estimate(gang.owner, timing, None))
+    for reservation in state.backlog.reservations.held.values() if gang.run.passed else ():
+        if reservation.number in dict(gang.run.passed):
+            reservation.passers.append(gang.key)
+
+
+def _jobs(state: State, gang: Gang) -> list[Job]:
+    controllers = chain([gang.job.uid] if gang.job else (), (member.pod.controller for member in gang.members))
+    return list(filter(None, map(state.cluster.jobs.get, dict.fromkeys(controllers))))
+
+
+def _keep_stopping(state: State, gang: Gang, expiry: Eviction) -> None:
+    """Members that come in the meantime, as a Spark driver makes them, are stopped too."""
+    newcomers = len(gang.members) > len(gang.members.under_way) or gang.members.waiting
+    if expiry.ask_at == NEVER or state.now >= expiry.ask_at or newcomers:
+        evict(gang, (member.pod for member in gang.members), replace(expiry, ask_at=NEVER))
+        pods = tuple(member.pod for member in gang.members if member.pod.gone_by is None)
+        if (jobs := tuple(_jobs(state, gang))) or pods:
+            state.do(Expire(pods, jobs, expiry.message))
+        gang.set_evicting(replace(expiry, ask_at=state.now + _ASK_AGAIN_AFTER))
+
+
+def save_history(state: State) -> None:
+    work, history = state.agenda.history, state.history
+    if not work.take():
+        return
+    if state.now < history.saved_at + _SAVE_HISTORY_EVERY:
+        work.sleep(None, until=history.saved_at + _SAVE_HISTORY_EVERY)
+    else:
+        work.sleep(None)
+        history.saved_at = state.now
+        state.do(SaveHistory(history.record()))

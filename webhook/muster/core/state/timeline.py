@@ -1,0 +1,73 @@
+"""The gangs that hold room, in the order in which they are expected to end, for each queue and its ancestors."""
+
+import itertools
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from muster.core.state.agenda import NEVER, Agenda, Change
+from muster.core.state.gang import Gang
+from muster.core.values.queues import ROOT, lineage
+from muster.core.values.timing import Basis, Run
+
+_TO_STOP = 30.0  # Kubernetes' default grace period.
+
+
+class End(NamedTuple):
+    at: float  # NEVER where nothing is known. Those are taken to end in the order in which they started.
+    started: float
+    serial: int
+    basis: Basis
+    gang: Gang
+    run: Run
+    queue: str
+
+
+def expected_end(run: Run, now: float) -> tuple[float, Basis]:
+    """Work that outruns its estimate is expected to use its limit or, without one, to run as long again."""
+    start, length = run.started, run.estimate
+    if run.limit and not (length and length < run.limit and now < start + length):
+        if now < start + run.limit:
+            return start + run.limit, Basis.LIMITS
+        start, length = start + run.limit, _TO_STOP
+    if not length:
+        return NEVER, Basis.UNKNOWN
+    while start + length <= now:
+        length *= 2
+    return start + length, Basis.HISTORY
+
+
+class Timeline:
+    def __init__(self, agenda: Agenda) -> None:
+        self._ends: dict[Gang, End] = {}
+        self._by_queue: dict[str, list[End]] = {}
+        self._agenda, self._serial = agenda, itertools.count()
+
+    def under(self, queue: str, now: float) -> Sequence[End]:
+        """Work that has outrun its estimate is moved only here, so that no timer runs for it unless somebody waits."""
+        while (ends := self._by_queue.get(ROOT)) and ends[0].at <= now:
+            self._replace(ends[0].gang, ends[0].run, now)
+        return self._by_queue.get(queue, ())
+
+    def end_of(self, gang: Gang) -> End | None:
+        return self._ends.get(gang)
+
+    def set(self, gang: Gang, run: Run | None, now: float) -> None:
+        before = self._ends.get(gang)
+        if (before and (before.run, before.queue)) != (run and (run, gang.owner.queue)):
+            self._replace(gang, run, now)
+
+    def _replace(self, gang: Gang, run: Run | None, now: float) -> None:
+        if before := self._ends.pop(gang, None):
+            for path in lineage(before.queue):
+                ends = self._by_queue[path]
+                del ends[bisect_left(ends, before)]
+                if not ends:
+                    del self._by_queue[path]
+        if run:
+            at, basis = expected_end(run, now)
+            end = self._ends[gang] = End(at, run.started, next(self._serial), basis, gang, run, gang.owner.queue)
+            for path in lineage(end.queue):
+                insort(self._by_queue.setdefault(path, []), end)
+                if before and before.at != at:
+                    self._agenda.note(Change.END_MOVED, path)

@@ -1,0 +1,132 @@
+"""Whether work that fits may go ahead of a reservation: it should end before its start, or leave it whole."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from muster.core.preempt.rights import would_take_back
+from muster.core.room.fit import Plan, plan
+from muster.core.room.ledger import Claim
+from muster.core.room.ranking import seats_in
+from muster.core.state.agenda import NEVER
+from muster.core.state.backlog import Ask
+from muster.core.state.reservations import Outlook, Reservation
+from muster.core.state.timeline import expected_end
+from muster.core.state.whole import State
+from muster.core.turns.outlook import plain_shape, plan_at
+from muster.core.turns.reserving import ask_of, share_a_node, takes_over
+from muster.core.values.resources import Tally, add
+from muster.core.values.timing import Run
+
+
+class Ahead(NamedTuple):
+    reservation: Reservation
+    holder: Ask
+    outlook: Outlook
+
+
+class Passage(NamedTuple):
+    where: Plan
+    on_estimate: list[Ahead]  # Those that it passes only because it is expected to be short.
+
+
+class KeptBack(NamedTuple):
+    by: list[Ahead]
+    queue: str  # Whose quota is kept, or empty for room on nodes.
+
+
+def reservations_ahead(state: State, ask: Ask) -> list[Ahead]:
+    """Those whose room the ask could take, and that it has to respect."""
+    reservations = state.backlog.reservations
+    if not reservations.held:
+        return []
+    own = reservations.of_lane.get(ask.lane)
+    found = []
+    for each in _near(state, ask):
+        holder = ask_of(state, each.holder)
+        if not (holder and each.outlook) or (own and own.number <= each.number):
+            continue
+        if not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
+            found.append(Ahead(each, holder, each.outlook))
+    return found
+
+
+def _near(state: State, ask: Ask) -> Iterator[Reservation]:
+    reservations, nodes = state.backlog.reservations, frozenset(shape.nodes for shape in ask.shapes)
+    near = {
+        each: None
+        for each in reservations.on_nodes
+        if each.outlook and share_a_node(state.ledger, nodes, each.outlook.contest.nodes)
+    }
+    for account in state.ledger.accounts.of(ask.owner):
+        near.update(reservations.in_account.get((account.path, account.holder), {}))
+    return iter(near)
+
+
+def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
+    limit_ends = run.started + run.limit if run.limit else NEVER
+    ahead = [each for each in ahead if not limit_ends <= each.outlook.at < NEVER]
+    if not (harmed := [each for each in ahead if _harm(state, ask, where, each) is not None]):
+        return Passage(where, [])
+    if elsewhere := _out_of_the_way(state, ask, where, harmed):
+        still_harmed = [each for each in ahead if _harm(state, ask, elsewhere, each) is not None]
+        if len(still_harmed) < len(harmed):
+            where, harmed = elsewhere, still_harmed
+    ends = expected_end(run, state.now)[0]
+    keep = [e for e in harmed if not ends <= e.outlook.at < NEVER or ask.owner.user in e.reservation.barred]
+    return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, harmed)
+
+
+def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
+    """If the holder would not fit at its start beside the ask: the queue, or an empty string for nodes."""
+    outlook, ledger = ahead.outlook, state.ledger
+    for account in ledger.accounts.of(ask.owner) if outlook.quota_left else ():
+        left = outlook.quota_left.get((account.path, account.holder), {})
+        if any(ask.request.get(name, 0) > amount for name, amount in left.items()):
+            return account.path
+    if not outlook.contest.nodes:
+        return None
+    shape, wants = plain_shape(ahead.holder), ask.demand.wants
+    if shape is None or outlook.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
+        with ledger.what_if():
+            for index, node in where.items():
+                ledger.put(
+                    f"<seat {index}>", Claim(wants[index].shape, ask.demand.namespace, node, wants[index].labels)
+                )
+            return None if plan_at(state, ahead.holder, outlook) else ""
+    rooms, after, lost = ledger.matching(shape.nodes), dict[str, Tally](), 0
+    for index, node in where.items():
+        if node in rooms:
+            free = after.get(node) or after.setdefault(node, (outlook.free.get(node) or rooms[node].free).copy())
+            lost += seats_in(free, shape.request)
+            add(free, wants[index].shape.request, -1)
+            lost -= seats_in(free, shape.request)
+            if lost > outlook.spare_seats:
+                return ""
+    return None
+
+
+def _out_of_the_way(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> Plan | None:
+    """The tightest nodes can be those that a holder counts on, while others would do no harm."""
+    avoid: set[str] = set()
+    for each in harmed:
+        if not each.outlook.contest.nodes:
+            return None
+        avoid |= _costly_nodes(state, ask, where, each)
+    result = plan(state.ledger, replace(ask.demand, avoid=ask.demand.avoid | avoid))
+    return result if isinstance(result, dict) else None
+
+
+def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
+    outlook, shape = ahead.outlook, plain_shape(ahead.holder)
+    if shape is None or outlook.spare_seats is None:
+        return set((plan_at(state, ahead.holder, outlook) or {}).values())
+    rooms, costly = state.ledger.matching(shape.nodes), set()
+    for node in {node for own in ask.shapes for _, node in state.ledger.ranking(own).with_room if node in rooms}:
+        free = outlook.free.get(node) or rooms[node].free
+        if seats := seats_in(free, shape.request):
+            add(free := free.copy(), next(iter(ask.shapes)).request, -1)
+            if seats_in(free, shape.request) < seats:
+                costly.add(node)
+    affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: outlook.spare_seats]
+    return costly.difference(affordable)

@@ -1,0 +1,200 @@
+"""When waiting work is expected to start.
+
+Each ask in turn is put into the first gap that running work and the asks before it leave, in its quota and in seats of
+its size. It decides nothing: work that comes later, or that ends early, moves it.
+"""
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterator
+from itertools import islice
+
+from muster.core.gangs.clock import prospect
+from muster.core.quota.accounts import Account
+from muster.core.room.ranking import seats_in
+from muster.core.state.agenda import NEVER
+from muster.core.state.backlog import Ask
+from muster.core.state.timeline import expected_end
+from muster.core.state.whole import State
+from muster.core.turns.outlook import Ending, endings
+from muster.core.turns.reserving import ask_of, share_a_node
+from muster.core.values.constraints import Shape
+from muster.core.values.queues import ROOT
+from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, is_hopeless
+from muster.core.values.resources import Tally, add
+from muster.core.values.timing import Basis, ExpectedStart, weaker
+
+ASKS_AHEAD = 100
+_ENDINGS_AHEAD = 2000
+_REST_PER_ASK, _REST_PER_ENDING = 0.5, 0.01
+_NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
+
+
+def publish_expected_starts(state: State) -> None:
+    """A start that has hardly moved is not told again, so a busy cluster causes no stream of writes."""
+    work, backlog = state.agenda.forecast, state.backlog
+    if not work.take() or not (backlog.lanes or backlog.expected):
+        return
+    if state.now < backlog.forecasts_at and backlog.lanes:
+        work.sleep(None, until=backlog.forecasts_at)
+        return
+    forecast = Forecast(state, ASKS_AHEAD)
+    told, backlog.expected = backlog.expected, {}
+    for ask, start in forecast.starts.items():
+        holder = ask.gang.key, ask.name
+        before = told.pop(holder, None)
+        backlog.expected[holder] = before if before and _still_holds(before, start, state.now) else start
+        if backlog.expected[holder] is not before:
+            state.decision.expected_starts[holder] = start
+            state.agenda.untold.due[ask.gang] = None
+    state.agenda.untold.due.update((state.gangs[key], None) for key, _ in told if key in state.gangs)
+    backlog.forecasts_at = state.now + forecast.cost
+    work.sleep(None, until=min((each.at for each in backlog.expected.values() if each.at > state.now), default=NEVER))
+
+
+def _still_holds(told: ExpectedStart, start: ExpectedStart, now: float) -> bool:
+    is_near = abs(start.at - told.at) <= max(_NOTICEABLE, _NOTICEABLE_PART * (start.at - now))
+    return is_near and told.at > now and (told.basis is start.basis or told.basis is Basis.HISTORY)
+
+
+class _Profile:
+    """How much of one thing is free from each moment on."""
+
+    def __init__(self, now: float, free: float, use_of: Callable[[Ask], float]) -> None:
+        self.times, self.free, self.use_of = [now], [free], use_of
+        self.guessed_from = NEVER  # The first moment that rests on an estimate.
+
+    def release(self, ending: Ending, amount: float) -> None:
+        if amount:
+            self.times.append(ending.at)
+            self.free.append(self.free[-1] + amount)
+            self._rests_on(ending.at, ending.basis)
+
+    def first_gap(self, start: float, length: float, amount: float) -> float:
+        times, free = self.times, self.free
+        for index in range(bisect_right(times, start) - 1, len(times)):
+            if times[index] >= start + length:
+                break
+            if free[index] < amount:
+                start = times[index + 1] if index + 1 < len(times) else NEVER
+        return start
+
+    def take(self, ask: Ask, start: ExpectedStart, length: float, basis: Basis) -> None:
+        if amount := self.use_of(ask):
+            first, last = self._split(start.at), self._split(start.at + length)
+            self.free[first:last] = [each - amount for each in self.free[first:last]]
+            self._rests_on(start.at + length, weaker(basis, start.basis))
+
+    def _rests_on(self, at: float, basis: Basis) -> None:
+        if basis is not Basis.LIMITS:
+            self.guessed_from = min(self.guessed_from, at)
+
+    def _split(self, at: float) -> int:
+        index = bisect_right(self.times, at)
+        if at == NEVER or self.times[index - 1] == at:
+            return index - (at != NEVER)
+        self.times.insert(index, at)
+        self.free.insert(index, self.free[index - 1])
+        return index
+
+
+class Forecast:
+    def __init__(self, state: State, most: int) -> None:
+        self.starts: dict[Ask, ExpectedStart] = {}
+        self.considered = dict.fromkeys(islice(_in_order(state), most))
+        self._state, self._profiles = state, dict[Hashable, _Profile]()
+        self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
+        known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
+        self._endings = list(known) if self.considered else []
+        for ask in self.considered if self._endings else ():
+            self._place(ask)
+        self.cost = _REST_PER_ASK * len(self.considered) + _REST_PER_ENDING * len(self._endings) * len(self._profiles)
+
+    def _place(self, ask: Ask) -> None:
+        state, run = self._state, prospect(self._state, ask)
+        end, basis = expected_end(run, state.now)
+        length, needs = end - state.now, self._needs(ask)
+        # It does not fit now, whatever the counts say, so something has to end first.
+        at, settled = self._endings[0].at, False
+        reservation = state.backlog.reservations.held.get((ask.gang.key, ask.name))
+        if outlook := reservation and reservation.outlook:
+            at = outlook.at if outlook.contest.nodes else max(at, outlook.at)
+        while not settled and at < NEVER:
+            first = at
+            for profile, amount in needs:
+                at = profile.first_gap(at, length, amount) if at < NEVER else at
+            settled = at == first
+        if state.now < at < NEVER:
+            is_guess = any(profile.guessed_from <= at for profile, _ in needs)
+            start = self.starts[ask] = ExpectedStart(at, Basis.HISTORY if is_guess else Basis.LIMITS)
+            self._placed.append((ask, start, length, basis))
+            for profile in self._profiles.values():
+                profile.take(*self._placed[-1])
+
+    def _needs(self, ask: Ask) -> list[tuple[_Profile, float]]:
+        needs: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
+        for account in self._state.ledger.accounts.of(ask.owner):
+            needs += [
+                (self._profile((account, name)), ask.request[name]) for name in account.max if name in ask.request
+            ]
+        return needs
+
+    def _profile(self, key: Shape | tuple[Account, str]) -> _Profile:
+        if key not in self._profiles:
+            profile = self._profiles[key] = self._of_seats(key) if isinstance(key, Shape) else self._of_quota(*key)
+            for each in self._placed:
+                profile.take(*each)
+        return self._profiles[key]
+
+    def _of_quota(self, account: Account, name: str) -> _Profile:
+        accounts_of = self._state.ledger.accounts.of
+
+        def use_of(ask: Ask) -> float:
+            return ask.request.get(name, 0) if account in accounts_of(ask.owner) else 0
+
+        profile = _Profile(self._state.now, account.max[name] - account.used[name], use_of)
+        for ending in self._endings:
+            charges = (c.charged.get(name, 0) for c in ending.claims if c.owner and account in accounts_of(c.owner))
+            profile.release(ending, sum(charges))
+        return profile
+
+    def _of_seats(self, shape: Shape) -> _Profile:
+        ledger, request = self._state.ledger, shape.request
+        rooms, free = ledger.matching(shape.nodes), dict[str, Tally]()
+        # A pod slot is seldom what a node runs out of.
+        sizes = {name: amount for name, amount in request.items() if name != "pods"} or request
+
+        def use_of(ask: Ask) -> float:
+            return sum(
+                count * max(other.request.get(name, 0) / amount for name, amount in sizes.items())
+                for other, count in ask.shapes.items()
+                if other is shape or share_a_node(ledger, frozenset([other.nodes]), frozenset([shape.nodes]))
+            )
+
+        profile = _Profile(self._state.now, ledger.seats_for(shape), use_of)
+        for ending in self._endings:
+            gained = 0
+            for claim in ending.claims:
+                if claim.node in rooms:
+                    left = free.get(claim.node) or free.setdefault(claim.node, rooms[claim.node].free.copy())
+                    gained -= seats_in(left, request)
+                    add(left, claim.shape.request)
+                    gained += seats_in(left, request)
+            profile.release(ending, gained)
+        return profile
+
+
+def waits_for_room(ask: Ask) -> bool:
+    reason = ask.lane.reason
+    return isinstance(reason, OverMax | NoRoom | BehindStarving) and not (
+        is_hopeless(reason) or ask.lane.is_behind_lasting
+    )
+
+
+def _in_order(state: State) -> Iterator[Ask]:
+    """Reservations first. The rest go by priority and age, since the fair order of the future is not known."""
+    backlog = state.backlog
+    holders = dict.fromkeys(filter(None, (ask_of(state, holder) for holder in backlog.reservations.held)))
+    yield from holders
+    lanes = (lane.asks for lane in backlog.lanes.values() if waits_for_room(lane.head))
+    yield from (ask for ask in heapq.merge(*lanes, key=lambda ask: (-ask.priority, ask.created)) if ask not in holders)

@@ -1,0 +1,140 @@
+"""Who gets a reservation: of those that compete for the same room, the first in fair order that has waited long enough.
+
+A reservation floats. It is a time and an amount, planned again as things change, and no set of nodes. It stays with
+its holder until that starts, unless work of a higher priority has waited long enough too.
+"""
+
+from collections.abc import Iterator
+
+from muster.core.preempt.rights import outranks
+from muster.core.room.fit import plan
+from muster.core.room.ledger import Ledger
+from muster.core.state.agenda import NEVER, Need, Wait
+from muster.core.state.backlog import Ask, Lane
+from muster.core.state.reservations import Contest, Holder, Line, Outlook, Reservation
+from muster.core.state.whole import State
+from muster.core.turns.fairness import FairOrder
+from muster.core.turns.outlook import contest_of, look_ahead
+from muster.core.values.constraints import NodeFilter
+from muster.core.values.queues import ROOT
+from muster.core.values.reasons import NoRoom, Reason
+
+_IN_A_LEAF_AT_ONCE = 16  # They are stored in its record.
+
+
+def ask_of(state: State, holder: Holder) -> Ask | None:
+    gang = state.gangs.get(holder[0])
+    return state.backlog.asks_of(gang).get(holder[1]) if gang else None
+
+
+def starves_at(state: State, ask: Ask) -> float:
+    """A lane of single pods that is being served is not starving, however old its backlog."""
+    since = max(ask.created, ask.lane.served_at) if len(ask.seats) == 1 else ask.created
+    return since + state.ledger.accounts.leaf(ask.owner).properties.starvation_delay
+
+
+def takes_over(state: State, ask: Ask, holder: Ask) -> bool:
+    return outranks(state.ledger.accounts, ask, holder) and state.now >= starves_at(state, ask)
+
+
+def offer_reservation(state: State, order: FairOrder, ask: Ask, reason: Reason) -> tuple[tuple[Wait, ...], float]:
+    """For an ask that lacks room. Returns what it waits for, and until when, before it can have a reservation."""
+    reservations, lane = state.backlog.reservations, ask.lane
+    if lane in reservations.of_lane:
+        return (), NEVER
+    if state.now < (due := starves_at(state, ask)):
+        return (), due
+    line = ask.owner.queue, contest_of(state.ledger, ask, reason)
+    if not _is_next(state, order, ask, line):
+        reservations.stand_in_line(lane, line, (-ask.priority, ask.created))
+        return (), NEVER
+    if not (outlook := look_ahead(state, ask, line[1])):
+        return ((Need.USAGE, ROOT),), NEVER  # A pod in its way has outstayed its grace period.
+    for rival in list(rivals(state, line[1])):
+        reservations.remove(rival)
+    _keep(state, reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000)), ask, outlook)
+    return (), NEVER
+
+
+def call_next(state: State, order: FairOrder, line: Line) -> None:
+    """Wakes only the first lane of those that wait for a reservation on the same room."""
+    waiting = state.backlog.reservations.lines.get(line)
+    state.agenda.lines.sleep(line, (Need.TURN_TO_RESERVE, (Need.QUOTA, line[0])) if waiting else ())
+    if waiting:
+        lane: Lane = waiting[0][-1]
+        if _is_next(state, order, lane.head, line):
+            state.backlog.wake(lane)
+
+
+def _is_next(state: State, order: FairOrder, ask: Ask, line: Line) -> bool:
+    holders = (ask_of(state, rival.holder) for rival in rivals(state, line[1]))
+    return (
+        all(holder is None or takes_over(state, ask, holder) for holder in holders)
+        and state.backlog.reservations.count_in(line[0]) < _IN_A_LEAF_AT_ONCE
+        # Rivals that have not waited so long yet would lose their share to it.
+        and not order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))
+    )
+
+
+def rivals(state: State, contest: Contest) -> Iterator[Reservation]:
+    reservations = state.backlog.reservations
+    in_quota = {each: None for account in sorted(contest.accounts) for each in reservations.in_account.get(account, ())}
+    for each in reservations.on_nodes if contest.nodes else in_quota:
+        assert each.outlook
+        other = each.outlook.contest
+        if not other.resources.isdisjoint(contest.resources) and (
+            share_a_node(state.ledger, contest.nodes, other.nodes) or not other.accounts.isdisjoint(contest.accounts)
+        ):
+            yield each
+
+
+def share_a_node(ledger: Ledger, some: frozenset[NodeFilter], others: frozenset[NodeFilter]) -> bool:
+    return any(a == b or not ledger.matching(a).keys().isdisjoint(ledger.matching(b)) for a in some for b in others)
+
+
+def review(state: State, holder: Holder) -> None:
+    """Plans a reservation again, or ends it."""
+    reservations, ledger = state.backlog.reservations, state.ledger
+    if not (reservation := reservations.held.get(holder)):
+        return
+    ask, outlook = ask_of(state, holder), None
+    is_current = (
+        ask and ask.owner.queue == reservation.queue and reservations.of_lane.get(ask.lane) in (None, reservation)
+    )
+    if ask and is_current and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
+        contest = contest_of(ledger, ask, None)
+        if contest.nodes and isinstance(result := plan(ledger, ask.demand), NoRoom):
+            outlook = look_ahead(state, ask, contest_of(ledger, ask, result))
+        elif contest.accounts or not ledger.blocker(ask.owner, ask.gang.app, ask.request):
+            outlook = look_ahead(state, ask, contest)
+    others = [each for each in rivals(state, outlook.contest) if each is not reservation] if outlook else []
+    if outlook and outlook.at <= state.now:  # It fits now. That is no contest, and its turn is about to come.
+        others = []
+    if not (ask and outlook) or any(each.number < reservation.number for each in others):
+        reservations.remove(reservation)
+        return
+    for each in others:
+        reservations.remove(each)
+    _bar_those_who_delay(state, reservation, outlook)
+    _keep(state, reservation, ask, outlook)
+
+
+def _bar_those_who_delay(state: State, reservation: Reservation, outlook: Outlook) -> None:
+    running = []
+    for gang in filter(None, map(state.gangs.get, reservation.passers)):
+        if (end := state.timeline.end_of(gang)) and (due := dict(end.run.passed).get(reservation.number)) is not None:
+            running.append(gang.key)
+            if state.now < due:
+                outlook.review_at = min(outlook.review_at, due)
+            elif due < outlook.at <= end.at:
+                state.backlog.reservations.bar(reservation, gang.owner.user)
+    reservation.passers = running
+
+
+def _keep(state: State, reservation: Reservation, ask: Ask, outlook: Outlook) -> None:
+    state.backlog.reservations.set_outlook(reservation, ask.lane, outlook)
+    top = min((path for path, _ in outlook.contest.accounts), key=len, default=ROOT)
+    waits: list[Wait] = [(Need.USAGE, top), Need.OTHER_NODES]
+    waits += [Need.NEIGHBOURS] if ask.by_labels else []
+    waits += [(Need.RESOURCE_QUOTA, ask.owner.namespace)] if ask.unborn else []
+    state.agenda.reservations.sleep(reservation.holder, tuple(waits), outlook.review_at)
