@@ -240,7 +240,7 @@ def test_finished_gangs_and_dead_queues_leave_nothing_in_memory():
     counter = weakref.ref(world.run().core._state.ledger.accounts.queues["root.made0"].applications)
     while running := world.run().running():
         world.finish(*running)
-    assert world.core.next_timer() is None
+    assert world.run(10).core.next_timer() is None
     world.assert_clean()
     gc.collect()
     assert counter() is None

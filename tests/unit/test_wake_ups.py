@@ -113,7 +113,7 @@ def work_ends_early_and_brings_a_reservation_forward():
     world.add("short", 1, limit=100)
     world.run().add("large", 4)
     world.run(20).finish("long")
-    world.run().add("small", limit=1000)
+    world.run().add("small", limit=1000, user="bob")
     assert not world.run().running("small")
 
 
@@ -121,7 +121,7 @@ def work_ends_early_and_brings_a_reservation_forward():
 def a_pod_is_deleted_and_brings_a_reservation_forward():
     world = with_a_reservation()
     world.edit("long", gone_by=world.now + 30)
-    world.run().add("small", limit=1000)
+    world.run().add("small", limit=1000, user="bob")
     assert not world.run().running("small")
 
 
@@ -271,8 +271,11 @@ def the_only_node_is_uncordoned():
 
 @story((Change.NODE_CHANGED, Need.VICTIMS))
 def a_node_is_added_for_work_that_needs_victims_for_quota():
-    world = World([1, 1, 2], tree(queue("a", max=2), queue("a.x"), replace(OWNER, path="root.a.owner")))
-    world.add_outsider("out", 2, "n2")
+    world = World(
+        [1, 1, 2], tree(queue("a", max=2), queue("a.x"), replace(OWNER, path="root.a.owner"), queue("b", shielded=True))
+    )
+    world.add("firm", 2, queue="b")
+    world.run()
     world.add_many("victim", 2, queue="a.x")
     world.run().add("claim", 2, queue="a.owner")
     starts_only_after(world, "claim", lambda: world.set_node("n3", node("n3", 2)))

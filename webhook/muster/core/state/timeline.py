@@ -11,6 +11,7 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
+_NEARLY_DONE = 1.1  # Like jobs differ a little, and each would otherwise open a window for the next to pass in.
 
 
 class End(NamedTuple):
@@ -25,16 +26,18 @@ class End(NamedTuple):
 
 def expected_end(run: Run, now: float) -> tuple[float, Basis]:
     """Work that outruns its estimate is expected to use its limit or, without one, to run as long again."""
-    start, length = run.started, run.estimate
-    if run.limit and not (length and length < run.limit and now < start + length):
-        if now < start + run.limit:
-            return start + run.limit, Basis.LIMITS
-        start, length = start + run.limit, _TO_STOP
-    if not length:
-        return NEVER, Basis.UNKNOWN
-    while start + length <= now:
+    start, length, limit = run.started, run.estimate, run.limit or NEVER
+    if now >= start + limit:
+        start, length, limit = start + limit, _TO_STOP, NEVER
+    if not length or (limit < NEVER and now >= start + length * _NEARLY_DONE):
+        length = limit
+    while start + length * _NEARLY_DONE <= now:
         length *= 2
-    return start + length, Basis.HISTORY
+    if start + length <= now:
+        length *= _NEARLY_DONE
+    if length < limit:
+        return start + length, Basis.HISTORY
+    return start + limit, Basis.LIMITS if limit < NEVER else Basis.UNKNOWN
 
 
 class Timeline:

@@ -32,9 +32,8 @@ class OverMax:
         whose = f"{self.holder} in queue {self.queue}" if self.holder else f"queue {self.queue}"
         if self.hopeless:
             return f"needs {needs}, which exceeds the max of {limit} for {whose}; ask for less or raise the max"
-        return (
-            f"needs {needs}, more than {whose} has left under its max of {limit}{_BEHIND_SERVICE * self.behind_service}"
-        )
+        more = _BEHIND_SERVICE * self.behind_service
+        return f"needs {needs}, more than {whose} has left under its max of {limit}{more}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +63,8 @@ class NoRoom:
         cause = "; ".join([*causes, self.obstacle] if self.obstacle else causes)
         if self.hopeless:
             return f"no node can fit {pods} {show(self.request)}, even in an empty cluster: {cause}"
-        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{_BEHIND_SERVICE * self.behind_service}"
+        more = _BEHIND_SERVICE * self.behind_service
+        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{more}"
 
 
 @dataclass(frozen=True, slots=True)
