@@ -65,6 +65,13 @@ def test_simulate_reports_waits_shares_and_a_chart(tmp_path):
     [
         ("nodes: []\njobs:\n  - {name: a, resources: {}, podz: 2}", "line 3: Object contains unknown field `podz`"),
         ("nodes: []\njobs:\n  - {name: a, resources: {}, runs: 5}", "line 3: '5' is not a duration"),
+        ("nodes: []\njobs:\n  - name: a\n    resources:\n      cpu:\n", "line 5: `cpu` has no amount"),
+        ("nodes: [{resources: {cpu: }}]\njobs: []", "line 1: `cpu` has no amount"),
+        ("nodes: []\njobs:\n  - {name: a, resources: {}, limit: 0s}", "line 3: a limit must be longer than 0s"),
+        ("nodes: []\njobs: []\nuntil: 4000d", "line 3: '4000d' is longer than the limit"),
+        ("nodes: []\njobs: []\ntrace:", "line 3: `trace` must be the path"),
+        ("nodes: []", "needs `jobs`, a `trace` or both"),
+        ("nodes: []\ntrace: absent.swf", "cannot read the trace absent.swf"),
         ("nodes: [{count: 99999999, resources: {}}]\njobs: []", "at most 10000 nodes"),
     ],
 )

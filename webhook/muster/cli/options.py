@@ -1,6 +1,7 @@
 """The options that commands share, and how a command fails."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
@@ -63,11 +64,11 @@ def address_of(text: str, option: str) -> Address:
     return Address(match[1], int(match[2]))
 
 
-def seconds_of(text: str, option: str) -> float:
+def seconds_of(text: str, option: str, parse: Callable[[str], float] | None = None) -> float:
     from muster.dialects.marks import Invalid, parse_duration
 
     try:
-        seconds = parse_duration(text)
+        seconds = (parse or parse_duration)(text)
     except Invalid as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
     if not seconds:

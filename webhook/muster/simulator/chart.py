@@ -13,6 +13,8 @@ _LEFT, _WIDTH, _HEIGHT, _PANEL, _STEPS = 50, 640, 140, 200, 320
 def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
+    if hours >= 72:
+        return f"{hours // 24}d" + f"{hours % 24}h" * bool(hours % 24)
     return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (0 if hours else rest, "s")) if n) or "0s"
 
 

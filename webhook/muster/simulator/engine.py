@@ -1,7 +1,9 @@
 """Plays a workload or a snapshot in the model of the world, as its users and their controllers would."""
 
+import heapq
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from muster.core.door import Core
@@ -9,16 +11,30 @@ from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Evict, SaveQueue
 from muster.core.values.model import Job, Key, Membership, Outcome, Owner, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
-from muster.core.values.resources import NOTHING, total
+from muster.core.values.resources import NOTHING, Resources, total
+from muster.core.values.timing import ExpectedStart, Timing
 from muster.dialects.marks import MEMBERS
 from muster.dialects.native import like_pods
+from muster.simulator.jobs import Arrival
+from muster.simulator.journal import Journal
 from muster.simulator.result import Eviction, Result
 from muster.simulator.snapshot import Snapshot
-from muster.simulator.workload import Arrival, Workload
+from muster.simulator.workload import Workload
 from muster.simulator.world import World
 
 _WITHOUT_AN_END = 3600.0  # How long to go on after the last arrival or end, while pods remain.
 Progress = Callable[[float], None]
+
+
+@dataclass(slots=True)
+class _Due:
+    """An event that lapses if its pod ends before it."""
+
+    uid: str
+    happen: Callable[[str], object]
+
+    def __call__(self) -> None:
+        self.happen(self.uid)
 
 
 class Simulation(World):
@@ -35,12 +51,18 @@ class Simulation(World):
         self._started: dict[Key, None] = {}  # Gangs that may have members to make.
         self._ended: dict[Key, list[str]] = {}
         self._usage: dict[str, SaveQueue] = {}
+        self._amounts: dict[Resources, Resources] = {}  # A long run passes through the same few again and again.
+        self._held_since: dict[Key, float] = {}  # Gang Jobs, which wait without pods.
+        self._resumed: set[Key] = set()
+        self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
         self.result = Result(total(node.allocatable for node in start.nodes))
+        self._journal = Journal(self.result.jobs)
         for node in start.nodes:
             self.set_node(node.name, node)
         if isinstance(start, Snapshot):
             self._restore(start)
         for arrival in () if isinstance(start, Snapshot) else start.arrivals:
+            self._journal.job(Key(arrival.job.namespace, arrival.name))
             self.at(arrival.at, partial(self._arrive, arrival))
         self.restart()
 
@@ -48,10 +70,15 @@ class Simulation(World):
     def cluster(self) -> Core:
         return self.core
 
+    @property
+    def _elapsed(self) -> float:
+        return self.now - self._began
+
     def run(self, until: float | None, progress: Progress = lambda _: None) -> Result:
         last_event = self.now
         while True:
             self._come_to_rest()
+            self._drop_lapsed_events()
             has_work = bool(self._members or self._job_of)
             end = self._began + until if until is not None else last_event + _WITHOUT_AN_END * has_work
             upcoming = self.next_moment()
@@ -59,7 +86,15 @@ class Simulation(World):
                 self._count_the_rest(end)
                 return self.result
             last_event = upcoming if self.advance(upcoming) else last_event
-            progress(self.now - self._began)
+            progress(self._elapsed)
+
+    def _drop_lapsed_events(self) -> None:
+        """Or the run would last until the time at which a stopped job would have finished."""
+        while self.events and isinstance(due := self.events[0][2], _Due) and not self._is_live(due.uid):
+            heapq.heappop(self.events)
+
+    def _is_live(self, uid: str) -> bool:
+        return uid in self.pods and not self.pods[uid].outcome
 
     def _come_to_rest(self) -> None:
         self.settle()
@@ -70,8 +105,12 @@ class Simulation(World):
             if self.unseen:
                 self.settle()
         for path, saved in self._usage.items():
-            self.result.note_usage(path, self.now - self._began, saved.record.used if saved.record else NOTHING)
+            used = saved.record.used if saved.record else NOTHING
+            self.result.note_usage(path, self._elapsed, self._amounts.setdefault(used, used))
         self._usage.clear()
+        for key in [key for key in self._resumed if key in self._job_of and not self.jobs[self._job_of[key]].held]:
+            self._held_since.pop(key, None)
+        self._resumed.clear()
 
     def _restore(self, snapshot: Snapshot) -> None:
         self.namespaces, self.records = dict(snapshot.namespaces), dict(snapshot.records)
@@ -89,13 +128,16 @@ class Simulation(World):
     # Users and controllers
 
     def _arrive(self, arrival: Arrival) -> None:
-        job, controller = arrival.job, str(Key(arrival.job.namespace, arrival.name))
+        job, key = arrival.job, Key(arrival.job.namespace, arrival.name)
+        controller, entry = str(key), self._journal.job(key)
+        entry.submitted = self._elapsed
         try:
-            queue = self._placer.place(Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})).queue
+            entry.queue = self._place(arrival)
         except Unplaced as error:
             self.result.refused.setdefault(job.name, str(error))
             return
-        member = Membership(Owner(queue, job.namespace, job.user, job.groups), controller)
+        timing = Timing(limit=arrival.limit, service=job.service, series=job.name if job.count > 1 else "")
+        member = Membership(Owner(entry.queue, job.namespace, job.user, job.groups), controller, timing=timing)
         if job.gang and job.pods > 1:
             member = replace(member, gang=arrival.name, group=MEMBERS, spec=like_pods(job.pods))
         self._runs[controller] = arrival.runs
@@ -104,6 +146,24 @@ class Simulation(World):
             self._create(like, f"{arrival.name}-{index}")
         if arrival.deleted is not None:
             self.at(max(arrival.deleted, self.now), partial(self._delete, controller))
+
+    def _place(self, arrival: Arrival) -> str:
+        job = arrival.job
+        who = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
+        try:
+            return self._placer.place(who).queue
+        except Unplaced:
+            if job.queue or not arrival.traced:
+                raise
+        # A log cannot name a queue of this file, and with one leaf there is no doubt which is meant.
+        if len(self._leaves) != 1:
+            raise Unplaced(
+                "the trace names no queue, and no placement rule takes the job: "
+                "give the queue file one leaf, a leaf root.default, or a rule"
+            )
+        if not self._placer.takes(self._leaves[0], who):
+            raise Unplaced(f'the job\'s user may not submit to queue {self._leaves[0]}: give it submitacl: "*"')
+        return self._leaves[0]
 
     def _create(self, like: Pod, name: str) -> None:
         uid = f"{next(self.serial):09}"
@@ -120,12 +180,15 @@ class Simulation(World):
 
     def _fill_seats(self, key: Key) -> None:
         """A Spark driver or a resumed Job makes the members that seats are held for."""
+        if key not in self._seats:
+            return
         record, pods = self.records.get(key), [self.pods[uid] for uid in self._members.get(key, ())]
         job = self.jobs.get(self._job_of.get(key, ""))
-        if key in self._seats and record and record.phase is Phase.RUNNING and (job or pods) and not record.waiting:
+        if record and record.phase is Phase.RUNNING and (job or pods) and not record.waiting:
             lead = membership(job or pods[0])
             for seat in [self.placeholders[name] for name in self._seats[key]]:
                 member = Membership(replace(lead.owner, queue=record.queue), lead.app, key.name, seat.group)
+                member = replace(member, timing=lead.timing)
                 like = Pod("", key.namespace, "", seat.shape, member=member, priority=record.priority)
                 self._create(replace(like, controller=job.uid if job else ""), f"{key.name}-{seat.group}")
 
@@ -133,12 +196,25 @@ class Simulation(World):
         whole = {_gang_of(pod) for pod in pods if membership(pod).leader}
         for pod in action.pods:
             name = str(Key(pod.namespace, pod.name))
-            self.result.evictions.append(Eviction(self.now - self._began, name, self._queue_of(pod), action.message))
+            self.result.evictions.append(Eviction(self._elapsed, name, self._queue_of(pod), action.message))
         for pod in pods:
             key, member = _gang_of(pod), membership(pod)
             is_made_for_a_seat = key in whole and not member.leader and self.records[key].elastic
             if not (is_made_for_a_seat or member.orphan or key in self._job_of):
-                self._create(pod, pod.name)
+                self._create(replace(pod, run=None), pod.name)
+            elif key in self._job_of:
+                self._journal.goes_on(pod)
+
+    def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
+        if math.isfinite(start.at):
+            # The core may give a lone pod's start under the key of the gang that it makes for it.
+            pod = self.pods.get(uid or gang.name.removeprefix("pod:"))
+            self._journal.expected(pod or gang, start.at - self._began)
+
+    def stop(self, uid: str) -> None:
+        if self._is_live(uid):
+            self._journal.job_of(self.pods[uid]).stopped = True
+        super().stop(uid)
 
     # Following the store
 
@@ -147,6 +223,19 @@ class Simulation(World):
         if job.member:
             key = Key(job.namespace, job.member.gang)
             self._job_of[key], self._started[key] = job.uid, None
+            if job.held:
+                self._held_since.setdefault(key, self.now)
+            else:
+                self._resumed.add(key)
+            if (entry := self._journal.job(key)).submitted is None:
+                entry.queue, entry.submitted = job.member.owner.queue, self._elapsed
+
+    def delete_job(self, uid: str) -> None:
+        job = self.jobs[uid]
+        super().delete_job(uid)
+        if job.member:
+            self._job_of.pop(Key(job.namespace, job.member.gang), None)
+            self._held_since.pop(Key(job.namespace, job.member.gang), None)
 
     def put_placeholder(self, placeholder: Placeholder) -> None:
         super().put_placeholder(placeholder)
@@ -167,20 +256,39 @@ class Simulation(World):
         key = _gang_of(pod)
         if pod.outcome:
             self._ended.setdefault(key, []).append(pod.uid)
+            if before and not before.outcome:
+                self._journal.left(pod, self._elapsed)
             self._leave(pod)
             return
+        if not before:
+            self._journal.created(pod, self._elapsed)
         self._members.setdefault(key, {})[pod.uid] = None
         if pod.node and pod.gone_by is None and not (before and before.node):
+            self._journal.started(pod, self._elapsed)
             if before:
-                self.result.queue(self._queue_of(pod)).waits.append(self.now - max(pod.created, self._began))
+                self.result.queue(self._queue_of(pod)).waits.append(self.now - self._waits_since(pod))
                 self._started[key] = None
-            runs = self._runs.get(pod.controller)
-            if (runs := self._default_runs if runs is None else runs) is not None:
-                self.at(self.now + runs, partial(self._end, pod.uid))
+            else:
+                self._journal.job_of(pod).ran_before = True
+            self._plan_the_end(pod)
+
+    def _waits_since(self, pod: Pod) -> float:
+        """A Job's pods are made as it is resumed, and its wait is theirs."""
+        since = max(pod.created, self._began)
+        return min(since, self._held_since.get(_gang_of(pod), since)) if self._held_since else since
+
+    def _plan_the_end(self, pod: Pod) -> None:
+        runs = self._runs.get(pod.controller)
+        if (runs := self._default_runs if runs is None else runs) is not None:
+            self.at(self.now + runs, _Due(pod.uid, self._end))
+        elif pod.run and pod.run.limit:  # The core stops it. This keeps the run going until then.
+            self.at(max(pod.run.started + pod.run.limit, self.now), _Due(pod.uid, lambda _: None))
 
     def delete_pod(self, last: Pod) -> None:
         super().delete_pod(last)
+        self.reasons.pop(last.uid, None)
         if last.member and not last.outcome:
+            self._journal.left(last, self._elapsed)
             self._leave(last)
 
     def _leave(self, pod: Pod) -> None:
@@ -192,18 +300,27 @@ class Simulation(World):
             for uid in self._ended.pop(key, ()):
                 self.remove(uid)
             if pod.outcome and key in self._job_of:
-                self.delete_job(self._job_of.pop(key))
+                self.delete_job(self._job_of[key])
 
     def save_queue(self, action: SaveQueue) -> None:
         self._usage[action.path] = action
 
     def _count_the_rest(self, end: float) -> None:
-        self.result.seconds = end - self._began
+        self.result.seconds = self.result.ended = end - self._began
         for pod in (self.pods[uid] for members in self._members.values() for uid in members):
             queue = self.result.queue(self._queue_of(pod))
             queue.running += not pod.gated
             queue.waiting += pod.gated
             queue.reason = queue.reason or str(self.reasons.get(pod.uid, ""))
+            if pod.gated:
+                queue.longest_waiting = max(queue.longest_waiting, end - self._waits_since(pod))
+        for key, since in self._held_since.items():
+            if key not in self._members:
+                record, member = self.records.get(key), membership(self.jobs[self._job_of[key]])
+                queue = self.result.queue(record.queue if record else member.owner.queue)
+                queue.waiting += sum(group.minimum for group in member.spec.groups) if member.spec else 0
+                queue.longest_waiting = max(queue.longest_waiting, end - since)
+                queue.reason = queue.reason or (record.message if record else "")
 
     def _queue_of(self, pod: Pod) -> str:
         record = self.records.get(_gang_of(pod))

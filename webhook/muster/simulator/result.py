@@ -9,6 +9,7 @@ from typing import NamedTuple
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import NOTHING, Resources
 from muster.kube.client import Json
+from muster.simulator.job_results import JobResult, job_summary
 
 
 class Eviction(NamedTuple):
@@ -27,6 +28,7 @@ class QueueResult:
     running: int = 0
     waiting: int = 0
     reason: str = ""
+    longest_waiting: float = 0  # How long the oldest of those that still wait has waited.
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class Result:
     evictions: list[Eviction] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
+    jobs: list[JobResult] = field(default_factory=list)
+    ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
 
     def queue(self, path: str) -> QueueResult:
         return self.queues.get(path) or self.queues.setdefault(path, QueueResult())
@@ -63,6 +67,10 @@ class Result:
 
     def summary(self) -> Json:
         preempted, resources = Counter(each.queue for each in self.evictions), self.resources
+        end = self.seconds if self.ended is None else self.ended
+        jobs: dict[str, list[JobResult]] = defaultdict(list)
+        for job in self.jobs:
+            jobs[job.queue].append(job)
         queues = [
             {
                 "path": path,
@@ -75,6 +83,8 @@ class Result:
                 "maxWaitSeconds": round(max(queue.waits, default=0), 1),
                 "shares": {name: round(self.mean_part(path, name), 4) for name in resources},
                 "reason": queue.reason,
+                "stillWaitingSeconds": round(queue.longest_waiting, 1),
+                "jobs": job_summary(jobs[path], end),
             }
             for path, queue in sorted(self.queues.items())
         ]
@@ -84,4 +94,5 @@ class Result:
             "queues": queues,
             "evictions": [each._asdict() for each in self.evictions],
             "refused": self.refused,
+            "jobs": job_summary(self.jobs, end),
         }

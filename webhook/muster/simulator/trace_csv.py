@@ -1,0 +1,145 @@
+"""A table of jobs as a spreadsheet saves it. Its columns are a job's keys and the names of resources."""
+
+import csv
+import difflib
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import msgspec
+
+from muster.dialects.marks import MAX_MEMBERS, quoted
+from muster.simulator.jobs import JobSpec
+from muster.simulator.trace_rows import BadLine, Rows
+
+_KEYS = {field.encode_name for field in msgspec.structs.fields(JobSpec)} - {"resources"}
+_TIMES = ("at", "runs", "deleted", "every", "limit")
+_TEXTS = ("name", "queue", "namespace", "user")
+_EXPECTED = {
+    "pods": f"a whole number from 1 to {MAX_MEMBERS}",
+    "count": "a whole number of at least 1",
+    "priority": "a whole number",
+    "gang": "true or false",
+    "service": "true or false",
+}
+_STANDARD = ("cpu", "memory", "ephemeral-storage")
+_HEADER_WITHIN = 20  # Rows, to leave room for a title.
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_BARE = re.compile(r"[\d.]+", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\d+,\d+", re.ASCII)
+
+
+def jobs_in(text: str, resources: Collection[str], notes: list[str]) -> Rows:
+    delimiter, start, header = _header(text)
+    columns = _columns(start, header, resources, notes)
+    width = max(index for index, column in enumerate(columns) if column) + 1
+    for line, cells in _rows(text, delimiter):
+        if line <= start or cells == header:  # Files that were joined repeat it.
+            continue
+        try:
+            if len(cells) < width:
+                raise ValueError(f"the header has {width} columns, and this row has {len(cells)}")
+            job = _job(dict(_named(columns, cells)), delimiter)
+        except ValueError as error:
+            raise BadLine(line, str(error)) from None
+        yield line, job
+
+
+def _rows(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not empty, each with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise BadLine(line, f"not valid CSV: {error}; check the quotes") from None
+
+
+def _header(text: str) -> tuple[str, int, list[str]]:
+    """The delimiter is the one that makes `name` a column. Only a title may come before that row."""
+    for delimiter in ",;\t|":
+        for line, cells in itertools.islice(_rows(text[:65536], delimiter, strict=False), _HEADER_WITHIN):
+            if len(cells) > 1 and "name" in map(str.lower, cells):
+                return delimiter, line, cells
+            if sum(map(bool, cells)) > 2:
+                break
+    raise BadLine(1, "the first row must name the columns, `name` among them, as in name,queue,pods,at,runs,cpu")
+
+
+def _columns(line: int, header: list[str], resources: Collection[str], notes: list[str]) -> list[str]:
+    known = {_folded(name): name for name in (*_STANDARD, *_KEYS)} | {"vcore": "cpu"}
+    known |= {name.lower(): name for name in resources if name.lower() not in known}
+    columns: list[str] = []
+    for cell in header:
+        column = known.get(cell.lower()) or known.get(_folded(cell)) or cell
+        if column and column not in _KEYS and column not in resources:
+            near = difflib.get_close_matches(cell.lower()[:80], {*_KEYS, *resources} - {column}, n=1)
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            if column not in _STANDARD and (near or "/" not in column):
+                raise BadLine(line, f"the column {quoted(cell)} is no key of a job, and no resource of a node{hint}")
+            notes.append(f"no node has {quoted(column)}, so a job that asks for it never starts")
+        if column and column in columns:
+            raise BadLine(line, f"two columns are named {quoted(column)}")
+        columns.append(column)
+    if set(columns) <= {"", *_KEYS}:
+        raise BadLine(line, "no column names a resource, such as cpu")
+    return columns
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def _named(columns: list[str], cells: list[str]) -> Iterator[tuple[str, str]]:
+    for number, (column, cell) in enumerate(itertools.zip_longest(columns, cells), 1):
+        if cell and not column:
+            raise ValueError(f"{quoted(cell)} is in column {number}, which has no heading")
+        if cell:
+            yield column, cell
+
+
+def _job(cells: dict[str, str], delimiter: str) -> JobSpec:
+    fields: dict[str, Any] = {"resources": {}}
+    for column, cell in cells.items():
+        if column in _TEXTS:
+            fields[column] = cell
+        elif column == "groups":
+            fields[column] = re.findall(r"[^\s,;]+", cell)
+        elif column == "nodeSelector":
+            fields[column] = _selector(cell)
+        else:
+            value = cell if delimiter == "," else _with_a_point(column, cell, delimiter)
+            is_seconds = column in _TIMES and _BARE.fullmatch(value)
+            (fields if column in _KEYS else fields["resources"])[column] = value + "s" if is_seconds else value
+    if "name" not in fields:
+        raise ValueError("the job has no name")
+    if _TOTAL.fullmatch(fields["name"]) and cells.keys().isdisjoint(("queue", "namespace", "user")):
+        raise ValueError("this looks like a row of totals; delete it, or give the job another name")
+    if not fields["resources"]:
+        raise ValueError("the job asks for no resource; write 0 if that is meant")
+    try:
+        return msgspec.convert(fields, JobSpec, strict=False)
+    except msgspec.ValidationError as error:
+        key = str(error).rpartition("`$.")[2].rstrip("`")
+        raise ValueError(f"`{key}` must be {_EXPECTED[key]}, not {quoted(cells[key])}") from None
+
+
+def _selector(cell: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in re.findall(r"[^\s,;]+", cell)]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise ValueError(f"`nodeSelector` must be as in zone=a disk=ssd, not {quoted(cell)}")
+    return {key: value for key, _, value in pairs}
+
+
+def _with_a_point(column: str, cell: str, delimiter: str) -> str:
+    """Spreadsheets write semicolons where the comma is the decimal mark, and there a point may group thousands."""
+    if _GROUPED.fullmatch(cell) and ("," in cell or delimiter == ";"):
+        whole = cell[:-4] + cell[-3:]
+        raise ValueError(f"{quoted(cell)} in `{column}` can be read two ways; write {whole}, or {cell}0 for a fraction")
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
