@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import chart, core, failover, gangs, kueue, mixed, scale, webhook
+from benchmarks import chart, core, failover, gangs, kueue, mixed, scale, trace, webhook
 from benchmarks.contenders import MUSTER
 
 SUITES = {"gangs": gangs, "mixed": mixed, "webhook": webhook, "core": core, "scale": scale, "failover": failover}
@@ -15,13 +15,22 @@ SUITES = {"gangs": gangs, "mixed": mixed, "webhook": webhook, "core": core, "sca
 
 def main():
     parser = argparse.ArgumentParser("make bench", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}. Default: gangs.")
+    suites = f"{', '.join(SUITES)}, or trace FILE with an SWF log or philly.csv. Default: gangs."
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=suites)
     parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
     parser.add_argument("--only", metavar="TEXT", default="", help="Run the contenders whose name has this text.")
     parser.add_argument("--rounds", type=int, default=3, help="Of the gangs suite, which reports medians.")
-    parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs suite.")
-    options = parser.parse_args()
-    if unknown := set(options.suites) - SUITES.keys():
+    parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
+    parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
+    options = parser.parse_intermixed_args()
+    if options.first is not None and options.first < 1:
+        parser.error("--first must be at least 1")
+    if "trace" in options.suites:
+        after = options.suites.index("trace") + 1
+        if after == len(options.suites) or not Path(options.suites[after]).is_file():
+            parser.error("trace needs the path of an SWF log, or of philly.csv")
+        options.trace = Path(options.suites.pop(after))
+    if unknown := set(options.suites) - {"trace", *SUITES}:
         parser.error(f"no suite is named {min(unknown)}")
     if options.kueue and not (options.kueue[0].is_file() and options.kueue[1].is_dir()):
         parser.error("--kueue needs Kueue's binary and the directory that holds its CRDs")
@@ -29,10 +38,17 @@ def main():
     options.contenders = {name: start for name, start in everyone.items() if options.only in name}
     print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in options.suites or ["gangs"]:
-        rows = uvloop.run(SUITES[name].run(options))
+        if name == "trace":
+            try:
+                rows, charted = trace.run(options.trace, options.first)
+            except (OSError, ValueError) as error:
+                parser.exit(1, f"{error}\n")
+        else:
+            rows = uvloop.run(SUITES[name].run(options))
+            charted = (rows, gangs.CHARTED) if name == "gangs" else None
         print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
-        if name == "gangs":
-            options.chart.write_text(chart.bars(rows, gangs.CHARTED))
+        if charted:
+            options.chart.write_text(chart.bars(*charted))
 
 
 def as_markdown(rows):
