@@ -251,7 +251,7 @@ class Simulation(World):
     def put_pod(self, pod: Pod) -> None:
         before = self.pods.get(pod.uid)
         super().put_pod(pod)
-        if not pod.member:
+        if not pod.member or (before and not (pod.node or pod.outcome)):  # Nominated or ungated, and no more.
             return
         key = _gang_of(pod)
         if pod.outcome:
