@@ -193,6 +193,24 @@ def test_the_first_expected_start_is_the_one_that_counts():
     assert (starts["waited"], starts["given"], starts["startedByThen"], starts["errorSeconds"]["p50"]) == (1, 1, 1, 30)
 
 
+@pytest.mark.parametrize("pods", [1, 2])
+@pytest.mark.parametrize(
+    ("keys", "stopped"),
+    [("runs: 5h", 0), ("runs: 9h", 1), ("service: true", 1)],
+    ids=["exactly its limit", "longer", "for ever"],
+)
+def test_a_job_ends_at_its_limit_and_so_does_the_run(play, pods, keys, stopped):
+    result = play(jobs(f"name: x, pods: {pods}, limit: 5h, {keys}"), "-o", "json")
+    assert result.rows == ["x,root.a,0,0,18000,0"]
+    assert (report(result)["jobs"]["stoppedAtLimit"], report(result)["seconds"]) == (stopped, 18000)
+
+
+@pytest.mark.parametrize("keys", ["pods: 1", "pods: 2", "pods: 2, gang: false"])
+def test_a_waiting_job_is_expected_at_the_limit_of_what_runs(play, keys):
+    result = play(jobs("name: x, pods: 4, runs: 1h, limit: 2h", f"name: y, at: 1s, runs: 1m, {keys}"))
+    assert result.rows[1] == "y,root.a,1,3600,3660,7200"
+
+
 def test_a_preempted_job_keeps_its_first_start_and_its_last_end(play):
     workload = jobs("name: x, pods: 4, runs: 10m") + "  - {name: y, queue: b, resources: {cpu: 1}, at: 30s, runs: 1m}"
     result = play(workload, "-o", "json", queues=queue_file(queue("a"), queue("b", guaranteed=2)))
