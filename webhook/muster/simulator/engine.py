@@ -1,7 +1,6 @@
 """Plays a workload or a snapshot in the model of the world, as its users and their controllers would."""
 
 import heapq
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,6 +43,7 @@ class Simulation(World):
         """`runs` is for pods that do not say how long they run. Without it they never end."""
         super().__init__(tree, start.time if isinstance(start, Snapshot) else 0.0)
         self._placer, self._default_runs, self._began = Placer(tree), runs, self.now
+        self._last_event = self.now
         self._runs: dict[str, float | None] = {}  # By controller.
         self._members: dict[Key, dict[str, None]] = {}  # The live ones.
         self._seats: dict[Key, dict[str, None]] = {}
@@ -75,17 +75,17 @@ class Simulation(World):
         return self.now - self._began
 
     def run(self, until: float | None, progress: Progress = lambda _: None) -> Result:
-        last_event = self.now
         while True:
             self._come_to_rest()
             self._drop_lapsed_events()
             has_work = bool(self._members or self._job_of)
-            end = self._began + until if until is not None else last_event + _WITHOUT_AN_END * has_work
+            end = self._began + until if until is not None else self._last_event + _WITHOUT_AN_END * has_work
             upcoming = self.next_moment()
             if upcoming >= end and (until is not None or not self.events):
                 self._count_the_rest(end)
                 return self.result
-            last_event = upcoming if self.advance(upcoming) else last_event
+            if self.advance(upcoming):
+                self._last_event = upcoming
             progress(self._elapsed)
 
     def _drop_lapsed_events(self) -> None:
@@ -206,14 +206,12 @@ class Simulation(World):
                 self._journal.goes_on(pod)
 
     def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
-        if math.isfinite(start.at):
-            # The core may give a lone pod's start under the key of the gang that it makes for it.
-            pod = self.pods.get(uid or gang.name.removeprefix("pod:"))
-            self._journal.expected(pod or gang, start.at - self._began)
+        self._journal.expected(self.pods.get(uid) or gang, start.at - self._began)
 
     def stop(self, uid: str) -> None:
         if self._is_live(uid):
             self._journal.job_of(self.pods[uid]).stopped = True
+            self._last_event = self.now
         super().stop(uid)
 
     # Following the store
