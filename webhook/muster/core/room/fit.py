@@ -104,8 +104,11 @@ class _Packer:
         self.obstacle = ""
         self.steps = 0
         grouped: dict[Shape, list[int]] = defaultdict(list)
+        last, alike = None, list[int]()
         for index, want in enumerate(demand.wants):
-            grouped[want.shape].append(index)
+            if want.shape is not last:  # A shape is slow to hash, and a gang's pods share one.
+                last, alike = want.shape, grouped[want.shape]
+            alike.append(index)
         self.by_shape = sorted(grouped.items(), key=lambda item: self._difficulty(item[0]))
         self.neighbours = None
         if any(shape.minds_neighbours for shape in grouped) or (

@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 
-from muster.core.values.resources import Amounts
+from muster.core.values.resources import LARGEST, Amounts
 
 Rank = tuple[bool, float]
 
@@ -14,7 +14,11 @@ def slack(free: Amounts, request: Amounts) -> float:
 
 
 def seats_in(free: Amounts, request: Amounts) -> int:
-    return max(min([free.get(name, 0) // amount for name, amount in request.items()], default=0), 0)
+    fewest = LARGEST
+    for name, amount in request.items():
+        if (seats := free.get(name, 0) // amount) < fewest:
+            fewest = seats
+    return fewest if fewest > 0 else 0
 
 
 def rank(free: Amounts, request: Amounts) -> Rank:

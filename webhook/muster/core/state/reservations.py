@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from muster.core.state.agenda import NEVER, Agenda, Change
-from muster.core.values.constraints import NodeFilter
+from muster.core.values.constraints import NodeFilter, Shape
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
 from muster.core.values.resources import Tally
@@ -36,6 +36,7 @@ class Outlook:
     quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # Beside the ask, in the accounts kept.
     free: dict[str, Tally] = field(default_factory=dict)  # On the nodes that work has left by then.
     spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
+    costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
 
 
 @dataclass(eq=False, slots=True)

@@ -113,7 +113,10 @@ def _out_of_the_way(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) ->
         if not each.outlook.contest.nodes:
             return None
         avoid |= _costly_nodes(state, ask, where, each)
-    result = plan(state.ledger, replace(ask.demand, avoid=ask.demand.avoid | avoid))
+    (shape, count), ledger = ask.size, state.ledger
+    if sum(int(rank[1]) for rank, node in ledger.ranking(shape).with_room if node not in avoid) < count:
+        return None
+    result = plan(ledger, replace(ask.demand, avoid=ask.demand.avoid | avoid))
     return result if isinstance(result, dict) else None
 
 
@@ -121,12 +124,14 @@ def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]
     outlook, shape = ahead.outlook, plain_shape(ahead.holder)
     if shape is None or outlook.spare_seats is None:
         return set((plan_at(state, ahead.holder, outlook) or {}).values())
-    rooms, costly = state.ledger.matching(shape.nodes), set()
-    for node in {node for own in ask.shapes for _, node in state.ledger.ranking(own).with_room if node in rooms}:
-        free = outlook.free.get(node) or rooms[node].free
-        if seats := seats_in(free, shape.request):
-            add(free := free.copy(), next(iter(ask.shapes)).request, -1)
-            if seats_in(free, shape.request) < seats:
-                costly.add(node)
+    own = ask.size[0]
+    if (costly := outlook.costly.get(own)) is None:
+        rooms, costly = state.ledger.matching(shape.nodes), outlook.costly.setdefault(own, set())
+        for node in (node for _, node in state.ledger.ranking(own).with_room if node in rooms):
+            free = outlook.free.get(node) or rooms[node].free
+            if seats := seats_in(free, shape.request):
+                add(free := free.copy(), own.request, -1)
+                if seats_in(free, shape.request) < seats:
+                    costly.add(node)
     affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: outlook.spare_seats]
     return costly.difference(affordable)

@@ -18,7 +18,7 @@ from muster.core.state.whole import State
 from muster.core.values.constraints import Shape
 from muster.core.values.model import Key
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import NoRoom, OverMax, Reason
+from muster.core.values.reasons import NoRoom, Reason
 from muster.core.values.resources import add
 from muster.core.values.timing import Basis, weaker
 
@@ -71,6 +71,14 @@ def plain_shape(ask: Ask) -> Shape | None:
     """The shape of all its pods, if counting seats on nodes is enough to tell whether it fits."""
     demand = ask.demand
     return None if ask.by_labels or demand.topology or demand.avoid or len(ask.shapes) > 1 else next(iter(ask.shapes))
+
+
+def still_lacks_seats(state: State, ask: Ask) -> NoRoom | None:
+    """The lane's last answer, where a count shows that a plan would fail again."""
+    lane, (shape, count) = ask.lane, ask.size
+    if isinstance(lane.reason, NoRoom) and lane.checked_nodes == state.cluster.version and not lane.reason.hopeless:
+        return lane.reason if plain_shape(ask) and state.ledger.seats_for(shape) < count else None
+    return None
 
 
 def stays_until(outlook: Outlook, now: float) -> Stays:
@@ -159,12 +167,12 @@ class _Sweep:
         return matters or (self._ask.by_labels and bool(self._shapes))
 
 
-def is_behind_lasting_work(state: State, ask: Ask, reason: Reason) -> bool:
+def is_behind_lasting_work(state: State, ask: Ask) -> bool:
     """Whether it would fit only if a service ended, or a pod that muster does not manage."""
     ledger, lane = state.ledger, ask.lane
-    if not (ledger.lasting and isinstance(reason, OverMax | NoRoom)):
-        return False
-    if lane.checked_lasting != state.cluster.lasting_version or ask.by_labels:
+    if not ledger.lasting:
+        lane.is_behind_lasting, lane.checked_lasting = False, -1
+    elif lane.checked_lasting != state.cluster.lasting_version or ask.by_labels:
         lane.checked_lasting = state.cluster.lasting_version
         lane.is_behind_lasting = any(
             name in ask.request and account.lasting[name] + ask.request[name] > limit

@@ -14,7 +14,7 @@ from muster.core.state.backlog import Ask, Lane
 from muster.core.state.reservations import Contest, Holder, Line, Outlook, Reservation
 from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
-from muster.core.turns.outlook import contest_of, look_ahead
+from muster.core.turns.outlook import contest_of, look_ahead, still_lacks_seats
 from muster.core.values.constraints import NodeFilter
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom, Reason
@@ -103,7 +103,7 @@ def review(state: State, holder: Holder) -> None:
     )
     if ask and is_current and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
         contest = contest_of(ledger, ask, None)
-        if contest.nodes and isinstance(result := plan(ledger, ask.demand), NoRoom):
+        if contest.nodes and isinstance(result := still_lacks_seats(state, ask) or plan(ledger, ask.demand), NoRoom):
             outlook = look_ahead(state, ask, contest_of(ledger, ask, result))
         elif contest.accounts or not ledger.blocker(ask.owner, ask.gang.app, ask.request):
             outlook = look_ahead(state, ask, contest)

@@ -19,7 +19,7 @@ from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
 from muster.core.turns.backfill import Passage, reservations_ahead, try_to_pass
 from muster.core.turns.fairness import FairOrder
-from muster.core.turns.outlook import is_behind_lasting_work
+from muster.core.turns.outlook import is_behind_lasting_work, plain_shape, still_lacks_seats
 from muster.core.turns.reserving import offer_reservation, starves_at
 from muster.core.values.actions import Announce
 from muster.core.values.constraints import Shape
@@ -53,15 +53,31 @@ def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
         state.backlog.remove(ask)
         enter(state, ask, by_labels=True)
         return
-    result = (
+    obstacle = (
         ledger.blocker(ask.owner, ask.gang.app, ask.request)
         or ledger.resource_quota_blocker(namespace, ask.unborn)
-        or plan(ledger, demand)
+        or still_lacks_seats(state, ask)
     )
+    if not obstacle and plain_shape(ask) and ledger.seats_for(ask.size[0]) >= ask.size[1] and _steps_back(state, ask):
+        return
+    result = obstacle or plan(ledger, demand)
     if isinstance(result, dict):
         _grant_or_keep_back(state, ask, result)
     elif not (ask.name == MINIMUM and ask.gang.spec.estimated and _shrink(state, ask)):
         _find_room(state, order, ask, result if is_hopeless(result) else _never_fits(state, lane) or result)
+
+
+def _steps_back(state: State, ask: Ask) -> bool:
+    """Work that fits only by passing a reservation has its turn again after the rest, the shortest first."""
+    lane = ask.lane
+    if (
+        lane.backfills_for is not None
+        or lane in state.backlog.reservations.of_lane
+        or not reservations_ahead(state, ask)
+    ):
+        return False
+    lane.backfills_for = expected_end(prospect(state, ask), state.now)[0] - state.now
+    return True
 
 
 def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
@@ -69,10 +85,9 @@ def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
     if not (ahead := reservations_ahead(state, ask)):
         _grant(state, ask, where)
         return
-    run = prospect(state, ask)
-    if lane.backfills_for is None and lane not in reservations.of_lane:
-        lane.backfills_for = expected_end(run, state.now)[0] - state.now  # It has its turn again, in that order.
+    if _steps_back(state, ask):
         return
+    run = prospect(state, ask)
     passage = try_to_pass(state, ask, run, where, ahead)
     if isinstance(passage, Passage):
         _grant(state, ask, passage.where)
@@ -117,8 +132,10 @@ def _find_room(state: State, order: FairOrder, ask: Ask, reason: Reason) -> None
             _grant(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
             return
     if isinstance(reason, OverMax | NoRoom) and not reason.hopeless:
-        if is_behind_lasting_work(state, ask, reason):
-            reason, waits = replace(reason, behind_service=True), (*waits, Need.LASTING_WORK, Need.OTHER_NODES)
+        if reason.behind_service != is_behind_lasting_work(state, ask):
+            reason = replace(reason, behind_service=not reason.behind_service)
+        if reason.behind_service:
+            waits += (Need.LASTING_WORK, Need.OTHER_NODES)
         else:
             more, when = offer_reservation(state, order, ask, reason)
             waits, until = waits + more, min(until, when)
