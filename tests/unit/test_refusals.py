@@ -61,7 +61,13 @@ def a_stale_nomination(world):
     return lambda: not world.pods["g"].nominated
 
 
+def a_pod_past_its_limit(world):
+    world.add("g", limit=10)
+    return lambda: not world.live()
+
+
 CASES = [
+    (Write.EXPIRE, a_pod_past_its_limit),
     (Write.LIFT_GATE, a_gang),
     (Write.DELETE_PLACEHOLDER, a_gang),
     (Write.RESUME, a_gang_job),
@@ -141,6 +147,16 @@ def test_nobody_is_evicted_for_a_plan_that_could_not_be_saved_and_a_victims_seat
     world.refuse(Write.GANG_RECORD, of="claim")
     world.run().add_gang("claim", 2, queue="owner")
     assert not world.run(HOUR).victims and len(world.placeholders) == 1 and POLICY in str(world.reason("claim"))
+
+
+def test_history_is_written_once_it_may_be():
+    world = World([2])
+    world.refuse(Write.HISTORY)
+    world.add("p")
+    world.run(10).finish("p")
+    assert world.run(600).tries[Write.HISTORY] <= 22 and not world.history.runs
+    world.refusing.clear()
+    assert world.run(61).history.runs["user:ann"] == (10,)
 
 
 @pytest.mark.parametrize("write", [Write.GANG_RECORD, Write.QUEUE_RECORD])

@@ -223,9 +223,9 @@ def a_resource_quota_is_raised():
 @story((Change.NEIGHBOUR_CHANGED, Need.NEIGHBOURS))
 def the_pod_that_anti_affinity_objects_to_is_relabelled():
     world = World([4])
-    world.add_outsider("out", 1, "n0", labels=FrozenMap(noisy="yes"))
-    world.run().add("p", shape=shape(anti_affinity=(PodTerm("host", NOISY, ("other",)),)))
-    starts_only_after(world, "p", lambda: world.edit("out", labels=FrozenMap()))
+    world.add("first", labels={"noisy": "yes"})
+    world.run().add("p", shape=shape(anti_affinity=(PodTerm("host", NOISY, ("ns",)),)))
+    starts_only_after(world, "p", lambda: world.edit("first", labels=FrozenMap()))
 
 
 @story((Change.NAMESPACE_RELABELLED, Need.NEIGHBOURS))

@@ -1,5 +1,6 @@
 """Whether work that fits may go ahead of a reservation: it should end before its start, or leave it whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
 from muster.core.turns.outlook import plain_shape, plan_at
 from muster.core.turns.reserving import ask_of, share_a_node, takes_over
-from muster.core.values.resources import Tally, add
+from muster.core.values.constraints import Shape
+from muster.core.values.resources import FrozenMap, Tally, add
 from muster.core.values.timing import Run
 
 
@@ -68,10 +70,12 @@ def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead
     ahead = [each for each in ahead if not limit_ends <= each.outlook.at < NEVER]
     if not (harmed := [each for each in ahead if _harm(state, ask, where, each) is not None]):
         return Passage(where, [])
-    if elsewhere := _out_of_the_way(state, ask, where, harmed):
+    for elsewhere in _other_plans(state, ask, where, harmed):
         still_harmed = [each for each in ahead if _harm(state, ask, elsewhere, each) is not None]
         if len(still_harmed) < len(harmed):
             where, harmed = elsewhere, still_harmed
+        if not harmed:
+            break
     ends = expected_end(run, state.now)[0]
     keep = [e for e in harmed if not ends <= e.outlook.at < NEVER or ask.owner.user in e.reservation.barred]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, harmed)
@@ -106,24 +110,42 @@ def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
     return None
 
 
-def _out_of_the_way(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> Plan | None:
+def _other_plans(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
     """The tightest nodes can be those that a holder counts on, while others would do no harm."""
-    avoid: set[str] = set()
-    for each in harmed:
-        if not each.outlook.contest.nodes:
-            return None
-        avoid |= _costly_nodes(state, ask, where, each)
+    if not all(each.outlook.contest.nodes for each in harmed):
+        return
     (shape, count), ledger = ask.size, state.ledger
-    if sum(int(rank[1]) for rank, node in ledger.ranking(shape).with_room if node not in avoid) < count:
-        return None
-    result = plan(ledger, replace(ask.demand, avoid=ask.demand.avoid | avoid))
-    return result if isinstance(result, dict) else None
+    if all(each.outlook.spare_seats is not None for each in harmed):
+        avoid = {node for each in harmed for node in _costly_nodes(state, ask, where, each)}
+        if sum(int(rank[1]) for rank, node in ledger.ranking(shape).with_room if node not in avoid) < count:
+            return
+        if isinstance(result := plan(ledger, replace(ask.demand, avoid=ask.demand.avoid | avoid)), dict):
+            yield result
+    kept = [claim for each in harmed for claim in _kept_now(state, each)]
+    with ledger.what_if():
+        for index, claim in enumerate(kept):
+            ledger.put(f"<kept {index}>", claim)
+        result = plan(ledger, ask.demand)
+    if isinstance(result, dict):
+        yield result
+
+
+def _kept_now(state: State, ahead: Ahead) -> Iterator[Claim]:
+    """The part of one plan for the holder that is free already."""
+    demand, taken = ahead.holder.demand, dict[str, Tally]()
+    for index, node in (plan_at(state, ahead.holder, ahead.outlook) or {}).items():
+        shape = demand.wants[index].shape
+        free = state.ledger.matching(shape.nodes)[node].free
+        later = ahead.outlook.free.get(node, free)
+        if node not in taken:
+            taken[node] = defaultdict(int, {name: free[name] - later[name] for name in ahead.holder.request})
+        add(taken[node], shape.request)
+    for node, amounts in taken.items():
+        yield Claim(Shape(FrozenMap({name: n for name, n in amounts.items() if n > 0})), demand.namespace, node)
 
 
 def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
-    outlook, shape = ahead.outlook, plain_shape(ahead.holder)
-    if shape is None or outlook.spare_seats is None:
-        return set((plan_at(state, ahead.holder, outlook) or {}).values())
+    outlook, shape = ahead.outlook, ahead.holder.size[0]
     own = ask.size[0]
     if (costly := outlook.costly.get(own)) is None:
         rooms, costly = state.ledger.matching(shape.nodes), outlook.costly.setdefault(own, set())

@@ -1,0 +1,263 @@
+"""Reservations, backfill and expected starts. The world's clock starts at 1000."""
+
+import random
+
+import pytest
+
+from muster.core.values.causes import Code
+from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
+from muster.core.values.reasons import cause_of
+from muster.core.values.timing import Basis, ExpectedStart
+from tests.unit.builders import amounts, node, on, queue, shape, tree
+from tests.unit.world import World, Write
+
+HOUR, DAY, DELAY = 3600, 86400, 10
+
+
+def leaf(path="q", **settings):
+    return queue(path, starvation_delay=DELAY - 0.5, **settings)
+
+
+def holders(world):
+    return sorted(each.pod or each.gang for record in world.queue_records.values() for each in record.reservations)
+
+
+def reserved(size=4, queues=None, **fields):
+    """Two of four nodes are busy for an hour, and a gang has a reservation for then."""
+    world = World([1] * 4, queues or tree(leaf()))
+    world.add_gang("busy", 2, limit=HOUR, user="first")
+    world.run().add_gang("wide", size, limit=HOUR, user="second", **fields)
+    assert holders(world.run(DELAY)) == ["wide"]
+    return world
+
+
+def teach(world, user, seconds):
+    world.add(name := f"lesson-{user}", user=user, limit=seconds + 1)
+    world.run().run(seconds).finish(name)
+    return world.run()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("size", "fields", "passes"),
+    [
+        (4, {"limit": HOUR - DELAY}, 2),
+        (4, {"limit": HOUR}, 0),
+        (4, {}, 0),
+        (4, {"service": True}, 0),
+        (3, {"limit": DAY}, 1),
+        (3, {"service": True}, 1),
+    ],
+)
+def test_work_passes_if_it_ends_in_time_or_leaves_the_reservation_whole(size, fields, passes, restarts):
+    world = reserved(size)
+    if restarts:
+        world.restart()
+    world.add_many("small", 2, **fields)
+    assert world.run().counts("small") == (passes,)
+    assert world.run(HOUR - DELAY).counts("wide") == (size,)
+
+
+def test_work_that_is_kept_back_is_told_a_limit_that_does_pass():
+    world = reserved()
+    world.add("small")
+    for _ in range(12):
+        reason = world.run(290).reason("small")
+        assert cause_of(reason).code == Code.ROOM_IS_KEPT and 0 < reason.limit <= 1000 + HOUR - world.now
+    assert world.tries[Write.REASON] < 4 + 12
+    world.add("shorter", limit=reason.limit)
+    assert world.run().running("s") == ["shorter"]
+
+
+def test_the_shortest_passes_first():
+    world = reserved()
+    world.add("blocker", 1, limit=50)
+    world.add("other", 1, limit=3000)
+    world.run()
+    for name, limit in (("long", 900), ("short", 100), ("middle", 500)):
+        world.add(f"p-{name}", limit=limit, user=name)
+    assert [world.run(step).running("p-") for step in (50, 100, 500)] == [["p-short"], ["p-middle"], ["p-long"]]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_owner_whose_estimate_delayed_a_reservation_passes_it_again_only_by_a_limit(restarts):
+    world = teach(teach(reserved(), "liar", 5), "honest", 5)
+    world.add("outruns", user="liar", limit=DAY)
+    assert world.run().running("outruns")
+    world.run(HOUR)
+    if restarts:
+        world.restart()
+    for name, user, limit in (("p-guess", "liar", None), ("p-limit", "liar", 60), ("p-other", "honest", None)):
+        world.add(name, user=user, limit=limit)
+    assert world.run().running("p-") == ["p-limit", "p-other"]
+
+
+def test_a_reservation_floats_to_the_nodes_that_come_free():
+    world = World([2, 2], tree(leaf()))
+    world.add("soon", 1, limit=HOUR, shape=shape(nodes=on("n0")))
+    world.add("late", 1, limit=DAY, shape=shape(nodes=on("n1")))
+    world.run().add("large", 2)
+    world.run(DELAY).add("long", limit=DAY)
+    assert world.run().pods["long"].node == "n1"
+    world.finish("late", "long")
+    assert world.run().pods["large"].node == "n1"
+
+
+def test_a_gang_spreads_out_to_leave_a_reservation_whole():
+    world = World([4, 4, 4], tree(leaf()))
+    world.add("busy", 3, limit=HOUR)
+    world.run().add_gang("wide", 3, cpu=3)
+    world.run(DELAY).add_gang("small", 3, user="bob")
+    assert world.run().counts("small") == (3,) and world.run(HOUR).counts("wide") == (3,)
+
+
+def kind(name, gpu=1):
+    return shape(0, gpu, nodes=NodeFilter((NodeTerm((Requirement("kind", "In", (name,)),)),)))
+
+
+def fleet(*queues):
+    kinds = ("h100", "h100", "a100", "a100")
+    return World([node(f"n{index}", gpu=8, kind=each) for index, each in enumerate(kinds)], tree(*queues))
+
+
+def test_work_for_other_nodes_has_its_own_reservation_and_work_for_other_resources_passes():
+    world = fleet(leaf())
+    for each in ("h100", "a100"):
+        world.add(f"busy-{each}", shape=kind(each), limit=HOUR)
+        world.run().add_gang(f"wide-{each}", 2, shape=kind(each, 8))
+    assert holders(world.run(DELAY)) == ["wide-a100", "wide-h100"]
+    world.add("p-cpu")
+    world.add("p-gpu", shape=kind("a100"))
+    assert world.run().running("p-") == ["p-cpu"]
+    assert world.run(HOUR).counts("wide-h100", "wide-a100") == (2, 2)
+
+
+def test_a_reservation_in_quota_keeps_no_node_from_another_queue():
+    world = World([5], tree(leaf(max=4), leaf("other")))
+    world.add("busy", 3, limit=HOUR)
+    world.run().add("large", 4)
+    world.run(DELAY).add("p-same")
+    world.add("p-other", queue="other")
+    assert world.run().running("p-") == ["p-other"] and "in queue root.q" in str(world.reason("p-same"))
+    assert world.run(HOUR).running("large")
+
+
+def test_a_higher_priority_takes_the_reservation_over_once_it_has_waited_too():
+    world = reserved()
+    world.add_gang("urgent", 4, priority=9, limit=HOUR)
+    assert [holders(world.run(step)) for step in (DELAY - 1, 1)] == [["wide"], ["urgent"]]
+    assert [world.run(HOUR).counts("urgent", "wide") for _ in range(2)] == [(4, 0), (0, 4)]
+
+
+def test_room_is_not_kept_from_a_guarantee_that_would_take_it_back():
+    world = reserved(queues=tree(leaf(), leaf("owner", guaranteed=2)))
+    world.add("claim", queue="owner")
+    assert world.run().running("claim") and not world.victims
+
+
+@pytest.mark.parametrize("in_the_way", ["service", "outsider"])
+def test_work_that_fits_only_if_a_service_ends_blocks_nobody_and_is_told_so(in_the_way):
+    world = World([4] * 4, tree(leaf()))
+    world.add("web", 0.1, service=True) if in_the_way == "service" else world.add_outsider("web", 0.1, "n0")
+    world.run().add_gang("wide", 16)
+    world.run(HOUR).add_many("small", 20)
+    assert world.run().counts("small") == (15,) and cause_of(world.reason("wide")).code == Code.BEHIND_SERVICE
+    assert not holders(world) and world.record("wide").expected_start is None
+    world.delete("web")
+    assert holders(world.run()) == ["wide"]
+
+
+def test_tiny_pods_that_want_a_node_each_keep_only_what_they_need():
+    world = World([4] * 3, tree(leaf(), leaf("other")))
+    apart = shape(0.001, anti_affinity=(PodTerm("host", (Requirement("apart", "Exists"),), ("ns",)),))
+    world.add("own", shape=apart, labels={"apart": "yes"})
+    world.run().add_gang("tiny", 3, shape=apart, labels={"apart": "yes"})
+    world.run(HOUR).add_many("tenant", 12, queue="other", user="bob")
+    assert world.run().counts("tenant") == (9,)
+    world.finish("own")
+    assert world.run().counts("tiny") == (3,)
+
+
+@pytest.mark.parametrize("limit", [None, HOUR + 60])
+@pytest.mark.parametrize("guaranteed", [(0, 0), (16, 8)])
+def test_a_stream_of_small_jobs_within_a_guarantee_does_not_pass_a_reservation_for_ever(guaranteed, limit):
+    world = fleet(
+        *(queue(name, guaranteed=amounts(gpu=n)) for name, n in zip(("nlp", "vision"), guaranteed, strict=True))
+    )
+    for half_hour in range(6):
+        world.finish(*world.running(f"small-{half_hour - 2}"))
+        world.run().add(f"small-{half_hour}", queue="vision", shape=kind("h100"), limit=limit)
+        if half_hour == 1:
+            world.run().add_gang("wide", 2, queue="nlp", user="bob", shape=kind("h100", 8))
+        if world.run(1800).running("wide"):
+            break
+    assert world.counts("wide") == (2,) and half_hour <= 3 and not world.victims
+
+
+def test_an_expected_start_says_what_it_rests_on():
+    world = World([2], tree(leaf()))
+    world.add("unknown", 2, user="first")
+    world.run().add_gang("a", 2, limit=HOUR, user="second")
+    world.add_gang("b", 2, user="first")
+    world.add_gang("c", 2, user="third")
+    assert [world.run(60).record(name).expected_start for name in "abc"] == [None] * 3
+    world.finish("unknown")
+    began = world.now
+    assert [world.run(60).record(name).expected_start for name in "bc"] == [
+        ExpectedStart(began + HOUR, Basis.LIMITS),
+        ExpectedStart(began + HOUR + 180, Basis.HISTORY),
+    ]
+    assert world.record("a").expected_start is None
+    assert world.restart().run().record("b").expected_start == ExpectedStart(began + HOUR, Basis.LIMITS)
+
+
+def test_work_that_comes_and_goes_does_not_rewrite_the_records_of_those_that_wait():
+    world = reserved()
+    for index in range(20):
+        world.add_gang(f"later{index}", 4, limit=HOUR)
+    before = world.run(60).tries[Write.GANG_RECORD]
+    for index in range(100):
+        world.add(f"small-{index}", limit=20, user="bob")
+        assert world.run().running(f"small-{index}")
+        world.run(20)
+    assert world.tries[Write.GANG_RECORD] == before
+    assert world.record("later19").expected_start.at == 1000 + 21 * HOUR
+
+
+LONGEST = 200
+
+
+def wait_among_a_stream(seed, users):
+    """Random work that keeps to its limits comes for ever. Returns how long a gang that needs much waits in it."""
+    rng = random.Random(seed)
+    cpus = [rng.choice([2, 4, 6]) for _ in range(rng.randint(2, 4))]
+    parent = queue("a", max=rng.choice([None, sum(cpus) - 1]))
+    world = World(cpus, tree(parent, *(leaf(path, fair=rng.random() < 0.3) for path in ("a.x", "a.y"))), seed)
+    ends, submitted = {}, None
+    for step in range(1000):
+        world.finish(*(name for name in world.running("p") if world.pods[name].run.started + ends[name] <= world.now))
+        if step == 10:
+            world.add_gang("wide", sum(cpus) // 2 - bool(parent.max), cpu=2, queue="a.x", user="wide", limit=LONGEST)
+            submitted = world.run().now
+        # Until the gang has come, nothing is left waiting, so that it is the first in line.
+        if submitted or not world.gated():
+            limit, user = rng.randint(20, LONGEST), f"u{rng.randrange(users) if users else step}"
+            ends[name := f"p{step}"] = rng.choice([1, limit // 2, limit])
+            world.add(name, queue=rng.choice(["a.x", "a.y"]), user=user, limit=limit)
+        if not submitted:
+            world.delete(*world.run().gated())
+        if rng.random() < 0.05:
+            world.restart()
+        if world.run().running("wide") or world.run(DELAY).running("wide"):
+            return world.now - submitted
+    return float("inf")
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_with_true_limits_the_first_in_line_waits_for_the_delay_and_one_longest_limit(seed):
+    assert wait_among_a_stream(seed, users=None) <= DELAY + LONGEST + DELAY
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_each_owner_whose_estimates_are_wrong_adds_at_most_one_longest_limit(seed):
+    assert wait_among_a_stream(seed, users=2) <= DELAY + (1 + 2) * LONGEST + DELAY
