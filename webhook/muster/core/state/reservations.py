@@ -9,7 +9,7 @@ from muster.core.state.agenda import NEVER, Agenda, Change
 from muster.core.values.constraints import NodeFilter, Shape
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
-from muster.core.values.resources import Tally
+from muster.core.values.resources import Resources
 from muster.core.values.timing import Basis
 
 Holder = tuple[Key, str]  # The gang, and the name of its ask.
@@ -34,7 +34,7 @@ class Outlook:
     review_at: float = NEVER  # When the first of the ends that it rests on is due.
     gone: set[Key] = field(default_factory=set)
     quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # Beside the ask, in the accounts kept.
-    free: dict[str, Tally] = field(default_factory=dict)  # On the nodes that work has left by then.
+    freed: dict[str, Resources] = field(default_factory=dict)  # On each node, by then.
     spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
     costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
 

@@ -1,12 +1,12 @@
 """Whether work that fits may go ahead of a reservation: it should end before its start, or leave it whole."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from muster.core.preempt.rights import would_take_back
 from muster.core.room.fit import Plan, plan
+from muster.core.room.freed import free_after
 from muster.core.room.ledger import Claim
 from muster.core.room.ranking import seats_in
 from muster.core.state.agenda import NEVER
@@ -17,7 +17,7 @@ from muster.core.state.whole import State
 from muster.core.turns.outlook import plain_shape, plan_at
 from muster.core.turns.reserving import ask_of, share_a_node, takes_over
 from muster.core.values.constraints import Shape
-from muster.core.values.resources import FrozenMap, Tally, add
+from muster.core.values.resources import NOTHING, FrozenMap, Tally, add, tally
 from muster.core.values.timing import Run
 
 
@@ -101,7 +101,7 @@ def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
     rooms, after, lost = ledger.matching(shape.nodes), dict[str, Tally](), 0
     for index, node in where.items():
         if node in rooms:
-            free = after.get(node) or after.setdefault(node, (outlook.free.get(node) or rooms[node].free).copy())
+            free = after.get(node) or after.setdefault(node, free_after(ledger, outlook.freed, node))
             lost += seats_in(free, shape.request)
             add(free, wants[index].shape.request, -1)
             lost -= seats_in(free, shape.request)
@@ -134,13 +134,9 @@ def _kept_now(state: State, ahead: Ahead) -> Iterator[Claim]:
     """The part of one plan for the holder that is free already."""
     demand, taken = ahead.holder.demand, dict[str, Tally]()
     for index, node in (plan_at(state, ahead.holder, ahead.outlook) or {}).items():
-        shape = demand.wants[index].shape
-        free = state.ledger.matching(shape.nodes)[node].free
-        later = ahead.outlook.free.get(node, free)
-        if node not in taken:
-            taken[node] = defaultdict(int, {name: free[name] - later[name] for name in ahead.holder.request})
-        add(taken[node], shape.request)
+        add(taken.setdefault(node, tally()), demand.wants[index].shape.request)
     for node, amounts in taken.items():
+        add(amounts, ahead.outlook.freed.get(node, NOTHING), -1)
         yield Claim(Shape(FrozenMap({name: n for name, n in amounts.items() if n > 0})), demand.namespace, node)
 
 
@@ -150,9 +146,9 @@ def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]
     if (costly := outlook.costly.get(own)) is None:
         rooms, costly = state.ledger.matching(shape.nodes), outlook.costly.setdefault(own, set())
         for node in (node for _, node in state.ledger.ranking(own).with_room if node in rooms):
-            free = outlook.free.get(node) or rooms[node].free
+            free = free_after(state.ledger, outlook.freed, node)
             if seats := seats_in(free, shape.request):
-                add(free := free.copy(), own.request, -1)
+                add(free, own.request, -1)
                 if seats_in(free, shape.request) < seats:
                     costly.add(node)
     affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: outlook.spare_seats]

@@ -11,7 +11,7 @@ from itertools import islice
 
 from muster.core.gangs.clock import prospect
 from muster.core.quota.accounts import Account
-from muster.core.room.ranking import seats_in
+from muster.core.room.freed import Freed
 from muster.core.state.agenda import NEVER
 from muster.core.state.backlog import Ask
 from muster.core.state.timeline import expected_end
@@ -21,7 +21,6 @@ from muster.core.turns.reserving import ask_of, share_a_node
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, is_hopeless
-from muster.core.values.resources import Tally, add
 from muster.core.values.timing import Basis, ExpectedStart, weaker
 
 ASKS_AHEAD = 100
@@ -160,7 +159,6 @@ class Forecast:
 
     def _of_seats(self, shape: Shape) -> _Profile:
         ledger, request = self._state.ledger, shape.request
-        rooms, free = ledger.matching(shape.nodes), dict[str, Tally]()
         # A pod slot is seldom what a node runs out of.
         sizes = {name: amount for name, amount in request.items() if name != "pods"} or request
 
@@ -171,16 +169,13 @@ class Forecast:
                 if other is shape or share_a_node(ledger, frozenset([other.nodes]), frozenset([shape.nodes]))
             )
 
-        profile = _Profile(self._state.now, ledger.seats_for(shape), use_of)
+        freed = Freed(ledger, shape)
+        profile = _Profile(self._state.now, freed.seats, use_of)
         for ending in self._endings:
-            gained = 0
+            before = freed.seats
             for claim in ending.claims:
-                if claim.node in rooms:
-                    left = free.get(claim.node) or free.setdefault(claim.node, rooms[claim.node].free.copy())
-                    gained -= seats_in(left, request)
-                    add(left, claim.shape.request)
-                    gained += seats_in(left, request)
-            profile.release(ending, gained)
+                freed.release(claim)
+            profile.release(ending, freed.seats - before)
         return profile
 
 

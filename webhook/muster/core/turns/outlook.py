@@ -9,8 +9,8 @@ from typing import NamedTuple
 from muster.core.gangs.promised_room import EXIT_SLACK
 from muster.core.quota.accounts import Account
 from muster.core.room.fit import Plan, Stays, plan
+from muster.core.room.freed import Freed
 from muster.core.room.ledger import Claim, Ledger
-from muster.core.room.ranking import seats_in
 from muster.core.state.agenda import NEVER
 from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Contest, Outlook
@@ -19,7 +19,6 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import Key
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom, Reason
-from muster.core.values.resources import add
 from muster.core.values.timing import Basis, weaker
 
 
@@ -116,8 +115,7 @@ class _Sweep:
             for account in accounts
         }
         outlook.quota_left = {(account.path, account.holder): left for account, left in self._left.items() if left}
-        self._shapes = [(shape, ledger.matching(shape.nodes)) for shape in ask.shapes if outlook.contest.nodes]
-        self._spare = [ledger.seats_for(shape) - ask.shapes[shape] for shape, _ in self._shapes]
+        self._shapes = [(Freed(ledger, shape), count) for shape, count in ask.shapes.items() if outlook.contest.nodes]
 
     def run(self, queue: str) -> Outlook | None:
         outlook, is_plain = self._outlook, not self._shapes or plain_shape(self._ask) is not None
@@ -136,19 +134,21 @@ class _Sweep:
                     skip = failures * failures // 64
         if not (fits or (failures and self._is_planned())):
             return None
-        outlook.spare_seats = self._spare[0] if self._shapes and is_plain else None
+        for freed, count in self._shapes:
+            outlook.freed |= freed.on
+            outlook.spare_seats = freed.seats - count if is_plain else None
         return outlook
 
     def _adds_up(self) -> bool:
-        in_quota = all(min(left.values(), default=0) >= 0 for left in self._left.values())
-        return in_quota and min(self._spare, default=0) >= 0
+        has_seats = all(freed.seats >= count for freed, count in self._shapes)
+        return has_seats and all(min(left.values(), default=0) >= 0 for left in self._left.values())
 
     def _is_planned(self) -> bool:
         return plan_at(self._state, self._ask, self._outlook) is not None
 
     def _take(self, ending: Ending) -> bool:
         """Returns whether that could matter to the ask."""
-        ledger, free, matters = self._state.ledger, self._outlook.free, False
+        ledger, matters = self._state.ledger, False
         if ending.gang:
             self._outlook.gone.add(ending.gang)
         for claim in ending.claims:
@@ -156,14 +156,8 @@ class _Sweep:
                 for name in (left := self._left.get(account, {})):
                     left[name] += claim.charged.get(name, 0)
                     matters = matters or not self._shapes
-            node, after = claim.node, None
-            for index, (shape, rooms) in enumerate(self._shapes):
-                if node in rooms:
-                    if after is None:
-                        before = free.get(node) or rooms[node].free
-                        add(after := before.copy(), claim.shape.request)
-                        free[node], matters = after, True
-                    self._spare[index] += seats_in(after, shape.request) - seats_in(before, shape.request)
+            for freed, _ in self._shapes:
+                matters = freed.release(claim) or matters
         return matters or (self._ask.by_labels and bool(self._shapes))
 
 
