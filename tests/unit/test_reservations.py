@@ -32,7 +32,7 @@ def reserved(size=4, queues=None, **fields):
 
 
 def teach(world, user, seconds):
-    world.add(name := f"lesson-{user}", user=user, limit=seconds + 1)
+    world.add(name := f"lesson-{world.now}", user=user, limit=seconds + 1)
     world.run().run(seconds).finish(name)
     return world.run()
 
@@ -90,6 +90,22 @@ def test_an_owner_whose_estimate_delayed_a_reservation_passes_it_again_only_by_a
     for name, user, limit in (("p-guess", "liar", None), ("p-limit", "liar", 60), ("p-other", "honest", None)):
         world.add(name, user=user, limit=limit)
     assert world.run().running("p-") == ["p-limit", "p-other"]
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(DAY, False), (None, True)])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_for_work_with_a_limit_the_bar_holds_for_those_that_waited_behind_the_holder(limit, passes, restarts):
+    world = teach(reserved(3), "liar", 5)
+    world.add_gang("next", 4, user="third")
+    world.add_many("outruns", 2, user="liar", limit=2 * HOUR)
+    assert world.run().counts("outruns") == (2,)
+    assert world.run(HOUR + 100).counts("wide") == (0,)
+    world.finish(*world.running("outruns"))
+    assert holders(teach(teach(world.run(), "liar", 5), "liar", 5)) == ["next"]
+    if restarts:
+        world.restart()
+    world.add("p", user="liar", limit=limit)
+    assert bool(world.run().running("p")) == passes
 
 
 def test_a_reservation_floats_to_the_nodes_that_come_free():

@@ -44,6 +44,7 @@ def decide(state: State, now: float) -> Decision:
     save_history(state)
     agenda.drop_dead_timers()
     state.backlog.roused.clear()
+    state.backlog.reservations.just_ended.clear()
     decision, state.decision = state.decision, Decision()
     return decision
 

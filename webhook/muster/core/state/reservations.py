@@ -44,10 +44,15 @@ class Reservation:
     holder: Holder
     queue: str
     number: int
-    barred: tuple[str, ...] = ()
+    barred: tuple[str, ...] = ()  # Users whose work was let past it on an estimate, and delayed it.
+    barred_before: tuple[str, ...] = ()  # Those who delayed the reservations that its holder waited behind.
     passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
     outlook: Outlook | None = None
     lane: Hashable = None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
+
+    def bars(self, user: str, *, has_limit: bool) -> bool:
+        """Work without a limit has no other way to pass, so for it a bar ends with one reservation."""
+        return user in self.barred or (has_limit and user in self.barred_before)
 
 
 Line = tuple[str, Contest]  # Lanes of one leaf that would compete for the same.
@@ -60,6 +65,7 @@ class Reservations:
         self.on_nodes: dict[Reservation, None] = {}
         self.in_account: dict[AccountKey, dict[Reservation, None]] = {}
         self.lines: dict[Line, list[Any]] = {}  # Lanes that have waited long enough, each behind its place.
+        self.just_ended: dict[Reservation, Contest] = {}  # In this decision.
         self._places: dict[Hashable, tuple[Line, Any]] = {}
         self._by_queue: dict[str, dict[Reservation, None]] = {}
         self._agenda, self._last = agenda, 0
@@ -75,6 +81,8 @@ class Reservations:
         return reservation
 
     def remove(self, reservation: Reservation) -> None:
+        if reservation.outlook:
+            self.just_ended[reservation] = reservation.outlook.contest
         self.set_outlook(reservation, None, None)
         del self.held[reservation.holder]
         _discard(self._by_queue, reservation.queue, reservation)
@@ -119,13 +127,16 @@ class Reservations:
             self._agenda.note(Change.LINE_CHANGED, line)
 
     def records_of(self, queue: str) -> tuple[ReservationRecord, ...]:
-        found = self._by_queue.get(queue, ())
-        return tuple([ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred) for each in found])
+        return tuple(
+            ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred, each.barred_before)
+            for each in self._by_queue.get(queue, ())
+        )
 
     def restore(self, records: Iterable[tuple[str, ReservationRecord]]) -> None:
         for queue, each in sorted(records, key=lambda pair: pair[1].number):
             if (holder := (Key(each.namespace, each.gang), each.pod)) not in self.held:
-                self.add(holder, queue, each.number).barred = each.barred
+                restored = self.add(holder, queue, each.number)
+                restored.barred, restored.barred_before = each.barred, each.barred_before
 
 
 def _discard(index: dict[Any, dict[Reservation, None]], key: Hashable, reservation: Reservation) -> None:

@@ -77,7 +77,11 @@ def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead
         if not harmed:
             break
     ends = expected_end(run, state.now)[0]
-    keep = [e for e in harmed if not ends <= e.outlook.at < NEVER or ask.owner.user in e.reservation.barred]
+    keep = [
+        each
+        for each in harmed
+        if not ends <= each.outlook.at < NEVER or each.reservation.bars(ask.owner.user, has_limit=bool(run.limit))
+    ]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, harmed)
 
 

@@ -19,7 +19,7 @@ from muster.core.values.constraints import NodeFilter
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom, Reason
 
-_IN_A_LEAF_AT_ONCE = 16  # They are stored in its record.
+_IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100  # They are stored in its record.
 
 
 def ask_of(state: State, holder: Holder) -> Ask | None:
@@ -52,7 +52,11 @@ def offer_reservation(state: State, order: FairOrder, ask: Ask, reason: Reason) 
         return ((Need.USAGE, ROOT),), NEVER  # A pod in its way has outstayed its grace period.
     for rival in list(rivals(state, line[1])):
         reservations.remove(rival)
-    _keep(state, reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000)), ask, outlook)
+    reservation = reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000))
+    earlier = (each for each, contest in reservations.just_ended.items() if _compete(state.ledger, line[1], contest))
+    barred = {user: None for each in earlier for user in (*each.barred_before, *each.barred)}
+    reservation.barred_before = tuple(barred)[-_BARS_HANDED_ON:]
+    _keep(state, reservation, ask, outlook)
     return (), NEVER
 
 
@@ -81,11 +85,14 @@ def rivals(state: State, contest: Contest) -> Iterator[Reservation]:
     in_quota = {each: None for account in sorted(contest.accounts) for each in reservations.in_account.get(account, ())}
     for each in reservations.on_nodes if contest.nodes else in_quota:
         assert each.outlook
-        other = each.outlook.contest
-        if not other.resources.isdisjoint(contest.resources) and (
-            share_a_node(state.ledger, contest.nodes, other.nodes) or not other.accounts.isdisjoint(contest.accounts)
-        ):
+        if _compete(state.ledger, contest, each.outlook.contest):
             yield each
+
+
+def _compete(ledger: Ledger, one: Contest, other: Contest) -> bool:
+    return not one.resources.isdisjoint(other.resources) and (
+        share_a_node(ledger, one.nodes, other.nodes) or not one.accounts.isdisjoint(other.accounts)
+    )
 
 
 def share_a_node(ledger: Ledger, some: frozenset[NodeFilter], others: frozenset[NodeFilter]) -> bool:
