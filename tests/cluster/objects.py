@@ -4,6 +4,7 @@ import json
 
 YK = "yunikorn.apache.org/"
 GPU = "nvidia.com/gpu"
+LIMIT, KUEUE_LIMIT = "muster.sh/time-limit", "kueue.x-k8s.io/max-exec-time-seconds"
 
 
 def container(cpu=1, name="main", seconds=None, gpu=0, memory=None, **fields):
@@ -84,6 +85,16 @@ def thing(api_version, kind, name, labels=None, **fields):
 def job(name, size, cpu=1, *, as_gang=False, job_spec=None, **fields):
     spec = {"parallelism": size, "completions": size, "template": template_of(pod(name, cpu, **fields))}
     return thing("batch/v1", "Job", name, {"muster.sh/gang": name} if as_gang else {}, spec=spec | (job_spec or {}))
+
+
+def cron_job(name, **fields):
+    spec = {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": {"spec": job(name, 1, **fields)["spec"]}}
+    return thing("batch/v1", "CronJob", name, spec=spec)
+
+
+def limited(body, limit):
+    body["metadata"].setdefault("annotations", {})[LIMIT] = limit
+    return body
 
 
 def replicated(kind, name, size, cpu=1, *, labels=None, **fields):

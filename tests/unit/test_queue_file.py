@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from muster.cli.files import check
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.queues import Properties
 from muster.dialects.queue_file.parse import parse_queue_file
@@ -190,3 +191,35 @@ def test_a_pod_that_names_a_missing_queue_lands_in_default_with_a_warning():
 def test_a_pasted_no_break_space_is_named_with_its_line():
     (error,) = parse_queue_file("partitions:\n  - name:\xa0default\n    queues: []\n").errors
     assert "line 2 has a no-break space" in error.message
+
+
+def test_time_limits_are_inherited_capped_and_turned_off(tmp_path, capsys):
+    queues = (
+        queue("same"),
+        queue("short", queue("long", properties={"time.limit.max": "30d"}), properties={"time.limit.max": "1h"}),
+        queue("free", properties={"time.limit.default": "0", "time.limit.max": "0s"}),
+    )
+    file = tmp_path / "queues.yaml"
+    file.write_text(queue_file(*queues, properties={"time.limit.default": "2h", "time.limit.max": "7d"}))
+    check(file)
+    shown = capsys.readouterr()
+    assert not shown.err
+    assert [" ".join(line.split("─ ")[1].split()) for line in shown.out.splitlines()[1:]] == [
+        "same time limit 2h by default; time limit at most 7d",
+        "short time limit 1h by default; time limit at most 1h",
+        "long time limit 2h by default; time limit at most 30d",
+        "free",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("properties", "is_error", "text"),
+    [
+        ({"time.limit.default": "2h", "time.limit.max": "1h"}, False, "above the time.limit.max of 1h, which applies"),
+        ({"time.limit.max": "1 week"}, True, "time.limit.max: '1 week' is not a duration such as 30s, 1h30m or 7d"),
+        ({"time.limit.default": "5ms"}, True, "not between 1s and 3650d"),
+    ],
+)
+def test_a_time_limit_that_makes_no_sense_is_reported(properties, is_error, text):
+    (finding,) = parse_queue_file(queue_file(queue("a", properties=properties))).findings
+    assert (finding.is_error, text in finding.message) == (is_error, True), finding

@@ -14,6 +14,8 @@ CERTIFICATE_SECRET = "muster-webhook-tls"
 QUEUES_CONFIGMAP = "muster-queues"
 LAST_GOOD_CONFIGMAP = "muster-queues-in-force"
 QUEUES_KEY = "queues.yaml"
+HISTORY_CONFIGMAP = "muster-history"
+HISTORY_KEY = "history.json"
 API_VERSION = "muster.sh/v1alpha1"
 
 ENABLED = "muster.sh/enabled"
@@ -27,6 +29,7 @@ GANG_SIZE = "muster.sh/gang-size"
 TASK_GROUPS = "muster.sh/task-groups"
 TASK_GROUP = "muster.sh/task-group"
 TIMEOUT = "muster.sh/timeout"
+TIME_LIMIT = "muster.sh/time-limit"
 TOPOLOGY = "muster.sh/topology"
 INFER = "muster.sh/infer"
 
@@ -37,12 +40,15 @@ USER = "muster.sh/user"
 GROUPS = "muster.sh/groups"
 SUBMITTED = "muster.sh/submitted"
 JOB_GANG = "muster.sh/job-gang"
+WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
 REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced.
 HELD = "muster.sh/held"
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
 CAUSE = "muster.sh/cause"
+RUN = "muster.sh/run"
+EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.
 
 # On placeholders.
 PLACEHOLDER = "muster.sh/placeholder"

@@ -10,6 +10,8 @@ import typer
 from muster.cli.options import fail, printable
 from muster.core.values.queues import Properties, QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
+from muster.core.values.timing import Timing
+from muster.dialects.marks import show_duration
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.queue_file.reader import Finding
 from muster.dialects.yaml_nodes import MAX_BYTES
@@ -75,12 +77,15 @@ def check(file: File) -> None:
 
 def _notes(queue: QueueSpec) -> Iterable[str]:
     settings: Properties = queue.properties
+    default_limit = settings.default_time_limit and Timing().limit_in(settings)
     notes = {
         f"guaranteed {show(queue.guaranteed)}": queue.guaranteed,
         f"max {show(queue.max)}": queue.max,
         f"at most {queue.max_applications} applications": queue.max_applications,
         f"weight {settings.weight or 0:g}": settings.weight,
         f"priority {settings.priority_offset:+}": settings.priority_offset,
+        f"time limit {show_duration(default_limit or 0)} by default": default_limit,
+        f"time limit at most {show_duration(settings.max_time_limit or 0)}": settings.max_time_limit,
         "priority fence": settings.priority_fence,
         "preemption fence": settings.preemption_fence,
         "never preempted": settings.shielded,

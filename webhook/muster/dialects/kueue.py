@@ -4,6 +4,7 @@ from muster.dialects.marks import MEMBERS, Invalid, Marks, parse_size
 from muster.dialects.native import like_pods
 from muster.kube.objects import Metadata
 
+MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 _NAME = "kueue.x-k8s.io/pod-group-name"
 _COUNT = "kueue.x-k8s.io/pod-group-total-count"
 

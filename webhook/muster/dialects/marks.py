@@ -9,8 +9,8 @@ MAX_MEMBERS = 20_000
 MEMBERS = "members"  # The one task group of a gang of like pods.
 LONGEST_TIMEOUT = 30 * 86400
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_PART = r"(\d{1,12}(?:\.\d{0,9})?|\.\d{1,9})(ns|us|µs|ms|s|m|h)"
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d{1,12}(?:\.\d{0,9})?|\.\d{1,9})(ns|us|µs|ms|s|m|h|d)"
 
 
 class Invalid(ValueError):
@@ -32,11 +32,22 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
-def parse_duration(text: str) -> float:
-    """Go's form, such as 30s or 1h30m, in seconds."""
-    if text != "0" and not (len(text) < 100 and re.fullmatch(f"(?:{_PART})+", text, re.ASCII)):
-        raise Invalid(f"{quoted(text)} is not a duration such as 30s, 15m or 1h30m")
+def parse_duration(text: str, *, days: bool = False) -> float:
+    """Go's form, such as 30s or 1h30m, in seconds. Go has no days."""
+    is_valid = len(text) < 100 and re.fullmatch(f"(?:{_PART})+", text, re.ASCII) and (days or "d" not in text)
+    if text != "0" and not is_valid:
+        examples = "30s, 1h30m or 7d" if days else "30s, 15m or 1h30m"
+        raise Invalid(f"{quoted(text)} is not a duration such as {examples}")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+
+
+def show_duration(seconds: float) -> str:
+    """In a form that `parse_duration` reads back."""
+    parts, left = [], round(seconds * 1000)
+    for unit in ("d", "h", "m", "s", "ms"):
+        count, left = divmod(left, round(_UNITS[unit] * 1000))
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "0s"
 
 
 def parse_size(key: str, text: str) -> int:

@@ -70,3 +70,12 @@ def stamped_groups(meta: Metadata) -> tuple[str, ...]:
         return msgspec.json.decode(meta.annotations.get(names.GROUPS, "[]"), type=tuple[str, ...])
     except msgspec.DecodeError:
         return ()
+
+
+def submitted(meta: Metadata) -> float:
+    """The webhook's finer time, if the API server's own bears it out."""
+    try:
+        stamped = float(meta.annotations.get(names.SUBMITTED) or 0)
+    except ValueError:
+        return meta.created
+    return stamped if abs(stamped - meta.created) < 1 else meta.created

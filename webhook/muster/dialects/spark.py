@@ -11,6 +11,11 @@ def application(meta: Metadata) -> str:
     return meta.labels.get("spark-app-selector", "")
 
 
+def app_name(meta: Metadata) -> str:
+    """Unlike the application's id, this is the same from one run to the next."""
+    return meta.labels.get("spark-app-name") or meta.labels.get("sparkoperator.k8s.io/app-name", "")
+
+
 def role(meta: Metadata) -> str:
     found = meta.labels.get("spark-role", "")
     return found if found in (DRIVER, EXECUTOR) and application(meta) else ""

@@ -20,7 +20,11 @@ class OwnerReference(Slim, frozen=True):
     controller: bool = False
 
 
-class Metadata(Slim, frozen=True):
+class _Generated(Slim, frozen=True, kw_only=True):
+    generate_name: str = ""  # By keyword, so that the fields of subclasses keep the positions they were released in.
+
+
+class Metadata(_Generated, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -180,6 +184,7 @@ class PodSpec(Slim, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     restart_policy: str = ""
+    active_deadline_seconds: int | None = None
 
 
 class Condition(Slim, frozen=True):
@@ -266,6 +271,7 @@ class JobSpec(Slim, frozen=True):
     completions: int | None = None
     suspend: bool = False
     pod_failure_policy: FailurePolicy | None = None
+    active_deadline_seconds: int | None = None
 
 
 class JobStatus(Status, frozen=True):

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from muster import names
 from muster.core.values.queues import Properties
-from muster.dialects.marks import Invalid, parse_duration, quoted
+from muster.dialects.marks import Invalid, parse_duration, quoted, show_duration
 from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
+from muster.dialects.time_limits import parse_limit
 from muster.dialects.yaml_nodes import Node
 
 _SWITCH = {"enabled": True, "disabled": False, **BOOLEANS}
@@ -23,6 +24,8 @@ _KNOWN = (
     "priority.policy",
     "quota.preemption.delay",
     "starvation.delay",
+    "time.limit.default",
+    "time.limit.max",
     "weight",
 )
 
@@ -37,6 +40,10 @@ def read_properties(reader: Reader, node: Node, properties: Properties) -> Prope
             reader.warn(value, f"unknown property {quoted(key)} is ignored{suggestion(key, _KNOWN)}")
         else:
             properties = _with(reader, properties, key, value)
+    default, most = properties.default_time_limit, properties.max_time_limit
+    # A default that is only inherited was written for other queues too, so a lower max caps it without a word.
+    if default and most and default > most and (own := node.get("time.limit.default")).value is not None:
+        reader.warn(own, f"time.limit.default is above the time.limit.max of {show_duration(most)}, which applies")
     return properties
 
 
@@ -72,11 +79,25 @@ def _with(reader: Reader, old: Properties, key: str, node: Node) -> Properties:
             return replace(old, quota_preemption_delay=_duration(reader, node, key))
         case "starvation.delay":
             return replace(old, starvation_delay=_duration(reader, node, key))
+        case "time.limit.default":
+            return replace(old, default_time_limit=_time_limit(reader, node, key))
+        case "time.limit.max":
+            return replace(old, max_time_limit=_time_limit(reader, node, key))
     text = reader.text(node, key).strip()
     if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", text, re.ASCII) and float(text):
         return replace(old, weight=float(text))
     reader.error(node, f"{key} must be a number above zero, not {quoted(text)}")
     return old
+
+
+def _time_limit(reader: Reader, node: Node, key: str) -> float | None:
+    """Zero turns an inherited one off."""
+    text = reader.text(node, key).strip()
+    try:
+        return parse_limit(text) if parse_duration(text, days=True) else None
+    except Invalid as error:
+        reader.error(node, f"{key}: {error}")
+        return None
 
 
 def _duration(reader: Reader, node: Node, key: str) -> float:
