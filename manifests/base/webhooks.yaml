@@ -92,11 +92,14 @@ webhooks:
     matchConditions:
       - name: not-a-deployments-replica-set
         expression: request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller'
-      - name: has-a-new-template
+      - name: has-a-new-template-or-time-limit
         expression: |-
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate != oldObject.spec.jobTemplate
             : object.spec.?template != oldObject.spec.?template)
+          || ['muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds'].exists(key,
+            object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue('')
+            || object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -5,6 +5,7 @@ import time
 from msgspec.structs import replace
 
 from muster import names
+from muster.admission import time_limits
 from muster.admission.context import Context
 from muster.admission.identity import is_node_pod, stamps, submitter
 from muster.admission.review import Request, Verdict
@@ -39,7 +40,8 @@ async def mutate(context: Context, request: Request) -> Verdict:
         return verdict
     meta = pod.metadata
     labels, notes = dict(meta.labels), {**meta.annotations, **stamps(request.user_info)}
-    notes.pop(names.ASSIGNED_QUEUE, None)
+    for key in (names.ASSIGNED_QUEUE, names.RUN, names.EXPIRED):
+        notes.pop(key, None)
     notes[names.PRIORITY] = str(pod.spec.priority)
     # creationTimestamp has whole seconds, which cannot order a burst of pods.
     notes[names.SUBMITTED] = notes.get(names.SUBMITTED, "") if pod.is_gated_by(names.GATE) else f"{time.time():.6f}"
@@ -129,6 +131,7 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")
     if not stamps(who).items() <= meta.annotations.items():
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
+    time_limits.check(context, queue, pod.spec, time_limits.of_pod(pod))
     try:
         own = request_of(pod.spec)
     except ValueError as error:

@@ -1,26 +1,31 @@
 """Stamps the submitter on a workload's pod template, because its pods will arrive as a controller."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from muster import names
+from muster.admission import time_limits
 from muster.admission.context import Context
 from muster.admission.identity import is_trusted, stamps, submitter
 from muster.admission.review import Caller, Request, Verdict
 from muster.core.quota.placement import Unplaced
 from muster.dialects import jobs
 from muster.dialects.marks import Invalid, quoted
-from muster.dialects.pods import read_declared, read_marks, requested_queue
+from muster.dialects.pods import read_declared, read_marks, requested_queue, stamped_groups
 from muster.dialects.templates import Defaults
+from muster.dialects.time_limits import Declared, declared
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 KINDS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
-_STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.QUEUE)
+_STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.QUEUE, names.WORKLOAD_TIME_LIMIT)
 
 
 class _Spec(k8s.Slim, frozen=True):
     template: k8s.Pod | None = None
     job_template: "_Workload | None" = None
+    active_deadline_seconds: int | None = None
 
 
 class _Workload(k8s.Object, frozen=True):
@@ -33,6 +38,9 @@ class _Workload(k8s.Object, frozen=True):
         if not self.spec.template:
             raise Invalid("the workload has no pod template")
         return "/spec/template/metadata", self.spec.template.metadata
+
+    def limit(self) -> Declared | None:
+        return declared(self.metadata, self.spec.active_deadline_seconds)
 
 
 async def mutate(context: Context, request: Request) -> Verdict:
@@ -53,11 +61,39 @@ async def mutate(context: Context, request: Request) -> Verdict:
             notes |= _prepare_job(context, request, meta, who, verdict)
         if names.JOB_GANG not in notes:
             verdict.warnings += _foreseen_refusal(context, meta, who)
-    if template == k8s.Metadata():  # It may be absent, and a patch needs its parent.
+    if request.kind.kind != "ReplicaSet" or not workload.metadata.controller.uid:
+        notes = _with_time_limit(context, request, workload, notes, verdict)
+    _annotate(verdict, pointer, template, notes)
+    return verdict
+
+
+def _annotate(verdict: Verdict, pointer: str, meta: k8s.Metadata, notes: dict[str, str]) -> None:
+    if meta == k8s.Metadata() and notes:  # It may be absent, and a patch needs its parent.
         verdict.put(pointer, {"annotations": notes})
     else:
-        verdict.change(f"{pointer}/annotations", template.annotations, notes)
-    return verdict
+        verdict.change(f"{pointer}/annotations", meta.annotations, notes)
+
+
+def _with_time_limit(
+    context: Context, request: Request, workload: _Workload, notes: dict[str, str], verdict: Verdict
+) -> dict[str, str]:
+    """Each workload hands its limit to what it makes: a CronJob to its Jobs, and the others to their pods."""
+    limit, maker = workload.limit(), workload
+    limits = [limit]
+    if job := workload.spec.job_template:
+        _annotate(
+            verdict, "/spec/jobTemplate/metadata", job.metadata, time_limits.stamped(job.metadata.annotations, limit)
+        )
+        maker = replace(job, metadata=time_limits.without_stamp(job.metadata))
+        limits.append(maker.limit())
+    pod = maker.spec.template or k8s.Pod()
+    meta = time_limits.without_stamp(replace(pod.metadata, namespace=request.namespace, annotations=notes))
+    limits.append(time_limits.of_pod(replace(pod, metadata=meta)))
+    with suppress(Unplaced):  # Its pods are refused for that, which has its own warning.
+        who = Caller(notes.get(names.USER, ""), stamped_groups(meta))
+        time_limits.check(context, context.place(meta, who).queue, pod.spec, *limits)
+    is_fixed = request.kind.kind == "Job" and request.operation == "UPDATE"  # The reconciler reads the Job itself.
+    return notes if job or is_fixed else time_limits.stamped(notes, limit)
 
 
 def _restamped(request: Request, template: k8s.Metadata, notes: dict[str, str]) -> dict[str, str]:
