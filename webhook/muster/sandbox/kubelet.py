@@ -12,7 +12,7 @@ from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.shapes import amounts, request_of
 from muster.kube.watch import Watch
 
-STOP_SECONDS = "sandbox.muster.sh/stop-seconds"  # How long a deleted pod takes to go, whatever its grace period.
+STOP_SECONDS = "sandbox.muster.sh/stop-seconds"  # How long a pod takes to stop, whatever its grace period.
 _WRITES_AT_ONCE = 16
 
 
@@ -22,7 +22,7 @@ class Container(k8s.Container, frozen=True):
 
 class PodSpec(k8s.PodSpec, frozen=True):
     containers: tuple[Container, ...] = ()
-    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
 
 
 class Pod(k8s.Pod, frozen=True):
@@ -55,6 +55,7 @@ class Kubelets:
         self._admitted: dict[str, tuple[str, Resources]] = {}
         self._lives: dict[str, asyncio.Task[object]] = {}
         self._stopping: set[str] = set()
+        self._deadlines: dict[str, tuple[float, asyncio.Timeout]] = {}  # With the start of each pod that runs.
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     async def add_node(
@@ -102,6 +103,13 @@ class Kubelets:
                 self._spawn(self._stop(pod))
             elif not pod.has_ended and uid not in self._lives and uid not in self._stopping:
                 self._lives[uid] = self._spawn(self._admit(pod))
+            elif uid in self._deadlines:
+                self._set_deadline(pod)
+
+    def _set_deadline(self, pod: Pod) -> None:
+        started, timeout = self._deadlines[pod.metadata.uid]
+        if pod.spec.active_deadline_seconds and not timeout.expired():
+            timeout.reschedule(started + pod.spec.active_deadline_seconds)
 
     def _deleted(self, uid: str, last: Pod | None) -> None:
         self._release(uid)
@@ -132,18 +140,33 @@ class Kubelets:
     async def _live(self, pod: Pod) -> None:
         await self._report(pod, "Running", {"running": {}})
         try:
-            exit_code = await asyncio.wait_for(self.runtime(pod), pod.spec.active_deadline_seconds)
+            exit_code = await self._run_until_deadline(pod)
         except TimeoutError:
+            await self._wind_down(pod, pod.spec.termination_grace_period_seconds)
             await self.end(pod, 137, "DeadlineExceeded")
         else:
             await self.end(pod, exit_code)
+
+    async def _run_until_deadline(self, pod: Pod) -> int:
+        """activeDeadlineSeconds counts from the pod's start, also when it is set later."""
+        uid = pod.metadata.uid
+        async with asyncio.timeout(None) as timeout:
+            self._deadlines[uid] = asyncio.get_running_loop().time(), timeout
+            try:
+                self._set_deadline(self.pods.get(uid, pod))
+                return await self.runtime(pod)
+            finally:
+                del self._deadlines[uid]
+
+    async def _wind_down(self, pod: Pod, grace: float) -> None:
+        await asyncio.sleep(float(pod.metadata.annotations.get(STOP_SECONDS, min(self.stop_seconds, grace))))
 
     async def _stop(self, pod: Pod) -> None:
         meta = pod.metadata
         assert meta.deletion_timestamp
         grace = meta.deletion_timestamp.timestamp() - time.time()
         if not pod.has_ended:
-            await asyncio.sleep(float(meta.annotations.get(STOP_SECONDS, min(self.stop_seconds, grace))))
+            await self._wind_down(pod, grace)
             await self.end(pod, 143)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         async with self._slots:
