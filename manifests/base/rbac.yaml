@@ -78,6 +78,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster-reconciler], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-queues-in-force], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-history], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

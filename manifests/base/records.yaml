@@ -17,6 +17,8 @@ spec:
         - {name: Held, type: integer, jsonPath: .status.held}
         - {name: Running, type: integer, jsonPath: .status.running}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        # As a date, a time in the future would be printed as <invalid>.
+        - {name: Expected, type: string, jsonPath: .status.expectedStart}
         - {name: User, type: string, jsonPath: .spec.user, priority: 1}
         - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
         - {name: Reason, type: string, jsonPath: .status.message}
@@ -54,6 +56,10 @@ spec:
                 waiting: {type: integer, description: Members that are gated.}
                 deadline: {type: string, format: date-time}
                 repairDeadline: {type: string, format: date-time}
+                expectedStart: {type: string, format: date-time, description: Absent while it is unknown.}
+                expectedFrom: {type: string, description: "What that rests on: Limits or History."}
+                started: {type: string, format: date-time}
+                timeLimitSeconds: {type: number, description: It is stopped this long after it started.}
                 evicting: {type: string, description: "Why it is being evicted as a whole, if it is."}
                 preempted: {type: boolean, description: Whether that is to make room for other work.}
                 groups:
@@ -130,4 +136,5 @@ spec:
                       namespace: {type: string}
                       gang: {type: string}
                       pod: {type: string}
-                      number: {type: integer}
+                      number: {type: integer, format: int64}
+                      barred: {type: array, items: {type: string}, description: Users whose estimates have delayed it.}

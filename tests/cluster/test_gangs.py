@@ -47,7 +47,7 @@ async def test_interleaved_gangs_run_one_after_the_other(lab, queues):
     await lab.until_phase("first", "Running")
     await lab.until_phase("second", "Queued")
     table = (await lab.kubectl("get", "gangs")).splitlines()
-    assert table[0].split() == ["NAME", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", "AGE", "REASON"]
+    assert table[0].split() == ["NAME", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", "AGE", "EXPECTED", "REASON"]
     assert table[2].split()[:6] == ["second", f"root.{queues[1]}", "Queued", "4", "0", "0"]
 
     await lab.finish("first")

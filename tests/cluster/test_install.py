@@ -10,7 +10,9 @@ from ruamel.yaml import YAML
 from muster.admission.serving import SECRET, host_of
 from muster.bundled import bundled
 from muster.core.values.model import Key
+from muster.core.values.timing import HistoryRecord
 from muster.kube.client import path
+from muster.reconciler.records import HISTORY_URL, history_object
 from muster.sandbox import binaries
 from muster.sandbox.binaries import SandboxError
 from muster.sandbox.kubelet import sleeper
@@ -106,10 +108,12 @@ async def assert_nothing_is_left(lab):
 async def test_uninstall_leaves_nothing_behind_while_muster_is_down(bare):
     await bare.box.start_muster()
     await strand_work(bare)
+    await bare.api.apply(HISTORY_URL, history_object(HistoryRecord()))
     code, output = await bare.muster("uninstall", "--yes")
     assert code == 0 and "released 2 waiting pods and Jobs" in output, output
     await assert_nothing_is_left(bare)
     assert await bare.api.find(path("configmaps", "muster-system", "muster-queues"))
+    assert not await bare.api.find(HISTORY_URL)
     assert await bare.muster("queues") == (
         1,
         "muster: muster is not installed in this cluster; `muster manifests` prints what installs it\n",

@@ -39,6 +39,7 @@ REFUSALS = Counter("muster_refused_writes", "Actions of which the API server ref
 EVENTS_DROPPED = Counter("muster_dropped_events", "Events that were never written, because too many were waiting.")
 PREEMPTIONS = Counter("muster_preemptions", "Plans to preempt that were carried out.")
 EVICTIONS = Counter("muster_evicted_pods", "Pods that were evicted, for any cause.")
+EXPIRED_PODS = Counter("muster_expired_pods", "Pods that were stopped at their time limit.")
 
 
 class _Queues(Collector):

@@ -22,3 +22,12 @@ async def lift_gate(api: Api, namespace: str, name: str, uid: str, metadata: Jso
 async def hold_job(api: Api, namespace: str, name: str, uid: str, held: bool) -> None:
     body = {"metadata": {"uid": uid, "annotations": {names.HELD: "true" if held else None}}, "spec": {"suspend": held}}
     await api.unless({404, 409}, "PATCH", path("jobs", namespace, name), body, content_type=MERGE)
+
+
+async def expire(api: Api, resource: str, namespace: str, name: str, uid: str, why: str) -> None:
+    """Gives a pod or a Job a deadline that has passed, so that its kubelet or its controller fails it.
+
+    No disruption budget applies, and the grace period does. A pod's deadline can only be lowered, and 1 is the least.
+    """
+    body = {"metadata": {"uid": uid, "annotations": {names.EXPIRED: why}}, "spec": {"activeDeadlineSeconds": 1}}
+    await api.unless({404, 409}, "PATCH", path(resource, namespace, name), body, content_type=MERGE)

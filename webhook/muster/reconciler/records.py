@@ -1,5 +1,6 @@
 """Gang and QueueUsage objects, to and from the core's records. The structs here are the CRDs' schemas."""
 
+import math
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
@@ -11,12 +12,14 @@ from muster.core.values.model import Key, OnTimeout, Phase
 from muster.core.values.queues import QueueSpec
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord, ReservationRecord
 from muster.core.values.resources import decode_frozen, quantities
+from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Metadata, Quantities
 from muster.kube.shapes import amounts
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
+HISTORY_URL = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
 
 
 class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -62,6 +65,10 @@ class _GangStatus(_Fields):
     evicting: str = ""
     preempted: bool = False
     promises: list[_Promise] = []
+    expected_start: datetime | None = None
+    expected_from: Basis | None = None
+    started: datetime | None = None
+    time_limit_seconds: float | None = None
 
 
 class _QueueSpec(_Fields):
@@ -101,6 +108,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         record.elastic,
         record.topology,
     )
+    expected, run = record.expected_start, record.run
     status = _GangStatus(
         phase=record.phase,
         message=record.message,
@@ -118,6 +126,10 @@ def gang_object(key: Key, record: GangRecord) -> Json:
             _Promise(p.pod, p.nodes, p.victims, p.whole, datetime.fromtimestamp(p.deadline, UTC))
             for p in record.promises
         ],
+        expected_start=_date(math.ceil(expected.at)) if expected else None,
+        expected_from=expected.basis if expected else None,
+        started=_date(run.started) if run else None,
+        time_limit_seconds=run.limit if run else None,
     )
     return _object("Gang", spec, status)
 
@@ -125,6 +137,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
 def gang_record(found: Json) -> tuple[Key, GangRecord]:
     stored = msgspec.convert(found, _Stored[_GangSpec, _GangStatus])
     spec, status = stored.spec, stored.status
+    start, basis = status.expected_start, status.expected_from
     return Key(stored.metadata.namespace, spec.name), GangRecord(
         phase=status.phase,
         queue=spec.queue,
@@ -146,6 +159,8 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         ),
         cause=status.cause,
         preempted=status.preempted,
+        expected_start=ExpectedStart(start.timestamp(), basis) if start and basis else None,
+        run=Run(status.started.timestamp(), status.time_limit_seconds) if status.started else None,
     )
 
 
@@ -186,6 +201,10 @@ def queue_record(found: Json) -> QueueRecord:
         reservations=tuple(status.reservations),
         drains_under=msgspec.json.decode(spec.drains_under or "null", type=QueueSpec | None, dec_hook=decode_frozen),
     )
+
+
+def history_object(record: HistoryRecord) -> Json:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.HISTORY_KEY: msgspec.json.encode(record).decode()}}
 
 
 async def stored(api: Api, resource: str, namespace: str = "") -> list[Json]:

@@ -19,6 +19,12 @@ _DISARMING = (
     "ClusterRoleBinding",
     "RoleBinding",
 )
+_MADE_AT_RUN_TIME = (
+    ("secrets", names.CERTIFICATE_SECRET),
+    ("configmaps", names.LAST_GOOD_CONFIGMAP),
+    ("configmaps", names.HISTORY_CONFIGMAP),
+    ("leases", names.LEASE),
+)
 _SETTLES_IN = 2.0  # API servers go by cached webhooks, policies and rights.
 _ROUNDS = 15
 
@@ -47,8 +53,7 @@ async def uninstall(api: Api, settings: Settings, say: Callable[[str], None], *,
     for each in reversed(objects):
         if not (keeps_queues and each["kind"] == "Namespace" and each["metadata"]["name"] == names.SYSTEM_NAMESPACE):
             await api.delete(url_of(each))
-    own = {"secrets": names.CERTIFICATE_SECRET, "configmaps": names.LAST_GOOD_CONFIGMAP, "leases": names.LEASE}
-    for resource, name in own.items():
+    for resource, name in _MADE_AT_RUN_TIME:
         await api.delete(path(resource, names.SYSTEM_NAMESPACE, name))
     kept = f" Namespace {names.SYSTEM_NAMESPACE} stays, because it holds your queue file." if keeps_queues else ""
     say(f"muster is uninstalled.{kept}")

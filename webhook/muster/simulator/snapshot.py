@@ -13,6 +13,7 @@ from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen
 from muster.core.values.model import DisruptionBudget, Job, Key, Membership, Namespace, Placeholder, Pod
 from muster.core.values.records import GangRecord
 from muster.core.values.resources import FrozenMap, decode_frozen
+from muster.core.values.timing import HistoryRecord
 
 MAX_BYTES = 512 * 2**20
 
@@ -27,6 +28,7 @@ class Snapshot(msgspec.Struct):
     pods: list[Pod]
     placeholders: list[Placeholder]
     records: list[tuple[Key, GangRecord]]
+    history: HistoryRecord | None = None
 
     def facts(self) -> Iterator[Fact]:
         yield from itertools.starmap(NamespaceSeen, self.namespaces.items())
@@ -38,7 +40,7 @@ class Snapshot(msgspec.Struct):
     def restore(self, cluster: Core) -> None:
         for fact in self.facts():
             cluster.observe(fact)
-        cluster.recover(dict(self.records), (), self.time)
+        cluster.recover(dict(self.records), (), self.time, self.history)
 
 
 def is_snapshot(text: str) -> bool:
@@ -78,6 +80,7 @@ def take_snapshot(cluster: Core) -> Snapshot:
         [replace(pod, labels=kept(pod.labels), member=bare(pod.member)) for pod in now.pods],
         now.placeholders,
         now.records,
+        now.history,
     )
 
 

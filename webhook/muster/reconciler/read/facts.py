@@ -19,6 +19,7 @@ from muster.kube.client import Api, path
 from muster.kube.shapes import node_of, quota_left, selector_of
 from muster.kube.watch import Mirror, Watch
 from muster.reconciler import records
+from muster.reconciler.read import history
 from muster.reconciler.read.job_facts import JobFacts
 from muster.reconciler.read.pod_facts import PodFacts
 from muster.settings import Settings
@@ -60,10 +61,11 @@ class Facts:
     async def recover(self, clock: Callable[[], float]) -> list[QueueRecord]:
         gangs = dict(map(records.gang_record, await records.stored(self._api, "gangs")))
         queues = list(map(records.queue_record, await records.stored(self._api, "queueusages")))
+        runs = await history.load(self._api)
         # A driver that holds seats must have its size again before those seats are matched with it.
         while pending := [task for uid, task in self.pods.inferring.items() if self.core.may_hold_room(uid, gangs)]:
             await asyncio.wait(pending)
-        self.core.recover(gangs, queues, clock())
+        self.core.recover(gangs, queues, clock(), runs)
         return queues
 
     def _observe(self, fact: Fact) -> None:

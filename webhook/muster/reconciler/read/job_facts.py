@@ -12,7 +12,7 @@ from muster.core.door import Core
 from muster.core.quota.placement import Unplaced
 from muster.core.values.facts import JobGone
 from muster.core.values.model import Job, Key, Membership, Owner
-from muster.dialects import jobs
+from muster.dialects import jobs, timing
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
@@ -38,6 +38,7 @@ class JobFacts:
 
     def _deleted(self, uid: str, _: object = None) -> None:
         self._gangs.pop(uid, None)
+        self._pods.members.job_timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
         self._changed()
@@ -52,6 +53,7 @@ class JobFacts:
                 self.abandoned[meta.uid] = fact
             return
         self.abandoned.pop(meta.uid, None)
+        self._pods.set_job_timing(job)
         if jobs.gang_name(job):
             self._gangs[meta.uid] = job
             try:
@@ -67,7 +69,9 @@ class JobFacts:
         classes = self._directory.classes
         chosen = classes.get(job.spec.template.spec.priority_class_name or self._directory.default_class(owner.queue))
         chosen = chosen or next((each for each in classes.all() if each.global_default), k8s.PriorityClass())
-        member = Membership(owner, str(Key(fact.namespace, gang)), gang, spec.groups[0].name, spec)
+        member = Membership(
+            owner, str(Key(fact.namespace, gang)), gang, spec.groups[0].name, spec, timing=timing.of_job(job)
+        )
         return replace(fact, member=member, priority=chosen.value, may_preempt=chosen.preemption_policy != "Never")
 
     def _owner(self, job: k8s.Job) -> Owner:

@@ -10,7 +10,8 @@ from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME, Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
 from muster.core.values.reasons import Waiting
-from muster.dialects import native, spark, yunikorn
+from muster.core.values.timing import Timing
+from muster.dialects import native, spark, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
 from muster.dialects.pods import from_pod_group, read_marks, requested_queue, stamped_groups
 from muster.kube import objects as k8s
@@ -49,10 +50,17 @@ class Members:
     def __init__(self, directory: Directory, surroundings: Surroundings) -> None:
         self.drivers: dict[Need, Driver] = {}
         self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
+        self.job_timings: dict[str, Timing] = {}  # By the UID of each Job that has not finished.
         self._directory, self._surroundings = directory, surroundings
 
     def of(self, pod: k8s.Pod, gated: bool, needs: list[Need]) -> Membership | None:
-        meta = pod.metadata
+        if not (member := self._untimed(pod.metadata, gated, needs)):
+            return None
+        found = timing.of_pod(pod, self.job_timings.get(pod.metadata.controller.uid))
+        # muster did not start an adopted pod, and never stops one.
+        return replace(member, timing=replace(found, limit=None) if member.adopted else found)
+
+    def _untimed(self, meta: k8s.Metadata, gated: bool, needs: list[Need]) -> Membership | None:
         role, stamped = spark.role(meta), _stamped_owner(meta)
         if role == spark.EXECUTOR:
             return self._executor(meta, gated, needs)

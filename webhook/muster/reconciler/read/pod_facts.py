@@ -16,8 +16,9 @@ from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import spark, yunikorn
+from muster.dialects import spark, timing, yunikorn
 from muster.dialects.marks import Invalid
+from muster.dialects.pods import submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.shapes import shape_of
@@ -58,6 +59,14 @@ class PodFacts:
     async def read_namespace_again(self, namespace: str) -> None:
         for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
             self._put(pod)
+
+    def set_job_timing(self, job: k8s.Job) -> None:
+        meta, timings = job.metadata, self.members.job_timings
+        if names.EXPIRED in meta.annotations and meta.uid in timings:
+            return
+        before, timings[meta.uid] = timings.get(meta.uid), timing.of_workload(job)
+        if before and before.limit != timings[meta.uid].limit:  # An edit is rare, so no index of pods is kept for it.
+            self._spawn(self.read_namespace_again(meta.namespace))
 
     def _seen(self, pod: k8s.Pod) -> None:
         if pod.metadata.namespace == names.PLACEHOLDER_NAMESPACE and self._put_placeholder(pod):
@@ -202,7 +211,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         shape,
         FrozenMap(meta.labels),
         member,
-        _created(meta),
+        submitted(meta),
         spec.priority,
         gated,
         other_gates=len(spec.scheduling_gates) > gated,
@@ -216,13 +225,5 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         daemon=is_node_pod(meta),
         may_preempt=spec.preemption_policy != "Never",
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
+        run=timing.run_of(pod) if member else None,
     )
-
-
-def _created(meta: k8s.Metadata) -> float:
-    """The webhook's finer time, if the API server's own bears it out."""
-    try:
-        submitted = float(meta.annotations.get(names.SUBMITTED) or 0)
-    except ValueError:
-        return meta.created
-    return submitted if abs(submitted - meta.created) < 1 else meta.created

@@ -12,10 +12,11 @@ from typing import Protocol
 import msgspec
 
 from muster import metrics, names
-from muster.core.values.actions import RECORD, Action, Announce, Explain, Result, Save, SaveQueue
+from muster.core.values.actions import RECORD, Action, Announce, Explain, Result, Save, SaveHistory, SaveQueue
 from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Reason, brief, cause_of
 from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.timing import HistoryRecord
 from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
 from muster.reconciler import records
 from muster.reconciler.write.ordering import Outbox, Write, refusal_of
@@ -72,6 +73,9 @@ class Notices:
             metrics.QUEUES.set(queue, record)
             self._put("queue", queue, SaveQueue(queue, record), partial(self._write_queue, queue, record))
 
+    def save_history(self, action: SaveHistory) -> None:
+        self._put("history", "", action, partial(self._write_history, action.record))
+
     async def write_gang(self, key: Key, record: GangRecord | None) -> None:
         url = records.gang_url(key)
         await (self._api.apply(url, records.gang_object(key, record)) if record else self._api.delete(url))
@@ -86,6 +90,9 @@ class Notices:
     async def _write_queue(self, queue: str, record: QueueRecord | None) -> None:
         url = records.queue_url(queue)
         await (self._api.apply(url, records.queue_object(record)) if record else self._api.delete(url))
+
+    async def _write_history(self, record: HistoryRecord) -> None:
+        await self._api.apply(records.HISTORY_URL, records.history_object(record))
 
     async def _explain(self, pod: Pod) -> None:
         if not (reason := self._reasons.get(pod.uid)):

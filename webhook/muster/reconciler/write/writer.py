@@ -15,6 +15,7 @@ from muster.core.values.actions import (
     Action,
     Announce,
     Evict,
+    Expire,
     Explain,
     Fail,
     HandOver,
@@ -26,11 +27,13 @@ from muster.core.values.actions import (
     Result,
     Resume,
     Save,
+    SaveHistory,
     SaveQueue,
 )
-from muster.core.values.model import Key, Pod
+from muster.core.values.model import Job, Key, Pod
 from muster.dialects import spark
 from muster.dialects.pods import stamps
+from muster.dialects.timing import run_note
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, Json, path
 from muster.reconciler import placeholders
@@ -64,6 +67,7 @@ class Writer:
         self._api, self._facts, self._image = api, facts, placeholder_image
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._reserving_since: dict[Key, float] = {}
+        self._expired: set[str] = set()  # Pods that are still stopping, which the core may ask for again.
 
     def carry_out(self, action: Action) -> None:
         match action:
@@ -81,6 +85,11 @@ class Writer:
                 self.outbox.cancel("gang", gang)
                 jobs = [job.uid for each in action.evictions for job in each.suspend]
                 self._start([("gang", gang), *jobs], partial(self._preempt, action))
+            case Expire(pods, jobs):
+                for pod in pods:
+                    self.notices.stop_explaining(pod)
+                uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
+                self._start(uids, partial(self._expire, action, self._newly_expired(pods)))
             case Resume(job):
                 resume = partial(edits.hold_job, self._api, job.namespace, job.name, job.uid, False)
                 self._start([job.uid], partial(self._one, action, job.uid, resume))
@@ -97,6 +106,8 @@ class Writer:
                     self._reserving_since.pop(gang, None)
             case SaveQueue(queue, usage):
                 self.notices.save_queues({queue: usage})
+            case SaveHistory():
+                self.notices.save_history(action)
 
     def _start(self, keys: Iterable[object], write: Callable[[], Awaitable[Result]]) -> None:
         async def write_and_report() -> None:
@@ -190,9 +201,31 @@ class Writer:
         return Result(action, refused)
 
     async def _fail(self, action: Fail) -> None:
-        pod = action.pod
-        status = {"phase": "Failed", "reason": "ResourceReservationTimeout", "message": action.message}
-        meta = {"uid": pod.uid, **waiting_label(pod, "failed: the gang timed out")}
+        await self._set_failed(action.pod, "ResourceReservationTimeout", action.message, "the gang timed out")
+
+    def _newly_expired(self, pods: Iterable[Pod]) -> list[Pod]:
+        new = [pod for pod in pods if pod.uid not in self._expired]
+        self._expired = {*filter(self._facts.core.pod, self._expired), *(pod.uid for pod in new)}
+        return new
+
+    async def _expire(self, action: Expire, new: list[Pod]) -> Result:
+        async def stop(work: Pod | Job) -> None:
+            resource = "jobs" if isinstance(work, Job) else "pods"
+            await edits.expire(self._api, resource, work.namespace, work.name, work.uid, action.message)
+            if isinstance(work, Pod) and not work.node:  # No kubelet would see its deadline.
+                await self._set_failed(work, "DeadlineExceeded", action.message, "past its time limit")
+
+        jobs: dict[str, Pod | Job] = {job.uid: job for job in action.jobs}
+        others = {pod.uid: pod for pod in action.pods if pod.controller not in jobs}
+        refused = await self._each(jobs | others, stop)
+        spared = {pod.uid for pod in new if pod.uid in refused or pod.controller in refused}
+        self._expired -= spared
+        metrics.EXPIRED_PODS.inc(len(new) - len(spared))
+        return Result(action, refused)
+
+    async def _set_failed(self, pod: Pod, reason: str, message: str, in_brief: str) -> None:
+        status = {"phase": "Failed", "reason": reason, "message": message}
+        meta = {"uid": pod.uid, **waiting_label(pod, f"failed: {in_brief}")}
         await self._api.patch(path("pods", pod.namespace, pod.name, "status"), {"metadata": meta, "status": status})
 
     async def _preempt(self, action: Preempt) -> Result:
@@ -211,7 +244,8 @@ def _without_names(refused: dict[str, str]) -> dict[str, str]:
 
 def _final_marks(pod: Pod, move: Move | None) -> Json:
     """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
-    marks = {"annotations": {names.CAUSE: None}, **waiting_label(pod, None)}
+    run = run_note(pod.uid, move.run) if move and move.run else None
+    marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
     if move and pod.member and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner):
         marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
     if move and move.gang and pod.labels.get(names.GANG) != move.gang:
