@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import secrets
 import sys
 import time
@@ -90,6 +91,17 @@ class Lab:
 
         await until(is_granted)
 
+    async def viewer(self):
+        """The kubeconfig of a user who can see this namespace and no other."""
+        subject = {"kind": "ServiceAccount", "name": "default"}
+        binding = {
+            "metadata": {"name": "view"},
+            "roleRef": {"kind": "ClusterRole", "name": "view"},
+            "subjects": [subject],
+        }
+        await self.api.create(path("rbac.authorization.k8s.io/v1/rolebindings", self.ns), binding)
+        return await self.box.kubeconfig_of(self.ns, "default")
+
     async def add_quota(self, cpu):
         await self.create(resource_quota(cpu))
         await self.kubectl("wait", "--for=jsonpath={.status.used.requests\\.cpu}=0", "resourcequota/team")
@@ -124,9 +136,10 @@ class Lab:
 
     async def muster(self, *arguments, kubeconfig=None):
         """Returns the exit code and all that the command printed."""
+        source = {key: os.environ[key] for key in os.environ.keys() & {"PYTHONPATH"}}
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "muster", *map(str, arguments)),
-            env={"KUBECONFIG": str(kubeconfig or self.box.plane.kubeconfig), "COLUMNS": "200"},
+            env={"KUBECONFIG": str(kubeconfig or self.box.plane.kubeconfig), "COLUMNS": "200", **source},
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from muster.kube.client import path
 from muster.sandbox.kubelet import STOP_SECONDS
 from tests.cluster.objects import GPU, driver, gang, job, pod, pods, queue
 
@@ -129,16 +128,19 @@ async def test_a_user_with_rights_in_one_namespace_learns_no_names_from_others(l
     theirs = await lab.namespace()
     await lab.create(*gang("secret-project", 2), ns=theirs)
     await lab.create(pod("own"), *gang("g", 2))
-    subject = {"kind": "ServiceAccount", "name": "default"}
-    binding = {"metadata": {"name": "view"}, "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": [subject]}
-    await lab.api.create(path("rbac.authorization.k8s.io/v1/rolebindings", lab.ns), binding)
-    kubeconfig = await lab.box.kubeconfig_of(lab.ns, "default")
+    kubeconfig = await lab.viewer()
 
     found = await explained(lab, "g", "max of 3 cpu", kubeconfig=kubeconfig)
     assert found["holders"] == [f"{lab.ns}/own holds 1 cpu"] and found["place"].startswith("1 of")
     assert theirs not in json.dumps(found) and "secret-project" not in json.dumps(found)
     code, output = await lab.muster("gangs", "-A", kubeconfig=kubeconfig)
     assert (code, output.count("\n")) == (1, 1) and "you lack the right" in output
+
+
+async def test_such_a_user_sees_the_line_in_the_order_of_submission_and_not_of_names(lab):
+    await lab.create(*(pod(name) for name in "dcba"))
+    found = await explained(lab, "a", "", kubeconfig=await lab.viewer())
+    assert found["place"].startswith("4 of the 4")
 
 
 async def test_the_reason_on_a_pod_is_written_only_when_its_cause_changes(lab):

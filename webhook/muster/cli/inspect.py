@@ -1,11 +1,13 @@
 """The commands that show what a cluster is doing."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from muster import names
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.options import fail, printable
@@ -97,15 +99,18 @@ def explain(
     context: access.Context = None,
 ) -> None:
     """Say why something waits, who holds the room, and what would let it start."""
-    from muster.views.explain import NotFound, investigate
+    from muster.dialects.marks import show_duration
+    from muster.views import times
+    from muster.views.explain import NotFound, as_json, investigate, waits
 
     try:
         found = with_cluster(lambda api: investigate(api, name), kubeconfig, context, namespace)
     except NotFound as error:
         fail(error)
     if output is Format.JSON:
-        return print_json(found)
+        return print_json(as_json(found))
     typer.echo(printable(f"{found.subject} {found.state}"))
+    passing = found.limit_to_pass and f"declare {names.TIME_LIMIT}: {show_duration(int(found.limit_to_pass))}, or less"
     lines = {
         "Queue": found.queue,
         "Cause": found.cause,
@@ -114,7 +119,9 @@ def explain(
         "Fair share": found.share,
         "Held by": "; ".join(found.holders),
         "Preemption": found.preemption,
+        "Expected": times.expected(found.expected_start, found.expected_from, time.time()) if waits(found) else "",
         "To start": found.remedy,
+        "To pass": passing,
         "Note": found.note,
     }
     for heading, text in lines.items():

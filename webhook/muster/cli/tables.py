@@ -2,7 +2,9 @@
 
 import shutil
 import sys
+import time
 from collections.abc import Iterable
+from datetime import datetime
 
 from rich.console import Console
 from rich.table import Table
@@ -12,6 +14,7 @@ from muster.cli.files import branches
 from muster.cli.options import printable
 from muster.kube.client import Json
 from muster.views.overview import bars
+from muster.views.times import from_now
 
 _BAR = 20
 _PHASE_STYLES = {
@@ -65,12 +68,25 @@ def queue_table(queues: list[Json]) -> Table:
 
 
 def gang_table(gangs: list[Json]) -> Table:
+    any_waits = any(gang["phase"] == "Queued" for gang in gangs)
     rows = (
         (
             *(gang[key] for key in ("namespace", "name", "queue")),
             Text(gang["phase"], _PHASE_STYLES[gang["phase"]]),
-            *(gang[key] for key in ("minimum", "held", "running", "message")),
+            *(gang[key] for key in ("minimum", "held", "running")),
+            *[_expected(gang)] * any_waits,
+            gang["message"],
         )
         for gang in gangs
     )
-    return table(("NAMESPACE", "GANG", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", "REASON"), rows)
+    return table(
+        ("NAMESPACE", "GANG", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", *["EXPECTED"] * any_waits, "REASON"), rows
+    )
+
+
+def _expected(gang: Json) -> str:
+    if start := gang.get("expectedStart"):
+        return (
+            f"{from_now(datetime.fromisoformat(start).timestamp(), time.time())}, from {gang['expectedFrom'].lower()}"
+        )
+    return "unknown" if gang["phase"] == "Queued" else "-"

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from datetime import datetime
 
 import msgspec
 
@@ -10,12 +11,15 @@ from muster.core.values.causes import Cause, remedy
 from muster.core.values.explanation import Explanation, largest_holders
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Tally, add, tally
-from muster.dialects import jobs, spark
+from muster.dialects import jobs, spark, timing
+from muster.dialects.marks import show_duration
+from muster.dialects.pods import submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.shapes import request_of
 from muster.kube.watch import Mirror
 from muster.reconciler import records
+from muster.views import times
 from muster.views.replay import read_cluster
 
 _KINDS = {
@@ -24,6 +28,7 @@ _KINDS = {
     "job": ("job", "jobs", "job.batch"),
     "spark": ("spark", "sparkapp", "sparkapplication", "sparkapplications"),
 }
+_WAITS = "waits"
 _SPARK_NAMES = ("spark-app-selector", "spark-app-name", "sparkoperator.k8s.io/app-name")
 
 
@@ -34,14 +39,14 @@ class NotFound(Exception):
 async def investigate(api: Api, subject: str) -> Explanation:
     listed = Mirror(api, path("pods", api.namespace), k8s.Pod)
     await listed.list()
-    pods = sorted(listed.everything(), key=lambda pod: pod.metadata.created)
+    pods = sorted(listed.everything(), key=lambda pod: submitted(pod.metadata))
     gangs = [each["spec"] | each["status"] for each in await _if_allowed(api, "gangs", api.namespace)]
     kind, name, own, job = await _find(api, subject, pods, gangs)
     pod = min(own, key=lambda pod: (pod.has_ended, not _is_gated(pod), bool(pod.spec.node_name)), default=None)
     gang_name = pod.metadata.labels.get(names.GANG) if pod else jobs.gang_name(job) if job else name
     gang: Json = next((each for each in gangs if each["name"] == gang_name), {})
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
-    found = Explanation(f"{kind} {api.namespace}/{name}", "waits", queue)
+    found = Explanation(f"{kind} {api.namespace}/{name}", _WAITS, queue)
     if job and job.spec.suspend and names.HELD in job.metadata.annotations:
         uid, found.cause = job.metadata.uid, gang.get("message", "")
         cause = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
@@ -49,6 +54,7 @@ async def investigate(api: Api, subject: str) -> Explanation:
         uid, found.cause, cause = pod.metadata.uid, _said(pod), _cause_on(pod)
     else:
         found.state, found.cause = _state(pod, job), (pod and pod.unschedulable) or gang.get("message", "")
+        found.note = _time_left(pod, job)
         return found
     found.code = cause.code
     try:
@@ -60,6 +66,22 @@ async def investigate(api: Api, subject: str) -> Explanation:
     found.cause = found.cause or "muster has given no reason yet; `muster doctor` shows whether its reconciler runs"
     found.remedy = remedy(found.code)
     return found
+
+
+def waits(found: Explanation) -> bool:
+    """Whether it is muster that it waits for."""
+    return found.state == _WAITS
+
+
+def as_json(found: Explanation) -> Json:
+    fields: Json = msgspec.to_builtins(found)
+    start = fields.pop("expected_start")
+    timed = {
+        "expectedStart": None if start is None else times.rfc3339(start),
+        "expectedFrom": fields.pop("expected_from"),
+        "limitToPassSeconds": fields.pop("limit_to_pass"),
+    }
+    return fields | timed
 
 
 async def _find(
@@ -131,6 +153,16 @@ def _state(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
     return f"waits for {pod.spec.scheduler_name}; muster {'has admitted' if admitted else 'does not manage'} it"
 
 
+def _time_left(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
+    for each in (job, pod):
+        if each and (why := each.metadata.annotations.get(names.EXPIRED)):
+            return f"muster stopped it: {why}"
+    if not pod or pod.has_ended or not (run := timing.run_of(pod)) or not run.limit:
+        return ""
+    ends = times.moment(run.started + run.limit, time.time())
+    return f"its time limit of {show_duration(run.limit)} ends it at {ends}"
+
+
 async def _add_from_whole_cluster(api: Api, found: Explanation, uid: str) -> None:
     core = await read_cluster(api)
     core.decide(time.time())
@@ -141,6 +173,11 @@ async def _add_from_namespace(
     api: Api, found: Explanation, cause: Cause, pod: k8s.Pod | None, pods: list[k8s.Pod], gang: Json
 ) -> None:
     found.note = "your rights show only this namespace; an administrator also sees the whole line, and preemption"
+    if start := gang.get("expectedStart"):
+        found.expected_start = datetime.fromisoformat(start).timestamp()
+        found.expected_from = times.RESTS_ON[gang["expectedFrom"]]
+    else:
+        found.expected_from = "its Gang record gives none" if gang else "a pod on its own has no Gang record to show it"
     binding = cause.queue or ROOT
     held: dict[str, Tally] = defaultdict(tally)
     waiting: dict[str, int] = {}
