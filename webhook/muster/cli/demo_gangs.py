@@ -61,7 +61,7 @@ async def play(box: Sandbox) -> None:
         f"All {len(_JOBS)} jobs finished in {time.monotonic() - started:.0f}s, and no placeholder is left.",
         style="bold green",
     )
-    out.print("\nNext: `muster demo preemption`, or `muster sandbox` to try your own jobs.")
+    out.print("\nNext: `muster demo preemption`, `muster demo backfill`, or `muster sandbox` to try your own jobs.")
 
 
 async def _worker(box: Sandbox, pod: Pod) -> int:

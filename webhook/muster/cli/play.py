@@ -22,13 +22,15 @@ Version = Annotated[str, typer.Option("--kubernetes", metavar="VERSION", help="1
 class Demo(StrEnum):
     GANGS = "gangs"
     PREEMPTION = "preemption"
+    BACKFILL = "backfill"
 
 
 def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = DEFAULT_VERSION) -> None:
-    """Watch gangs, or preemption, on a real control plane that runs on this machine."""
-    from muster.cli import demo_gangs, demo_preemption
+    """Watch gangs, preemption or backfill on a real control plane that runs on this machine."""
+    from muster.cli import demo_backfill, demo_gangs, demo_preemption
 
-    if not _in_sandbox(version, demo_gangs.play if which is Demo.GANGS else demo_preemption.play):
+    plays = {Demo.GANGS: demo_gangs.play, Demo.PREEMPTION: demo_preemption.play, Demo.BACKFILL: demo_backfill.play}
+    if not _in_sandbox(version, plays[which]):
         raise typer.Exit(130)
 
 
