@@ -138,3 +138,4 @@ spec:
                       pod: {type: string}
                       number: {type: integer, format: int64}
                       barred: {type: array, items: {type: string}, description: Users whose estimates have delayed it.}
+                      inherited: {type: array, items: {type: string}, description: Users who delayed those before it.}

@@ -333,6 +333,7 @@ def outline(report):
         for figures in (run["utilisation"], *(queue["shares"] for queue in run["queues"])):
             figures.update((name, isinstance(share, int | float)) for name, share in figures.items())
         for queue in run["queues"]:
+            queue["finished"] += queue.pop("running")
             queue["reason"] = queue["reason"].partition("; it would fit only")[0]
             queue.update((key, isinstance(queue[key], int | float)) for key in ("meanWaitSeconds", "maxWaitSeconds"))
     return report

@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
-from muster.core.values.timing import Run, Timing
+from muster.core.values.timing import Run, Timing, show_duration
 from muster.dialects import time_limits, timing
-from muster.dialects.marks import Invalid, parse_duration, show_duration
+from muster.dialects.marks import Invalid, parse_duration
 from muster.kube import objects as k8s
 from tests.cluster.objects import driver, job, pod
 

@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from muster import names
 from muster.admission.context import Context
+from muster.core.values.timing import show_duration
 from muster.dialects import time_limits
-from muster.dialects.marks import Invalid, show_duration
+from muster.dialects.marks import Invalid
 from muster.dialects.timing import is_service
 from muster.kube import objects as k8s
 

@@ -10,8 +10,7 @@ import typer
 from muster.cli.options import fail, printable
 from muster.core.values.queues import Properties, QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
-from muster.core.values.timing import Timing
-from muster.dialects.marks import show_duration
+from muster.core.values.timing import Timing, show_duration
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.queue_file.reader import Finding
 from muster.dialects.yaml_nodes import MAX_BYTES

@@ -99,7 +99,7 @@ def explain(
     context: access.Context = None,
 ) -> None:
     """Say why something waits, who holds the room, and what would let it start."""
-    from muster.dialects.marks import show_duration
+    from muster.core.values.timing import show_duration
     from muster.views import times
     from muster.views.explain import NotFound, as_json, investigate, waits
 

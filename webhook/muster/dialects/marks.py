@@ -41,15 +41,6 @@ def parse_duration(text: str, *, days: bool = False) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
 
 
-def show_duration(seconds: float) -> str:
-    """In a form that `parse_duration` reads back."""
-    parts, left = [], round(seconds * 1000)
-    for unit in ("d", "h", "m", "s", "ms"):
-        count, left = divmod(left, round(_UNITS[unit] * 1000))
-        parts += [f"{count}{unit}"] if count else []
-    return "".join(parts) or "0s"
-
-
 def parse_size(key: str, text: str) -> int:
     if not re.fullmatch(r"\d{1,18}", text.strip(), re.ASCII) or int(text) < 1:
         raise Invalid(f"{key} must be a whole number of at least 1, not {quoted(text)}")

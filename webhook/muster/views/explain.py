@@ -11,8 +11,8 @@ from muster.core.values.causes import Cause, remedy
 from muster.core.values.explanation import Explanation, largest_holders
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Tally, add, tally
+from muster.core.values.timing import show_duration
 from muster.dialects import jobs, spark, timing
-from muster.dialects.marks import show_duration
 from muster.dialects.pods import submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path

@@ -3,8 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from muster.core.values.timing import Basis
-from muster.dialects.marks import show_duration
+from muster.core.values.timing import Basis, show_duration
 
 RESTS_ON: dict[str, str] = {Basis.LIMITS: "time limits", Basis.HISTORY: "estimates from earlier runs"}
 

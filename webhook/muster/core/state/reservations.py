@@ -45,14 +45,14 @@ class Reservation:
     queue: str
     number: int
     barred: tuple[str, ...] = ()  # Users whose work was let past it on an estimate, and delayed it.
-    barred_before: tuple[str, ...] = ()  # Those who delayed the reservations that its holder waited behind.
+    inherited: tuple[str, ...] = ()  # Those who delayed the reservations that its holder waited behind.
     passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
     outlook: Outlook | None = None
     lane: Hashable = None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
 
     def bars(self, user: str, *, has_limit: bool) -> bool:
         """Work without a limit has no other way to pass, so for it a bar ends with one reservation."""
-        return user in self.barred or (has_limit and user in self.barred_before)
+        return user in self.barred or (has_limit and user in self.inherited)
 
 
 Line = tuple[str, Contest]  # Lanes of one leaf that would compete for the same.
@@ -128,7 +128,7 @@ class Reservations:
 
     def records_of(self, queue: str) -> tuple[ReservationRecord, ...]:
         return tuple(
-            ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred, each.barred_before)
+            ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred, each.inherited)
             for each in self._by_queue.get(queue, ())
         )
 
@@ -136,7 +136,7 @@ class Reservations:
         for queue, each in sorted(records, key=lambda pair: pair[1].number):
             if (holder := (Key(each.namespace, each.gang), each.pod)) not in self.held:
                 restored = self.add(holder, queue, each.number)
-                restored.barred, restored.barred_before = each.barred, each.barred_before
+                restored.barred, restored.inherited = each.barred, each.inherited
 
 
 def _discard(index: dict[Any, dict[Reservation, None]], key: Hashable, reservation: Reservation) -> None:

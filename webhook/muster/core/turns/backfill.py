@@ -29,7 +29,7 @@ class Ahead(NamedTuple):
 
 class Passage(NamedTuple):
     where: Plan
-    on_estimate: list[Ahead]  # Those that it passes only because it is expected to be short.
+    on_estimate: list[Ahead]  # Those that count on its estimate, if only to let the next have the same spare room.
 
 
 class KeptBack(NamedTuple):
@@ -68,21 +68,17 @@ def _near(state: State, ask: Ask) -> Iterator[Reservation]:
 def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
     limit_ends = run.started + run.limit if run.limit else NEVER
     ahead = [each for each in ahead if not limit_ends <= each.outlook.at < NEVER]
-    if not (harmed := [each for each in ahead if _harm(state, ask, where, each) is not None]):
-        return Passage(where, [])
-    for elsewhere in _other_plans(state, ask, where, harmed):
+    harmed = [each for each in ahead if _harm(state, ask, where, each) is not None]
+    for elsewhere in _other_plans(state, ask, where, harmed) if harmed else ():
         still_harmed = [each for each in ahead if _harm(state, ask, elsewhere, each) is not None]
         if len(still_harmed) < len(harmed):
             where, harmed = elsewhere, still_harmed
         if not harmed:
             break
     ends = expected_end(run, state.now)[0]
-    keep = [
-        each
-        for each in harmed
-        if not ends <= each.outlook.at < NEVER or each.reservation.bars(ask.owner.user, has_limit=bool(run.limit))
-    ]
-    return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, harmed)
+    in_time = [each for each in ahead if ends <= each.outlook.at < NEVER]
+    keep = [e for e in harmed if e not in in_time or e.reservation.bars(ask.owner.user, has_limit=bool(run.limit))]
+    return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
 
 
 def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:

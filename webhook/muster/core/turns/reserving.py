@@ -54,8 +54,8 @@ def offer_reservation(state: State, order: FairOrder, ask: Ask, reason: Reason) 
         reservations.remove(rival)
     reservation = reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000))
     earlier = (each for each, contest in reservations.just_ended.items() if _compete(state.ledger, line[1], contest))
-    barred = {user: None for each in earlier for user in (*each.barred_before, *each.barred)}
-    reservation.barred_before = tuple(barred)[-_BARS_HANDED_ON:]
+    barred = {user: None for each in earlier for user in (*each.inherited, *each.barred)}
+    reservation.inherited = tuple(barred)[-_BARS_HANDED_ON:]
     _keep(state, reservation, ask, outlook)
     return (), NEVER
 

@@ -59,7 +59,7 @@ class ReservationRecord:
     pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
     number: int  # Its place among all reservations.
     barred: tuple[str, ...] = ()  # Users whose estimates have delayed it.
-    barred_before: tuple[str, ...] = ()
+    inherited: tuple[str, ...] = ()  # Users who delayed those that its holder waited behind.
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,9 +35,11 @@ def weaker(one: Basis, other: Basis) -> Basis:
 
 def show_duration(seconds: float) -> str:
     """As a limit is written."""
-    minutes, rest = divmod(seconds, 60)
-    hours, minutes = divmod(minutes, 60)
-    return "".join(f"{n:g}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (round(rest, 3), "s")) if n) or "0s"
+    parts, left = [], round(seconds * 1000)
+    for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)):
+        count, left = divmod(left, size)
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "0s"
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from muster import names
 from muster.core.values.queues import Properties
-from muster.dialects.marks import Invalid, parse_duration, quoted, show_duration
+from muster.core.values.timing import show_duration
+from muster.dialects.marks import Invalid, parse_duration, quoted
 from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
 from muster.dialects.time_limits import parse_limit
 from muster.dialects.yaml_nodes import Node
