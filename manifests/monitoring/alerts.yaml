@@ -42,6 +42,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The reconciler rebuilt its state after an error or a failed audit. Its log has the cause.
+      - alert: MusterWritesRefused
+        expr: sum(increase(muster_refused_writes_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy or webhook keeps refusing muster's writes. The WriteRefused Events have its words.
       - alert: MusterSeatsLost
         expr: sum(increase(muster_seats_lost_total[15m])) > 20
         labels: {severity: warning}
