@@ -7,10 +7,12 @@ the core's.
 import random
 from dataclasses import replace
 from typing import NamedTuple
+from unittest import mock
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from muster.core.turns import seat_watch
 from muster.core.values.causes import Code
 from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
 from muster.core.values.queues import lineage
@@ -81,6 +83,8 @@ class Healthy(RuleBasedStateMachine):
 
     @initialize(cpus=st.lists(one_of(2, 4, 4, 6), min_size=1, max_size=4), queues=ANY, seed=ANY, grace=one_of(0, 2))
     def open(self, cpus, queues, seed, grace):
+        self.any_backlog_is_long = mock.patch.object(seat_watch, "MANY_LANES", seed % 2 * seat_watch.MANY_LANES)
+        self.any_backlog_is_long.start()
         self.world = World(cpus, random_tree(queues), seed, grace, self.autoscaling)
         self.world.lag = 0.7
         self.work, self.is_over, self.removed = {}, set(), {}
@@ -294,6 +298,12 @@ class Healthy(RuleBasedStateMachine):
     def teardown(self):
         if not hasattr(self, "world"):
             return
+        try:
+            self._check_the_end()
+        finally:
+            self.any_backlog_is_long.stop()
+
+    def _check_the_end(self):
         self.waking_everything_starts_nothing()
         self.a_restart_starts_nothing()
         self._heal()

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from muster.core.turns import seat_watch
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
 from muster.core.values.reasons import cause_of
@@ -238,6 +239,31 @@ def test_work_that_comes_and_goes_does_not_rewrite_the_records_of_those_that_wai
         world.run(20)
     assert world.tries[Write.GANG_RECORD] == before
     assert world.record("later19").expected_start.at == 1000 + 21 * HOUR
+
+
+def overload(seed, check=lambda world: None):
+    rng, world = random.Random(seed), World([4] * 3, tree(leaf(), leaf("other")))
+    for index in range(40):
+        size, cpu, limit = rng.choice([1, 1, 2, 3]), rng.randint(1, 4), rng.randint(20, 300)
+        world.add_gang(f"g{index}", size, cpu=cpu, limit=limit, user=f"u{index}", queue=rng.choice(["q", "other"]))
+        world.run(5)
+    while world.run(200).live():
+        assert world.now < DAY
+        check(world)
+    return world
+
+
+def assert_nothing_is_forgotten(world):
+    waiting = world.gated()
+    assert world.restart().run().gated() == waiting
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_backlog_is_told_less_often_and_nothing_in_it_is_forgotten(seed, monkeypatch):
+    writes = overload(seed).tries[Write.REASON]
+    monkeypatch.setattr(seat_watch, "MANY_LANES", 0)
+    assert overload(seed).tries[Write.REASON] < writes
+    overload(seed, assert_nothing_is_forgotten)
 
 
 LONGEST = 200

@@ -15,7 +15,8 @@ from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.forecast import publish_expected_starts
 from muster.core.turns.reserving import call_next, review
-from muster.core.turns.turn import count_seats, try_lane
+from muster.core.turns.seat_watch import count_seats, due_a_turn
+from muster.core.turns.turn import try_lane
 from muster.core.values.actions import Decision
 
 
@@ -67,9 +68,8 @@ def _settle(state: State, order: FairOrder) -> None:
             review(state, holder)
     for size in agenda.sizes.take():
         count_seats(state, size)
-    for lane in agenda.lanes.take():
-        if lane.asks:
-            state.backlog.wake(lane)
+    for lane in due_a_turn(state, agenda.lanes.take()) if agenda.lanes.due else ():
+        state.backlog.wake(lane)
     for line in agenda.lines.take():
         call_next(state, order, line)
 

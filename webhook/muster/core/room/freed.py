@@ -2,33 +2,39 @@
 
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.values.constraints import Shape
-from muster.core.values.resources import LARGEST, NOTHING, Resources, Tally, add, total
+from muster.core.values.resources import LARGEST, Resources, Tally, add
 
 
 class Freed:
     def __init__(self, ledger: Ledger, shape: Shape) -> None:
-        self.on: dict[str, Resources] = {}  # By node.
         self.seats = ledger.seats_for(shape)
+        self.on: dict[str, list[Resources]] = {}  # By node.
         self._rooms, self._request = ledger.matching(shape.nodes), tuple(shape.request.items())
+        self._free: dict[str, list[int]] = {}  # In the order of the request.
 
     def release(self, claim: Claim) -> bool:
         """Returns whether it is on a node that such a pod may use."""
-        if not (room := self._rooms.get(claim.node)):
-            return False
-        before = self.on.get(claim.node, NOTHING)
-        after = self.on[claim.node] = total((before, claim.shape.request)) if before else claim.shape.request
+        node, freed = claim.node, claim.shape.request
+        if (free := self._free.get(node)) is None:
+            if not (room := self._rooms.get(node)):
+                return False
+            free = self._free[node] = [room.free.get(name, 0) for name, _ in self._request]
+            self.on[node] = []
+        self.on[node].append(freed)
         had = has = LARGEST
-        for name, amount in self._request:
-            free = room.free.get(name, 0)
-            if (seats := (free + before.get(name, 0)) // amount) < had:
+        for index, (name, amount) in enumerate(self._request):
+            if (seats := free[index] // amount) < had:
                 had = seats
-            if (seats := (free + after.get(name, 0)) // amount) < has:
+            free[index] += freed.get(name, 0)
+            if (seats := free[index] // amount) < has:
                 has = seats
         if has > 0:
             self.seats += has - had if had > 0 else has
         return True
 
 
-def free_after(ledger: Ledger, freed: dict[str, Resources], node: str) -> Tally:
-    add(free := ledger.rooms[node].free.copy(), freed.get(node, NOTHING))
+def free_after(ledger: Ledger, freed: dict[str, list[Resources]], node: str) -> Tally:
+    free = ledger.rooms[node].free.copy()
+    for each in freed.get(node, ()):
+        add(free, each)
     return free

@@ -6,7 +6,7 @@ of the other: `WAKES` joins them.
 
 import heapq
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from enum import StrEnum, auto
 from typing import Any, Generic, TypeVar
 
@@ -192,13 +192,13 @@ class Agenda:
         self._timers: list[tuple[float, int, WorkList[Any], Any]] = []
         self._sequence = itertools.count()
 
-    def note(self, change: Change, subject: Hashable = None) -> None:
+    def note(self, change: Change, subject: Hashable = None, unless: Callable[[Any], bool] | None = None) -> None:
         for woken in WAKES[change]:
             if work := self._list_of.get(woken):
                 work.due[subject] = None
             elif sleepers := self._sleepers.get((woken, subject) if woken in _BY_SUBJECT else woken):
                 for work, items in sleepers.items():
-                    work.due.update(items)
+                    work.due.update(dict.fromkeys(itertools.filterfalse(unless, items)) if unless else items)
 
     def is_awaited(self, wait: Wait) -> bool:
         return wait in self._sleepers

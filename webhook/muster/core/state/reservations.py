@@ -34,7 +34,7 @@ class Outlook:
     review_at: float = NEVER  # When the first of the ends that it rests on is due.
     gone: set[Key] = field(default_factory=set)
     quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # Beside the ask, in the accounts kept.
-    freed: dict[str, Resources] = field(default_factory=dict)  # On each node, by then.
+    freed: dict[str, list[Resources]] = field(default_factory=dict)  # On each node, by then.
     spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
     costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
 

@@ -17,8 +17,16 @@ from muster.core.state.whole import State
 from muster.core.turns.outlook import plain_shape, plan_at
 from muster.core.turns.reserving import ask_of, share_a_node, takes_over
 from muster.core.values.constraints import Shape
-from muster.core.values.resources import NOTHING, FrozenMap, Tally, add, tally
+from muster.core.values.reasons import BehindStarving, Reason
+from muster.core.values.resources import FrozenMap, Tally, add, tally, total
 from muster.core.values.timing import Run
+
+# The limits that a reason may name. Between two of them its words stay the same, and need no write.
+_ROUND_LIMITS = (
+    *(1, 2, 3, 5, 10, 15, 20, 30, 45),
+    *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
+    *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 120, 168, 336, 720)),
+)
 
 
 class Ahead(NamedTuple):
@@ -81,6 +89,12 @@ def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
 
 
+def limit_to_pass(told: Reason | None, window: float) -> float | None:
+    if isinstance(told, BehindStarving) and told.limit and told.limit < window < 3 * told.limit:
+        return told.limit
+    return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
+
+
 def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
     """If the holder would not fit at its start beside the ask: the queue, or an empty string for nodes."""
     outlook, ledger = ahead.outlook, state.ledger
@@ -136,7 +150,7 @@ def _kept_now(state: State, ahead: Ahead) -> Iterator[Claim]:
     for index, node in (plan_at(state, ahead.holder, ahead.outlook) or {}).items():
         add(taken.setdefault(node, tally()), demand.wants[index].shape.request)
     for node, amounts in taken.items():
-        add(amounts, ahead.outlook.freed.get(node, NOTHING), -1)
+        add(amounts, total(ahead.outlook.freed.get(node, ())), -1)
         yield Claim(Shape(FrozenMap({name: n for name, n in amounts.items() if n > 0})), demand.namespace, node)
 
 

@@ -8,6 +8,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
+from statistics import median
 
 from muster.core.gangs.clock import prospect
 from muster.core.quota.accounts import Account
@@ -26,6 +27,7 @@ from muster.core.values.timing import Basis, ExpectedStart, weaker
 ASKS_AHEAD = 100
 _ENDINGS_AHEAD = 2000
 _REST_PER_ASK, _REST_PER_ENDING = 0.5, 0.01
+_REST_PART = 0.1  # Of the median wait, when the line is full.
 _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
 
 
@@ -108,6 +110,9 @@ class Forecast:
         for ask in self.considered if self._endings else ():
             self._place(ask)
         self.cost = _REST_PER_ASK * len(self.considered) + _REST_PER_ENDING * len(self._endings) * len(self._profiles)
+        if self.starts:
+            wait = median(each.at for each in self.starts.values()) - state.now
+            self.cost += _REST_PART * wait * (len(self.starts) / ASKS_AHEAD) ** 2
 
     def _place(self, ask: Ask) -> None:
         state, run = self._state, prospect(self._state, ask)

@@ -17,12 +17,12 @@ from muster.core.state.gang import MINIMUM
 from muster.core.state.history import keys_of
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
-from muster.core.turns.backfill import Passage, reservations_ahead, try_to_pass
+from muster.core.turns.backfill import Passage, limit_to_pass, reservations_ahead, try_to_pass
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.outlook import is_behind_lasting_work, plain_shape, still_lacks_seats
 from muster.core.turns.reserving import offer_reservation, starves_at
+from muster.core.turns.seat_watch import watch_seats
 from muster.core.values.actions import Announce
-from muster.core.values.constraints import Shape
 from muster.core.values.reasons import (
     BehindStarving,
     NoRoom,
@@ -37,12 +37,6 @@ from muster.core.values.reasons import (
 from muster.core.values.resources import total
 
 _PASSES_KEPT = 8
-# The limits that a reason may name. Between two of them its words stay the same, and need no write.
-_ROUND_LIMITS = (
-    *(1, 2, 3, 5, 10, 15, 20, 30, 45),
-    *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
-    *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 120, 168, 336, 720)),
-)
 
 
 def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
@@ -100,18 +94,12 @@ def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
     if own := reservations.of_lane.get(lane):  # Its room would stand idle until the earlier one has started.
         reservations.remove(own)
     due = min(each.outlook.at for each in passage.by)
-    limit = _limit_to_pass(lane.reason, due - run.started if due < NEVER else 0)
+    limit = limit_to_pass(lane.reason, due - run.started if due < NEVER else 0)
     waits: list[Wait] = [(Need.KEPT_ROOM, each.reservation.holder) for each in passage.by]
     waits += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
     moments = starves_at(state, ask), due - limit if limit and run.started == state.now else NEVER
     until = min(when if when > state.now else NEVER for when in moments)
     _wait(state, lane, BehindStarving(passage.queue, limit), tuple(waits), until)
-
-
-def _limit_to_pass(told: Reason | None, window: float) -> float | None:
-    if isinstance(told, BehindStarving) and told.limit and told.limit < window < 3 * told.limit:
-        return told.limit
-    return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
 
 def _find_room(state: State, order: FairOrder, ask: Ask, reason: Reason) -> None:
@@ -149,8 +137,7 @@ def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
         case NoRoom(hopeless=True):
             waits = (Need.OTHER_NODES,)
         case NoRoom():
-            state.agenda.sizes.sleep(ask.size, (Need.ROOM,))
-            waits = ((Need.SEATS, ask.size), Need.OTHER_NODES)
+            waits = (watch_seats(state, ask.size), Need.OTHER_NODES)
         case OverMax(queue, hopeless=False):
             waits = ((Need.QUOTA, queue),)
         case TooManyApplications(queue):
@@ -162,14 +149,6 @@ def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
     if ask.by_labels and (minds_size or isinstance(reason, NoRoom)):
         waits += (Need.NEIGHBOURS,)
     return waits
-
-
-def count_seats(state: State, size: tuple[Shape, int]) -> None:
-    """Freed room wakes only the lanes that it could be enough for."""
-    if not state.agenda.is_awaited((Need.SEATS, size)):
-        state.agenda.sizes.sleep(size)
-    elif state.ledger.seats_for(size[0]) >= size[1]:
-        state.agenda.note(Change.ROOM_FOR_SIZE, size)
 
 
 def _grant(state: State, ask: Ask, where: Plan) -> None:
