@@ -143,7 +143,7 @@ class Healthy(RuleBasedStateMachine):
         )
         if any(each.about.name.startswith(name) and each.reason == "TimeLimitExceeded" for each in world.announcements):
             self.is_over.add(name)
-        if name in self.is_over:
+        if name in self.is_over or (work.kind.endswith("job") and name not in world.jobs):
             return
         if work.kind == "job":
             world.play_job(name)
