@@ -284,6 +284,7 @@ class Lab:
         await self.until(matches)
 
     async def close(self):
+        self.kubelets.listeners.clear()  # Members that are deleted during a hand-over would look like a broken P1.
         for cleanup in reversed(self.cleanups):
             await cleanup()
         for namespace in self.namespaces:
@@ -299,7 +300,6 @@ class Lab:
         try:
             await self.until(is_empty)  # P7
         finally:
-            self.kubelets.listeners.clear()
             self.kubelets.stop_seconds, self.kubelets.runtime = 0, sleeper
             turned_away, self.kubelets.turned_away = self.kubelets.turned_away, []
             self.kubelets.nodes.clear()

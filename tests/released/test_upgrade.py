@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pytest
 
+from muster.core.values.causes import Code, remedy
 from muster.kube.client import path
 from muster.sandbox.cluster import sandbox
 from tests.cluster.checker import is_gated
@@ -48,6 +49,12 @@ async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare):
 
     # Last, so that a changed word cannot hide a lost gang.
     expected = {name: comparable(name, goldens.load(name)) for name in answers}
+    for name in ("explain-no-room", "explain-no-room-as-viewer"):
+        # The release said that room would be kept for it, though a pod that may never end is in its way.
+        expected[name]["cause"] += (
+            "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
+        )
+        expected[name]["remedy"] = remedy(Code.BEHIND_SERVICE)
     assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
 
 

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, get_args
 
 from muster import metrics, names
 from muster.catalog.directory import Directory
@@ -68,6 +68,8 @@ class Writer:
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._reserving_since: dict[Key, float] = {}
         self._expired: set[str] = set()  # Pods that are still stopping, which the core may ask for again.
+        for kind in get_args(Action):  # An alert on a rate cannot see a series that begins at 1.
+            metrics.REFUSALS.labels(kind.__name__)
 
     def carry_out(self, action: Action) -> None:
         match action:
