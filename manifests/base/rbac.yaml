@@ -17,8 +17,11 @@ metadata: {name: muster-webhook}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
-  # A Volcano PodGroup names its pods' queue.
-  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+  # A PodGroup can name its pods' queue and PriorityClass.
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [muster]
@@ -58,11 +61,19 @@ rules:
   # A Spark driver's conf, by name. Without this rule Spark gangs need declared task groups.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+  # Their replicas say whether a deleted member will be replaced.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch, create]}
-  - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  # Volcano's controllers make no pods until their PodGroup says Inqueue.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
   - {apiGroups: [muster.sh], resources: [gangs, queueusages], verbs: [list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

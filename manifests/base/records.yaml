@@ -52,7 +52,7 @@ spec:
                     resources: {type: array, items: {type: string}}
                 minimum: {type: integer}
                 held: {type: integer, description: Seats that are held for members yet to start.}
-                running: {type: integer, description: Members that are past the gate.}
+                running: {type: integer, description: Members that have started on a node that answers.}
                 waiting: {type: integer, description: Members that are gated.}
                 deadline: {type: string, format: date-time}
                 repairDeadline: {type: string, format: date-time}
@@ -60,6 +60,8 @@ spec:
                 expectedFrom: {type: string, description: "What that rests on: Limits or History."}
                 started: {type: string, format: date-time}
                 timeLimitSeconds: {type: number, description: It is stopped this long after it started.}
+                breaks: {type: integer, description: How often it has lately been evicted for being broken.}
+                pausedUntil: {type: string, format: date-time, description: It does not queue again before then.}
                 evicting: {type: string, description: "Why it is being evicted as a whole, if it is."}
                 preempted: {type: boolean, description: Whether that is to make room for other work.}
                 groups:

@@ -92,14 +92,67 @@ webhooks:
     matchConditions:
       - name: not-a-deployments-replica-set
         expression: request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller'
-      - name: has-a-new-template-or-time-limit
+      - name: has-a-new-template-or-marker
         expression: |-
           oldObject == null || (has(object.spec.jobTemplate)
             ? object.spec.jobTemplate != oldObject.spec.jobTemplate
             : object.spec.?template != oldObject.spec.?template)
-          || ['muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds'].exists(key,
+          || ['muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds', 'kueue.x-k8s.io/priority-class',
+            'muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
+            'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue',
+            'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member'].exists(key,
             object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue('')
             || object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
+  # Fails open, so that a user can always suspend and resume.
+  - name: suspensions.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /suspension}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+    matchConditions:
+      - name: not-muster
+        expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+      - name: is-held-or-being-suspended
+        expression: |-
+          'muster.sh/held' in oldObject.metadata.?annotations.orValue({})
+          || (object.spec.?suspend.orValue(false) && !oldObject.spec.?suspend.orValue(false))
+  - name: operators.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - apiGroups:
+          - jobset.x-k8s.io
+          - ray.io
+          - kubeflow.org
+          - trainer.kubeflow.org
+          - leaderworkerset.x-k8s.io
+          - sparkoperator.k8s.io
+          - workload.codeflare.dev
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: ["*"]
+        scope: Namespaced
+    objectSelector:
+      matchExpressions: [{key: kueue.x-k8s.io/queue-name, operator: Exists}]
+    matchConditions:
+      - name: has-a-new-spec
+        expression: oldObject == null || object.?spec != oldObject.?spec
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -1,26 +1,31 @@
 """One test's view of the sandbox: its own namespace, nodes and queues."""
 
 import asyncio
+import base64
 import json
 import os
 import secrets
+import ssl
 import sys
 import time
 from collections import Counter
 
 import pytest
+from aiohttp import web
 
+from muster.admission import issuing
 from muster.core.values.queues import lineage
 from muster.kube.client import MERGE, path
 from muster.kube.shapes import amounts, request_of
 from muster.sandbox.kubelet import sleeper
-from muster.sandbox.processes import until
+from muster.sandbox.processes import free_port, until
 from muster.setup.install import url_of
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
-from tests.cluster.objects import PEERS, pod_group_definition, queue_file, resource_quota, thing
+from tests.cluster.objects import PEERS, definition, pod_group_definition, pods, queue_file, resource_quota, thing
 
 PLACEHOLDERS = "muster-placeholders"
 _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
+_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode")
 _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
 
 
@@ -128,6 +133,64 @@ class Lab:
             await self.api.ensure(collection_of(body, ""), body)
         for api_version in PEERS.values():
             await self.until(lambda api_version=api_version: self.api.find(path(f"{api_version}/podgroups")))
+
+    async def install_kinds(self, api_version, *kinds, **settings):
+        for body in (definition(api_version, kind, **settings) for kind in kinds):
+            await self.api.ensure(collection_of(body, ""), body)
+            await self.until(lambda body=body: self.api.find(path(f"{api_version}/{body['spec']['names']['plural']}")))
+
+    async def mutate_pods(self, patch):
+        """Somebody else's webhook, which patches each new pod in the namespace once. It is in force on return."""
+
+        async def answer(request):
+            review = (await request.json())["request"]
+            steps = [] if "patched" in review["object"]["metadata"].get("labels", {}) else patch
+            steps = [
+                *steps,
+                {
+                    "op": "add",
+                    "path": "/metadata/labels",
+                    "value": review["object"]["metadata"].get("labels", {}) | {"patched": "true"},
+                },
+            ]
+            response = {
+                "uid": review["uid"],
+                "allowed": True,
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(json.dumps(steps).encode()).decode(),
+            }
+            return web.json_response(
+                {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+            )
+
+        folder, port, app = self.box.plane.folder, free_port(), web.Application()
+        app.router.add_post("/", answer)
+        tls, runner = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.AppRunner(app, shutdown_timeout=0.1)
+        tls.load_cert_chain(folder / issuing.LEAF, folder / issuing.KEY)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
+        self.cleanups.append(runner.cleanup)
+        hook = {
+            "name": "patch.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{port}/",
+                "caBundle": base64.b64encode((folder / issuing.BUNDLE).read_bytes()).decode(),
+            },
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }
+        await self.create(
+            thing("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", self.ns, webhooks=[hook])
+        )
+
+        async def is_in_force():
+            return "patched" in (await self.api.create(path("pods", self.ns) + "?dryRun=All", *pods("probe", 1)))[
+                "metadata"
+            ].get("labels", {})
+
+        await self.until(is_in_force)
 
     async def remove_peers(self):
         await self.kubectl(

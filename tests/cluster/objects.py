@@ -115,15 +115,20 @@ def pod_group(peer, name, size, **spec):
 
 
 def pod_group_definition(api_version):
+    return definition(api_version, "PodGroup")
+
+
+def definition(api_version, kind, scope="Namespaced"):
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     group, version = api_version.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
         "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
-    body = thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"podgroups.{group}", spec=spec)
+    body = thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
     body["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
     return body
 

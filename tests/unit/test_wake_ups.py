@@ -10,7 +10,7 @@ from muster.core.values.constraints import PodTerm, Requirement
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
 from muster.core.values.reasons import is_hopeless
 from muster.core.values.resources import FrozenMap
-from tests.unit.builders import CORDON, node, queue, roles, shape, tree
+from tests.unit.builders import CORDON, node, queue, roles, shape, sized, tree
 from tests.unit.world import World, Write
 
 STORIES, DAY = {}, 86400
@@ -44,6 +44,20 @@ def a_waiting_gang_loses_the_only_node_that_could_fit_it():
     world.add_gang("g", 3)
     world.run().set_node("n1", None)
     assert is_hopeless(world.run().reason("g"))
+
+
+@story((Change.WORKLOAD_SCALED, Need.OTHER_SIZE))
+def a_deleted_member_turns_out_to_be_a_scale_down():
+    world = World([2])
+    world.scale("set", 2)
+    for name in ("g-0", "g-1"):
+        world.add(name, controller="set", member={"gang": "g", "group": "members", "spec": sized(2), "workload": "set"})
+    world.run().delete("g-1")
+    world.run().add("other")
+    if world.run(10).running("other"):
+        raise RuntimeError("the seat was not kept, so the story shows nothing")
+    world.scale("set", 1)
+    assert world.run().running("other")
 
 
 @story((Change.JOB_CHANGED, Whom.THE_JOB))

@@ -193,6 +193,8 @@ class World(world.World):
         self.delete(*list(self.pods))
         for uid in list(self.jobs):
             self.delete_job(uid)
+        for name in list(self.workloads):
+            self.scale(name, 0)
         self.run(61)
         assert not self.placeholders and not self.records
         assert set(self.queue_records) == set(self.tree.queues)

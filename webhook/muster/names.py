@@ -32,6 +32,7 @@ TIMEOUT = "muster.sh/timeout"
 TIME_LIMIT = "muster.sh/time-limit"
 TOPOLOGY = "muster.sh/topology"
 INFER = "muster.sh/infer"
+WAIT_AS = "muster.sh/wait-as"
 
 # Written by the webhook.
 ASSIGNED_QUEUE = "muster.sh/assigned-queue"
@@ -39,7 +40,11 @@ PRIORITY = "muster.sh/priority"
 USER = "muster.sh/user"
 GROUPS = "muster.sh/groups"
 SUBMITTED = "muster.sh/submitted"
+ASSIGNED_GANG = "muster.sh/assigned-gang"  # Where the user's own label says something else.
 JOB_GANG = "muster.sh/job-gang"
+POD_GROUP = "muster.sh/pod-group"  # A copy of spec.schedulingGroup.podGroupName.
+WORKLOAD_GANG = "muster.sh/workload-gang"
+WORKLOAD_PRIORITY = "muster.sh/workload-priority-class"
 WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
 REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced.
 HELD = "muster.sh/held"
@@ -48,6 +53,7 @@ HELD = "muster.sh/held"
 WAITING = "muster.sh/waiting"
 CAUSE = "muster.sh/cause"
 RUN = "muster.sh/run"
+UNTRACKED = "muster.sh/untracked"  # The Job's finalizer is off, for an eviction.
 EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.
 
 # On placeholders.

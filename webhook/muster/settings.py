@@ -6,7 +6,7 @@ from typing import NamedTuple
 from muster import names
 from muster.core.values.model import Key
 
-DEFAULT_REPLACED = ("yunikorn", "volcano", "scheduler-plugins-scheduler")
+DEFAULT_REPLACED = ("yunikorn", "volcano", "scheduler-plugins-scheduler", "kai-scheduler", "kube-scheduler")
 DEFAULT_QUEUES = Key(names.SYSTEM_NAMESPACE, names.QUEUES_CONFIGMAP)
 DEFAULT_PLACEHOLDER_IMAGE = "registry.k8s.io/pause:3.10"
 

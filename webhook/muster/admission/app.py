@@ -8,12 +8,13 @@ import msgspec
 from aiohttp import web
 
 from muster import metrics, names
-from muster.admission import pods, workloads
+from muster.admission import operators, pods, suspension, workloads
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.catalog import queue_source
 from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
+from muster.dialects.operators import GROUPS
 from muster.kube.objects import ConfigMap
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ class _BrokenReview(msgspec.Struct):
 
 
 async def _mutate(context: Context, request: Request) -> Verdict:
+    if request.kind.group in GROUPS:
+        return await operators.mutate(context, request)
     if request.kind.kind in workloads.KINDS:
         return await workloads.mutate(context, request)
     if request.kind.kind != "Pod":
@@ -69,6 +72,7 @@ class Routes:
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.router.add_post("/mutate", self._handler("mutate", _mutate))
         self.app.router.add_post("/validate", self._handler("validate", _validate))
+        self.app.router.add_post("/suspension", self._handler("suspension", suspension.mutate))
 
     def _handler(self, route: str, judge: Judge) -> Callable[[web.Request], Awaitable[web.Response]]:
         timers = {allowed: metrics.WEBHOOK_SECONDS.labels(route, str(allowed).lower()) for allowed in (True, False)}

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from muster.admission.review import Caller
 from muster.catalog.directory import Directory
@@ -13,7 +13,7 @@ from muster.core.values.reasons import OverMax
 from muster.core.values.resources import Amounts
 from muster.dialects import volcano, yunikorn
 from muster.dialects.marks import Invalid
-from muster.dialects.pods import requested_queue
+from muster.dialects.pods import pod_groups_named, requested_queue
 from muster.kube.objects import Metadata, PodGroup, PodGroupSpec
 from muster.kube.watch import Mirror
 from muster.settings import Settings
@@ -25,23 +25,28 @@ _CATCH_UP_TRIES, _CATCH_UP_PAUSE = 50, 0.01
 class Context:
     settings: Settings
     directory: Directory
-    pod_groups: Mirror[PodGroup]
+    pod_groups: Mirror[PodGroup]  # Volcano's.
+    other_pod_groups: Mapping[str, Mirror[PodGroup]] = field(default_factory=dict)  # By resource.
 
     async def catch_up(self, meta: Metadata) -> None:
         """A namespace, queue file or PodGroup that was made just before the pod may still be on its way here."""
-        marks = volcano.read(meta)
+        served = self._where_its_pod_group_is(meta)
         await _briefly(
             lambda: (
                 self.directory.queues.settled.is_set()
                 and self.directory.namespaces.get(meta.namespace) is not None
-                and not (marks and self.pod_groups.is_served and not self.pod_groups.get(marks.gang, meta.namespace))
+                and (not served or any(mirror.get(name, meta.namespace) for mirror, name in served))
             )
         )
 
     def pod_group(self, meta: Metadata) -> PodGroupSpec:
-        marks = volcano.read(meta)
-        found = marks and self.pod_groups.get(marks.gang, meta.namespace)
-        return found.spec if found else PodGroupSpec()
+        found = (mirror.get(name, meta.namespace) for mirror, name in self._where_its_pod_group_is(meta))
+        return next((each.spec for each in found if each), PodGroupSpec())
+
+    def _where_its_pod_group_is(self, meta: Metadata) -> list[tuple[Mirror[PodGroup], str]]:
+        mirrors = {volcano.POD_GROUPS: self.pod_groups, **self.other_pod_groups}
+        named = ((mirrors.get(resource), name) for resource, name in pod_groups_named(meta))
+        return [(mirror, name) for mirror, name in named if mirror and mirror.is_served]
 
     def place(self, meta: Metadata, who: Caller) -> Placed:
         queue = requested_queue(meta) or self.pod_group(meta).queue

@@ -11,7 +11,7 @@ from muster.admission.identity import is_node_pod, stamps, submitter
 from muster.admission.review import Request, Verdict
 from muster.core.quota.placement import Submission, Unplaced
 from muster.core.values.resources import Amounts, add, tally
-from muster.dialects import spark, yunikorn
+from muster.dialects import kueue, spark, unhonoured, yunikorn
 from muster.dialects.marks import Invalid, Marks, quoted
 from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
@@ -28,6 +28,9 @@ async def _new_pod(context: Context, request: Request) -> k8s.Pod | None:
         raise Invalid("the pod has no containers")
     if is_node_pod(request.user_info, pod.metadata):
         return None
+    if (group := pod.spec.scheduling_group) and group.pod_group_name:
+        notes = pod.metadata.annotations | {names.POD_GROUP: group.pod_group_name}
+        pod = replace(pod, metadata=replace(pod.metadata, annotations=notes))
     if pod.metadata.namespace != request.namespace:
         pod = replace(pod, metadata=replace(pod.metadata, namespace=request.namespace))
     await context.catch_up(pod.metadata)
@@ -40,7 +43,7 @@ async def mutate(context: Context, request: Request) -> Verdict:
         return verdict
     meta = pod.metadata
     labels, notes = dict(meta.labels), {**meta.annotations, **stamps(request.user_info)}
-    for key in (names.ASSIGNED_QUEUE, names.RUN, names.EXPIRED):
+    for key in (names.ASSIGNED_QUEUE, names.ASSIGNED_GANG, names.RUN, names.EXPIRED, names.UNTRACKED):
         notes.pop(key, None)
     notes[names.PRIORITY] = str(pod.spec.priority)
     # creationTimestamp has whole seconds, which cannot order a burst of pods.
@@ -50,10 +53,14 @@ async def mutate(context: Context, request: Request) -> Verdict:
         notes |= stamps(who)
         marks = read_marks(meta)
         if marks.gang and (marks.group or not marks.optional):
-            labels |= {names.GANG: marks.gang} | ({names.TASK_GROUP: marks.group} if marks.group else {})
+            # Somebody may select by a label that the user wrote, so that stays.
+            labels = {names.GANG: marks.gang} | ({names.TASK_GROUP: marks.group} if marks.group else {}) | labels
+            if labels[names.GANG] != marks.gang:
+                notes[names.ASSIGNED_GANG] = marks.gang
         placed = context.place(meta, who)
         notes[names.ASSIGNED_QUEUE] = placed.queue
         verdict.warnings += filter(None, (*marks.warnings, placed.warning))
+        verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
         _give_priority(context, request, pod, notes, verdict)
     except (Invalid, Unplaced):
         if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
@@ -61,7 +68,8 @@ async def mutate(context: Context, request: Request) -> Verdict:
     if pod.spec.scheduler_name in context.settings.replaced_schedulers or pod.spec.node_name:
         labels[names.REWRITTEN] = "true"
     verdict.change("/metadata/labels", meta.labels, labels)
-    verdict.change("/metadata/annotations", meta.annotations, notes)
+    written = request.read(k8s.Object).metadata if pod.spec.scheduling_group else meta
+    verdict.change("/metadata/annotations", written.annotations, notes)
     if not pod.is_gated_by(names.GATE):
         verdict.put("/spec/schedulingGates", [*pod.spec.scheduling_gates, k8s.Named(names.GATE)])
     if pod.spec.scheduler_name in context.settings.replaced_schedulers:
@@ -75,7 +83,12 @@ async def mutate(context: Context, request: Request) -> Verdict:
 def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict[str, str], verdict: Verdict) -> None:
     classes, queue = context.directory.classes, notes[names.ASSIGNED_QUEUE]
     chosen = classes.get(pod.spec.priority_class_name)
+    kueues = kueue.priority_class(pod.metadata)
+    in_queue = context.directory.workload_priority(pod.metadata)
     wanted = context.pod_group(pod.metadata).priority_class_name or context.directory.default_class(queue)
+    if kueues and in_queue is None and classes.get(kueues):
+        wanted = kueues
+    verdict.warnings += unknown_priority_class(context, pod.metadata)
     # The API server has filled in the cluster's default class by now, and the queue's comes before that one.
     if (
         wanted
@@ -90,9 +103,18 @@ def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict
                 verdict.remove(f"/spec/{key}")
         else:
             verdict.warnings.append(f"PriorityClass {quoted(wanted)}, the default for queue {queue}, does not exist")
+    if in_queue is not None:
+        notes[names.PRIORITY] = str(in_queue)
     inherited = chosen and chosen.metadata.annotations.get(yunikorn.ALLOW_PREEMPTION)
     if inherited and notes.get(yunikorn.ALLOW_PREEMPTION) not in ("true", "false"):
         notes[yunikorn.ALLOW_PREEMPTION] = inherited
+
+
+def unknown_priority_class(context: Context, meta: k8s.Metadata) -> list[str]:
+    name, directory = kueue.priority_class(meta), context.directory
+    if not name or directory.workload_priority(meta) is not None or directory.classes.get(name):
+        return []
+    return [f"{kueue.PRIORITY_CLASS} has no effect: no WorkloadPriorityClass or PriorityClass is named {quoted(name)}"]
 
 
 def _pinned(affinity: Json, node: str) -> Json:

@@ -9,7 +9,7 @@ import msgspec
 
 from muster.dialects.marks import Invalid
 from muster.kube.client import Json
-from muster.kube.objects import Slim
+from muster.kube.objects import Metadata, Slim
 
 T = TypeVar("T")
 _NULL = msgspec.Raw(b"null")
@@ -22,6 +22,11 @@ class Caller(Slim, frozen=True):
 
 class Kind(Slim, frozen=True):
     kind: str = ""
+    group: str = ""
+
+
+class Options(Slim, frozen=True):
+    field_manager: str = ""
 
 
 class Request(Slim, frozen=True):
@@ -32,6 +37,7 @@ class Request(Slim, frozen=True):
     user_info: Caller = Caller()
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
+    options: Options | None = None
 
     def read(self, kind: type[T], *, old: bool = False) -> T:
         try:
@@ -59,6 +65,12 @@ class Verdict:
         elif before != after:
             for step in jsonpatch.make_patch(before, after):
                 self.patch.append({key: pointer + v if key in ("path", "from") else v for key, v in step.items()})
+
+    def annotate(self, pointer: str, meta: Metadata, notes: Mapping[str, str]) -> None:
+        if meta == Metadata() and notes:  # A template's may be absent, and a patch needs its parent.
+            self.put(pointer, {"annotations": notes})
+        else:
+            self.change(f"{pointer}/annotations", meta.annotations, notes)
 
     def encode(self, uid: str) -> bytes:
         response: Json = {"uid": uid, "allowed": not self.refusal}

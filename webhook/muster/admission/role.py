@@ -10,6 +10,7 @@ from muster.admission.context import Context
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
 from muster.dialects import volcano
+from muster.dialects.pods import POD_GROUP_RESOURCES
 from muster.kube.client import Api, path
 from muster.kube.objects import PodGroup
 from muster.kube.watch import Mirror
@@ -22,15 +23,16 @@ async def run_webhook(
     api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
 ) -> None:
     directory, certificates = Directory(api, settings.queues_from), Certificates(api, lifetime)
-    pod_groups = Mirror(api, path(volcano.POD_GROUPS), PodGroup, may_be_absent=True)
-    routes = Routes(Context(settings, directory, pod_groups))
+    pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
+    routes = Routes(Context(settings, directory, pod_groups[volcano.POD_GROUPS], pod_groups))
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(certificates.run())
-            tasks.create_task(pod_groups.run())
+            for mirror in pod_groups.values():
+                tasks.create_task(mirror.run())
             await directory.start(tasks)
             await certificates.ready.wait()
             await site.start()

@@ -8,9 +8,10 @@ from muster import names
 from muster.admission import time_limits
 from muster.admission.context import Context
 from muster.admission.identity import is_trusted, stamps, submitter
+from muster.admission.pods import unknown_priority_class
 from muster.admission.review import Caller, Request, Verdict
 from muster.core.quota.placement import Unplaced
-from muster.dialects import jobs
+from muster.dialects import jobs, kueue, unhonoured, workload_gangs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_declared, read_marks, requested_queue, stamped_groups
 from muster.dialects.templates import Defaults
@@ -19,7 +20,8 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 KINDS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
-_STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.QUEUE, names.WORKLOAD_TIME_LIMIT)
+_HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG)
+_STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.WORKLOAD_TIME_LIMIT, *_HANDED_DOWN)
 
 
 class _Spec(k8s.Slim, frozen=True):
@@ -48,9 +50,8 @@ async def mutate(context: Context, request: Request) -> Verdict:
     pointer, template = workload.template()
     listed = context.settings.trusted_controllers
     who = submitter(request.user_info, template, listed) if is_trusted(request.user_info, listed) else request.user_info
-    notes = template.annotations | stamps(who)
-    if (queue := requested_queue(workload.metadata)) and not requested_queue(template):
-        notes[names.QUEUE] = queue
+    own = _without_copies(request, template) if request.operation == "UPDATE" else template
+    notes = own.annotations | stamps(who) | handed_down(workload.metadata, own)
     if request.operation == "UPDATE":
         notes = _restamped(request, template, notes)
     elif request.kind.kind != "ReplicaSet" or not workload.metadata.controller.uid:
@@ -61,17 +62,46 @@ async def mutate(context: Context, request: Request) -> Verdict:
             notes |= _prepare_job(context, request, meta, who, verdict)
         if names.JOB_GANG not in notes:
             verdict.warnings += _foreseen_refusal(context, meta, who)
+        verdict.warnings += unhonoured.warnings(workload.metadata, template) + unknown_priority_class(context, meta)
+        if request.kind.kind == "StatefulSet" and kueue.queue(workload.metadata) and not _declares_a_gang(meta):
+            verdict.warnings.append(
+                f"unlike Kueue, muster admits its pods one by one unless they have {names.GANG_SIZE}"
+            )
     if request.kind.kind != "ReplicaSet" or not workload.metadata.controller.uid:
         notes = _with_time_limit(context, request, workload, notes, verdict)
-    _annotate(verdict, pointer, template, notes)
+    verdict.annotate(pointer, template, notes)
     return verdict
 
 
-def _annotate(verdict: Verdict, pointer: str, meta: k8s.Metadata, notes: dict[str, str]) -> None:
-    if meta == k8s.Metadata() and notes:  # It may be absent, and a patch needs its parent.
-        verdict.put(pointer, {"annotations": notes})
-    else:
-        verdict.change(f"{pointer}/annotations", meta.annotations, notes)
+def handed_down(workload: k8s.Metadata, template: k8s.Metadata) -> dict[str, str]:
+    """What a workload says for its pods, where their template does not."""
+    gang = None if names.WORKLOAD_GANG in template.annotations else workload_gangs.by_min_member(workload, template)
+    found = {
+        names.QUEUE: "" if requested_queue(template) else requested_queue(workload),
+        names.WORKLOAD_PRIORITY: "" if kueue.priority_class(template) else kueue.priority_class(workload),
+        names.WORKLOAD_GANG: gang.encode() if gang else "",
+    }
+    return {key: text for key, text in found.items() if text}
+
+
+def _without_copies(request: Request, template: k8s.Metadata) -> k8s.Metadata:
+    """`kubectl apply` leaves in what was handed down before, where it would pass for the template's own word."""
+    old = request.read(_Workload, old=True)
+    before = old.template()[1]
+    copies: dict[str, str] = {}
+    with suppress(Invalid):
+        copies = handed_down(old.metadata, replace(before, annotations=_without_stamps(before.annotations)))
+    notes = template.annotations.items()
+    return replace(
+        template, annotations={k: v for k, v in notes if not v == copies.get(k) == before.annotations.get(k)}
+    )
+
+
+def _declares_a_gang(template: k8s.Metadata) -> bool:
+    try:
+        return bool(template.marker(names.TASK_GROUP) or read_declared(template))
+    except Invalid:  # That has its own warning.
+        return True
 
 
 def _with_time_limit(
@@ -81,8 +111,8 @@ def _with_time_limit(
     limit, maker = workload.limit(), workload
     limits = [limit]
     if job := workload.spec.job_template:
-        _annotate(
-            verdict, "/spec/jobTemplate/metadata", job.metadata, time_limits.stamped(job.metadata.annotations, limit)
+        verdict.annotate(
+            "/spec/jobTemplate/metadata", job.metadata, time_limits.stamped(job.metadata.annotations, limit)
         )
         maker = replace(job, metadata=time_limits.without_stamp(job.metadata))
         limits.append(maker.limit())
@@ -99,8 +129,8 @@ def _with_time_limit(
 def _restamped(request: Request, template: k8s.Metadata, notes: dict[str, str]) -> dict[str, str]:
     """Whoever changes the pods becomes their submitter. A manifest that merely lacks the stamps changes nothing."""
     before = request.read(_Workload, old=True).template()[1].annotations
-    same_queue = notes.get(names.QUEUE) == before.get(names.QUEUE)
-    if request.kind.kind == "Job" or (same_queue and _bare(request, old=True) == _bare(request, old=False)):
+    is_alike = all(notes.get(key) == before.get(key) for key in _HANDED_DOWN)
+    if request.kind.kind == "Job" or (is_alike and _bare(request, old=True) == _bare(request, old=False)):
         return _without_stamps(template.annotations) | {key: before[key] for key in _STAMPS if key in before}
     return notes
 
@@ -128,20 +158,26 @@ def _prepare_job(
     context: Context, request: Request, meta: k8s.Metadata, who: Caller, verdict: Verdict
 ) -> dict[str, str]:
     job = request.read(k8s.Job)
-    if jobs.can_ignore_disruption(job.spec):  # So that being preempted does not use up its retries.
-        verdict.put("/spec/podFailurePolicy", {"rules": [jobs.IGNORE_DISRUPTION]})
-        verdict.put("/spec/podReplacementPolicy", "Failed")
-    name = job.metadata.labels.get(names.GANG)
-    if not name or meta.marker(names.TASK_GROUP) or read_declared(meta):  # Its pods may name a gang of their own.
+    if jobs.is_run_elsewhere(job):
+        return {}
+    # Kueue's users create Jobs suspended, and leave it to Kueue to resume them.
+    is_kueues = bool(kueue.queue(job.metadata)) and not jobs.has_a_manager(job)
+    own_name = names.label_value((job.metadata.name or job.metadata.generate_name).rstrip("-.")) if is_kueues else ""
+    name = job.metadata.labels.get(names.GANG) or own_name
+    is_gang = bool(name) and not (meta.marker(names.TASK_GROUP) or read_declared(meta))  # Its pods may name their own.
+    is_held = is_gang and not jobs.waits_as_pods(job)
+    if is_kueues or not job.spec.suspend:
+        if is_held != job.spec.suspend:
+            verdict.put("/spec/suspend", is_held)
+        notes = {key: text for key, text in job.metadata.annotations.items() if key != names.HELD}
+        verdict.change(
+            "/metadata/annotations", job.metadata.annotations, notes | ({names.HELD: "true"} if is_held else {})
+        )
+    if not is_gang:
         return {}
     (group,) = jobs.gang_spec(job, Defaults(request.namespace)).groups
     assert group.shape
     whole = {resource: amount * group.minimum for resource, amount in group.shape.request.items()}
     if over := context.over_max(request.namespace, context.place(meta, who).queue, whole):
         raise Invalid(f"gang {quoted(name)} {over}")
-    if not job.spec.suspend:
-        verdict.put("/spec/suspend", True)
-        verdict.change(
-            "/metadata/annotations", job.metadata.annotations, job.metadata.annotations | {names.HELD: "true"}
-        )
     return {names.JOB_GANG: name}

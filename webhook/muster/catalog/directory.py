@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 from muster import names
 from muster.catalog.queue_source import QueueSource
 from muster.core.quota.placement import Placed, Submission
 from muster.core.values.model import Key
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, Tree
-from muster.dialects import yunikorn
+from muster.dialects import kueue, yunikorn
 from muster.kube.client import Api, path
 from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
 from muster.kube.watch import Mirror
@@ -27,25 +28,32 @@ class Directory:
         queues_from: Key,
         tree_changed: Callable[[Tree], None] = lambda _: None,
         namespace_changed: Callable[[str, str, Namespace | None], None] = lambda *_: None,
+        class_changed: Callable[[str, str, PriorityClass | None], None] = lambda *_: None,
     ) -> None:
         self.queues = QueueSource(api, queues_from, tree_changed)
         self.namespaces = Mirror(api, path("namespaces"), Namespace, namespace_changed)
-        self.classes = Mirror(api, path("priorityclasses"), PriorityClass)
+        self.classes = Mirror(api, path("priorityclasses"), PriorityClass, class_changed)
+        self._kueues_classes = [
+            Mirror(api, path(resource), PriorityClass, class_changed, may_be_absent=True)
+            for resource in kueue.PRIORITY_CLASSES
+        ]
+        self._mirrors: list[Mirror[Any]] = [self.namespaces, self.classes, *self._kueues_classes]
 
     @property
     def tree(self) -> Tree:
         return self.queues.placer.tree
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
-        for each in (self.queues, self.namespaces, self.classes):
+        tasks.create_task(self.queues.run())
+        for each in self._mirrors:
             tasks.create_task(each.run())
-        for ready in (self.queues.settled, self.namespaces.synced, self.classes.synced):
+        for ready in (self.queues.settled, *(each.synced for each in self._mirrors)):
             await ready.wait()
 
     async def read_once(self) -> None:
         await self.queues.read_once()
-        await self.namespaces.list()
-        await self.classes.list()
+        for each in self._mirrors:
+            await each.list()
 
     def manages(self, namespace: str) -> bool:
         return is_opted_in(self.namespace(namespace))
@@ -58,6 +66,11 @@ class Directory:
         queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
         tags = yunikorn.namespace_tags(self.namespace(namespace))
         return self.queues.placer.place(Submission(user, groups, queue, tags))
+
+    def workload_priority(self, meta: Metadata) -> int | None:
+        """By Kueue's WorkloadPriorityClass, which orders the queue and leaves the pod's own priority alone."""
+        name = kueue.priority_class(meta)
+        return next((found.value for each in self._kueues_classes if (found := each.get(name))), None) if name else None
 
     def default_class(self, queue: str) -> str:
         return self.tree.spec(queue).properties.priority_class

@@ -39,6 +39,8 @@ class Core:
                 return intake.set_job(state, fact.uid, fact)
             case facts.JobGone(uid):
                 return intake.set_job(state, uid, None)
+            case facts.WorkloadScaled():
+                return state.cluster.set_workload(*fact)
             case Node():
                 return intake.set_node(state, fact.name, fact)
             case facts.NodeGone(name):

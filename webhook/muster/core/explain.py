@@ -114,7 +114,7 @@ def _count(explanation: Explanation, state: State, ask: Ask) -> None:
         explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, before other gangs' seats"
     held: dict[str, Tally] = defaultdict(tally)
     for claim in claims:
-        add(held[_holder(state, claim)], claim.shape.request)
+        add(held[_holder(state, claim)], claim.shape.charge)
     explanation.holders = largest_holders(held, resources)
 
 

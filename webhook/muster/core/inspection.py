@@ -46,4 +46,5 @@ def contents(state: State) -> Contents:
         [found for gang in gangs for found in gang.placeholders.seen.values()],
         [(gang.key, record_of(state, gang)) for gang in gangs if not gang.lone],
         state.history.record(),
+        state.cluster.workloads,
     )

@@ -41,7 +41,7 @@ def set_namespace(state: State, name: str, namespace: Namespace | None) -> None:
 def set_node(state: State, name: str, node: Node | None) -> bool:
     if (before := state.ledger.node(name)) == node:
         return False
-    touch_claimants(state, name, everyone=not (before and node))
+    touch_claimants(state, name, everyone=not (before and node and before.answers == node.answers))
     state.cluster.set_node(name, node)
     return True
 
@@ -145,8 +145,9 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     member = gang.members.all.get(last.uid)
     if member is None:
         return
-    failed = last.disrupted or (last.outcome is Outcome.FAILED and last.gone_by is None)
-    if failed and member.is_admitted and not member.eviction and not member.stranded:
+    is_deleted = last.outcome is None or (last.gone_by is not None and not last.has_succeeded)
+    is_lost = last.disrupted or (bool(last.controller) if is_deleted else last.outcome is Outcome.FAILED)
+    if is_lost and member.is_admitted and not member.eviction and not member.stranded:
         gang.lost += (replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)),)
     gang.has_run = gang.has_run or bool(last.node)
     if member.release:

@@ -13,7 +13,8 @@ from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
 from muster.core.gangs.clock import new_run
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
 from muster.core.gangs.holding import give_back, nominate
-from muster.core.gangs.repair import note_stranded
+from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
+from muster.core.gangs.repair import restore_breaks
 from muster.core.gangs.retention import note_ended, retire
 from muster.core.intake import set_tree
 from muster.core.preempt.preemption import promise
@@ -33,6 +34,7 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
     state.now = now
     for key, record in gangs.items():
         state.gang(key).saved = record
+        restore_breaks(state, state.gangs[key])
     for gang in sorted(state.gangs.values(), key=lambda gang: gang.saved is not None):
         state.ended.pop(gang, None)
         note_ended(state, gang)
@@ -147,7 +149,8 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
             spare.append(found)
             continue
         lost[found.group] -= 1
-        seat = Seat(found.group, found.shape, lost=lost[found.group] >= 0, hold=_hold_of(found))
+        seat = Seat(found.group, found.shape, hold=_hold_of(found))
+        seat = _as_lost(gang, seat) if lost[found.group] >= 0 else seat
         gang.add_seat(replace(seat, labels=declared[found.group].labels) if found.group in declared else seat)
         gang.deadline = gang.deadline or (None if seat.lost else found.deadline)
     # A member beyond the minimum has a placeholder while it waits for an autoscaler.
@@ -164,7 +167,7 @@ def _hold_of(found: Placeholder) -> Held:
 def _restore_unheld(state: State, gang: Gang) -> None:
     if gang.phase not in (Phase.RESERVING, Phase.RUNNING):
         return
-    gaps = [seat for group in gang.spec.groups for seat in _gap(gang, group)]
+    gaps = [seat for group in gang.spec.groups for seat in _gap(state, gang, group)]
     nominated: dict[str, list[Pod]] = defaultdict(list)
     with_placeholder = {seat.node for seat in gang.seats}
     for pod in sorted(_waiting(gang), key=lambda pod: pod.nominated in with_placeholder):
@@ -180,7 +183,7 @@ def _restore_unheld(state: State, gang: Gang) -> None:
             gang.put_seat(replace(seat, pod=found.uid))
     rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
     for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
-        if not state.ledger.blocker(gang.owner, gang.app, seat.shape.request):
+        if not state.ledger.blocker(gang.owner, gang.app, seat.shape.charge):
             seat = gang.add_seat(seat)
             if seat.home in state.ledger.matching(seat.shape.nodes):
                 nominate(state, gang, seat, seat.home)
@@ -190,7 +193,7 @@ def _restore_unheld(state: State, gang: Gang) -> None:
         gang.deadline = gang.deadline or state.now + gang.timeout
 
 
-def _gap(gang: Gang, group: TaskGroup) -> list[Seat]:
+def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
     """Seats of the minimum that have neither a member nor a placeholder."""
     count, held = gang.members.of(group.name), gang.seats.of(group.name)
     missing = gang.minimum.get(group.name, 0) - count.running - held.open
@@ -206,11 +209,18 @@ def _gap(gang: Gang, group: TaskGroup) -> list[Seat]:
         record = next((each for each in saved if each.name == group.name), GroupRecord(group.name, 0, open=missing))
         lost = record.lost + max(count.failed - record.failed, 0) - held.lost
         unused = min(record.open - record.lost, group.minimum - count.running - count.succeeded) if group.shape else 0
+        lost = max(lost, pods_to_come(state, gang) - held.open - max(unused, 0))
         unplaced = max(lost, 0) + max(unused - (held.open - held.lost), 0)
         nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
         missing -= sum(member.stranded and member.group == group.name for member in gang.lost)  # Repair opens those.
         missing = min(missing, max(unplaced, count.ready + count.on_hold - held.open, nominated))
-    return [Seat(group.name, shape, group.labels, lost=index < lost) for index in range(missing) if shape]
+    seats = [Seat(group.name, shape, group.labels) for _ in range(missing) if shape]
+    return [_as_lost(gang, seat) if index < lost else seat for index, seat in enumerate(seats)]
+
+
+def _as_lost(gang: Gang, seat: Seat) -> Seat:
+    workloads = workloads_of(gang)
+    return replace(seat, lost=True, workload=workloads[0] if len(workloads) == 1 else "")
 
 
 def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:

@@ -4,26 +4,26 @@ from muster import names
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.resources import FrozenMap
 from muster.dialects import native
-from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid
+from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, quoted
 from muster.dialects.templates import Defaults, predicted_shape
 from muster.kube import objects as k8s
 
+_AIRFLOWS_LABELS = ("airflow_version", "airflow_kpo_in_cluster", "kubernetes_pod_operator")
 IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
 
 
 def survives_eviction(spec: k8s.JobSpec) -> bool:
-    """The first rule that matches decides, and an evicted pod has an exit code too. So this one must come first."""
-    first = spec.pod_failure_policy.rules[0] if spec.pod_failure_policy and spec.pod_failure_policy.rules else None
-    return bool(
-        first and first.action == "Ignore" and any(c.type == "DisruptionTarget" for c in first.on_pod_conditions)
-    )
+    """An evicted pod goes uncounted, but a FailJob rule still sees it, and its exit code. The first match decides."""
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        if rule.action == "FailJob":
+            return False
+        if any(each.type == "DisruptionTarget" and each.status != "False" for each in rule.on_pod_conditions):
+            break
+    return True
 
 
 def can_ignore_disruption(spec: k8s.JobSpec) -> bool:
-    """Whether the API server takes that rule, and the user has none of their own.
-
-    The rule needs podReplacementPolicy: Failed. The other value says nothing, since the API server fills it in.
-    """
+    """Whether the API server would take that rule, and the user has none of their own."""
     return spec.template.spec.restart_policy == "Never" and spec.pod_failure_policy is None
 
 
@@ -32,15 +32,45 @@ def is_finished(job: k8s.Job) -> bool:
     return any(job.status.condition(name).status == "True" for name in endings)
 
 
+def is_run_elsewhere(job: k8s.Job) -> bool:
+    return job.spec.managed_by not in ("", "kubernetes.io/job-controller")
+
+
+def has_a_manager(job: k8s.Job) -> bool:
+    """JobSet's controller and the MPI operator resume any Job of theirs that they find suspended."""
+    return job.metadata.controller.kind not in ("", "CronJob")
+
+
+def waits_as_pods(job: k8s.Job) -> bool:
+    """Whether it must not be suspended while it queues."""
+    places = job.metadata, job.spec.template.metadata
+    chosen = next(filter(None, (meta.annotations.get(names.WAIT_AS) for meta in places)), "")
+    if chosen not in ("", "pods", "suspended"):
+        raise Invalid(f"{names.WAIT_AS} must be pods or suspended, not {quoted(chosen)}")
+    is_airflows = any(key in meta.labels for meta in places for key in _AIRFLOWS_LABELS)
+    return chosen == "pods" if chosen else is_airflows or has_a_manager(job)
+
+
+def size(job: k8s.Job) -> int:
+    """How many pods it runs at once, of the work that is left."""
+    spec, failed = job.spec, 0
+    for first, _, last in (each.partition("-") for each in job.status.failed_indexes.split(",") if each):
+        failed += int(last or first) - int(first) + 1
+    left = spec.parallelism if spec.completions is None else spec.completions - job.status.succeeded - failed
+    return max(min(spec.parallelism, left), 0)
+
+
+def pods_wanted(job: k8s.Job) -> int:
+    """A Job without `completions` makes no pod once one has succeeded."""
+    return 0 if job.spec.suspend or (job.spec.completions is None and job.status.succeeded) else size(job)
+
+
 def gang_spec(job: k8s.Job, defaults: Defaults) -> GangSpec:
-    spec, template = job.spec, job.spec.template
-    size = (
-        spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions - job.status.succeeded)
-    )
-    if size > MAX_MEMBERS:
-        raise Invalid(f"parallelism is {size}, and a gang can have at most {MAX_MEMBERS} members")
-    labels = {**template.metadata.labels, names.GANG: gang_name(job)}
-    group = TaskGroup(MEMBERS, max(size, 0), predicted_shape(template.spec, labels, defaults), FrozenMap(labels))
+    template = job.spec.template
+    if size(job) > MAX_MEMBERS:
+        raise Invalid(f"parallelism is {size(job)}, and a gang can have at most {MAX_MEMBERS} members")
+    labels = {names.GANG: gang_name(job), **template.metadata.labels}
+    group = TaskGroup(MEMBERS, size(job), predicted_shape(template.spec, labels, defaults), FrozenMap(labels))
     return native.with_options(native.with_options(GangSpec((group,)), template.metadata), job.metadata)
 
 

@@ -6,19 +6,43 @@ import msgspec
 
 from muster import names
 from muster.core.values.model import GangSpec, TaskGroup
-from muster.dialects import coscheduling, kueue, native, spark, volcano, yunikorn
-from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, Marks
-from muster.kube.objects import Metadata, PodGroup
+from muster.core.values.resources import Resources
+from muster.dialects import coscheduling, kai, kueue, native, spark, upstream, volcano, workload_gangs, yunikorn
+from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, Marks, parse_size
+from muster.kube.objects import Metadata, PodGroup, Quantities
+from muster.kube.shapes import amounts
 
-POD_GROUP_RESOURCES = (volcano.POD_GROUPS, coscheduling.POD_GROUPS)
+POD_GROUP_RESOURCES = (
+    volcano.POD_GROUPS,
+    coscheduling.POD_GROUPS,
+    kai.POD_GROUPS,
+    upstream.POD_GROUPS,
+    upstream.ALPHA_POD_GROUPS,
+)
+_QUEUES = (native.queue, yunikorn.queue, volcano.queue, kueue.queue, kai.queue)
+_BY_POD_GROUP = (volcano.read, coscheduling.read, kai.read, upstream.read)
+_DECLARATIONS = (native.read, yunikorn.read, kueue.read, *_BY_POD_GROUP, workload_gangs.read)
 
 
 def requested_queue(meta: Metadata) -> str:
-    return (native.queue(meta) or yunikorn.queue(meta) or volcano.queue(meta) or kueue.queue(meta)).strip()
+    return next(filter(None, (read(meta) for read in _QUEUES)), "").strip()
 
 
 def read_declared(meta: Metadata) -> Marks | None:
-    return native.read(meta) or yunikorn.read(meta) or kueue.read(meta) or volcano.read(meta) or coscheduling.read(meta)
+    return next(filter(None, (read(meta) for read in _DECLARATIONS)), None)
+
+
+def pod_groups_named(meta: Metadata) -> list[tuple[str, str]]:
+    """The resource and name of its PodGroup, in each version that may be served."""
+    marks = next(filter(None, (read(meta) for read in _BY_POD_GROUP)), None)
+    if not (marks and marks.pod_group):
+        return []
+    resource, name = marks.pod_group
+    return [marks.pod_group, *[(upstream.ALPHA_POD_GROUPS, name)] * (resource == upstream.POD_GROUPS)]
+
+
+def assigned_gang(meta: Metadata) -> str:
+    return meta.annotations.get(names.ASSIGNED_GANG) or meta.labels.get(names.GANG, "")
 
 
 def read_marks(meta: Metadata) -> Marks:
@@ -52,13 +76,32 @@ def _spark_marks(meta: Metadata, declared: Marks | None) -> Marks:
 
 
 def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
-    size, by_task = pod_group.spec.min_member, {n: c for n, c in pod_group.spec.min_task_member.items() if c > 0}
-    if max(size, sum(by_task.values())) > MAX_MEMBERS:
+    given = pod_group.spec
+    size = given.min_member if given.scheduling_policy is None else upstream.min_count(given)
+    if given.scheduling_policy is not None and not size:
+        return Marks()
+    # With LeaderReady, a LeaderWorkerSet's PodGroup asks for the leader alone, and for the room of all.
+    if whole := meta.annotations.get("leaderworkerset.sigs.k8s.io/size"):
+        size = max(size, parse_size("its LeaderWorkerSet's size", whole))
+    if size > MAX_MEMBERS:
         raise Invalid(f"its PodGroup asks for more than the {MAX_MEMBERS} members that a gang can have")
-    if by_task and sum(by_task.values()) >= size:
+    by_task = {name: count for name, count in given.min_task_member.items() if count > 0}
+    # Volcano fills in every task's replicas, and ignores them where minMember is below their sum.
+    if by_task and sum(by_task.values()) == size:
         spec = GangSpec(tuple(TaskGroup(names.label_value(task), count) for task, count in by_task.items()))
-        return replace(marks, spec=native.with_options(spec, meta))
-    return replace(marks, group=MEMBERS, spec=native.with_options(native.like_pods(max(size, 1)), meta))
+    else:
+        marks, spec = replace(marks, group=MEMBERS), native.like_pods(max(size, 1))
+    spec = replace(spec, resources=_requests(given.min_resources or {}), topology=upstream.topology(given))
+    return replace(marks, spec=native.with_options(spec, meta))
+
+
+def _requests(total: Quantities) -> Resources:
+    """Volcano writes them as a ResourceQuota would, with limits and counts among them."""
+    named = {name.removeprefix("requests."): amount for name, amount in total.items()}
+    try:
+        return amounts({n: a for n, a in named.items() if n != "pods" and not n.startswith(("limits.", "count/"))})
+    except ValueError as error:
+        raise Invalid(f"its PodGroup's minResources: {error}") from None
 
 
 def stamps(user: str, groups: tuple[str, ...]) -> dict[str, str]:

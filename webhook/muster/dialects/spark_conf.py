@@ -13,6 +13,7 @@ from muster.core.values.model import TaskGroup
 from muster.core.values.resources import FrozenMap, parse_amount
 from muster.dialects import spark
 from muster.dialects.marks import MAX_MEMBERS, Invalid
+from muster.dialects.spark_operator import Executor
 from muster.dialects.templates import Defaults, predicted_shape
 from muster.dialects.yaml_nodes import YamlError, load_documents
 from muster.kube import objects as k8s
@@ -87,7 +88,9 @@ class _Conf:
         raise Invalid(f"spark.{key} is not {expected}")
 
 
-def executor_group(driver: k8s.Metadata, properties: str, template: str | None, defaults: Defaults) -> TaskGroup:
+def executor_group(
+    driver: k8s.Metadata, properties: str, template: str | None, defaults: Defaults, operator: Executor | None = None
+) -> TaskGroup:
     conf = _Conf(parse_properties(properties))
     pod = _template(template)
     wanted = conf.text("kubernetes.executor.podTemplateContainerName")
@@ -109,7 +112,7 @@ def executor_group(driver: k8s.Metadata, properties: str, template: str | None, 
     }
     labels = {key: value.replace("{{APP_ID}}", spark.application(driver)) for key, value in labels.items()}
     try:
-        shape = predicted_shape(spec, labels, defaults)
+        shape = predicted_shape(operator.added_to(spec) if operator else spec, labels, defaults)
     except ValueError:
         raise Invalid("the executor template has a resource quantity that cannot be read") from None
     return TaskGroup(spark.EXECUTOR, min(_count(conf), MAX_MEMBERS - 1), shape, FrozenMap(labels))

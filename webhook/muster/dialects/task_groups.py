@@ -10,6 +10,7 @@ from muster.core.values.constraints import Selector, Shape
 from muster.core.values.model import TaskGroup
 from muster.core.values.resources import LARGEST, FrozenMap
 from muster.dialects.marks import MAX_MEMBERS, Invalid, quoted
+from muster.dialects.templates import tolerating_its_devices
 from muster.kube import objects as k8s
 from muster.kube.shapes import shape_of
 
@@ -78,7 +79,7 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
         topology_spread_constraints=group.topology_spread_constraints,
     )
     try:
-        shape = shape_of(spec, namespace, group.labels)
+        shape = shape_of(tolerating_its_devices(spec), namespace, group.labels)
     except ValueError as error:
         raise Invalid(f"minResource: {error}") from None
     if any(amount * max(group.min_member, 1) > LARGEST for amount in shape.request.values()):

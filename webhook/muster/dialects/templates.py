@@ -38,6 +38,10 @@ def predicted_shape(spec: k8s.PodSpec, labels: Mapping[str, str], defaults: Defa
             node_selector=spec.node_selector | runtime.scheduling.node_selector,
             tolerations=spec.tolerations + runtime.scheduling.tolerations,
         )
-    # The ExtendedResourceToleration plugin gives these to real pods, and GPU nodes are tainted on that footing.
+    return shape_of(tolerating_its_devices(spec), defaults.namespace, labels)
+
+
+def tolerating_its_devices(spec: k8s.PodSpec) -> k8s.PodSpec:
+    """The ExtendedResourceToleration plugin does this to real pods, and GPU nodes are tainted on that footing."""
     devices = (k8s.Toleration(name, "Exists", effect="NoSchedule") for name in request_of(spec) if "/" in name)
-    return shape_of(replace(spec, tolerations=(*spec.tolerations, *devices)), defaults.namespace, labels)
+    return replace(spec, tolerations=(*spec.tolerations, *devices))

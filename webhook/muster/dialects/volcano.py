@@ -4,6 +4,7 @@ from muster.dialects.marks import Marks
 from muster.kube.objects import Metadata
 
 POD_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
 
 def queue(meta: Metadata) -> str:

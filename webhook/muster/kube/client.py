@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Json = dict[str, Any]
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 APPLY = "application/apply-patch+yaml"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
@@ -28,7 +29,7 @@ _GROUPS = {
     "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "apis/batch/v1": ("jobs", "cronjobs"),
     "apis/policy/v1": ("poddisruptionbudgets",),
-    "apis/storage.k8s.io/v1": ("storageclasses",),
+    "apis/storage.k8s.io/v1": ("storageclasses", "csinodes"),
     "apis/node.k8s.io/v1": ("runtimeclasses",),
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/coordination.k8s.io/v1": ("leases",),

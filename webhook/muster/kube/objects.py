@@ -22,6 +22,7 @@ class OwnerReference(Slim, frozen=True):
 
 class _Generated(Slim, frozen=True, kw_only=True):
     generate_name: str = ""  # By keyword, so that the fields of subclasses keep the positions they were released in.
+    finalizers: tuple[str, ...] = ()
 
 
 class Metadata(_Generated, frozen=True):
@@ -95,6 +96,8 @@ class PodAffinityTerm(Slim, frozen=True):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
 
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -159,13 +162,40 @@ class ClaimSource(Slim, frozen=True):
     claim_name: str = ""
 
 
+class VolumeClaimSpec(Slim, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    resources: Requirements = Requirements()
+    selector: LabelSelector | None = None
+
+
+class VolumeClaim(Object, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class EphemeralSource(Slim, frozen=True):
+    volume_claim_template: VolumeClaim = VolumeClaim()
+
+
 class Volume(Slim, frozen=True):
     name: str = ""
     config_map: Named | None = None
     persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
 
 
-class PodSpec(Slim, frozen=True):
+class SchedulingGroup(Slim, frozen=True):
+    pod_group_name: str = ""
+
+
+class _Grouped(Slim, frozen=True, kw_only=True):
+    scheduling_group: SchedulingGroup | None = None  # From Kubernetes 1.36.
+    workload_ref: Named | None = None  # In 1.35 alone.
+
+
+class PodSpec(_Grouped, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
@@ -192,6 +222,7 @@ class Condition(Slim, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Status(Slim, frozen=True):
@@ -201,11 +232,33 @@ class Status(Slim, frozen=True):
         return next((each for each in self.conditions if each.type == name), Condition())
 
 
+class Run(Slim, frozen=True):
+    finished_at: str | None = None
+
+
+class ContainerState(Slim, frozen=True):
+    running: Run | None = None
+    terminated: Run | None = None
+
+
+class ContainerStatus(Slim, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Quantities = {}
+
+
+class InitStatus(ContainerStatus, frozen=True):
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
 class PodStatus(Status, frozen=True):
     phase: str = ""
     reason: str = ""
     message: str = ""
     nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[InitStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -239,6 +292,7 @@ class NodeSpec(Slim, frozen=True):
 
 class NodeStatus(Slim, frozen=True):
     allocatable: Quantities = {}
+    conditions: tuple[Condition, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -272,10 +326,12 @@ class JobSpec(Slim, frozen=True):
     suspend: bool = False
     pod_failure_policy: FailurePolicy | None = None
     active_deadline_seconds: int | None = None
+    managed_by: str = ""
 
 
 class JobStatus(Status, frozen=True):
     succeeded: int = 0
+    failed_indexes: str = ""
 
 
 class Job(Object, frozen=True):
@@ -339,25 +395,32 @@ class RuntimeClass(Object, frozen=True):
     scheduling: RuntimeScheduling = RuntimeScheduling()
 
 
-class VolumeClaimSpec(Slim, frozen=True):
-    volume_name: str = ""
-    storage_class_name: str = ""
+class TopologyTerm(Slim, frozen=True):
+    match_label_expressions: tuple[dict[str, Any], ...] = ()
 
 
 class StorageClass(Object, frozen=True):
     volume_binding_mode: str = ""
-
-
-class VolumeClaim(Object, frozen=True):
-    spec: VolumeClaimSpec = VolumeClaimSpec()
+    provisioner: str = ""
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
 
 
 class VolumeAffinity(Slim, frozen=True):
     required: NodeSelector | None = None
 
 
+class Driven(Slim, frozen=True):
+    driver: str = ""
+
+
 class PersistentVolumeSpec(Slim, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
+    csi: Driven = Driven()
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = {}
+    claim_ref: Metadata | None = None
 
 
 class PersistentVolume(Object, frozen=True):
@@ -365,13 +428,28 @@ class PersistentVolume(Object, frozen=True):
 
 
 class PodGroupSpec(Slim, frozen=True):
-    """Volcano's and coscheduling's in one."""
+    """Volcano's, coscheduling's, KAI's and Kubernetes' own in one."""
 
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     queue: str = ""
     priority_class_name: str = ""
+    min_resources: Quantities | None = None
+    scheduling_policy: dict[str, dict[str, int] | None] | None = None
+    scheduling_constraints: dict[str, list[dict[str, str]]] | None = None
+    # These are read only to say that they have no effect.
+    network_topology: Any = None
+    sub_group_policy: Any = None
+    sub_groups: Any = None
+    topology_constraint: Any = None
+    schedule_timeout_seconds: Any = None
+    resource_claims: Any = None
+
+
+class PodGroupStatus(Slim, frozen=True):
+    phase: str = ""
 
 
 class PodGroup(Object, frozen=True):
     spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()

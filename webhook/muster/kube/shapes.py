@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from muster.core.values import constraints as core
 from muster.core.values.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm, PodTerm, Requirement, Selector, Shape
 from muster.core.values.resources import FrozenMap, Resources, parse_amount, total
@@ -36,6 +38,29 @@ def _requested(resources: k8s.Requirements) -> Resources:
     return amounts({**resources.limits, **resources.requests})
 
 
+def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
+    """While a pod is being resized, kube-scheduler counts the larger of what it asks for and what it has."""
+    statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    has = {each.name: each for each in statuses if each.resources and each.resources.requests}
+    if not has:
+        return pod.spec
+    is_refused = pod.status.condition("PodResizePending").reason == "Infeasible"
+
+    def counted(container: k8s.Container) -> k8s.Container:
+        status, wanted = has.get(container.name), container.resources.requests
+        if not (status and status.resources) or status.resources.requests == wanted:
+            return container
+        largest: k8s.Quantities = {}
+        for each in ({} if is_refused else wanted, status.resources.requests, status.allocated_resources):
+            largest |= {n: q for n, q in each.items() if _parse(n, str(q)) >= _parse(n, str(largest.get(n, 0)))}
+        return replace(container, resources=k8s.Requirements(largest))
+
+    spec = pod.spec
+    return replace(
+        spec, containers=tuple(map(counted, spec.containers)), init_containers=tuple(map(counted, spec.init_containers))
+    )
+
+
 def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
     affinity = spec.affinity or k8s.Affinity()
     tolerations = (core.Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
@@ -46,8 +71,8 @@ def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Sh
     shape = Shape(
         request_of(spec),
         nodes,
-        _pod_terms(affinity.pod_affinity, namespace),
-        _pod_terms(affinity.pod_anti_affinity, namespace),
+        _pod_terms(affinity.pod_affinity, namespace, labels),
+        _pod_terms(affinity.pod_anti_affinity, namespace, labels),
         tuple(_spread(each, namespace, labels) for each in hard_spread),
         tuple(_host_ports(spec)),
     )
@@ -79,8 +104,14 @@ def node_of(node: k8s.Node) -> core.Node:
     cordon = core.Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
     if node.spec.unschedulable and cordon not in taints:
         taints.append(cordon)
+    ready = next((each.status for each in node.status.conditions if each.type == "Ready"), "True")
+    if ready != "True":  # The node controller follows with this taint.
+        taints.append(core.Taint(core.NOT_READY if ready == "False" else core.UNREACHABLE, "", "NoSchedule"))
     return core.Node(
-        node.metadata.name, amounts(node.status.allocatable), FrozenMap(node.metadata.labels), tuple(taints)
+        node.metadata.name,
+        amounts(node.status.allocatable),
+        FrozenMap(node.metadata.labels),
+        tuple(dict.fromkeys(taints)),
     )
 
 
@@ -102,11 +133,11 @@ def _requirements(expressions: Iterable[k8s.Expression]) -> Selector:
     return tuple(Requirement(each.key, each.operator, each.values or ()) for each in expressions)
 
 
-def _pod_terms(affinity: k8s.PodAffinity | None, namespace: str) -> tuple[PodTerm, ...]:
+def _pod_terms(affinity: k8s.PodAffinity | None, namespace: str, labels: Mapping[str, str]) -> tuple[PodTerm, ...]:
     return tuple(
         PodTerm(
             term.topology_key,
-            selector_of(term.label_selector),
+            _narrowed(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys),
             term.namespaces or (() if term.namespace_selector else (namespace,)),
             selector_of(term.namespace_selector) if term.namespace_selector else None,
         )
@@ -114,10 +145,21 @@ def _pod_terms(affinity: k8s.PodAffinity | None, namespace: str) -> tuple[PodTer
     )
 
 
+def _narrowed(
+    selector: k8s.LabelSelector | None, labels: Mapping[str, str], like: Iterable[str], unlike: Iterable[str] = ()
+) -> Selector:
+    """The API server does this to a pod that it stores, and not to a template."""
+    found = selector_of(selector)
+    keys = (*((key, "In") for key in like), *((key, "NotIn") for key in unlike))
+    done = {each.key for each in found}
+    return found + tuple(
+        Requirement(k, operator, (labels[k],)) for k, operator in keys if k in labels and k not in done
+    )
+
+
 def _spread(spread: k8s.SpreadConstraint, namespace: str, labels: Mapping[str, str]) -> core.Spread:
-    own = _equalities({key: labels[key] for key in spread.match_label_keys if key in labels})
     return core.Spread(
-        PodTerm(spread.topology_key, selector_of(spread.label_selector) + own, (namespace,)),
+        PodTerm(spread.topology_key, _narrowed(spread.label_selector, labels, spread.match_label_keys), (namespace,)),
         spread.max_skew,
         spread.min_domains or 1,
         honours_affinity=spread.node_affinity_policy != "Ignore",

@@ -10,8 +10,9 @@ import msgspec
 
 from muster import metrics, names
 from muster.catalog.directory import is_opted_in
-from muster.core.values.model import Job, Pod
+from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Refused
+from muster.dialects import volcano
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
@@ -41,6 +42,8 @@ class Leader:
     async def run(self, audit_every: float) -> None:
         facts, loop = self._facts, asyncio.get_running_loop()
         await self._catch_up()
+        for pod in facts.pods.untracked.values():  # The last leader ended between a finalizer and an eviction.
+            self._writer.evictions.track_again(pod)
         for record in await facts.recover(time.time):
             metrics.QUEUES.set(record.path, record)
         self._tasks.create_task(self._writer.outbox.run())
@@ -71,6 +74,9 @@ class Leader:
         if facts.tree_is_new:
             facts.tree_is_new = False
             writer.outbox.insist("queue file", "", partial(facts.directory.queues.remember, self._api))
+        while facts.unopened:
+            key = facts.unopened.pop()
+            writer.outbox.insist("pod group", key, partial(self._open, key))
         for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)
@@ -93,12 +99,18 @@ class Leader:
             log.error("placeholders are being refused, so gangs cannot start: %s", error.message)
             await asyncio.sleep(_BARRIER_PATIENCE)
 
+    async def _open(self, key: Key) -> None:
+        if found := self._facts.unopened_pod_group(key):
+            await edits.open_pod_group(self._api, path(volcano.POD_GROUPS, *key), found.metadata.resource_version)
+
     async def _release(self, held: Pod | Job) -> None:
         # The namespace may have opted in a moment ago, and the watch not have said so yet.
         found = await self._api.find(path("namespaces", name=held.namespace))
         opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
         try:
-            if isinstance(held, Job) and opted_out:
+            if isinstance(held, Job) and not held.held:
+                await edits.unmark_job(self._api, held.namespace, held.name, held.uid)
+            elif isinstance(held, Job) and opted_out:
                 await edits.hold_job(self._api, held.namespace, held.name, held.uid, False)
             elif isinstance(held, Pod) and (opted_out or held.outcome):
                 marks = None if held.outcome else edits.NOT_WAITING

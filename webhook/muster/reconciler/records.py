@@ -69,6 +69,8 @@ class _GangStatus(_Fields):
     expected_from: Basis | None = None
     started: datetime | None = None
     time_limit_seconds: float | None = None
+    breaks: int = 0
+    paused_until: datetime | None = None
 
 
 class _QueueSpec(_Fields):
@@ -130,6 +132,8 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         expected_from=expected.basis if expected else None,
         started=_date(run.started) if run else None,
         time_limit_seconds=run.limit if run else None,
+        breaks=record.breaks,
+        paused_until=_date(record.paused_until),
     )
     return _object("Gang", spec, status)
 
@@ -161,6 +165,8 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         preempted=status.preempted,
         expected_start=ExpectedStart(start.timestamp(), basis) if start and basis else None,
         run=Run(status.started.timestamp(), status.time_limit_seconds) if status.started else None,
+        breaks=status.breaks,
+        paused_until=_seconds(status.paused_until),
     )
 
 

@@ -45,4 +45,5 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
             facts.pods.notes.clear()
+            facts.unopened = set(filter(facts.unopened_pod_group, facts.unopened))
         await Leader(api, lease, facts, settings, tasks).run(audit_every)

@@ -143,6 +143,7 @@ async def sandbox(
         box = Sandbox(plane)
         stack.push_async_callback(box._stop_tasks)
         box.spawn(box.kubelets.watch.run())
+        box.spawn(box.kubelets.node_watch.run())
         try:
             yield box
         except ApiError as error:

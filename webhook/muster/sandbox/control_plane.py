@@ -22,7 +22,7 @@ _USERS = {"admin": "system:masters", "system:kube-scheduler": "", "system:kube-c
 _CONTROLLERS = (
     *("job", "cronjob", "deployment", "replicaset", "statefulset", "daemonset", "disruption", "resourcequota"),
     *("garbage-collector", "pod-garbage-collector", "namespace", "serviceaccount", "persistentvolume-binder"),
-    *("clusterrole-aggregation", "root-ca-certificate-publisher", "endpoints", "endpointslice"),
+    *("clusterrole-aggregation", "root-ca-certificate-publisher", "endpoints", "endpointslice", "ephemeral-volume"),
 )
 # The default of 50 requests a second would hide every other cost.
 _CLIENT_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=2000")

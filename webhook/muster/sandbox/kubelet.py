@@ -1,11 +1,14 @@
 """Simulated nodes. Nothing runs on them: a pod whose command is `sleep N` succeeds after N seconds."""
 
 import asyncio
+import ipaddress
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 
+from muster.core.values.constraints import UNREACHABLE
 from muster.core.values.resources import Resources, Tally, add, tally
 from muster.kube import objects as k8s
 from muster.kube.client import STRATEGIC, Api, Json, path
@@ -13,7 +16,12 @@ from muster.kube.shapes import amounts, request_of
 from muster.kube.watch import Watch
 
 STOP_SECONDS = "sandbox.muster.sh/stop-seconds"  # How long a pod takes to stop, whatever its grace period.
+NEVER_STARTS = "sandbox.muster.sh/never-starts"  # The reason that its containers wait for, such as ImagePullBackOff.
 _WRITES_AT_ONCE = 16
+_POD_ADDRESSES = ipaddress.IPv4Network("127.128.0.0/9")  # On loopback, so that a client that calls one stays here.
+_ADDRESSES = [{"type": "InternalIP", "address": "127.0.0.1"}]
+_READY = [{"type": "Ready", "status": "True"}]
+_ROOM = {"memory": "64Gi", "pods": "110"}
 
 
 class Container(k8s.Container, frozen=True):
@@ -27,6 +35,16 @@ class PodSpec(k8s.PodSpec, frozen=True):
 
 class Pod(k8s.Pod, frozen=True):
     spec: PodSpec = PodSpec()
+
+
+class _NodeStatus(k8s.NodeStatus, frozen=True):
+    capacity: k8s.Quantities = {}
+    node_info: dict[str, object] = {}
+    addresses: tuple[dict[str, str], ...] = ()
+
+
+class _Node(k8s.Node, frozen=True):
+    status: _NodeStatus = _NodeStatus()
 
 
 Runtime = Callable[[Pod], Awaitable[int]]  # Runs a pod, and returns its exit code.
@@ -50,7 +68,10 @@ class Kubelets:
         self.runtime: Runtime = sleeper
         self.nodes: dict[str, Resources] = {}
         self.watch = Watch(api, path("pods"), Pod, self._seen, self._deleted, on_listed=self._listed)
+        self.node_watch = Watch(api, path("nodes"), _Node, self._node_seen, self._node_deleted)
         self._api, self._spawn = api, spawn
+        self._made: set[str] = set()  # The names of the nodes that `add_node` made.
+        self._adopted: dict[str, str] = {}  # Those that a user made, by UID.
         self._used: dict[str, Tally] = defaultdict(tally)
         self._admitted: dict[str, tuple[str, Resources]] = {}
         self._lives: dict[str, asyncio.Task[object]] = {}
@@ -61,21 +82,53 @@ class Kubelets:
     async def add_node(
         self, name: str, resources: Mapping[str, object], labels: Mapping[str, str] | None = None, **spec: object
     ) -> None:
-        room = {"memory": "64Gi", "pods": "110"} | {resource: str(amount) for resource, amount in resources.items()}
+        self._made.add(name)
+        room = _ROOM | {resource: str(amount) for resource, amount in resources.items()}
         self.nodes[name] = amounts(dict(room))
         node = {
             "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}},
             "spec": spec,
-            "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+            "status": {"capacity": room, "allocatable": room, "conditions": _READY, "addresses": _ADDRESSES},
         }
         await self._api.ensure(path("nodes"), node)
 
     async def remove_node(self, name: str) -> None:
         """Its pods stay as they are until Kubernetes collects them, as when a machine vanishes."""
-        del self.nodes[name]
+        self._switch_off(name)
+        await self._api.delete(path("nodes", name=name))
+
+    async def cut_off(self, name: str) -> None:
+        """The node stops answering, and is marked as the node controller would mark it."""
+        self._switch_off(name)
+        url, unknown = path("nodes", name=name), [{"type": "Ready", "status": "Unknown"}]
+        taints = [{"key": UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+        await self._api.patch(f"{url}/status", {"status": {"conditions": unknown}})
+        await self._api.patch(url, {"spec": {"taints": taints}})
+
+    def _switch_off(self, name: str) -> None:
+        self.nodes.pop(name, None)
         for uid in [uid for uid, (node, _) in self._admitted.items() if node == name]:
             self._release(uid)
-        await self._api.delete(path("nodes", name=name))
+
+    def _node_seen(self, node: _Node) -> None:
+        """A node that a user applies gets a simulated kubelet, unless it has a real one."""
+        meta, status = node.metadata, node.status
+        if meta.name in self._made or status.node_info.get("kubeletVersion"):
+            return
+        is_new, room = meta.uid not in self._adopted, {**_ROOM, **status.capacity, **status.allocatable}
+        if is_new or meta.name in self.nodes:
+            self._adopted[meta.uid], self.nodes[meta.name] = meta.name, amounts(room)
+        if is_new:
+            filled = {"allocatable": room, "addresses": status.addresses or _ADDRESSES}
+            filled |= {} if status.conditions else {"conditions": _READY}
+            body = {"metadata": {"labels": {"kubernetes.io/hostname": meta.name, **meta.labels}}, "status": filled}
+            url = path("nodes", name=meta.name, subresource="status")
+            self._spawn(self._api.unless({404}, "PATCH", url, body, content_type=STRATEGIC))
+            self._listed(set())
+
+    def _node_deleted(self, uid: str, _: object) -> None:
+        if name := self._adopted.pop(uid, ""):
+            self._switch_off(name)
 
     async def end(self, pod: Pod, exit_code: int = 0, reason: str = "") -> None:
         state = {"terminated": {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}}
@@ -138,6 +191,9 @@ class Kubelets:
         return self._live(pod)
 
     async def _live(self, pod: Pod) -> None:
+        if reason := pod.metadata.annotations.get(NEVER_STARTS):
+            await self._report(pod, "Pending", {"waiting": {"reason": reason}})
+            return
         await self._report(pod, "Running", {"running": {}})
         try:
             exit_code = await self._run_until_deadline(pod)
@@ -174,7 +230,7 @@ class Kubelets:
 
     async def _report(self, pod: Pod, phase: str, state: Json, reason: str = "") -> None:
         meta, ready = pod.metadata, phase == "Running"
-        state = {"running": None, **state}
+        state = {"running": None, "waiting": None, **state}
         # The API server takes `resources` as the sign of a node that can resize pods.
         containers = [{"name": c.name, "ready": ready, "state": state, "resources": {}} for c in pod.spec.containers]
         status = {
@@ -182,6 +238,8 @@ class Kubelets:
             "reason": reason,
             "conditions": [{"type": "Ready", "status": str(ready)}],
             "containerStatuses": containers,
+            "hostIP": _ADDRESSES[0]["address"],
+            "podIP": str(_POD_ADDRESSES[1 + uuid.UUID(meta.uid).int % (_POD_ADDRESSES.num_addresses - 2)]),
             **({"startTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"} if ready else {}),
         }
         url, body = path("pods", meta.namespace, meta.name, "status"), {"metadata": {"uid": meta.uid}, "status": status}

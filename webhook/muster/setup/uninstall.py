@@ -73,6 +73,8 @@ async def _release(api: Api) -> set[str]:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+    for meta in (pod.metadata for pod in pods.everything() if names.UNTRACKED in pod.metadata.annotations):
+        await edits.track(api, meta.namespace, meta.name, meta.uid)
     for meta in held:
         await edits.hold_job(api, meta.namespace, meta.name, meta.uid, False)
     return {meta.uid for meta in gated + held}

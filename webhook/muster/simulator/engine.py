@@ -115,6 +115,7 @@ class Simulation(World):
     def _restore(self, snapshot: Snapshot) -> None:
         self.namespaces, self.records = dict(snapshot.namespaces), dict(snapshot.records)
         self.budgets = {Key(ns, name): each for ns, found in snapshot.budgets.items() for name, each in found.items()}
+        self.workloads = dict(snapshot.workloads or {})
         for job in snapshot.jobs:
             self.set_job(job)
         for placeholder in snapshot.placeholders:
@@ -180,10 +181,12 @@ class Simulation(World):
 
     def _fill_seats(self, key: Key) -> None:
         """A Spark driver or a resumed Job makes the members that seats are held for."""
+        job = self.jobs.get(self._job_of.get(key, ""))
         if key not in self._seats:
+            if job and not (job.held or key in self._members):
+                self._make_pods_of(job)
             return
         record, pods = self.records.get(key), [self.pods[uid] for uid in self._members.get(key, ())]
-        job = self.jobs.get(self._job_of.get(key, ""))
         if record and record.phase is Phase.RUNNING and (job or pods) and not record.waiting:
             lead = membership(job or pods[0])
             for seat in [self.placeholders[name] for name in self._seats[key]]:
@@ -191,6 +194,15 @@ class Simulation(World):
                 member = replace(member, timing=lead.timing)
                 like = Pod("", key.namespace, "", seat.shape, member=member, priority=record.priority)
                 self._create(replace(like, controller=job.uid if job else ""), f"{key.name}-{seat.group}")
+
+    def _make_pods_of(self, job: Job) -> None:
+        """For one that is not suspended while it queues."""
+        member = membership(job)
+        for group in member.spec.groups if member.spec else ():
+            for _ in range(group.minimum if group.shape else 0):
+                assert group.shape
+                like = Pod("", job.namespace, "", group.shape, group.labels, replace(member, spec=None))
+                self._create(replace(like, priority=job.priority, controller=job.uid), f"{member.gang}-{group.name}")
 
     def evicted(self, pods: list[Pod], action: Evict) -> None:
         whole = {_gang_of(pod) for pod in pods if membership(pod).leader}
@@ -200,7 +212,8 @@ class Simulation(World):
         for pod in pods:
             key, member = _gang_of(pod), membership(pod)
             is_made_for_a_seat = key in whole and not member.leader and self.records[key].elastic
-            if not (is_made_for_a_seat or member.orphan or key in self._job_of):
+            is_suspended = key in self._job_of and self.jobs[self._job_of[key]].held
+            if not (is_made_for_a_seat or member.orphan or is_suspended):
                 self._create(replace(pod, run=None), pod.name)
             elif key in self._job_of:
                 self._journal.goes_on(pod)

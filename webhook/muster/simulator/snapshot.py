@@ -9,7 +9,7 @@ import msgspec
 
 from muster.core.door import Core
 from muster.core.values.constraints import Labels, Node, Selector, Shape
-from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen
+from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, WorkloadScaled
 from muster.core.values.model import DisruptionBudget, Job, Key, Membership, Namespace, Placeholder, Pod
 from muster.core.values.records import GangRecord
 from muster.core.values.resources import FrozenMap, decode_frozen
@@ -29,11 +29,13 @@ class Snapshot(msgspec.Struct):
     placeholders: list[Placeholder]
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord | None = None
+    workloads: dict[str, int] | None = None
 
     def facts(self) -> Iterator[Fact]:
         yield from itertools.starmap(NamespaceSeen, self.namespaces.items())
         for namespace, budgets in self.budgets.items():
             yield from (BudgetSeen(namespace, name, budget) for name, budget in budgets.items())
+        yield from itertools.starmap(WorkloadScaled, (self.workloads or {}).items())
         for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
             yield from objects
 
@@ -81,6 +83,7 @@ def take_snapshot(cluster: Core) -> Snapshot:
         now.placeholders,
         now.records,
         now.history,
+        {each.workload: now.workloads.get(each.workload, 0) for each in members if each and each.workload},
     )
 
 
@@ -89,4 +92,5 @@ def _label_keys(shape: Shape) -> Iterator[str]:
     selectors: list[Selector] = [term.labels for term in shape.nodes.terms]
     selectors += [term.selector + (term.namespace_selector or ()) for term in terms]
     yield from (term.topology_key for term in terms)
+    yield from (volume.stock.key for volume in shape.volumes if volume.stock)
     yield from (requirement.key for selector in selectors for requirement in selector)

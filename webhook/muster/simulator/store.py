@@ -19,6 +19,7 @@ class Store:
         self.pods: dict[str, Pod] = {}
         self.placeholders: dict[str, Placeholder] = {}
         self.jobs: dict[str, Job] = {}
+        self.workloads: dict[str, int] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.budgets: dict[Key, DisruptionBudget] = {}
         self.quotas: dict[Key, Amounts] = {}
@@ -40,6 +41,7 @@ class Store:
         yield from (facts.NamespaceSeen(*each) for each in self.namespaces.items())
         yield from (facts.BudgetSeen(*key, budget) for key, budget in self.budgets.items())
         yield from (facts.ResourceQuotaSeen(*key, left) for key, left in self.quotas.items())
+        yield from (facts.WorkloadScaled(*each) for each in self.workloads.items())
         for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
             yield from objects.values()
 
@@ -68,6 +70,10 @@ class Store:
     def set_job(self, job: Job) -> None:
         self.jobs[job.uid] = job
         self.publish(("job", job.uid), job)
+
+    def scale(self, workload: str, pods: int) -> None:
+        self.workloads[workload] = pods
+        self.publish(("workload", workload), facts.WorkloadScaled(workload, pods))
 
     def delete_job(self, uid: str) -> None:
         del self.jobs[uid]

@@ -13,7 +13,7 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Tally, add, tally
 from muster.core.values.timing import show_duration
 from muster.dialects import jobs, spark, timing
-from muster.dialects.pods import submitted
+from muster.dialects.pods import assigned_gang, submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.shapes import request_of
@@ -43,7 +43,7 @@ async def investigate(api: Api, subject: str) -> Explanation:
     gangs = [each["spec"] | each["status"] for each in await _if_allowed(api, "gangs", api.namespace)]
     kind, name, own, job = await _find(api, subject, pods, gangs)
     pod = min(own, key=lambda pod: (pod.has_ended, not _is_gated(pod), bool(pod.spec.node_name)), default=None)
-    gang_name = pod.metadata.labels.get(names.GANG) if pod else jobs.gang_name(job) if job else name
+    gang_name = assigned_gang(pod.metadata) if pod else jobs.gang_name(job) if job else name
     gang: Json = next((each for each in gangs if each["name"] == gang_name), {})
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{kind} {api.namespace}/{name}", _WAITS, queue)
@@ -102,8 +102,9 @@ async def _find(
 
 
 def _names(kind: str, meta: k8s.Metadata) -> list[str | None]:
-    keys = {"gang": [names.GANG], "spark": _SPARK_NAMES if spark.role(meta) else ()}
-    return [meta.name] if kind == "pod" else [meta.labels.get(key) for key in keys.get(kind, ())]
+    if kind == "spark":
+        return [meta.labels.get(key) for key in _SPARK_NAMES if spark.role(meta)]
+    return [meta.name] if kind == "pod" else [assigned_gang(meta), meta.labels.get(names.GANG)] * (kind == "gang")
 
 
 async def _job(api: Api, kind: str, name: str, gangs: list[Json]) -> k8s.Job | None:
@@ -184,9 +185,9 @@ async def _add_from_namespace(
     for each in pods:
         meta, queue = each.metadata, each.metadata.annotations.get(names.ASSIGNED_QUEUE, "")
         if _is_gated(each) and queue == found.queue:
-            waiting.setdefault(meta.labels.get(names.GANG) or meta.name, each.spec.priority)
+            waiting.setdefault(assigned_gang(meta) or meta.name, each.spec.priority)
         elif not (_is_gated(each) or each.has_ended) and binding in lineage(queue):
-            who = meta.labels.get(names.GANG) or meta.controller.name or meta.name
+            who = assigned_gang(meta) or meta.controller.name or meta.name
             add(held[f"{meta.namespace}/{who}"], request_of(each.spec))
     found.holders = largest_holders(held, cause.resources)
     if pod and (own := gang.get("name") or pod.metadata.name) in waiting:

@@ -7,31 +7,36 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from muster.core.gangs import prediction
 from muster.core.gangs.clock import prospect
+from muster.core.gangs.losses import pods_to_come
 from muster.core.room.fit import Demand, Plan, Want
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
-from muster.core.values.model import OnTimeout, Outcome, Pod, age, membership
+from muster.core.values.model import OnTimeout, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason
 from muster.core.values.resources import NOTHING, FrozenMap, total
 from muster.core.values.timing import Timing
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
-    """Pods that the same controller has already seen succeed will not be made again, so they count as present."""
+    """Pods that the same owner has already seen succeed will not be made again, so they count as present."""
     minimum = {group.name: group.minimum for group in gang.spec.groups}
     if gang.members.finished and not gang.job:
-        controllers = {member.pod.controller for member in gang.members.all.values()} - {""}
+        origins = {_origin(member.pod) for member in gang.members.all.values()} - {""}
         for pod in gang.members.finished.values():
-            is_done = pod.outcome is Outcome.SUCCEEDED and not pod.disrupted and pod.controller in controllers
-            if is_done and minimum.get(membership(pod).group):
+            if pod.has_succeeded and _origin(pod) in origins and minimum.get(membership(pod).group):
                 minimum[membership(pod).group] -= 1
     if gang.shrunk_to is not None and minimum:
         last = gang.spec.groups[-1].name
         minimum[last] = min(minimum[last], gang.shrunk_to)
     return minimum
+
+
+def _origin(pod: Pod) -> str:
+    return membership(pod).origin or pod.controller
 
 
 def what_is_missing(state: State, gang: Gang) -> Reason | None:
@@ -42,11 +47,15 @@ def what_is_missing(state: State, gang: Gang) -> Reason | None:
     if blocked or not gang.spec.groups:
         on_hold = (member for member in gang.touched_members(members.on_hold) if member.group in blocked or not blocked)
         return next((member.hold for member in on_hold), UNDECLARED)
-    for group in short:
-        if group.shape is None:
+    if gang.job and gang.job.held:
+        return membership(gang.job).hold
+    due = prediction.predicts_at(gang)
+    for group in short if due is None or state.now < due else ():
+        if group.shape is None or gang.job:  # A Job that is not suspended makes its pods, so those are planned.
             missing = gang.minimum[group.name] - members.of(group.name).ready
             alike = (member for member in members.all.values() if member.group == group.name)
-            like = next(chain(alike if members.of(group.name).ready else (), members.all.values())).pod.shape.request
+            some = chain(alike if members.of(group.name).ready else (), members.all.values())
+            like = (group.shape or next(some).pod.shape).request
             quota = state.ledger.resource_quota_blocker(gang.key.namespace, {n: a * missing for n, a in like.items()})
             return MissingMembers(sum(gang.minimum.values()), quota)
     return None
@@ -61,11 +70,8 @@ def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
     seats: list[Seat] = []
     for group in gang.spec.groups:
         seats += map(seat_for, members[group.name][: gang.minimum[group.name]])
-        if group.shape:
-            seats += [Seat(group.name, group.shape, group.labels)] * (
-                gang.minimum[group.name] - len(members[group.name])
-            )
-    return seats
+        seats += prediction.unborn_seats(gang, group, members)
+    return prediction.most_careful_that_fits(state, gang, seats) if prediction.is_open_to_doubt(gang) else seats
 
 
 def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
@@ -87,6 +93,8 @@ def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
     founder, ask = gang.founder(), state.backlog.asks_of(gang).get(MINIMUM)
     assert founder
     terms = (*_terms(state, gang), gang.minimum, founder.created, founder.may_preempt)
+    if prediction.is_open_to_doubt(gang):
+        terms += (state.cluster.version, gang.retry.failures, pods_to_come(state, gang))
     if not (ask and terms == gang.asks_under and all(_is_as_asked(state, ask, name) for name in touched)):
         seats = minimum_seats(state, gang)
         set_asks(state, gang, {MINIMUM: seats} if isinstance(seats, list) else {})
@@ -158,7 +166,7 @@ def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         gang.owner,
         seats,
         demand_for(state, gang, seats),
-        request=total(seat.shape.request for seat in seats) if seats[1:] else seats[0].shape.request,
+        request=total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge,
         unborn=total(unborn) if unborn else NOTHING,
         priority=asker.priority,
         created=asker.created,

@@ -19,7 +19,7 @@ AFTER_THE_RECORD = NEVER  # When to ask for an eviction that is part of a `Preem
 
 
 def job_to_suspend(state: State, pod: Pod) -> Job | None:
-    """The pod's Job, if evicting the pod would use up that Job's retries."""
+    """The pod's Job, if a rule of its own would fail it for an evicted pod."""
     job = state.cluster.jobs.get(pod.controller)
     return job if job and not job.survives_eviction else None
 
@@ -43,7 +43,7 @@ def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
     jobs = {job.uid: job for pod in pods if (job := job_to_suspend(state, pod))}
     for pod in pods:
         gang = state.gang_of[pod.uid]
-        if gang.evicting and gang.job:  # It is held again, so that it makes no pods until it has seats.
+        if gang.evicting and gang.job and not gang.job.waits_as_pods:  # So that it makes no pods until it has seats.
             jobs[gang.job.uid] = gang.job
     return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted)
 

@@ -121,11 +121,9 @@ def _follow(state: State, gang: Gang, member: Member, release: Release) -> Relea
     if not release.node or not state.ledger.can_keep(release.node, pod.shape):
         return _renominate(state, gang, member, release)
     if state.now >= release.since + STALL_PATIENCE:
-        # The plan sees room and kube-scheduler does not. A pod that is on its own stops holding the node.
-        if any(gang.minimum.values()):
-            return replace(release, stalled=True)
+        # The plan sees room and kube-scheduler does not. No autoscaler helps a pod that is nominated.
         state.do(Nominate(pod, ""))
-        return replace(release, stalled=True, node="")
+        return replace(release, stalled=True, node=release.node if any(gang.minimum.values()) else "")
     state.look_again(gang, release.since + STALL_PATIENCE)
     wanted = "" if pod.shape.order_matters else release.node
     if pod.nominated == wanted or release.corrected:

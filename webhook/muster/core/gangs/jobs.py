@@ -2,20 +2,32 @@
 
 from muster.core.gangs.handover import is_whole, start
 from muster.core.state.agenda import Change, Need
-from muster.core.state.gang import Gang
+from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.whole import State
 from muster.core.values.actions import Resume
 from muster.core.values.model import Job, Phase
+from muster.core.values.reasons import TIMED_OUT, NoRoom
 
 
 def start_job(state: State, gang: Gang) -> None:
     """A Job has no pods to release. It has started once it is seen to be resumed."""
     may_run = gang.phase is Phase.RUNNING or (gang.phase is Phase.RESERVING and is_whole(gang))
-    if gang.job and may_run and not gang.evicting:
+    if gang.job and gang.job.held and gang.phase is Phase.QUEUED and _prediction_fails(state, gang):
+        _resume(state, gang.job)
+    elif gang.job and may_run and not gang.evicting:
         if gang.job.held:
             _resume(state, gang.job)
         elif gang.phase is Phase.RESERVING:
             start(state, gang)
+
+
+def _prediction_fails(state: State, gang: Gang) -> bool:
+    """Admission may yet change its pods, so that they fit where its template does not. They then wait at the gate."""
+    ask = state.backlog.asks_of(gang).get(MINIMUM)
+    reason = ask.lane.reason if ask else gang.retry.reason
+    if state.autoscaling:
+        return reason is TIMED_OUT
+    return isinstance(reason, NoRoom) and reason.hopeless and any(state.ledger.capacity.values())
 
 
 def follow_job(state: State, uid: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs import asks, clock, handover, promised_room, repair, scaling, seating
+from muster.core.gangs import asks, clock, handover, losses, prediction, promised_room, repair, scaling, seating
 from muster.core.gangs.eviction import evict, follow_evictions
 from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
 from muster.core.gangs.jobs import start_job
@@ -34,7 +34,7 @@ def wake(gang: Gang) -> None:
 
 def step(state: State, gang: Gang) -> None:
     touched, gang.touched = gang.touched, {}
-    repair.note_stranded(state, gang, touched)
+    losses.note_stranded(state, gang, touched)
     if gang.phase is not Phase.FINISHED and _has_ended(gang):
         end_run(state, gang)
     if gang.phase is Phase.FINISHED and (gang.job or gang.members.waiting):
@@ -75,11 +75,15 @@ def step(state: State, gang: Gang) -> None:
 
 def _has_ended(gang: Gang) -> bool:
     members = gang.members
+    if members.running and not gang.evicting:
+        return False
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
     if gang.evicting:
         return not (members.running or (gang.evicting.expired and (gang.job or members.waiting)))
-    return not (members.running or members.stranded or gang.job or (gang.disbanded and members.all))
+    is_starting = gang.job and (not gang.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
+    is_cut_off = members.stranded and any(each.pod.gone_by is None or gang.lone for each in members.all.values())
+    return not (is_cut_off or is_starting or (gang.disbanded and members.all))
 
 
 def end_run(state: State, gang: Gang) -> None:
@@ -119,10 +123,12 @@ def _queue(state: State, gang: Gang) -> bool:
     gang.waits_for = asks.what_is_missing(state, gang)
     # Too few for another run, and no more will come.
     are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
+    are_left_over = are_left_over and not losses.pods_to_come(state, gang)
     gang.left_over = False
     if are_left_over or not (gang.waits_for or any(gang.minimum.values())):
         disband(gang)
         return False
+    repair.pause_if_it_broke_up(state, gang)
     if gang.waits_for:
         gang.deadline = None
         return False
@@ -146,7 +152,9 @@ def _reserve(state: State, gang: Gang, touched: Collection[str]) -> None:
     seating.match_members(state, gang, touched)
     seating.check_holds(state, gang, touched)
     lacks_a_pod = any(group.shape is None and group.name in gang.seats.vacant for group in gang.spec.groups)
-    if lacks_a_pod or handover.awaits_member_on_hold(gang):
+    job_spec = gang.job and membership(gang.job).spec
+    is_resized = job_spec and gang.minimum != {group.name: group.minimum for group in job_spec.groups}
+    if (lacks_a_pod and not prediction.may_come_in_stages(gang)) or is_resized or handover.awaits_member_on_hold(gang):
         give_back(gang)
     elif seating.replan(state, gang, touched):
         # Holding a part while waiting for the rest is how gangs deadlock.
@@ -209,13 +217,21 @@ def _rest(state: State, gang: Gang) -> None:
         waits += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
     if gang.promised:
         waits.append(Need.VICTIMS)
+    predicts_at = None
     if isinstance(gang.waits_for, MissingMembers):
         waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
+        predicts_at = prediction.predicts_at(gang)
+    is_in_doubt = gang.phase is Phase.QUEUED and not gang.waits_for and prediction.is_open_to_doubt(gang)
+    if is_in_doubt:
+        waits.append(Need.OTHER_NODES)
+    if is_in_doubt or gang.seats.minimum.lost:
+        waits += ((Need.OTHER_SIZE, name) for name in losses.workloads_of(gang))
     if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
         gang.look_at = NEVER
     until = gang.look_at
     stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
-    for when in (gang.deadline, gang.repair_deadline, gang.retry.at, stop_at) if gang.members.all or gang.job else ():
+    moments = gang.deadline, gang.repair_deadline, gang.retry.at, stop_at, predicts_at
+    for when in moments if gang.members.all or gang.job else ():
         if when is not None and state.now < when < until:
             until = when
     agenda.gangs.sleep(gang, tuple(waits), until)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from muster.core.gangs.asks import demand_for
 from muster.core.gangs.eviction import AFTER_THE_RECORD
 from muster.core.gangs.holding import hold, remove_seats
+from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.room.fit import plan
 from muster.core.state.agenda import NEVER
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, Gang, PromisedRoom
@@ -14,9 +15,6 @@ from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.resources import total
-
-# A pod is still there for a moment after its grace period.
-EXIT_SLACK = 5.0
 
 
 def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
@@ -68,7 +66,7 @@ def _as_promised(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat
     with ledger.what_if():
         for name in list(ledger.promised):
             ledger.put(name, None)
-        if ledger.blocker(gang.owner, gang.app, total(seat.shape.request for seat in seats)):
+        if ledger.blocker(gang.owner, gang.app, total(seat.shape.charge for seat in seats)):
             return []
         for seat in seats:
             ledger.put(seat.id, replace(gang.seat_claim(seat), promised=False))
@@ -82,6 +80,6 @@ def _elsewhere(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, 
     with ledger.what_if():
         for seat in seats:
             ledger.put(seat.id, None)
-        request = total(seat.shape.request for seat in seats)
+        request = total(seat.shape.charge for seat in seats)
         result = ledger.blocker(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
     return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []

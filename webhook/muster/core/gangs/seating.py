@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from muster.core.gangs import scaling
 from muster.core.gangs.asks import demand_for
 from muster.core.gangs.holding import let_go, must_show_nomination, nominate, placeholders_of, remove_seats, reserve
+from muster.core.gangs.prediction import is_predicted
 from muster.core.room.fit import plan
-from muster.core.room.neighbours import is_repelled
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Held, Nominated, Seat, Unplaced
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Nominate
 from muster.core.values.constraints import Shape
-from muster.core.values.model import Phase, Pod, age
+from muster.core.values.model import Phase, Pod, age, membership
 from muster.core.values.reasons import NoRoom, Reason, Refused
 from muster.core.values.resources import covers, show
 
@@ -48,12 +48,23 @@ def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
 def _suits(state: State, seat: Seat, pod: Pod) -> bool:
     if seat.shape == pod.shape:
         return True
+    ledger = state.ledger
     return (
-        covers(seat.shape.request, pod.shape.request)
-        and (not seat.node or seat.node in state.ledger.matching(pod.shape.nodes))
-        and not pod.shape.minds_neighbours
-        and not is_repelled(state.ledger, pod.namespace, pod.labels)
+        covers(seat.shape.charge, pod.shape.charge)
+        and (not seat.node or seat.node in ledger.matching(pod.shape.nodes))
+        and (not pod.shape.minds_neighbours or _company(pod.shape) == _company(seat.shape))
+        and all(
+            ledger.in_term(term, pod.namespace, seat.labels)
+            for term in ledger.repelling
+            if ledger.in_term(term, pod.namespace, pod.labels)
+        )
     )
+
+
+def _company(shape: Shape) -> object:
+    """What it asks of its neighbours. A volume of its own has no name until the pod has one."""
+    volumes = [dataclasses.replace(each, name="") for each in shape.volumes]
+    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, volumes
 
 
 def check_holds(state: State, gang: Gang, touched: Iterable[str]) -> None:
@@ -111,7 +122,9 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
         member = gang.members.all.get(seat.pod)
         if member and isinstance(seat.hold, Held | Nominated) and not _suits(state, seat, member.pod):
             _announce_size(state, seat, member.pod)
-            if gang.phase is Phase.RUNNING:
+            if gang.job and not gang.members.running:
+                _size_all_like(gang, seat, member.pod)
+            elif gang.phase is Phase.RUNNING:
                 _refit(state, gang, seat)
             else:
                 let_go(gang, seat)
@@ -129,7 +142,7 @@ def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> st
         for each in giving_up:
             ledger.put(each.id, None)
         demand = demand_for(state, gang, [seat], seat.home)
-        result = ledger.blocker(gang.owner, gang.app, demand.wants[0].shape.request) or plan(ledger, demand)
+        result = ledger.blocker(gang.owner, gang.app, demand.wants[0].shape.charge) or plan(ledger, demand)
     return result[0] if isinstance(result, dict) else result
 
 
@@ -154,12 +167,24 @@ def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
     return None
 
 
+def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:
+    """A Job's first pod shows what the rest will be. None starts until there are such seats for all."""
+    let_go(gang, seat)
+    shape = next(iter(membership(pod).coming), pod.shape)
+    for other in gang.touched_seats(list(gang.seats.vacant.get(seat.group, ()))):
+        if other.shape != shape:
+            gang.put_seat(replace(let_go(gang, other), shape=shape))
+
+
 def _refit(state: State, gang: Gang, seat: Seat) -> None:
     """For a member that differs from its seat. Its siblings' unused seats are probably wrong too, so they can go."""
     vacant = gang.touched_seats(gang.seats.vacant.get(seat.group, ()))
     unused = [other for other in vacant if not isinstance(other.hold, Unplaced)]
     if not isinstance(find_node(state, gang, seat, [seat, *unused]), str):
-        remove_seats(gang, [seat])  # The member waits in line, as one beyond the minimum.
+        if not seat.extra and not gang.spec.elastic and (seat.lost or is_predicted(gang, seat.group)):
+            let_go(gang, seat)  # The gang is broken until it has room for this member.
+        else:
+            remove_seats(gang, [seat])  # The member waits in line, as one beyond the minimum.
         return
     giving_up = [seat]
     while not isinstance(node := find_node(state, gang, seat, giving_up), str):

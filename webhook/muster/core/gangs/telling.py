@@ -1,6 +1,7 @@
 """What users see of a gang: a reason on every waiting pod, and its record."""
 
 from muster.core.gangs.eviction import AFTER_THE_RECORD
+from muster.core.gangs.repair import breaks_of
 from muster.core.state.gang import MINIMUM, NOBODY, Gang
 from muster.core.state.members import Member
 from muster.core.state.seats import Held, Promised
@@ -84,13 +85,14 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         GroupRecord(
             name,
             size,
-            gang.members.of(name).running,
+            gang.members.of(name).running - gang.members.of(name).starting,
             seats.of(name).open,
             seats.of(name).lost,
             gang.members.of(name).failed,
         )
         for name, size in gang.minimum.items()
     ]
+    breaks = state.back_offs.failures(breaks_of(gang), state.now)
     return GangRecord(
         Phase.PREEMPTING if gang.lone else gang.phase,
         gang.owner.queue,
@@ -112,4 +114,6 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         preempted=evicting is not None and evicting.preempted,
         expected_start=state.backlog.expected.get((gang.key, MINIMUM)) if gang.phase is Phase.QUEUED else None,
         run=gang.run if gang.has_run else None,
+        breaks=breaks,
+        paused_until=state.back_offs.until(breaks_of(gang)) if breaks else None,
     )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster.core.gangs.asks import take_seats
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
 from muster.core.gangs.holding import give_back, remove_seats
-from muster.core.gangs.promised_room import EXIT_SLACK
+from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.gangs.telling import record_of
 from muster.core.preempt.rights import Rights
 from muster.core.preempt.victim_search import VictimSearch

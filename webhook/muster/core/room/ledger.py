@@ -41,7 +41,7 @@ class Claim:
 
     @property
     def charged(self) -> Resources:
-        return self.shape.request if self.charge is None else self.charge
+        return self.shape.charge if self.charge is None else self.charge
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +68,7 @@ class Ledger:
         self.lasting = 0  # Claims that are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
+        self.exclusive: dict[str, dict[str, Claim]] = {}  # Who uses each ReadWriteOncePod volume.
         self.app_usage: dict[str, Tally] = {}
         self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
         self.journal: dict[str, Claim | None] = {}  # What each claim was before it changed, for whoever wakes work.
@@ -232,11 +233,17 @@ class Ledger:
                 _count(self.repelling.setdefault(term, Counter()), claim.node, sign)
                 if not self.repelling[term]:
                     del self.repelling[term]
+        exclusive = {each.name for each in claim.shape.volumes if each.exclusive} if claim.shape.volumes else ()
+        for volume in exclusive:
+            indexes.append(self.exclusive.setdefault(volume, {}))
         for index in indexes:
             if sign > 0:
                 index[name] = claim
             else:
                 del index[name]
+        for volume in exclusive:
+            if not self.exclusive[volume]:
+                del self.exclusive[volume]
         if claim.node and not room.node and not room.claims:
             del self.rooms[claim.node]
         if claim.node and not self.by_namespace[claim.namespace]:

@@ -20,6 +20,7 @@ class Change(StrEnum):
     GANG_CHANGED = auto()  # The gang: one of its members, seats, placeholders, or its Job or phase.
     ANSWER_CHANGED = auto()  # The gang, whose minimum waits for another reason than before.
     JOB_CHANGED = auto()  # The Job's UID.
+    WORKLOAD_SCALED = auto()  # The workload.
     LAST_POD_GONE = auto()  # The controller's UID.
     BATCH_BOUND = auto()  # The node.
     ROOM_FREED = auto()
@@ -67,6 +68,7 @@ class Need(StrEnum):
     TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
     FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
+    OTHER_SIZE = auto()  # The workload, which may then not make the pod that a seat is kept for.
     NO_PODS = auto()  # The Job's UID.
 
 
@@ -88,6 +90,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.GANG_CHANGED: (Whom.THE_GANG,),
     Change.ANSWER_CHANGED: (Whom.THE_GANG,),
     Change.JOB_CHANGED: (Whom.THE_JOB, Need.VICTIMS),
+    Change.WORKLOAD_SCALED: (Need.OTHER_SIZE,),
     Change.LAST_POD_GONE: (Need.NO_PODS,),
     Change.BATCH_BOUND: (Need.FREE_NODE,),
     Change.ROOM_FREED: (Need.ROOM,),
@@ -126,6 +129,7 @@ _BY_SUBJECT = {
     Need.APPLICATION,
     Need.RESOURCE_QUOTA,
     Need.FREE_NODE,
+    Need.OTHER_SIZE,
     Need.NO_PODS,
 }
 Wait = Need | tuple[Need, Hashable]  # A need, with its subject if it has one.

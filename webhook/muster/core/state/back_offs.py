@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 LONGEST_PAUSE = 60.0
+_REMEMBERED_FOR = 5  # Times the longest pause.
 
 
 class _Streak(NamedTuple):
@@ -26,6 +27,13 @@ class BackOffs:
     def until(self, key: Hashable) -> float:
         return self._streaks[key].until if key in self._streaks else 0
 
+    def failures(self, key: Hashable, now: float) -> int:
+        streak = self._streaks.get(key)
+        return streak.failures if streak and now < streak.forgotten_at else 0
+
+    def restore(self, key: Hashable, failures: int, until: float, longest: float) -> None:
+        self._streaks[key] = _Streak(failures, until, until + _REMEMBERED_FOR * longest, "")
+
     def is_news(self, key: Hashable, words: str, now: float) -> bool:
         streak = self._streaks.get(key)
         return streak is None or streak.words != words or now >= streak.forgotten_at
@@ -38,9 +46,9 @@ class BackOffs:
         if streak and now < streak.until:
             self._streaks[key] = streak._replace(words=words)
             return streak.until
-        failures = streak.failures if streak and now < streak.forgotten_at else 0
+        failures = self.failures(key, now)
         until = now + min(first * 2.0 ** min(failures, 30), longest)
-        self._streaks[key] = _Streak(failures + 1, until, until + 5 * longest, words)
+        self._streaks[key] = _Streak(failures + 1, until, until + _REMEMBERED_FOR * longest, words)
         if len(self._streaks) > self._tidy_at:
             self._streaks = {key: each for key, each in self._streaks.items() if now < each.forgotten_at}
             self._tidy_at = 2 * len(self._streaks)

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from muster.core.state.agenda import Change
+from muster.core.state.agenda import Change, Need
 from muster.core.state.books import Books
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Namespace, Pod
@@ -16,11 +16,12 @@ class Cluster:
         self.pods: dict[str, Pod] = {}  # Those that muster manages, until they end.
         self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
         self.jobs: dict[str, Job] = {}
+        self.workloads: dict[str, int] = {}  # How many pods each wants, if it wants any.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
         self.version = 0  # Of the empty cluster: its nodes, and the pods that belong to them.
         self.lasting_version = 0  # Of that, with all else that is not expected to end.
         # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
-        self._ledger, self._note = books.ledger, books.agenda.note
+        self._ledger, self._note, self._is_awaited = books.ledger, books.agenda.note, books.agenda.is_awaited
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.pods.pop(uid, None)
@@ -38,6 +39,15 @@ class Cluster:
         if job:
             self.jobs[uid] = job
         self._note(Change.JOB_CHANGED, uid)
+
+    def set_workload(self, name: str, pods: int) -> bool:
+        """Returns whether anyone waited for that."""
+        before = self.workloads.pop(name, 0)
+        if pods:
+            self.workloads[name] = pods
+        if is_news := before != pods and self._is_awaited((Need.OTHER_SIZE, name)):
+            self._note(Change.WORKLOAD_SCALED, name)
+        return is_news
 
     def set_node(self, name: str, node: Node | None) -> None:
         self._ledger.set_node(name, node)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from muster.core.state.seats import mark
-from muster.core.values.model import Outcome, Pod, age, membership
+from muster.core.values.model import Pod, age, membership
 from muster.core.values.reasons import OTHER_GATE, Waiting
 
 
@@ -33,8 +33,10 @@ class Member(Struct, frozen=True, gc=False):
     pod: Pod
     release: Release | None = None
     eviction: Eviction | None = None
-    stranded: bool = False  # Bound to a node that is gone.
+    stranded: bool = False  # Bound to a node that is gone or does not answer, or else overdue.
     spared_until: float | None = None  # Its eviction was refused, so no preemption counts on it.
+    overdue: bool = False  # Still there after its grace period, on a node that answers.
+    stuck: bool = False  # It has been on its node for the gang's timeout, and has not started.
 
     @property
     def group(self) -> str:
@@ -50,8 +52,8 @@ class Member(Struct, frozen=True, gc=False):
 
     @property
     def is_charged(self) -> bool:
-        """A stranded member is, since its node may come back. Not so once it is being deleted."""
-        return self.is_admitted and not (self.stranded and self.pod.gone_by is not None)
+        """A stranded member is, since its node may come back. Not so once it is being deleted there."""
+        return self.is_admitted and not (self.stranded and self.pod.gone_by is not None and not self.overdue)
 
     @property
     def is_waiting(self) -> bool:
@@ -73,7 +75,8 @@ class Member(Struct, frozen=True, gc=False):
 @dataclass(slots=True)
 class Headcount:
     running: int = 0  # Past the gate, and not stranded.
-    adrift: int = 0  # Those of them that are not getting onto a node.
+    starting: int = 0  # Those of them that run nothing yet.
+    adrift: int = 0  # Those that are not getting onto a node, or are stuck on it.
     ready: int = 0  # Waiting for muster alone.
     on_hold: int = 0
     failed: int = 0  # Finished pods that still exist, as is the next.
@@ -87,7 +90,7 @@ class Members:
     """A gang's members, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
 
     __slots__ = (
-        *("_founder", "all", "finished", "groups", "on_hold", "under_way"),
+        *("_founder", "all", "finished", "groups", "on_hold", "under_way", "workloads", "controlled", "newest"),
         *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate"),
     )
 
@@ -101,6 +104,9 @@ class Members:
         self.staying = 0  # Running, and not terminating.
         self.at_the_gate = 0  # Released, and not yet seen without their gate.
         self.nodeless = 0  # Released, and in need of another node.
+        self.workloads: dict[str, int] = {}  # How many members each has, that are neither stranded nor terminating.
+        self.controlled = 0  # Members that have a controller.
+        self.newest = 0.0  # When the last one was created.
         self._founder: Pod | None = None
 
     def __iter__(self) -> Iterator[Member]:
@@ -123,6 +129,7 @@ class Members:
             self._index(before, -1)
         if after:
             self.all[uid] = after
+            self.newest = max(self.newest, after.pod.created)
             self._index(after, 1)
         else:
             del self.all[uid]
@@ -136,10 +143,10 @@ class Members:
         for each, sign in ((self.finished.pop(uid, None), -1), (pod, 1)):
             if each:
                 count = self._count(membership(each).group)
-                if each.disrupted or each.outcome is Outcome.FAILED:
-                    count.failed += sign
-                else:
+                if each.has_succeeded:
                     count.succeeded += sign
+                else:
+                    count.failed += sign
         if pod:
             self.finished[uid] = pod
 
@@ -148,8 +155,14 @@ class Members:
 
     def _index(self, member: Member, sign: int) -> None:
         pod, release, count = member.pod, member.release, self._count(member.group)
+        declared = membership(pod)
+        self.controlled += sign if pod.controller else 0
+        if declared.workload and pod.gone_by is None and not member.stranded:
+            self.workloads[declared.workload] = self.workloads.get(declared.workload, 0) + sign
         if member.is_running:
             self.running += sign
+            count.starting += 0 if pod.node and pod.pending_since is None else sign
+            count.adrift += sign * member.stuck
             self.staying += sign if pod.gone_by is None else 0
             self.at_the_gate += sign * pod.gated
             count.running += sign
@@ -165,7 +178,8 @@ class Members:
                 mark(self.on_hold, pod.uid, sign > 0)
             else:
                 count.ready += sign
-        if release or member.eviction or member.spared_until:
+        is_timed = declared.gang and (pod.pending_since is not None or pod.gone_by is not None)
+        if release or member.eviction or member.spared_until or is_timed:
             mark(self.under_way, pod.uid, sign > 0)
 
 

@@ -58,6 +58,7 @@ class Seat(Struct, frozen=True, gc=False):
     hold: Hold = Unplaced()
     former: str = ""  # The placeholder that it had before, which may not be gone yet.
     stands_for: str = ""  # A lost member that still exists, on a node that does not.
+    workload: str = ""  # Of the member that was lost.
 
     @property
     def node(self) -> str:

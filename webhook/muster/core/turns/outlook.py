@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from muster.core.gangs.promised_room import EXIT_SLACK
+from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.quota.accounts import Account
 from muster.core.room.fit import Plan, Stays, plan
 from muster.core.room.freed import Freed

@@ -171,7 +171,7 @@ def _shrink(state: State, ask: Ask) -> bool:
 
     def too_many(count: int) -> bool:
         demand = replace(ask.demand, wants=ask.demand.wants[: fixed + count])
-        if over_any_max(accounts, total(want.shape.request for want in demand.wants)):
+        if over_any_max(accounts, total(want.shape.charge for want in demand.wants)):
             return True
         return not state.autoscaling and isinstance(
             plan(state.ledger, demand, lambda claim: claim.owner is None), NoRoom

@@ -66,7 +66,7 @@ class Nominate:
 @dataclass(frozen=True, slots=True)
 class Evict:
     pods: tuple[Pod, ...]
-    suspend: tuple[Job, ...]  # Eviction would use up these Jobs' retries, so their pods go by suspending them.
+    suspend: tuple[Job, ...]  # Their pods go by suspending them.
     message: str
     preempted: bool = False
 

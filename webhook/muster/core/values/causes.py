@@ -27,6 +27,7 @@ class Code(StrEnum):
     SCALING_UP = "ScalingUp"
     SEAT_REFUSED = "SeatRefused"
     WRITE_REFUSED = "WriteRefused"
+    BROKE_UP = "BrokeUp"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ REMEDIES: dict[str, str] = {
     Code.NO_POD_GROUP: "create the PodGroup, and install its CRD if that is missing",
     Code.OTHER_GATE: "have the controller that owns the other gate in spec.schedulingGates lift it",
     Code.SCALING_UP: "wait for new nodes, and see the autoscaler's events on the pods in muster-placeholders",
+    Code.BROKE_UP: "see its GangBroken Event; if members are only slow to start, raise muster.sh/timeout",
     Code.SEAT_REFUSED: "remove what refuses the placeholder; muster tries again by itself",
     Code.WRITE_REFUSED: "let muster's reconciler past the policy or webhook that refuses it; it tries again by itself",
 }

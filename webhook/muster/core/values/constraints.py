@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from muster.core.values.resources import FrozenMap, Resources
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, total
 
 Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
+UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 
 
@@ -41,6 +42,10 @@ def selects(selector: Selector, labels: Labels) -> bool:
     return all(requirement.holds(labels) for requirement in selector)
 
 
+def all_of(one: Selector, other: Selector) -> Selector:
+    return tuple(dict.fromkeys(one + other))
+
+
 @dataclass(frozen=True, slots=True)
 class Taint:
     key: str
@@ -69,6 +74,11 @@ class Node:
     allocatable: Resources
     labels: FrozenMap[str] = NO_LABELS
     taints: tuple[Taint, ...] = ()  # Only those that keep pods off. A cordon is one of them.
+    attach_limits: FrozenMap[int] = NOTHING  # By CSI driver.
+
+    @property
+    def answers(self) -> bool:
+        return not any(taint.key in (UNREACHABLE, NOT_READY) for taint in self.taints)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +121,25 @@ class HostPort:
 
 
 @dataclass(frozen=True, slots=True)
+class Stock:
+    """Volumes that were made beforehand and are still free, counted by the value of a node label."""
+
+    storage_class: str
+    key: str
+    counts: FrozenMap[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """One that other pods compete for. Where it can be reached from is in the `NodeFilter`."""
+
+    name: str  # Empty for the own volume of a pod that does not exist yet.
+    driver: str = ""  # Whose attach limit it counts against.
+    exclusive: bool = False  # ReadWriteOncePod.
+    stock: Stock | None = None  # What it has yet to be bound to one of.
+
+
+@dataclass(frozen=True, slots=True)
 class NodeFilter:
     """The constraints that depend on the node alone."""
 
@@ -127,7 +156,7 @@ class NodeFilter:
         return self.selects(node) and self.untolerated(node) is None
 
     def restricted_to(self, terms: tuple[NodeTerm, ...]) -> "NodeFilter":
-        both = (NodeTerm(a.labels + b.labels, a.fields + b.fields) for a in self.terms for b in terms)
+        both = (NodeTerm(all_of(a.labels, b.labels), all_of(a.fields, b.fields)) for a in self.terms for b in terms)
         return NodeFilter(tuple(both), self.tolerations)
 
 
@@ -141,10 +170,17 @@ class Shape:
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    beyond_nodes: Resources = NOTHING  # What only another scheduler can count.
+
+    @property
+    def charge(self) -> Resources:
+        """To quota."""
+        return total((self.request, self.beyond_nodes)) if self.beyond_nodes else self.request
 
     @property
     def minds_neighbours(self) -> bool:
-        return bool(self.affinity or self.anti_affinity or self.spread or self.ports)
+        return bool(self.affinity or self.anti_affinity or self.spread or self.ports or self.volumes)
 
     @property
     def order_matters(self) -> bool:

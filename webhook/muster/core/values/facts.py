@@ -24,6 +24,13 @@ class JobGone(NamedTuple):
     uid: str
 
 
+class WorkloadScaled(NamedTuple):
+    """How many pods it wants at once. `name` is a `Membership.workload`."""
+
+    name: str
+    pods: int
+
+
 class NodeGone(NamedTuple):
     name: str
 
@@ -55,6 +62,7 @@ Fact = (
     | PodsListed
     | Job
     | JobGone
+    | WorkloadScaled
     | Node
     | NodeGone
     | Placeholder

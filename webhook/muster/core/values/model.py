@@ -51,6 +51,7 @@ class GangSpec:
     topology: str = ""
     elastic: bool = False  # It can run with fewer members, as Spark can.
     estimated: bool = False  # Sized by muster and not by the user, so it may shrink to what can fit.
+    resources: Resources = NOTHING  # Of the whole minimum, where a PodGroup or a workload gives that.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,9 @@ class Membership:
     adopted: bool = False  # It never passed the webhook. It is charged and left alone.
     slipped: bool = False  # An executor that was created ungated while the webhook was down.
     timing: Timing = _UNTIMED
+    workload: str = ""  # What would replace it, if that is of a kind whose size muster watches.
+    origin: str = ""  # The object above its controller, where a gang has several controllers.
+    coming: tuple[Shape, ...] = ()  # Its later siblings in order, where their volumes set them apart from it.
 
 
 class Outcome(Enum):
@@ -107,6 +111,14 @@ class Pod:
     may_preempt: bool = True
     prefers_to_stay: bool = False
     run: Run | None = None  # As it was written on the pod at its release.
+    tracked: bool = False  # By a Job, which would count its eviction as a failure.
+    pending_since: float | None = None  # For a gang's member that is on a node and runs nothing yet.
+
+    @property
+    def has_succeeded(self) -> bool:
+        """A pod that is told to stop may well exit with 0."""
+        is_stopped = self.gone_by is not None and self.member is not None and self.member.timing.service
+        return self.outcome is Outcome.SUCCEEDED and not (self.disrupted or is_stopped)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,12 +139,13 @@ class Job:
     uid: str
     namespace: str
     name: str
-    survives_eviction: bool = True  # Its podFailurePolicy ignores disruptions.
+    survives_eviction: bool = True  # No rule of its podFailurePolicy would fail it for an evicted pod.
     held: bool = False  # Suspended by muster.
     member: Membership | None = None  # Set while the Job is a gang that wants to run.
     created: float = 0
     priority: int = 0
     may_preempt: bool = True
+    waits_as_pods: bool = False  # Its pods queue behind the gate, and it is not suspended for that.
 
 
 @dataclass(frozen=True, slots=True)

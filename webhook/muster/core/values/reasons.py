@@ -137,6 +137,10 @@ OUT_OF_TIME = Waiting("it has run for its time limit, and its pods are being sto
 HANDING_OVER = Waiting("admitted; waiting for its turn to move onto its seat")
 NEXT_RUN = Waiting("waiting for the earlier pods of this gang to terminate")
 TIMED_OUT = Waiting("the gang could not hold all its seats before its timeout; it gave them back and queues again")
+BROKE_UP = Waiting(
+    "the gang was evicted because it was not whole in time; it pauses, longer each time, and then queues again",
+    Code.BROKE_UP,
+)
 
 Reason = (
     OverMax | TooManyApplications | NoRoom | OverResourceQuota | MissingMembers | BehindStarving | Refused | Waiting

@@ -50,6 +50,8 @@ class GangRecord:
     preempted: bool = False  # Whether it is `evicting` for another's sake.
     expected_start: ExpectedStart | None = None
     run: Run | None = None
+    breaks: int = 0  # How often it has lately been evicted for being broken.
+    paused_until: float | None = None  # For that.
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,3 +26,4 @@ class Contents(NamedTuple):
     placeholders: list[Placeholder]
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord
+    workloads: dict[str, int]

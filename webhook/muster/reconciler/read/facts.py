@@ -5,23 +5,26 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from muster import names
 from muster.catalog.directory import Directory, is_opted_in
 from muster.core.door import Core
 from muster.core.values import model
-from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, NodeGone, ResourceQuotaSeen
+from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, ResourceQuotaSeen
 from muster.core.values.queues import Tree
 from muster.core.values.records import QueueRecord
 from muster.core.values.resources import FrozenMap
-from muster.dialects import yunikorn
+from muster.dialects import volcano, yunikorn
 from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
-from muster.kube.shapes import node_of, quota_left, selector_of
+from muster.kube.shapes import quota_left, selector_of
 from muster.kube.watch import Mirror, Watch
 from muster.reconciler import records
-from muster.reconciler.read import history
+from muster.reconciler.read import history, workload_facts
 from muster.reconciler.read.job_facts import JobFacts
+from muster.reconciler.read.node_facts import NodeFacts
 from muster.reconciler.read.pod_facts import PodFacts
+from muster.reconciler.read.surroundings import Need
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -31,14 +34,19 @@ class Facts:
     def __init__(self, api: Api, settings: Settings, tasks: asyncio.TaskGroup) -> None:
         self.changed = asyncio.Event()
         self.core = Core(autoscaling=settings.autoscaling)
-        self.directory = Directory(api, settings.queues_from, self._tree, self._namespace)
+        self.directory = Directory(api, settings.queues_from, self._tree, self._namespace, self._priority_class)
         self.pods = PodFacts(api, self.core, self.directory, tasks.create_task, self.changed.set)
         self.jobs = JobFacts(api, self.core, self.directory, self.pods, self.changed.set)
+        self.unopened: set[model.Key] = set()  # Volcano PodGroups that may be waiting for Volcano's scheduler.
+        self.pods.surroundings.listeners.append(self._note_pod_group)
+        nodes = NodeFacts(api, self.pods.surroundings, self._observe)
         self.tree_is_new = True
         self._api, self._tasks = api, tasks
         self._opted_in: set[str] = set()
         self._context: list[Watch[Any]] = [
-            Mirror(api, path("nodes"), k8s.Node, self._node),
+            nodes.nodes,
+            nodes.storage,
+            *workload_facts.watches(api, self._observe),
             Mirror(api, path("resourcequotas"), k8s.ResourceQuota, self._resource_quota),
             Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
             *self.pods.surroundings.mirrors.values(),
@@ -87,12 +95,24 @@ class Facts:
         self._observe(NamespaceSeen(name, model.Namespace(FrozenMap(found.metadata.labels), quota) if found else None))
         if opted_in != (name in self._opted_in):
             self._opted_in ^= {name}
+            for each in self.pods.surroundings.mirrors[volcano.POD_GROUPS].all(name):
+                self._note_pod_group((volcano.POD_GROUPS, name, each.metadata.name))
             for reader in (self.jobs, self.pods):
                 if found and reader.watch.versions:
                     self._tasks.create_task(reader.read_namespace_again(name))
 
-    def _node(self, _: str, name: str, node: k8s.Node | None) -> None:
-        self._observe(node_of(node) if node else NodeGone(name))
+    def unopened_pod_group(self, key: model.Key) -> k8s.PodGroup | None:
+        found: k8s.PodGroup | None = self.pods.surroundings.mirrors[volcano.POD_GROUPS].get(key.name, key.namespace)
+        return found if found and found.status.phase in ("", "Pending") and key.namespace in self._opted_in else None
+
+    def _note_pod_group(self, need: Need) -> None:
+        if need[0] == volcano.POD_GROUPS and self.unopened_pod_group(key := model.Key(*need[1:])):
+            self.unopened.add(key)
+            self.changed.set()
+
+    def _priority_class(self, _: str, name: str, __: object) -> None:
+        if not name.startswith(names.PLACEHOLDER_CLASS):
+            self.jobs.read_gangs_again()
 
     def _resource_quota(self, namespace: str, name: str, quota: k8s.ResourceQuota | None) -> None:
         self._observe(ResourceQuotaSeen(namespace, name, quota_left(quota) if quota else None))

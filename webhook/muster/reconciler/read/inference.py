@@ -3,8 +3,11 @@
 import asyncio
 import time
 
+import msgspec
+
+from muster import names
 from muster.core.values.model import TaskGroup
-from muster.dialects import spark_conf
+from muster.dialects import spark_conf, spark_operator
 from muster.dialects.marks import Invalid
 from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
@@ -19,7 +22,18 @@ async def infer_executors(api: Api, driver: k8s.Pod, defaults: Defaults) -> Task
     if conf is None:
         raise Invalid(f"the driver has no volume {spark_conf.CONF[0]}")
     template = await _read(api, driver, *spark_conf.TEMPLATE, give_up_at)
-    return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults)
+    operator = await _operators_part(api, driver.metadata)
+    return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults, operator)
+
+
+async def _operators_part(api: Api, driver: k8s.Metadata) -> spark_operator.Executor | None:
+    if not names.is_object_name(name := driver.labels.get(spark_operator.APP_NAME, "")):
+        return None
+    try:
+        found = await api.find(path(spark_operator.APPLICATIONS, driver.namespace, name))
+        return msgspec.convert(found, spark_operator.Application).spec.executor if found else None
+    except (ApiError, msgspec.ValidationError) as error:
+        raise Invalid(f"SparkApplication {name} cannot be read: {error}") from None
 
 
 async def _read(api: Api, driver: k8s.Pod, volume: str, key: str, give_up_at: float) -> str | None:

@@ -10,13 +10,15 @@ from muster import names
 from muster.catalog.directory import Directory
 from muster.core.door import Core
 from muster.core.quota.placement import Unplaced
-from muster.core.values.facts import JobGone
+from muster.core.values.constraints import Shape
+from muster.core.values.facts import JobGone, WorkloadScaled
 from muster.core.values.model import Job, Key, Membership, Owner
-from muster.dialects import jobs, timing
+from muster.dialects import jobs, kueue, timing
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
 from muster.reconciler.read.pod_facts import PodFacts
+from muster.reconciler.read.surroundings import Need
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +26,19 @@ log = logging.getLogger(__name__)
 class JobFacts:
     def __init__(self, api: Api, core: Core, directory: Directory, pods: PodFacts, changed: Callable[[], None]) -> None:
         self.watch = Watch(api, path("jobs"), k8s.Job, self._put, self._deleted, is_over=jobs.is_finished)
-        self.abandoned: dict[str, Job] = {}  # Held, in a namespace that has opted out.
+        self.abandoned: dict[str, Job] = {}  # Held in a namespace that has opted out, or marked as held and not so.
         self._core, self._directory, self._pods, self._changed = core, directory, pods, changed
         self._gangs: dict[str, k8s.Job] = {}
+        self._needs: dict[str, list[Need]] = {}  # Of those that have volumes.
+        pods.surroundings.listeners.append(self._read_dependants)
+
+    def _read_dependants(self, need: Need) -> None:
+        if need[0] in ("limitranges", "runtimeclasses"):
+            uids = [uid for uid, job in self._gangs.items() if need[1] in ("", job.metadata.namespace)]
+        else:
+            uids = [uid for uid, needs in self._needs.items() if need in needs]
+        for uid in uids:
+            self._put(self._gangs[uid])
 
     def read_gangs_again(self) -> None:
         for job in list(self._gangs.values()):
@@ -38,6 +50,8 @@ class JobFacts:
 
     def _deleted(self, uid: str, _: object = None) -> None:
         self._gangs.pop(uid, None)
+        self._needs.pop(uid, None)
+        self._core.observe(WorkloadScaled(uid, 0))
         self._pods.members.job_timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
@@ -47,12 +61,15 @@ class JobFacts:
         meta = job.metadata
         held = job.spec.suspend and names.HELD in meta.annotations
         fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=meta.created)
-        if jobs.is_finished(job) or meta.deletion_timestamp or not self._directory.manages(meta.namespace):
+        is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)
+        if is_over or not self._directory.manages(meta.namespace):
             self._deleted(meta.uid)
             if held and meta.uid in self.watch.versions:
                 self.abandoned[meta.uid] = fact
             return
         self.abandoned.pop(meta.uid, None)
+        if names.HELD in meta.annotations and not held:
+            self.abandoned[meta.uid] = fact
         self._pods.set_job_timing(job)
         if jobs.gang_name(job):
             self._gangs[meta.uid] = job
@@ -60,19 +77,43 @@ class JobFacts:
                 fact = self._as_gang(job, fact) if held or not job.spec.suspend else fact
             except ValueError as error:  # It is resumed, and the webhook then gives the cause for each pod.
                 log.warning("Job %r cannot be a gang: %s", str(Key(meta.namespace, meta.name)), error)
-        if self._core.observe(fact):
+        is_scaled = self._core.observe(WorkloadScaled(meta.uid, jobs.pods_wanted(job)))
+        if self._core.observe(fact) or is_scaled or meta.uid in self.abandoned:
             self._changed()
 
     def _as_gang(self, job: k8s.Job, fact: Job) -> Job:
         owner, gang = self._owner(job), jobs.gang_name(job)
-        spec = jobs.gang_spec(job, self._pods.surroundings.defaults(fact.namespace))
-        classes = self._directory.classes
-        chosen = classes.get(job.spec.template.spec.priority_class_name or self._directory.default_class(owner.queue))
-        chosen = chosen or next((each for each in classes.all() if each.global_default), k8s.PriorityClass())
-        member = Membership(
-            owner, str(Key(fact.namespace, gang)), gang, spec.groups[0].name, spec, timing=timing.of_job(job)
+        template, surroundings, needs = job.spec.template, self._pods.surroundings, list[Need]()
+        spec = jobs.gang_spec(job, surroundings.defaults(fact.namespace))
+        (group,) = spec.groups
+        assert group.shape
+        unbound = structs.replace(template.spec, node_name="")
+        found = surroundings.with_volumes(group.shape, unbound, fact.namespace, needs) if fact.held else group.shape
+        self._needs.pop(fact.uid, None)
+        if needs:
+            self._needs[fact.uid] = needs
+        member = Membership(owner, str(Key(fact.namespace, gang)), gang, group.name, spec, workload=fact.uid)
+        if isinstance(found, Shape):
+            member = replace(member, spec=replace(spec, groups=(replace(group, shape=found),)))
+        else:
+            member = replace(member, hold=found)
+        chosen, priority = self._class_of(template, owner), self._directory.workload_priority(template.metadata)
+        return replace(
+            fact,
+            member=replace(member, timing=timing.of_job(job)),
+            priority=chosen.value if priority is None else priority,
+            may_preempt=chosen.preemption_policy != "Never",
+            waits_as_pods=jobs.waits_as_pods(job),
         )
-        return replace(fact, member=member, priority=chosen.value, may_preempt=chosen.preemption_policy != "Never")
+
+    def _class_of(self, template: k8s.Pod, owner: Owner) -> k8s.PriorityClass:
+        directory, meta = self._directory, template.metadata
+        by_label = kueue.priority_class(meta) if directory.workload_priority(meta) is None else ""
+        found = map(
+            directory.classes.get, (template.spec.priority_class_name, by_label, directory.default_class(owner.queue))
+        )
+        defaults = (each for each in directory.classes.all() if each.global_default)
+        return next(filter(None, found), None) or next(defaults, k8s.PriorityClass())
 
     def _owner(self, job: k8s.Job) -> Owner:
         template = structs.replace(job.spec.template.metadata, namespace=job.metadata.namespace)

@@ -13,9 +13,17 @@ from muster.core.values.reasons import Waiting
 from muster.core.values.timing import Timing
 from muster.dialects import native, spark, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
-from muster.dialects.pods import from_pod_group, read_marks, requested_queue, stamped_groups
+from muster.dialects.pods import (
+    assigned_gang,
+    from_pod_group,
+    pod_groups_named,
+    read_marks,
+    requested_queue,
+    stamped_groups,
+)
 from muster.kube import objects as k8s
 from muster.reconciler.read.surroundings import Need, Surroundings
+from muster.reconciler.read.workload_facts import workload_of
 
 RECOVERY_QUEUE = "root.@recovery@"  # For pods that run already and that no rule places.
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
@@ -57,6 +65,10 @@ class Members:
         if not (member := self._untimed(pod.metadata, gated, needs)):
             return None
         found = timing.of_pod(pod, self.job_timings.get(pod.metadata.controller.uid))
+        if member.gang and (owner := pod.metadata.controller).uid:
+            workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(pod.metadata)
+            origin = pod.metadata.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
+            member = replace(member, workload=workload, origin=origin)
         # muster did not start an adopted pod, and never stops one.
         return replace(member, timing=replace(found, limit=None) if member.adopted else found)
 
@@ -81,7 +93,7 @@ class Members:
         try:
             marks = self._marks(meta, needs)
         except Invalid as error:
-            marks = Marks(meta.labels.get(names.GANG, ""), meta.labels.get(names.TASK_GROUP, MEMBERS))
+            marks = Marks(assigned_gang(meta), meta.labels.get(names.TASK_GROUP, MEMBERS))
             hold = Waiting(str(error), Code.NO_POD_GROUP if isinstance(error, _NoPodGroup) else Code.INVALID)
         if owner is None:
             needs.append(("queues", "", ""))
@@ -89,7 +101,7 @@ class Members:
                 owner = self.placed_owner(meta)
             except Unplaced as error:
                 return Membership(_owner(RECOVERY_QUEUE, meta.namespace), hold=Waiting(str(error), Code.NO_QUEUE))
-        gang = marks.gang and (meta.labels.get(names.GANG) or marks.gang)
+        gang = marks.gang and (assigned_gang(meta) or marks.gang)
         spec = marks.spec
         if spec and all(group.shape and group.name != marks.group for group in spec.groups):
             # The pod that declares the others needs a seat too, or nothing would start to make them.
@@ -106,9 +118,15 @@ class Members:
         if not marks.pod_group:
             return marks
         resource, name = marks.pod_group
-        if found := self._surroundings.look_up((resource, meta.namespace, name), needs):
+        if found := self.pod_group(meta, needs):
             return from_pod_group(marks, found, meta)
         raise _NoPodGroup(f"waiting for PodGroup {quoted(name)} ({resource.partition('/')[0]}) to be created")
+
+    def pod_group(self, meta: k8s.Metadata, needs: list[Need]) -> k8s.PodGroup | None:
+        found = [
+            self._surroundings.look_up((kind, meta.namespace, name), needs) for kind, name in pod_groups_named(meta)
+        ]
+        return next(filter(None, found), None)
 
     def _driver(self, meta: k8s.Metadata, member: Membership, gated: bool) -> Membership:
         if member.spec or member.hold:

@@ -2,8 +2,11 @@
 
 import asyncio
 import sys
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from muster import names
@@ -16,12 +19,13 @@ from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import spark, timing, yunikorn
+from muster.dialects import kueue, spark, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid
 from muster.dialects.pods import submitted
+from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
-from muster.kube.shapes import shape_of
+from muster.kube.shapes import as_counted, shape_of
 from muster.kube.watch import Watch
 from muster.reconciler import placeholders
 from muster.reconciler.read.inference import infer_executors
@@ -41,6 +45,7 @@ class PodFacts:
         self.members = Members(directory, self.surroundings)
         self.said: dict[str, str] = {}  # The reason that each gated pod shows now.
         self.abandoned: dict[str, Pod] = {}  # Gated, but not muster's to admit: opted out, or ended.
+        self.untracked: dict[str, Pod] = {}  # Without their Job's finalizer, and not on their way out.
         self.notes: list[Announce] = []  # Events that reading gave rise to.
         self.barriers: set[str] = set()
         self.inferring: dict[str, asyncio.Task[None]] = {}
@@ -51,6 +56,7 @@ class PodFacts:
         self._dependants: dict[Need, dict[str, None]] = {}
         self._driver_needs: dict[str, Need] = {}
         self._followers: dict[str, k8s.Pod] = {}
+        self._warned: deque[tuple[str, str]] = deque(maxlen=256)
 
     def read_dependants(self, need: Need) -> None:
         for uid in list(self._dependants.get(need, ())):
@@ -103,6 +109,7 @@ class PodFacts:
             self._core.observe(PodGone(uid, _fact(last, known.shape, known.member)))
         else:
             self._core.observe(PodGone(uid))
+        self.untracked.pop(uid, None)
         self._forget_gated(uid)
         self._keep(uid, None, [])
         self._drop_driver(uid)
@@ -112,10 +119,18 @@ class PodFacts:
         meta, needs = pod.metadata, list[Need]()
         gated = pod.is_gated_by(names.GATE)
         member = self.members.of(pod, gated, needs) if self._directory.manages(meta.namespace) else None
-        shape, hold = self._shape(pod, needs)
+        bare, shape, hold = self._shape(pod, needs)
         if member and hold and not member.hold:
             member = replace(member, hold=hold)
+        if member and member.gang and gated and shape is not bare and meta.controller.uid:
+            size = sum(group.minimum for group in member.spec.groups) if member.spec else 0
+            member = replace(member, coming=self.surroundings.siblings_of(pod, bare, size, needs))
         fact = _fact(pod, shape, member)
+        self.untracked.pop(meta.uid, None)
+        if names.UNTRACKED in meta.annotations and not meta.deletion_timestamp and meta.controller.kind == "Job":
+            self.untracked[meta.uid] = fact
+        if member and gated and meta.controller.uid and meta.uid not in self.said:
+            self._note_ignored_markers(pod, fact)
         if self._core.observe(fact):
             self._changed()
         self._keep(meta.uid, pod if gated and not fact.outcome else None, needs)
@@ -131,14 +146,26 @@ class PodFacts:
         if spark.role(meta) == spark.DRIVER:
             self._note_driver(pod, fact)
 
-    def _shape(self, pod: k8s.Pod, needs: list[Need]) -> tuple[Shape, Waiting | None]:
+    def _shape(self, pod: k8s.Pod, needs: list[Need]) -> tuple[Shape, Shape, Waiting | None]:
+        """Without its volumes and with them, and what it has to wait for."""
         meta = pod.metadata
         try:
-            shape = shape_of(pod.spec, meta.namespace, meta.labels)
+            shape = shape_of(as_counted(pod), meta.namespace, meta.labels)
         except ValueError as error:
-            return Shape(FrozenMap(pods=1)), Waiting(f"a resource request cannot be read: {error}", Code.INVALID)
-        found = shape if pod.spec.node_name else self.surroundings.with_volumes(shape, pod.spec, meta.namespace, needs)
-        return (shape, found) if isinstance(found, Waiting) else (found, None)
+            shape = Shape(FrozenMap(pods=1))
+            return shape, shape, Waiting(f"a resource request cannot be read: {error}", Code.INVALID)
+        if pod.spec.scheduler_name not in ("", "default-scheduler"):
+            shape = self.surroundings.for_another_scheduler(shape, needs)
+        found = self.surroundings.with_volumes(shape, pod.spec, meta.namespace, needs, meta.name)
+        return (shape, shape, found) if isinstance(found, Waiting) else (shape, found, None)
+
+    def _note_ignored_markers(self, pod: k8s.Pod, fact: Pod) -> None:
+        """The webhook's warning went to the controller that made the pod, where nobody reads it."""
+        meta, group = pod.metadata, self.members.pod_group(pod.metadata, [])
+        for warning in unhonoured.warnings(meta, spec=pod.spec, pod_group=group.spec if group else None):
+            if (meta.controller.uid, warning) not in self._warned:
+                self._warned.append((meta.controller.uid, warning))
+                self.notes.append(Announce(fact, "MarkerIgnored", warning))
 
     def _keep(self, uid: str, pod: k8s.Pod | None, needs: Iterable[Need]) -> None:
         for need in self._kept.pop(uid)[1] if uid in self._kept else ():
@@ -212,7 +239,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         FrozenMap(meta.labels),
         member,
         submitted(meta),
-        spec.priority,
+        _priority(pod),
         gated,
         other_gates=len(spec.scheduling_gates) > gated,
         node=sys.intern(spec.node_name),
@@ -222,8 +249,35 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         gone_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         disrupted=status.condition("DisruptionTarget").status == "True",
         controller=meta.controller.uid,
+        tracked=edits.JOB_TRACKING in meta.finalizers or names.UNTRACKED in meta.annotations,
         daemon=is_node_pod(meta),
         may_preempt=spec.preemption_policy != "Never",
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
         run=timing.run_of(pod) if member else None,
+        pending_since=_pending_since(pod) if member and member.gang else None,
     )
+
+
+def _priority(pod: k8s.Pod) -> int:
+    """Kueue's priority is not in the spec. An executor's stamps are unchecked while the webhook is down."""
+    meta = pod.metadata
+    if kueue.priority_class(meta) and names.ASSIGNED_QUEUE in meta.annotations and spark.role(meta) != spark.EXECUTOR:
+        with suppress(ValueError):
+            return int(meta.annotations.get(names.PRIORITY, ""))
+    return pod.spec.priority
+
+
+def _pending_since(pod: k8s.Pod) -> float | None:
+    """A pod is Pending while its init containers run, and that is work: it may fetch data for hours."""
+    if pod.status.phase != "Pending" or not pod.spec.node_name:
+        return None
+    sidecars = {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
+    steps = [each for each in pod.status.init_container_statuses if each.name not in sidecars]
+    if any(each.state.running for each in steps):
+        return None
+    ends = (
+        state.terminated.finished_at for each in steps for state in (each.state, each.last_state) if state.terminated
+    )
+    times = filter(None, (pod.status.condition("PodScheduled").last_transition_time, *ends))
+    # They are whole seconds, rounded down.
+    return 1 + max((datetime.fromisoformat(each).timestamp() for each in times), default=pod.metadata.created)

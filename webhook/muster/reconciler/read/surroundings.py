@@ -1,41 +1,42 @@
 """The objects that a pod refers to, and that decide where it fits and when it can start."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from muster.core.values.causes import Code
-from muster.core.values.constraints import NodeTerm, Requirement, Shape
+from muster.core.values.constraints import Shape
 from muster.core.values.reasons import Waiting
+from muster.core.values.resources import FrozenMap
 from muster.dialects.pods import POD_GROUP_RESOURCES
 from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
-from muster.kube.shapes import node_terms
 from muster.kube.watch import Mirror
+from muster.reconciler.read import volumes
 
 T = TypeVar("T", bound=k8s.Object)
 Need = tuple[str, str, str]  # The resource, namespace and name of something that a pod's reading depends on.
-_ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+NODE_RESOURCE = "node resource"
 
 
 class Surroundings:
     def __init__(self, api: Api, changed: Callable[[Need], None]) -> None:
-        def tell(resource: str, namespace: str, name: str, _: object) -> None:
-            changed((resource, namespace, name))
-
         def mirror(resource: str, kind: type[T]) -> Mirror[T]:
-            optional = resource in POD_GROUP_RESOURCES
-            self.mirrors[resource] = Mirror(api, path(resource), kind, partial(tell, resource), may_be_absent=optional)
+            optional, tell = resource in POD_GROUP_RESOURCES, partial(self._changed, resource)
+            self.mirrors[resource] = Mirror(api, path(resource), kind, tell, may_be_absent=optional)
             return self.mirrors[resource]
 
+        self.listeners = [changed]
         self.mirrors: dict[str, Mirror[Any]] = {}
+        self._offered: Counter[Need] = Counter()  # By how many nodes.
+        self._free: dict[str, dict[str, k8s.PersistentVolume]] = {}  # By StorageClass.
         self._limit_ranges = mirror("limitranges", k8s.LimitRange)
         self._runtime_classes = mirror("runtimeclasses", k8s.RuntimeClass)
+        self._storage_classes = mirror("storageclasses", k8s.StorageClass)
         mirror("persistentvolumeclaims", k8s.VolumeClaim)
         mirror("persistentvolumes", k8s.PersistentVolume)
-        mirror("storageclasses", k8s.StorageClass)
         for resource in POD_GROUP_RESOURCES:
             mirror(resource, k8s.PodGroup)
 
@@ -45,27 +46,64 @@ class Surroundings:
     def look_up(self, need: Need, needs: list[Need]) -> Any:
         needs.append(need)
         resource, namespace, name = need
-        return self.mirrors[resource].get(name, namespace)
+        if resource == volumes.FREE_VOLUMES:
+            return self._free.get(name, {}).values()
+        if resource == volumes.DEFAULT_CLASS:
+            mark = "storageclass.kubernetes.io/is-default-class"
+            found = (each for each in self._storage_classes.all() if each.metadata.annotations.get(mark) == "true")
+            return max(found, key=lambda each: each.metadata.created, default=None)
+        return self.mirrors[resource].get(name, namespace) if resource in self.mirrors else self._offered[need] > 0
 
-    def with_volumes(self, shape: Shape, spec: k8s.PodSpec, namespace: str, needs: list[Need]) -> Shape | Waiting:
-        for name in (each.persistent_volume_claim.claim_name for each in spec.volumes if each.persistent_volume_claim):
-            claim: k8s.VolumeClaim | None = self.look_up(("persistentvolumeclaims", namespace, name), needs)
-            if claim is None:
-                return Waiting(f"waiting for PersistentVolumeClaim {name} to be created", Code.NO_VOLUME)
-            if volume := self.look_up(("persistentvolumes", "", claim.spec.volume_name), needs):
-                for terms in _reach(volume):
-                    shape = replace(shape, nodes=shape.nodes.restricted_to(terms))
-                continue
-            storage = self.look_up(("storageclasses", "", claim.spec.storage_class_name), needs)
-            if claim.spec.volume_name or not storage or storage.volume_binding_mode != "WaitForFirstConsumer":
-                return Waiting(f"waiting for PersistentVolumeClaim {name} to be bound to a volume", Code.NO_VOLUME)
-        return shape
+    def count_offers(self, kind: str, before: Iterable[str], after: Iterable[str]) -> None:
+        """A node has changed its resources, or the drivers that it has a limit for."""
+        for name in set(before) ^ (now := set(after)):
+            self._offered[kind, "", name] += 1 if name in now else -1
+            if self._offered[kind, "", name] == (name in now):
+                self._tell((kind, "", name))
 
+    def with_volumes(
+        self, shape: Shape, spec: k8s.PodSpec, namespace: str, needs: list[Need], pod: str = ""
+    ) -> Shape | Waiting:
+        return volumes.with_volumes(shape, spec, namespace, pod, self._looking(needs)) if spec.volumes else shape
 
-def _reach(volume: k8s.PersistentVolume) -> Iterator[tuple[NodeTerm, ...]]:
-    if volume.spec.node_affinity.required:
-        yield node_terms(volume.spec.node_affinity.required)
-    for key in _ZONE_LABELS:
-        if zones := volume.metadata.labels.get(key):  # The older way. Nodes that have no zone pass it.
-            inside, without = Requirement(key, "In", tuple(zones.split("__"))), Requirement(key, "DoesNotExist")
-            yield NodeTerm((inside,)), NodeTerm((without,))
+    def siblings_of(self, pod: k8s.Pod, bare: Shape, size: int, needs: list[Need]) -> tuple[Shape, ...]:
+        """The shapes of the pods that its controller will make after it. `bare` is its own, without volumes."""
+        meta, look_up = pod.metadata, self._looking(needs)
+        is_first = meta.controller.kind == "StatefulSet" and meta.name == f"{meta.controller.name}-0"
+        shapes = []
+        for name in (f"{meta.controller.name}-{ordinal}" for ordinal in range(1, size)) if is_first else [""]:
+            spec = volumes.of_a_sibling(pod.spec, meta.namespace, meta.name, name, look_up)
+            found = volumes.with_volumes(bare, spec, meta.namespace, "", look_up)
+            shapes.append(found if isinstance(found, Shape) else bare)
+        return tuple(shapes)
+
+    def for_another_scheduler(self, shape: Shape, needs: list[Need]) -> Shape:
+        """It may know of resources that no node lists, such as slices of a GPU. Those count for quota alone."""
+        extended = (name for name in shape.request if "/" in name)
+        unlisted = {
+            name: shape.request[name] for name in extended if not self.look_up((NODE_RESOURCE, "", name), needs)
+        }
+        request = {name: amount for name, amount in shape.request.items() if name not in unlisted}
+        return replace(shape, request=FrozenMap(request), beyond_nodes=FrozenMap(unlisted)) if unlisted else shape
+
+    def _looking(self, needs: list[Need]) -> volumes.LookUp:
+        return lambda resource, namespace, name: self.look_up((resource, namespace, name), needs)
+
+    def _changed(self, resource: str, namespace: str, name: str, found: object) -> None:
+        if resource == "persistentvolumes":
+            self._note_free(name, found if isinstance(found, k8s.PersistentVolume) else None)
+        elif resource == "storageclasses":
+            self._tell((volumes.DEFAULT_CLASS, "", ""))
+        self._tell((resource, namespace, name))
+
+    def _note_free(self, name: str, volume: k8s.PersistentVolume | None) -> None:
+        touched = {storage for storage, free in self._free.items() if free.pop(name, None)}
+        if volume and not (volume.metadata.deletion_timestamp or (volume.spec.claim_ref and volume.spec.claim_ref.uid)):
+            self._free.setdefault(volume.spec.storage_class_name, {})[name] = volume
+            touched.add(volume.spec.storage_class_name)
+        for storage in touched:
+            self._tell((volumes.FREE_VOLUMES, "", storage))
+
+    def _tell(self, need: Need) -> None:
+        for listener in self.listeners:
+            listener(need)

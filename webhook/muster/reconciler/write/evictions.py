@@ -1,6 +1,7 @@
-"""Makes pods leave: through the Eviction API, or by suspending a Job whose retries that would use up."""
+"""Makes pods leave: through the Eviction API, or by suspending their Job."""
 
 import logging
+from functools import partial
 
 from muster import metrics
 from muster.core.values.actions import Evict, Preempt, Result
@@ -8,13 +9,19 @@ from muster.core.values.model import Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler.write.notices import Notices
+from muster.reconciler.write.ordering import Outbox, refusal_of
 
 log = logging.getLogger(__name__)
+TRACKING = "finalizer"
 
 
 class Evictions:
-    def __init__(self, api: Api, notices: Notices) -> None:
-        self._api, self._notices = api, notices
+    def __init__(self, api: Api, notices: Notices, outbox: Outbox | None = None) -> None:
+        self._api, self._notices, self._outbox = api, notices, outbox
+
+    def track_again(self, pod: Pod) -> None:
+        if self._outbox:
+            self._outbox.insist(TRACKING, pod.uid, partial(edits.track, self._api, pod.namespace, pod.name, pod.uid))
 
     async def evict(self, action: Evict) -> Result:
         evicted: list[str] = []
@@ -52,13 +59,23 @@ class Evictions:
     async def _remove(self, step: Pod | Job, action: Evict) -> None:
         if isinstance(step, Job):
             await edits.hold_job(self._api, step.namespace, step.name, step.uid, True)
-        elif not await self._evict(step):
+        elif not await (self._evict_uncounted if step.tracked else self._evict)(step):
             return
         reason = "Preempted" if action.preempted else "Evicted"
         pods = _pods_of(step, action)
         metrics.EVICTIONS.inc(len(pods))
         for about in dict.fromkeys([step, *pods]):
             self._notices.announce(about, reason, action.message)
+
+    async def _evict_uncounted(self, pod: Pod) -> bool:
+        await self._evict(pod, dryRun=["All"])  # A budget may refuse for hours, and each try would risk the count.
+        await edits.untrack(self._api, pod.namespace, pod.name, pod.uid)
+        try:
+            return await self._evict(pod)
+        except ApiError:
+            if await refusal_of(partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)) is not None:
+                self.track_again(pod)
+            raise
 
     async def _evict(self, pod: Pod, **options: object) -> bool:
         body = {
@@ -68,6 +85,12 @@ class Evictions:
             "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
         }
         return await self._api.unless({404, 409}, "POST", path("pods", pod.namespace, pod.name, "eviction"), body)
+
+
+def keys_of(*actions: Evict) -> list[object]:
+    """Those of the writes that it must not overlap with."""
+    pods = ((TRACKING, pod.uid) for action in actions for pod in action.pods if pod.tracked)
+    return [*(job.uid for action in actions for job in action.suspend), *pods]
 
 
 def _steps(action: Evict) -> list[Pod | Job]:

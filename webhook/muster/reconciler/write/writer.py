@@ -37,7 +37,7 @@ from muster.dialects.timing import run_note
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, Json, path
 from muster.reconciler import placeholders
-from muster.reconciler.write.evictions import Evictions
+from muster.reconciler.write.evictions import Evictions, keys_of
 from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
 from muster.reconciler.write.ordering import Outbox, WriteOrder, refusal_of
 
@@ -63,7 +63,7 @@ class Writer:
         self.order = WriteOrder(tasks)
         self.outbox = Outbox(self.order)
         self.notices = Notices(api, self.outbox, facts.pods, self._report)
-        self._evictions = Evictions(api, self.notices)
+        self.evictions = Evictions(api, self.notices, self.outbox)
         self._api, self._facts, self._image = api, facts, placeholder_image
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._reserving_since: dict[Key, float] = {}
@@ -82,11 +82,10 @@ class Writer:
             case Nominate(pod, node):
                 self._start([pod.uid], partial(self._one, action, pod.uid, partial(self._nominate, node, pod)))
             case Evict():
-                self._start([job.uid for job in action.suspend], partial(self._evictions.evict, action))
+                self._start(keys_of(action), partial(self.evictions.evict, action))
             case Preempt(gang):
                 self.outbox.cancel("gang", gang)
-                jobs = [job.uid for each in action.evictions for job in each.suspend]
-                self._start([("gang", gang), *jobs], partial(self._preempt, action))
+                self._start([("gang", gang), *keys_of(*action.evictions)], partial(self._preempt, action))
             case Expire(pods, jobs):
                 for pod in pods:
                     self.notices.stop_explaining(pod)
@@ -235,7 +234,7 @@ class Writer:
             await self.notices.write_gang(action.gang, action.record)
         except ApiError as error:  # Without the record, a restart would give the freed room to anyone.
             return Result(action, {RECORD: error.message})
-        evicted, refused = await self._evictions.preempt(action)
+        evicted, refused = await self.evictions.preempt(action)
         return Result(action, refused, tuple(evicted))
 
 
@@ -250,6 +249,8 @@ def _final_marks(pod: Pod, move: Move | None) -> Json:
     marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
     if move and pod.member and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner):
         marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
-    if move and move.gang and pod.labels.get(names.GANG) != move.gang:
+    if move and move.gang and pod.labels.get(names.GANG, move.gang) != move.gang:
+        marks["annotations"][names.ASSIGNED_GANG] = move.gang
+    elif move and move.gang and names.GANG not in pod.labels:
         marks["labels"] = {**marks.get("labels", {}), names.GANG: move.gang}
     return marks

@@ -1,0 +1,94 @@
+"""Operators' objects with Kueue's queue label. They are resumed at once, and their pods wait as a gang."""
+
+import secrets
+from itertools import groupby
+
+from muster import names
+from muster.admission import time_limits
+from muster.admission.context import Context
+from muster.admission.pods import unknown_priority_class
+from muster.admission.review import Request, Verdict
+from muster.admission.suspension import is_applied_again
+from muster.admission.workloads import handed_down
+from muster.core.values.resources import add, tally
+from muster.dialects import kueue, operators, unhonoured, workload_gangs
+from muster.dialects.marks import Invalid
+from muster.dialects.operators import Layout
+from muster.dialects.time_limits import declared
+from muster.kube import objects as k8s
+from muster.kube.client import Json
+from muster.kube.shapes import request_of
+
+_OPTIONS = (names.TIMEOUT, names.TOPOLOGY)
+
+
+class _Object(k8s.Object, frozen=True):
+    spec: Json = {}
+
+
+async def mutate(context: Context, request: Request) -> Verdict:
+    kind, new, verdict = request.kind.kind, request.read(_Object), Verdict()
+    if new.metadata.controller.uid or not kueue.queue(new.metadata):  # Its owner was seen to.
+        return verdict
+    old = request.read(_Object, old=True) if request.operation == "UPDATE" else None
+    suspension, layout = operators.suspension_of(new.spec), operators.layout_of(kind, new.spec)
+    if suspension and (not old or (not operators.suspension_of(old.spec) and is_applied_again(request, old.metadata))):
+        verdict.put(suspension, False)
+    if old and layout:
+        _stamp_again(kind, new.metadata, layout, operators.layout_of(kind, old.spec), verdict)
+    elif layout:
+        stem = (new.metadata.name or new.metadata.generate_name)[:40].rstrip("-.")
+        _stamp(new.metadata, layout, f"{stem}-{secrets.token_hex(3)}", verdict)
+    elif kind == "SparkApplication":
+        _stamp_driver(new, verdict)
+    elif not old:
+        verdict.warnings.append(
+            f"muster cannot tell the pods of this {kind[:40]} from the object, so {kueue.QUEUE} has no effect "
+            f"and they are admitted one by one; have its operator make a PodGroup, and label them with {names.QUEUE}"
+        )
+    if not old:
+        templates = [each.template.metadata for each in layout.sets] if layout else []
+        verdict.warnings += unhonoured.warnings(new.metadata, *templates)
+        verdict.warnings += unknown_priority_class(context, new.metadata)
+    return verdict
+
+
+def _stamp(meta: k8s.Metadata, layout: Layout, name: str, verdict: Verdict) -> None:
+    for stage, found in groupby(sorted(layout.sets, key=lambda each: each.stage), lambda each: each.stage):
+        sets, request = list(found), tally()
+        try:
+            for each in sets:
+                add(request, request_of(each.template.spec), each.pods)
+        except ValueError as error:
+            raise Invalid(f"a resource request cannot be read: {error}") from None
+        count = request.pop("pods")
+        size = min(layout.minimum, count) if isinstance(layout.minimum, int) else count
+        resources = dict(request) if size == count else {}
+        gang = workload_gangs.Declared(max(size, 1), f"{name}.{stage}" if stage else name, layout.per, resources)
+        for each in sets:
+            own = each.template.metadata
+            notes = own.annotations | handed_down(meta, own) | {names.WORKLOAD_GANG: gang.encode()}
+            notes = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations} | notes
+            verdict.annotate(f"{each.pointer}/metadata", own, time_limits.stamped(notes, declared(meta, None)))
+
+
+def _stamp_again(kind: str, meta: k8s.Metadata, layout: Layout, before: Layout | None, verdict: Verdict) -> None:
+    """An update replaces lists whole, and the stamps in them. One that never had any is left as it is."""
+    first = min(before.sets, key=lambda each: each.stage).template.metadata if before else k8s.Metadata()
+    if not (before and (gang := workload_gangs.stamped(first))):
+        return
+    if kind != "JobSet":
+        _stamp(meta, layout, gang.name, verdict)
+        return
+    for each, was in zip(layout.sets, before.sets, strict=False):  # Its templates cannot change.
+        kept = {key: text for key, text in was.template.metadata.annotations.items() if key.startswith("muster.sh/")}
+        verdict.annotate(f"{each.pointer}/metadata", each.template.metadata, kept | each.template.metadata.annotations)
+
+
+def _stamp_driver(application: _Object, verdict: Verdict) -> None:
+    """A Spark driver is a gang by itself."""
+    driver = application.spec.get("driver")
+    if isinstance(driver, dict):
+        own = k8s.Metadata(labels=driver.get("labels") or {}, annotations=driver.get("annotations") or {})
+        notes = own.annotations | handed_down(application.metadata, own)
+        verdict.change("/spec/driver/annotations", own.annotations, notes)

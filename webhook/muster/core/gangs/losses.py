@@ -1,0 +1,69 @@
+"""Which members count as lost although they exist, and whether a replacement is to be expected."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from muster.core.gangs.holding import remove_seats
+from muster.core.state.gang import Gang
+from muster.core.state.members import Member
+from muster.core.state.seats import Seat
+from muster.core.state.whole import State
+from muster.core.values.model import membership
+
+# A pod is still there for a moment after its grace period.
+EXIT_SLACK = 5.0
+
+
+def note_stranded(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    for member in gang.touched_members(touched):
+        pod = member.pod
+        if not pod.node or not (gang.spec.groups or pod.gone_by is not None):
+            continue
+        node = state.ledger.node(pod.node)
+        is_cut_off, is_overdue = not (node and node.answers), False
+        if pod.gone_by is not None and gang.spec.groups:
+            state.look_again(gang, pod.gone_by + EXIT_SLACK)
+            # One that was given up on does not return with its node, to stand in the way of the next run.
+            is_overdue = not is_cut_off and (member.stranded or state.now >= pod.gone_by + EXIT_SLACK)
+        if (member.stranded, member.overdue) != (is_cut_off or is_overdue, is_overdue):
+            gang.put_member(now := replace(member, stranded=is_cut_off or is_overdue, overdue=is_overdue))
+            if not member.stranded:
+                gang.lost += (now,)
+
+
+def note_stuck(state: State, gang: Gang, touched: Iterable[str]) -> Member | None:
+    """Returns one that has just used up the gang's timeout without starting."""
+    found = None
+    for member in gang.touched_members(touched) if gang.spec.groups else ():
+        due = None if member.pod.pending_since is None else member.pod.pending_since + gang.timeout
+        state.look_again(gang, due)
+        if member.stuck != (due is not None and state.now >= due):
+            gang.put_member(replace(member, stuck=not member.stuck))
+            found = found if member.stuck else member
+    return found
+
+
+def workloads_of(gang: Gang) -> list[str]:
+    own = membership(gang.job).workload if gang.job else ""
+    return [own] if own else list(gang.members.workloads)
+
+
+def pods_to_come(state: State, gang: Gang, *workloads: str) -> int:
+    """How many more pods these workloads want, or else all of the gang's."""
+    wanted, present = state.cluster.workloads, gang.members.workloads
+    return sum(max(wanted.get(name, 0) - present.get(name, 0), 0) for name in workloads or workloads_of(gang))
+
+
+def drop_unwanted_seats(state: State, gang: Gang) -> None:
+    """A workload that was scaled down or suspended replaces nothing."""
+    if not gang.seats.minimum.lost:
+        return
+    kept: Counter[str] = Counter()
+    unwanted: list[Seat] = []
+    for seat in gang.touched_seats([each for ids in gang.seats.vacant.values() for each in ids]):
+        if seat.workload:
+            kept[seat.workload] += 1
+            unwanted += [seat] * (kept[seat.workload] > pods_to_come(state, gang, seat.workload))
+    remove_seats(gang, unwanted)

@@ -1,0 +1,109 @@
+"""Seats for members that do not exist yet. A prediction must never be the reason that work cannot run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from muster.core.gangs.losses import pods_to_come
+from muster.core.quota.accounts import over_any_max
+from muster.core.room.fit import Demand, plan_on_empty_cluster
+from muster.core.state.gang import Gang
+from muster.core.state.seats import Seat
+from muster.core.state.whole import State
+from muster.core.values.constraints import NodeFilter, Shape, Toleration
+from muster.core.values.model import Pod, TaskGroup, membership
+from muster.core.values.resources import FrozenMap, Resources, total
+
+STAGE_PATIENCE = 10.0
+_A_SLOT: Resources = FrozenMap(pods=1)
+
+
+def may_come_in_stages(gang: Gang) -> bool:
+    """Whether something may be waiting for its members to run before it makes the rest."""
+    return not gang.job and bool(gang.members.controlled or gang.spec.resources)
+
+
+def predicts_at(gang: Gang) -> float | None:
+    return gang.members.newest + STAGE_PATIENCE if gang.unseated and may_come_in_stages(gang) else None
+
+
+def is_predicted(gang: Gang, group: str) -> bool:
+    """Whether muster sized the group's seats, and not the user."""
+    declared = any(each.name == group and each.shape for each in gang.spec.groups)
+    return not gang.spec.elastic and (gang.job is not None or not declared)
+
+
+def unborn_seats(gang: Gang, group: TaskGroup, members: dict[str, list[Pod]]) -> list[Seat]:
+    """`members` are those that exist, by group and oldest first."""
+    missing = gang.minimum[group.name] - len(members[group.name])
+    if group.shape or missing <= 0:
+        return [Seat(group.name, group.shape, group.labels)] * missing if group.shape else []
+    like = (members[group.name] or next(filter(None, members.values())))[0]
+    coming = membership(like).coming or (like.shape,)
+    shapes = [coming[min(max(len(members[group.name]) - 1, 0) + index, len(coming) - 1)] for index in range(missing)]
+    if request := _share_of_the_rest(gang, members):
+        sized = {shape: _resized(shape, request) for shape in dict.fromkeys(shapes)}
+        shapes = [sized[shape] for shape in shapes]
+    return [Seat(group.name, shape, like.labels) for shape in shapes]
+
+
+def _share_of_the_rest(gang: Gang, members: dict[str, list[Pod]]) -> Resources | None:
+    present = [pod for name, size in gang.minimum.items() for pod in members[name][:size]]
+    taken = total(pod.shape.request for pod in present)
+    # Members that have succeeded have left the minimum, and are still in the declared sum.
+    missing = sum(group.minimum for group in gang.spec.groups) - len(present)
+    rest = {name: (amount - taken.get(name, 0)) // missing for name, amount in gang.spec.resources.items()}
+    rest = {name: amount for name, amount in rest.items() if amount > 0}
+    return FrozenMap(rest | _A_SLOT) if rest else None
+
+
+def _resized(shape: Shape, request: Resources) -> Shape:
+    devices = tuple(Toleration(name, "Exists", effect="NoSchedule") for name in request if "/" in name)
+    return replace(shape, request=request, nodes=_tolerating(shape.nodes, devices))
+
+
+def _tolerating(nodes: NodeFilter, more: tuple[Toleration, ...]) -> NodeFilter:
+    return NodeFilter(nodes.terms, tuple(dict.fromkeys(nodes.tolerations + more)))
+
+
+def is_open_to_doubt(gang: Gang) -> bool:
+    """A Job is not: its real pods can be had, by resuming it."""
+    has_all = all(gang.members.of(name).ready >= size for name, size in gang.minimum.items())
+    return not (has_all or gang.job or gang.spec.estimated)
+
+
+def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[Seat]:
+    """The seats as predicted, unless those could never fit and a bolder guess could."""
+    guesses = [guess for guess in _bolder_guesses(state, gang, seats) if guess != seats]
+    if not guesses or _can_ever_fit(state, gang, seats):
+        return seats
+    if state.autoscaling and gang.retry.failures:
+        return guesses[-1]
+    return next((guess for guess in guesses if _can_ever_fit(state, gang, guess)), seats)
+
+
+def _bolder_guesses(state: State, gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
+    # What admission added to the pods that exist, it will add to the rest. Every pod gets Kubernetes' own.
+    seen = (each for shape in dict.fromkeys(s.shape for s in seats if s.pod) for each in shape.nodes.tolerations)
+    added = tuple(dict.fromkeys(each for each in seen if not each.key.startswith("node.kubernetes.io/")))
+
+    def guess(seat: Seat, level: int) -> Seat:
+        shape = replace(seat.shape, nodes=_tolerating(seat.shape.nodes, added))
+        if level and is_predicted(gang, seat.group):
+            request = shape.request if level == 1 or gang.spec.resources else _A_SLOT
+            shape = Shape(request, NodeFilter(tolerations=shape.nodes.tolerations))
+        return Seat(seat.group, shape, seat.labels)
+
+    unborn = {(seat.group, seat.shape): seat for seat in seats if not seat.pod}
+    is_one_template = pods_to_come(state, gang) >= sum(not seat.pod for seat in seats)
+    for level in range(0 if is_one_template else 3):
+        bolder = {kind: guess(seat, level) for kind, seat in unborn.items()}
+        yield [seat if seat.pod else bolder[seat.group, seat.shape] for seat in seats]
+
+
+def _can_ever_fit(state: State, gang: Gang, seats: list[Seat]) -> bool:
+    if over_any_max(state.ledger.accounts.of(gang.owner), total(seat.shape.charge for seat in seats)):
+        return False
+    if state.autoscaling:  # Only a timeout shows that no node will come.
+        return not gang.retry.failures
+    demand = Demand(gang.key.namespace, list(map(gang.want, seats)), gang.spec.topology)
+    return isinstance(plan_on_empty_cluster(state.ledger, demand), dict)
