@@ -107,7 +107,7 @@ async def test_a_gang_that_has_waited_longer(lab):
     await lab.queues(queue("default", max=2, properties={"starvation.delay": "1ms"}))
     await lab.create(pod("holder"), *gang("large", 2))
     await lab.until_reason("large", "max of 2")
-    await lab.create(pod("small"))
+    await lab.create(pod("small", restartPolicy="Always"))  # No estimate from another test's runs lets a service pass.
     await explained(lab, "small", "starvation.delay")
 
 

@@ -1,14 +1,14 @@
 """Operators' objects that carry Kueue's queue label: where their pod templates are, and which pods make a gang."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from muster.dialects.marks import MAX_MEMBERS, Invalid
-from muster.kube.client import Json
 from muster.kube.objects import JobSpec, Pod
 
+Json = dict[str, Any]
 GROUPS = (
     "jobset.x-k8s.io",
     "ray.io",

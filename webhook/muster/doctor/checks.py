@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from muster.doctor import installation, limits, probe
+from muster.doctor import installation, job_probe, limits, probe
 from muster.doctor.finding import Finding, Level
 from muster.kube.client import Api, ApiError
 from muster.setup.install import installed_settings
@@ -16,6 +16,7 @@ _CHECKS = {
     "reconciler": installation.reconciler,
     "queues": installation.queue_file,
     "hand-over": probe.hand_over,
+    "job-retries": job_probe.uncounted_eviction,
     "limits": limits.known_limits,
 }
 

@@ -1,0 +1,189 @@
+"""Operators' objects, and pods made from their templates as the operators make them. No operator runs here."""
+
+import base64
+import json
+
+import aiohttp
+import jsonpatch
+import msgspec
+import pytest
+
+from muster.dialects.pods import from_pod_group, read_marks
+from muster.kube import objects as k8s
+from muster.kube.client import path
+from muster.kube.shapes import request_of
+from tests.cluster.objects import GPU, container, pod, pod_group, pods, queue, replicated, template_of, thing
+from tests.cluster.test_spark_pods import conf, plain_driver
+
+QUEUE = {"kueue.x-k8s.io/queue-name": "team"}
+IN_GROUP = {"notes": {"scheduling.k8s.io/group-name": "group"}, "schedulerName": "volcano"}
+
+
+def template(cpu=1):
+    return {"spec": template_of(pod("t", cpu))["spec"]}
+
+
+def job_set():
+    jobs = [
+        {"name": name, "replicas": 1, "template": {"spec": {"parallelism": count, "template": template()}}}
+        for name, count in (("lead", 1), ("work", 2))
+    ]
+    return thing("jobset.x-k8s.io/v1alpha2", "JobSet", "train", QUEUE, spec={"suspend": True, "replicatedJobs": jobs})
+
+
+def pytorch():
+    roles = {"Master": {"template": template()}, "Worker": {"replicas": 2, "template": template()}}
+    return thing(
+        "kubeflow.org/v1",
+        "PyTorchJob",
+        "train",
+        QUEUE,
+        spec={"runPolicy": {"suspend": True}, "pytorchReplicaSpecs": roles},
+    )
+
+
+def ray():
+    cluster = {"headGroupSpec": {"template": template()}, "workerGroupSpecs": [{"replicas": 2, "template": template()}]}
+    return thing("ray.io/v1", "RayJob", "train", QUEUE, spec={"suspend": True, "rayClusterSpec": cluster})
+
+
+def leader_worker_set():
+    group = {"size": 3, "leaderTemplate": template(), "workerTemplate": template()}
+    return thing("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "train", QUEUE, spec={"leaderWorkerTemplate": group})
+
+
+def templates_in(value):
+    if isinstance(value, dict) and "containers" in value.get("spec", ()):
+        return [value]
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [found for each in inner for found in templates_in(each)]
+
+
+async def apply(lab, body):
+    """Returns what kubectl said, and the object as it was stored."""
+    await lab.install_kinds(body["apiVersion"], body["kind"])
+    said = await lab.kubectl("apply", "--validate=false", "-f", "-", stdin=body)
+    return said, await lab.api.get(
+        path(f"{body['apiVersion']}/{body['kind'].lower()}s", lab.ns, body["metadata"]["name"])
+    )
+
+
+@pytest.mark.parametrize("make", [job_set, pytorch, ray, leader_worker_set])
+async def test_kueues_label_makes_an_operators_object_a_gang_in_that_queue(lab, make):
+    await lab.nodes(3)
+    await lab.queues(queue("default"), queue("team"))
+    said, stored = await apply(lab, make())
+    assert "Warning" not in said and '"suspend": true' not in json.dumps(stored["spec"])
+    assert (await apply(lab, make()))[1]["spec"] == stored["spec"]
+    leader, worker = templates_in(stored["spec"])
+    await lab.create(pod("holder"))
+    for index, each in enumerate((leader, worker, worker)):
+        await lab.create(pod(f"member-{index}", notes=each["metadata"]["annotations"], owner=stored))
+    await lab.until_reason("member", "to fit 3 pods")
+    await lab.finish("holder")
+    await lab.until_running("member", 3)
+    await lab.until_equal(lambda: lab.used("root.team"), 3)
+
+
+async def test_what_cannot_be_a_gang_and_markers_without_effect_get_a_warning(lab):
+    train = thing("trainer.kubeflow.org/v1alpha1", "TrainJob", "t", QUEUE, spec={"suspend": True, "runtimeRef": {}})
+    said, stored = await apply(lab, train)
+    assert "admitted one by one" in said and not stored["spec"]["suspend"]
+    web = replicated("Deployment", "web", 1, notes={"volcano.sh/preemptable": "false"})
+    web["metadata"]["labels"] = {"kueue.x-k8s.io/priority-class": "missing"}
+    said = await lab.kubectl("apply", "-f", "-", stdin=web)
+    assert "does not honour it: 'volcano.sh/preemptable'" in said and "is named 'missing'" in said
+    (event,) = await lab.until(lambda: lab.events("MarkerIgnored"))
+    assert "volcano.sh/preemptable" in event
+
+
+async def test_a_volcano_pod_group_is_opened_where_the_namespace_opted_in(lab, peers):
+    await lab.create(pod_group("volcano", "group", 2), ns=lab.outside)
+    await lab.create(pod_group("volcano", "group", 2) | {"status": {"phase": "Pending"}})
+
+    async def phase(ns=lab.ns):
+        return (await lab.api.get(path("scheduling.volcano.sh/v1beta1/podgroups", ns, "group"))).get("status")
+
+    await lab.until_equal(phase, {"phase": "Inqueue"})
+    assert await phase(lab.outside) is None
+
+
+async def test_volcanos_min_member_below_the_tasks_sum_is_the_minimum(lab, peers):
+    await lab.nodes(8, **{GPU: 4})
+    await lab.create(pod_group("volcano", "group", 2, minTaskMember={"worker": 6}))
+    await lab.create(*pods("worker", 6, gpu=1, labels={"volcano.sh/task-spec": "worker"}, **IN_GROUP))
+    await lab.until_running("worker", 4)
+
+
+async def test_a_launcher_that_comes_once_its_workers_run_has_a_seat_of_its_own_size(lab, peers):
+    await lab.nodes(4, 4, 1)
+    await lab.create(pod_group("volcano", "group", 3, minResources={"cpu": "9", "count/pods": "3", "limits.cpu": "20"}))
+    await lab.create(*pods("worker", 2, 4, **IN_GROUP))
+    await lab.until_running("worker", 2)
+    await lab.create(pod("other"), pod("launcher", **IN_GROUP))
+    await lab.until_running("launcher", 1)
+    assert lab.gated("other")
+
+
+@pytest.mark.parametrize("key", ["scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member"])
+async def test_a_minimum_on_a_plain_workload_makes_a_gang(lab, key):
+    await lab.nodes(3)
+    web = replicated("Deployment", "web", 3)
+    web["metadata"]["annotations"] = {key: "3"}
+    await lab.create(pod("holder"), web)
+    await lab.until_reason("web", "to fit 3 pods")
+    await lab.finish("holder")
+    await lab.until_running("web", 3)
+
+
+async def test_kais_queue_and_pod_group(lab):
+    await lab.nodes(2)
+    await lab.queues(queue("default"), queue("team"))
+    await lab.install_kinds("scheduling.run.ai/v2alpha2", "PodGroup")
+    await lab.create(thing("scheduling.run.ai/v2alpha2", "PodGroup", "group", spec={"minMember": 2}), pod("holder"))
+    marks = {"labels": {"kai.scheduler/queue": "team"}, "notes": {"pod-group-name": "group"}}
+    await lab.create(*pods("member", 2, schedulerName="kai-scheduler", **marks))
+    await lab.until_reason("member", "to fit 2 pods")
+    await lab.finish("holder")
+    await lab.until_running("member", 2)
+    await lab.until_equal(lambda: lab.used("root.team"), 2)
+
+
+async def test_kubernetes_own_pod_group_by_its_shape(lab):
+    """This API server drops the pod's field and serves no such kind, so the webhook is asked directly."""
+    asked = pod("member", schedulingGroup={"podGroupName": "group"})
+    request = {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": lab.ns, "object": asked}
+    url = f"https://127.0.0.1:{lab.box.webhook_port}/mutate"
+    async with aiohttp.ClientSession() as session, session.post(url, json={"request": request}, ssl=False) as answer:
+        patch = json.loads(base64.b64decode((await answer.json())["response"]["patch"]))
+    stamped = jsonpatch.apply_patch(asked, patch)
+    meta = msgspec.convert(stamped["metadata"], k8s.Metadata)
+    policy = {"schedulingPolicy": {"gang": {"minCount": 2}}, "schedulingConstraints": {"topology": [{"key": "rack"}]}}
+    group = msgspec.convert(thing("scheduling.k8s.io/v1beta1", "PodGroup", "group", spec=policy), k8s.PodGroup)
+    spec = from_pod_group(read_marks(meta), group, meta).spec
+    assert ([each.minimum for each in spec.groups], spec.topology) == ([2], "rack")
+
+    await lab.nodes(2)
+    await lab.create(pod("member", notes={"muster.sh/pod-group": meta.annotations["muster.sh/pod-group"]}))
+    await lab.until_reason("member", "waiting for PodGroup 'group' (scheduling.k8s.io)")
+
+
+async def test_a_spark_applications_executors_have_what_the_operator_will_add(lab):
+    await lab.nodes(4)
+    taints = [{"key": "pool", "effect": "NoSchedule"}]
+    await lab.kubelets.add_node("gpus", {"cpu": 16, GPU: 4}, {"gpu": "a100"}, taints=taints)
+    executor = {
+        "gpu": {"name": GPU, "quantity": 1},
+        "tolerations": [{"key": "pool", "operator": "Exists"}],
+        "nodeSelector": {"gpu": "a100"},
+        "sidecars": [container("500m", "logs")],
+    }
+    for name in ("one", "two"):
+        await apply(lab, thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, spec={"executor": executor}))
+        labels = {"sparkoperator.k8s.io/app-name": name}
+        await lab.create(
+            conf(name, executor_instances=4), plain_driver(name, labels=labels, schedulerName="kube-scheduler")
+        )
+        await lab.until_running("one", 1)
+    await lab.until_reason("two", f"not enough {GPU}")
+    assert [(each.spec.node_name, request_of(each.spec)["cpu"]) for each in lab.held()] == [("gpus", 1500)] * 4
