@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from muster.core.turns import seat_watch
 from muster.core.values.causes import Code
+from muster.core.values.constraints import UNREACHABLE, Taint
 from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
@@ -59,6 +60,7 @@ def random_tree(number):
 
 
 KINDS = ("lone", "gang", "gang", "extras", "replicas", "job", "plain job", "spark", "soft", "hard", "nowhere")
+KINDS += ("deployment", "ordered")
 WORK = st.builds(
     Work,
     one_of(*KINDS),
@@ -114,6 +116,8 @@ class Healthy(RuleBasedStateMachine):
                 case "spark":
                     spec = roles(("driver", 1, 1), ("executor", work.size, work.cpu), elastic=True, timeout=TIMEOUT)
                     world.join(name, f"{name}-driver", "driver", spec, leader=True, **common)
+                case "deployment" | "ordered":
+                    world.scale(name, work.size)
                 case "gang" | "extras" | "soft" | "hard":
                     self._add_members(name, work.size + 2 * (work.kind == "extras"))
             self._play(name)
@@ -149,6 +153,11 @@ class Healthy(RuleBasedStateMachine):
             world.play_job(name)
         elif work.kind == "replicas":
             self._add_members(name, missing)
+        elif work.kind in ("deployment", "ordered"):
+            if work.kind == "ordered":
+                missing = min(missing, len(world.running(f"{name}-")) == len(world.live(f"{name}-")))
+            for _ in range(missing):
+                world.add_replica(name, sized(work.size, timeout=TIMEOUT), cpu=work.cpu, **common)
         elif work.kind == "plain job" and not world.jobs[name].held:
             world.add_many(name, missing, cpu=work.cpu, controller=name, member={"app": name}, **common)
         elif work.kind == "spark" and world.running(f"{name}-driver"):
@@ -164,6 +173,8 @@ class Healthy(RuleBasedStateMachine):
         world.delete(*(pod.uid for pod in world.live(name)))
         if name in world.jobs:
             world.delete_job(name)
+        if name in world.workloads:
+            world.scale(name, 0)
 
     def _rest(self, seconds=0):
         for pause in (0, seconds):
@@ -323,7 +334,7 @@ class Healthy(RuleBasedStateMachine):
             world.assert_ledger_matches()
         world.assert_clean()
 
-    LIKE_PODS = ("gang", "extras", "replicas", "soft", "hard")
+    LIKE_PODS = ("gang", "extras", "replicas", "deployment", "soft", "hard")
 
     def _drain_round(self):
         self._rest(TIMEOUT + 10)
@@ -331,7 +342,7 @@ class Healthy(RuleBasedStateMachine):
     def _assert_whole(self, name):
         """P1, for work whose lost members come back."""
         work, record = self.work[name], self.world.records.get(Key("ns", name))
-        if work.kind == "job" and not (record.repair_deadline or record.evicting):
+        if work.kind in ("job", "deployment") and not (record.repair_deadline or record.evicting):
             assert len(self.world.live(name)) == work.size
 
 
@@ -367,6 +378,17 @@ class Faulty(Healthy):
     def a_node_is_cordoned_or_uncordoned(self, number):
         if found := pick(self.world.nodes.values(), number):
             self._strike().set_node(found.name, replace(found, taints=() if found.taints else CORDON))
+
+    @rule(number=ANY)
+    def a_node_stops_answering(self, number):
+        if found := pick(self.world.nodes.values(), number):
+            self._strike().set_node(found.name, replace(found, taints=(Taint(UNREACHABLE, "", "NoSchedule"),)))
+
+    @rule(number=ANY)
+    def a_member_does_not_start(self, number):
+        world = self._strike()
+        if name := pick(world.running("j"), number):
+            world.edit(name, pending_since=world.now)
 
     @rule(number=ANY)
     def a_node_is_deleted(self, number):

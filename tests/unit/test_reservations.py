@@ -1,6 +1,7 @@
 """Reservations, backfill and expected starts. The world's clock starts at 1000."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -303,3 +304,24 @@ def test_with_true_limits_the_first_in_line_waits_for_the_delay_and_one_longest_
 @pytest.mark.parametrize("seed", range(15))
 def test_each_owner_whose_estimates_are_wrong_adds_at_most_one_longest_limit(seed):
     assert wait_among_a_stream(seed, users=2) <= DELAY + (1 + 2) * LONGEST + DELAY
+
+
+def test_work_that_waits_for_new_nodes_does_not_take_quota_that_is_kept():
+    world = World([4], tree(leaf(max=4)), autoscaling=True)
+    world.add("busy", 2, limit=100)
+    world.run().add_gang("wide", 4)
+    assert holders(world.run(DELAY)) == ["wide"]
+    world.add("elsewhere", shape=shape(1, nodes=on("none")), limit=5)
+    assert cause_of(world.run().reason("elsewhere")).code == Code.ROOM_IS_KEPT and not world.placeholders
+
+
+def test_work_that_was_kept_back_preempts_once_others_have_taken_the_room():
+    parent = replace(leaf("a", max=4), is_parent=True)
+    world = World([6], tree(parent, leaf("a.x", guaranteed=2, preemption_delay=1), leaf("b")))
+    world.add("busy", 1, queue="a.x", limit=HOUR)
+    world.run().add_gang("wide", 4, queue="a.x")
+    world.run(DELAY).add("owed", 1, queue="a.x")
+    assert cause_of(world.run(2).reason("owed")).code == Code.ROOM_IS_KEPT
+    world.add("borrower", 5, queue="b")
+    before = world.run(5).running()
+    assert world.restart().run(5).running() == before

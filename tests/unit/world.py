@@ -63,6 +63,12 @@ class World(world.World):
         for _ in range(size if pods is None else pods):
             self.join(gang, f"{gang}-{next(self.serial)}", spec=spec or sized(size), **fields)
 
+    def add_replica(self, gang, spec, **fields):
+        """A member that a workload of the gang's name has made."""
+        member = {"gang": gang, "group": "members", "spec": spec, "workload": gang}
+        self.add(name := f"{gang}-{next(self.serial)}", member=member, controller=gang, **fields)
+        return name
+
     def add_job(self, name, size, cpu=1, queue="q", priority=0, limit=None, **settings):
         """A gang Job, suspended as the webhook leaves it. `play_job` is its controller."""
         member = Membership(
@@ -176,13 +182,17 @@ class World(world.World):
         """By queue. A placeholder whose member is already through the gate would count twice, as it should."""
         admitted = (pod for pod in self.live() if pod.member and not pod.gated)
         held = [(self.queue_of.get(pod.member.gang, pod.member.owner.queue), pod) for pod in admitted]
-        held = [(leaf, pod) for leaf, pod in held if not pod.node or pod.node in self.nodes]
+        held = [(leaf, pod) for leaf, pod in held if not self._is_written_off(pod)]
         for each in self.placeholders.values():
             lone = self.pods.get(each.gang.name.removeprefix("pod:"))
             if leaf := lone.member.owner.queue if lone else self.queue_of.get(each.gang.name):
                 held.append((leaf, each))
         paths = {step for path, _ in held for step in lineage(path)}
         return {path: total(each.shape.request for leaf, each in held if path in lineage(leaf)) for path in paths}
+
+    def _is_written_off(self, pod):
+        found = self.nodes.get(pod.node)
+        return pod.node and (not found or (not found.answers and pod.gone_by is not None))
 
     def assert_ledger_matches(self):
         assert {path: record.used for path, record in self.queue_records.items() if record.used} == self.usage()

@@ -80,6 +80,12 @@ def _rights(state: State, ask: Ask) -> Rights | Objection:
     return rights
 
 
+def when_it_could_preempt(state: State, ask: Ask) -> Objection:
+    """For an ask that fits now, and would need victims if other work took the room first."""
+    rights = _rights(state, ask)
+    return rights if isinstance(rights, Objection) else Objection("it needs no victims", (Need.VICTIMS,))
+
+
 def _search(state: State, ask: Ask, rights: Rights) -> tuple[Rights, list[Victim], Plan] | Objection:
     within_reach = [gang for gang in state.gangs.values() if holds_room(gang) and rights.might_allow(gang)]
     bounds = Bounds(state, rights.floors, ask.request, _short_of(state, ask))

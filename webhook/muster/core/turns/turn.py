@@ -7,7 +7,7 @@ from muster.core.gangs import scaling
 from muster.core.gangs.asks import enter, minds_the_clusters_size, take_seats
 from muster.core.gangs.clock import prospect
 from muster.core.gangs.holding import hold
-from muster.core.preempt.preemption import try_preemption
+from muster.core.preempt.preemption import try_preemption, when_it_could_preempt
 from muster.core.quota.accounts import over_any_max
 from muster.core.room.fit import Plan, plan, plan_on_empty_cluster, plan_what_fits
 from muster.core.room.neighbours import is_repelled
@@ -82,7 +82,9 @@ def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
     if _steps_back(state, ask):
         return
     run = prospect(state, ask)
-    passage = try_to_pass(state, ask, run, where, ahead)
+    # Work that needs new nodes may hold its quota for a whole timeout before it starts.
+    latest = run if len(where) == len(ask.seats) else replace(run, started=run.started + ask.gang.timeout)
+    passage = try_to_pass(state, ask, latest, where, ahead)
     if isinstance(passage, Passage):
         _grant(state, ask, passage.where)
         if passage.on_estimate:
@@ -94,10 +96,12 @@ def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> None:
     if own := reservations.of_lane.get(lane):  # Its room would stand idle until the earlier one has started.
         reservations.remove(own)
     due = min(each.outlook.at for each in passage.by)
-    limit = limit_to_pass(lane.reason, due - run.started if due < NEVER else 0)
+    limit = limit_to_pass(lane.reason, due - latest.started if due < NEVER else 0)
     waits: list[Wait] = [(Need.KEPT_ROOM, each.reservation.holder) for each in passage.by]
     waits += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
-    moments = starves_at(state, ask), due - limit if limit and run.started == state.now else NEVER
+    preemption = when_it_could_preempt(state, ask)
+    waits += preemption.waits
+    moments = starves_at(state, ask), preemption.until, due - limit if limit and latest.started == state.now else NEVER
     until = min(when if when > state.now else NEVER for when in moments)
     _wait(state, lane, BehindStarving(passage.queue, limit), tuple(waits), until)
 
@@ -117,7 +121,7 @@ def _find_room(state: State, order: FairOrder, ask: Ask, reason: Reason) -> None
         elif len(ask.seats) > 1 and state.backlog.scaling:
             waits += (Need.TURN_TO_SCALE_UP,)
         else:
-            _grant(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
+            _grant_or_keep_back(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
             return
     if isinstance(reason, OverMax | NoRoom) and not reason.hopeless:
         if reason.behind_service != is_behind_lasting_work(state, ask):
