@@ -6,6 +6,8 @@ the core's.
 
 import random
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate, repeat
 from typing import NamedTuple
 from unittest import mock
 
@@ -22,6 +24,7 @@ from tests.unit.builders import CORDON, node, on, queue, roles, shape, sized, tr
 from tests.unit.world import World, Write
 
 LEAVES = ("a.x", "a.y", "b.x", "b.y")
+EFFORTS = (0.11, *[0.03] * 20, *[0] * 100)
 TIMEOUT, LONGEST_BACK_OFF = 100, 61
 NO_VOLUME = Waiting("waiting for PersistentVolumeClaim data", Code.NO_VOLUME)
 
@@ -89,6 +92,8 @@ class Healthy(RuleBasedStateMachine):
         self.any_backlog_is_long.start()
         self.world = World(cpus, random_tree(queues), seed, grace, self.autoscaling)
         self.world.lag = 0.7
+        if seed % 3 == 0:  # Decisions are cut short anywhere, and now and then a piece of work is long.
+            self.world.stopwatch = partial(next, accumulate(map(random.Random(seed).choice, repeat(EFFORTS))))
         self.work, self.is_over, self.removed = {}, set(), {}
 
     # Users

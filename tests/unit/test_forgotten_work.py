@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from muster.core.preempt import preemption
+from muster.core.preempt import searching
 from muster.core.room.ledger import Ledger
 from muster.core.state.phases import NEXT_PHASE, Step
 from muster.core.values.causes import Code
@@ -51,8 +51,8 @@ def test_a_restart_keeps_the_room_that_was_kept():
 def test_queues_with_no_lawful_victim_search_once_and_then_rest(shield, monkeypatch):
     owners = [queue(f"o{n}", guaranteed=1, preemption_delay=1, starvation_delay=5) for n in range(5)]
     world, searches = World([4], tree(queue("q", **shield), *owners)), []
-    search = preemption.VictimSearch
-    monkeypatch.setattr(preemption, "VictimSearch", lambda *given: searches.append(1) or search(*given))
+    search = searching.VictimSearch
+    monkeypatch.setattr(searching, "VictimSearch", lambda *given: searches.append(1) or search(*given))
     world.add_many("firm", 4)
     world.run()
     for number in range(5):

@@ -222,12 +222,18 @@ class World(world.World):
         for _ in range(100_000):
             if self.tick():
                 continue
-            if self.now >= end:
+            if self.now >= end and not self._is_catching_up():
                 self.granted_before = self.granted_before and self.usage()
                 return self
-            self.advance(min(end, max(self.next_moment(), self.now)))
+            moment = max(self.next_moment(), self.now)
+            self.advance(moment if self.now >= end else min(end, moment))
             self.decide()
         raise AssertionError("the world never came to rest")
+
+    def _is_catching_up(self):
+        state = self.core._state
+        searches = (not lane.search.found for lane in state.backlog.lanes.values() if lane.search)
+        return state.is_unfinished or state.pace.resting or any(searches)
 
     def tick(self):
         """Lets one thing happen, chosen at random. Returns whether there was one."""

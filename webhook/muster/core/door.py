@@ -1,6 +1,6 @@
 """The one door to the core, for the reconciler, `explain`, the simulator and the tests alike."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from muster.core import explain, inspection, intake, loop, restart, results
 from muster.core.gangs.retention import tidy
@@ -69,14 +69,19 @@ class Core:
         self._state.history.restore(history or HistoryRecord())
         restart.recover(self._state, gangs, queues, now)
 
-    def decide(self, now: float) -> Decision:
-        return loop.decide(self._state, now)
+    def decide(self, now: float, stopwatch: Callable[[], float] | None = None) -> Decision:
+        """With a stopwatch of the seconds spent, it stops at a budget, and `next_timer` is due at once."""
+        return loop.decide(self._state, now, stopwatch)
 
     def report(self, result: Result, now: float) -> None:
         results.take_result(self._state, result, now)
 
     def next_timer(self) -> float | None:
-        return self._state.agenda.next_timer()
+        return self._state.now if self._state.is_unfinished else self._state.agenda.next_timer()
+
+    def set_aside(self) -> int:
+        """How many gangs and lone pods are set aside after an error."""
+        return len(self._state.aside)
 
     def explain(self, explanation: Explanation, uid: str) -> None:
         """Adds what only the whole cluster shows of the pod or Job, as of the last decision."""

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
+from muster.core.gangs.aside import try_again
 from muster.core.gangs.life import end_run
 from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
@@ -54,6 +55,7 @@ def set_job(state: State, uid: str, job: Job | None) -> bool:
         if not (job and job.member):
             gang.told.pop(uid, None)
         gang.set_job(None)
+        try_again(state, gang)
     if job and job.member:
         state.gang_of[uid] = gang = state.gang(Key(job.namespace, job.member.gang))
         if gang.owner is NOBODY:
@@ -73,6 +75,8 @@ def put_pod(state: State, pod: Pod) -> bool:
     if state.cluster.pods.get(pod.uid) == pod:
         return False
     seen, gang = pod, state.gang_of.get(pod.uid)
+    if gang and _is_changed_by_its_owner(state.cluster.pods.get(pod.uid), pod):
+        try_again(state, gang)
     before = gang.members.all.get(pod.uid) if gang else None
     if before and pod.member and (before.is_admitted or membership(before.pod).orphan):
         pod = pod if pod.member == before.pod.member else dataclasses.replace(pod, member=before.pod.member)
@@ -80,11 +84,16 @@ def put_pod(state: State, pod: Pod) -> bool:
         forget_pod(state, pod.uid)
     if pod.member is None:
         node = "" if pod.outcome else pod.node or pod.nominated
-        claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=pod.gone_by, daemon=pod.daemon)
+        leaves_by = pod.gone_by if pod.is_leaving else None
+        claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=leaves_by, daemon=pod.daemon)
         return _put_unmanaged(state, pod.uid, claim if node else None) or gang is not None
     state.cluster.set_pod(pod.uid, None if pod.outcome else seen)
     _join(state, pod)
     return True
+
+
+def _is_changed_by_its_owner(before: Pod | None, after: Pod) -> bool:
+    return before is None or (before.shape, before.labels, before.member) != (after.shape, after.labels, after.member)
 
 
 def remove_pod(state: State, uid: str, last: Pod | None) -> None:
@@ -115,6 +124,7 @@ def _join(state: State, pod: Pod) -> None:
         if pod.outcome and not declared.gang:
             return
         gang = state.gang_of[pod.uid] = state.gang(_key(state, pod))
+        try_again(state, gang)
         if gang.owner is NOBODY:
             gang.declare(declared, pod.priority)
     if pod.outcome is None:
@@ -153,6 +163,7 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     if member.release:
         gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
     gang.remove_member(last.uid)
+    try_again(state, gang)
     if membership(member.pod).leader and not gang.lone:
         _orphan_members(state, gang)
 

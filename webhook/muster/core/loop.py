@@ -1,5 +1,6 @@
-"""One decision: works through the agenda until nothing is due."""
+"""One decision: works through the agenda until nothing is due, or until its budget is spent."""
 
+from muster.core.gangs.aside import attend, step_aside
 from muster.core.gangs.clock import save_history
 from muster.core.gangs.handover import hand_over
 from muster.core.gangs.jobs import follow_job
@@ -10,7 +11,9 @@ from muster.core.preempt.lowered_max import enforce_maxima
 from muster.core.queue_records import save_queues
 from muster.core.results import try_again
 from muster.core.state.agenda import Change
+from muster.core.state.backlog import Lane
 from muster.core.state.journal import note_claims
+from muster.core.state.pace import Stopwatch
 from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.forecast import publish_expected_starts
@@ -20,58 +23,96 @@ from muster.core.turns.turn import try_lane
 from muster.core.values.actions import Decision
 
 
-def decide(state: State, now: float) -> Decision:
-    agenda, state.now = state.agenda, now
+def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Decision:
+    agenda, pace, state.now = state.agenda, state.pace, now
     agenda.advance(now)
+    pace.begin(now, stopwatch)
     for key in agenda.retries.take():
         try_again(state, key)
     if agenda.everyone.take():
         _wake_everyone(state)
-    order = FairOrder(state.ledger, state.backlog)
-    # Gangs that hold room come first, so that repairs and preemptors are served ahead of the line.
-    _settle(state, order)
-    while state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due:
-        enforce_maxima(state)
-        _settle(state, order)
-        while lane := order.next_lane():
-            try_lane(state, order, lane)
-            _settle(state, order)
-        hand_over(state)
-        _settle(state, order)
-    publish_expected_starts(state)
-    for gang in agenda.untold.take():
-        tell(state, gang)
+    if is_done := _admit(state, FairOrder(state.ledger, state.backlog)):
+        publish_expected_starts(state)
+        state.backlog.reservations.just_ended.clear()
+    pace.renew()
+    for gang in agenda.untold.each(pace.is_over):
+        if not (gang.touched or gang in agenda.changed.due or pace.puts_off(gang, agenda.untold, gang)):
+            attend(state, gang, tell, gang)
     save_queues(state)
     save_history(state)
     agenda.drop_dead_timers()
     state.backlog.roused.clear()
-    state.backlog.reservations.just_ended.clear()
+    pace.end()
+    state.is_unfinished = not is_done or agenda.has_work
     decision, state.decision = state.decision, Decision()
     return decision
 
 
-def _settle(state: State, order: FairOrder) -> None:
-    """Does all that must be done before the next turn."""
-    agenda = state.agenda
+def _admit(state: State, order: FairOrder) -> bool:
+    """Returns False if it was cut short."""
+    agenda, pace = state.agenda, state.pace
+    # Gangs that hold room come first, so that repairs and preemptors are served ahead of the line.
+    is_done = _settle(state, order)
+    while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due):
+        enforce_maxima(state)
+        is_done = _settle(state, order) and _give_turns(state, order)
+        note_claims(state)
+        hand_over(state)
+        is_done = is_done and not pace.is_over() and _settle(state, order)
+    return is_done
+
+
+def _give_turns(state: State, order: FairOrder) -> bool:
+    since = state.pace.read()
+    lane = order.next_lane()
+    state.pace.renew(since)
+    while lane:
+        _give_turn(state, order, lane)
+        if state.pace.is_over() or not _settle(state, order):
+            return False
+        lane = order.next_lane()
+    return True
+
+
+def _give_turn(state: State, order: FairOrder, lane: Lane) -> None:
+    if state.pace.puts_off(gang := lane.head.gang, state.agenda.lanes, lane):
+        state.backlog.put_to_sleep(lane, lane.reason)
+        state.agenda.lanes.sleep(lane)
+    else:
+        attend(state, gang, try_lane, order, lane)
+
+
+def _settle(state: State, order: FairOrder) -> bool:
+    """Does all that must be done before the next turn. Returns False if it was cut short."""
+    agenda, pace = state.agenda, state.pace
     while state.ledger.journal or agenda.changed.due or agenda.gangs.due or agenda.jobs.due:
         if state.ledger.journal:
             note_claims(state)
         for gang in agenda.gangs.take():
             wake(gang)
-        for gang in agenda.changed.take():
-            step(state, gang)
+        for gang in agenda.changed.each(pace.is_over):
+            if gang in state.aside:
+                step_aside(state, gang)
+            elif gang.lost or not pace.puts_off(gang, agenda.changed, gang):  # Others must not get a lost seat.
+                attend(state, gang, step, gang)
         for uid in agenda.jobs.take():
             follow_job(state, uid)
         retire(state)
+        if agenda.changed.due and pace.is_over():
+            return False
     while agenda.reservations.due:
         for holder in agenda.reservations.take():
-            review(state, holder)
+            if not (gang := state.gangs.get(holder[0])) or holder[1] not in state.backlog.asks_of(gang):
+                review(state, holder)
+            elif not pace.puts_off(gang, agenda.reservations, holder):
+                attend(state, gang, review, holder)
     for size in agenda.sizes.take():
         count_seats(state, size)
     for lane in due_a_turn(state, agenda.lanes.take()) if agenda.lanes.due else ():
         state.backlog.wake(lane)
     for line in agenda.lines.take():
         call_next(state, order, line)
+    return True
 
 
 def _wake_everyone(state: State) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from muster.core.gangs.aside import attend
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
 from muster.core.gangs.clock import new_run
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
@@ -44,13 +45,14 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
     live = [gang for gang in state.gangs.values() if _declare(gang)]
     _restore_queues(state, list(queues))
     for gang in live:
-        _restore_held(state, gang, now)
+        attend(state, gang, _restore_held, gang, now)
     # Room that only a record or a nomination speaks for is taken after all room that is really held.
     for gang in live:
         for saved in gang.saved.promises if gang.saved else ():
-            _restore_promise(state, gang, saved)
-    for gang in live:
-        _restore_unheld(state, gang)
+            if gang not in state.aside:
+                attend(state, gang, _restore_promise, gang, saved)
+    for gang in (gang for gang in live if gang not in state.aside):
+        attend(state, gang, _restore_unheld, gang)
         if gang.saved and gang.saved.evicting and gang.phase is Phase.RUNNING:
             evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
     for key, record in gangs.items():
@@ -240,6 +242,7 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
     for holder, pods in victims.items():
         if any(each.uid in whole for each in pods):
             evict_whole(holder, eviction)
+            pods[:] = (member.pod for member in holder.members if member.is_admitted)  # A long record is cut short.
         evict(holder, pods, eviction)
     evictions = [action_for(state, pods, eviction) for pods in victims.values()]
     set_asks(state, gang, {saved.pod: seats})

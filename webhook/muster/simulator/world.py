@@ -61,6 +61,7 @@ class World(Store):
         super().__init__(tree)
         self.now, self.autoscaling, self.grace = now, autoscaling, grace
         self.core = Core(autoscaling=autoscaling)
+        self.stopwatch: Callable[[], float] | None = None
         self.reasons: dict[str, Reason] = {}
         self.tasks: list[tuple[Action, Writes]] = []
         self.events: list[tuple[float, int, Callable[[], None]]] = []
@@ -77,6 +78,10 @@ class World(Store):
 
     def announced(self, event: Announce) -> None:
         """An Event was written."""
+
+    def failed(self, gang: Key, error: Exception) -> None:
+        """The core has set the gang aside. A simulation that went on would mislead."""
+        raise error
 
     def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
         """The core has said when it expects the gang's minimum, or else that pod, to start."""
@@ -107,7 +112,9 @@ class World(Store):
         self.core.recover(self.records, self.queue_records.values(), self.now, self.history)
 
     def decide(self) -> None:
-        decision = self.core.decide(self.now)
+        decision = self.core.decide(self.now, self.stopwatch)
+        for gang, error in decision.errors:
+            self.failed(gang, error)
         self.tasks += ((action, self._perform(action)) for action in decision.actions)
         for (gang, uid), start in decision.expected_starts.items():
             self.expected(gang, uid, start)

@@ -15,8 +15,11 @@ from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
+from muster.core.values.bounds import gang_excess
+from muster.core.values.causes import Code
+from muster.core.values.constraints import kinds_of
 from muster.core.values.model import OnTimeout, Pod, age, membership
-from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason
+from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason, Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, total
 from muster.core.values.timing import Timing
 
@@ -71,6 +74,8 @@ def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
     for group in gang.spec.groups:
         seats += map(seat_for, members[group.name][: gang.minimum[group.name]])
         seats += prediction.unborn_seats(gang, group, members)
+    if len(seats) > 1 and (words := gang_excess(kinds_of(seat.shape for seat in seats))):
+        return Waiting(f"the gang is too intricate to plan: {words}", Code.INVALID)
     return prediction.most_careful_that_fits(state, gang, seats) if prediction.is_open_to_doubt(gang) else seats
 
 
@@ -98,7 +103,7 @@ def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
     if not (ask and terms == gang.asks_under and all(_is_as_asked(state, ask, name) for name in touched)):
         seats = minimum_seats(state, gang)
         set_asks(state, gang, {MINIMUM: seats} if isinstance(seats, list) else {})
-        gang.asks_under = terms
+        gang.asks_under, gang.waits_for = terms, None if isinstance(seats, list) else seats
 
 
 def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:

@@ -57,7 +57,7 @@ def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:
         if member.spared_until is not None and state.now >= member.spared_until:
             gang.put_member(member := replace(member, spared_until=None))
             state.agenda.note(Change.SPARING_ENDED)
-        if member.eviction and member.pod.gone_by is None:
+        if member.eviction and not member.pod.is_leaving:
             state.look_again(gang, member.eviction.ask_at)
             if state.now >= member.eviction.ask_at:
                 again = replace(member.eviction, ask_at=state.now + RETRY_AFTER)

@@ -45,7 +45,10 @@ def may_hand_over(gang: Gang) -> bool:
 def hand_over(state: State) -> None:
     """One batch per node at a time: a nominated pod and its placeholder count twice, which unseats a neighbour."""
     batches: dict[str, list[tuple[Gang, Seat]]] = defaultdict(list)
+    since = state.pace.read()
     for gang in state.agenda.hand_overs.take():
+        if gang.touched or state.pace.puts_off(gang, state.agenda.hand_overs, gang):  # Its next step comes first.
+            continue
         busy: list[Wait] = []
         for node, ids in _next_seats(gang).items():
             if node in state.books.batches:
@@ -54,9 +57,14 @@ def hand_over(state: State) -> None:
                 seats = gang.touched_seats(ids)
                 batches[node] += ((gang, seat) for seat in seats if seat.extra or releases_minimum(gang))
         state.agenda.hand_overs.sleep(gang, tuple(busy))
+    state.pace.renew(since)
+    is_over = False
     for node, batch in batches.items():
-        if batch:
+        if is_over:
+            state.agenda.hand_overs.due.update((gang, None) for gang, _ in batch)
+        elif batch:
             _release(state, node, batch)
+            is_over = state.pace.is_over()
 
 
 def _next_seats(gang: Gang) -> dict[str, dict[str, None]]:

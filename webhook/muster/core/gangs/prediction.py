@@ -62,7 +62,7 @@ def _resized(shape: Shape, request: Resources) -> Shape:
 
 
 def _tolerating(nodes: NodeFilter, more: tuple[Toleration, ...]) -> NodeFilter:
-    return NodeFilter(nodes.terms, tuple(dict.fromkeys(nodes.tolerations + more)))
+    return replace(nodes, tolerations=tuple(dict.fromkeys(nodes.tolerations + more)))
 
 
 def is_open_to_doubt(gang: Gang) -> bool:

@@ -1,13 +1,14 @@
 """Room that is promised to a preemptor while its victims leave."""
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 from muster.core.gangs.asks import demand_for
 from muster.core.gangs.eviction import AFTER_THE_RECORD
 from muster.core.gangs.holding import hold, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.room.fit import plan
+from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import NEVER
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, Gang, PromisedRoom
 from muster.core.state.phases import Step
@@ -29,7 +30,7 @@ def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
 def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
     seats = [gang.seats.all[each] for each in room.seats]
     victims = list(filter(None, map(state.member, room.victims)))
-    due = [room.deadline if each.pod.gone_by is None else each.pod.gone_by + EXIT_SLACK for each in victims]
+    due = [(each.pod.gone_by or 0) + EXIT_SLACK if each.pod.is_leaving else room.deadline for each in victims]
     placed = [] if victims else _as_promised(state, gang, seats)
     # Until its evictions have been asked for, a refusal could still spare the victims.
     if not placed and not any(each.eviction and each.eviction.ask_at == AFTER_THE_RECORD for each in victims):
@@ -64,22 +65,37 @@ def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:
 def _as_promised(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
     ledger = state.ledger
     with ledger.what_if():
-        for name in list(ledger.promised):
+        for name in ledger.promised.keys() - {seat.id for seat in seats}:
             ledger.put(name, None)
-        if ledger.blocker(gang.owner, gang.app, total(seat.shape.charge for seat in seats)):
-            return []
-        for seat in seats:
-            ledger.put(seat.id, replace(gang.seat_claim(seat), promised=False))
-        is_free = all(ledger.can_keep(seat.node, seat.shape) for seat in seats)
+        places = {(seat.node, seat.shape) for seat in seats}
+        is_free = not ledger.exceeded(gang.owner, {name: 0 for _, shape in places for name in shape.charge}) and all(
+            (room := ledger.matching(shape.nodes).get(node)) and all(room.free[name] >= 0 for name in shape.request)
+            for node, shape in places
+        )
     return [(seat, seat.node) for seat in seats] if is_free else []
 
 
 def _elsewhere(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
     """A preemptor takes any room that comes free first."""
     ledger = state.ledger
+    if _lacks_seats(ledger, seats):
+        return []
     with ledger.what_if():
         for seat in seats:
             ledger.put(seat.id, None)
         request = total(seat.shape.charge for seat in seats)
         result = ledger.blocker(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
     return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []
+
+
+def _lacks_seats(ledger: Ledger, seats: list[Seat]) -> bool:
+    """A count, which spares a large gang a plan each time that a victim leaves."""
+    shape = seats[0].shape
+    if any(seat.shape is not shape for seat in seats):
+        return False
+    rooms, found = ledger.matching(shape.nodes), ledger.seats_for(shape)
+    for node, own in Counter(seat.node for seat in seats).items():
+        if room := rooms.get(node):
+            short = min(room.free[name] // amount for name, amount in shape.request.items())
+            found += max(own + min(short, 0), 0)
+    return found < len(seats)

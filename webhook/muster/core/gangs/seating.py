@@ -63,8 +63,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
 
 def _company(shape: Shape) -> object:
     """What it asks of its neighbours. A volume of its own has no name until the pod has one."""
-    volumes = [dataclasses.replace(each, name="") for each in shape.volumes]
-    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, volumes
+    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes
 
 
 def check_holds(state: State, gang: Gang, touched: Iterable[str]) -> None:

@@ -40,11 +40,13 @@ def tell(state: State, gang: Gang) -> None:
     if record != gang.saved:
         gang.saved = record
         state.do(Save(gang.key, record))
-    if gang.is_gone:
+    if gang.is_gone and state.gangs.get(gang.key) is gang:
         del state.gangs[gang.key]
 
 
 def gang_reason(state: State, gang: Gang) -> Reason | None:
+    if gang in state.aside:
+        return state.aside[gang]
     if gang.evicting:
         return reasons.OUT_OF_TIME if gang.evicting.expired else reasons.EVICTING
     setback = gang.retry.reason

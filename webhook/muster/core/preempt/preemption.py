@@ -9,24 +9,25 @@ from msgspec.structs import replace
 from muster.core.gangs.asks import take_seats
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
 from muster.core.gangs.holding import give_back, remove_seats
-from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.gangs.telling import record_of
 from muster.core.preempt.rights import Rights
-from muster.core.preempt.victim_search import VictimSearch
-from muster.core.preempt.victims import Bounds, Victim, candidates, holds_room
-from muster.core.room.fit import Plan, plan
+from muster.core.preempt.searching import Found, release_leavers, search, search_within_budget
+from muster.core.preempt.victims import Victim
+from muster.core.room.fit import Plan
 from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang, PromisedRoom
 from muster.core.state.members import Eviction
+from muster.core.state.pace import finish
 from muster.core.state.phases import Step
 from muster.core.state.seats import Promised
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Evict, Preempt
 from muster.core.values.model import Phase
-from muster.core.values.reasons import NoRoom
 
-EVICTION_PATIENCE = 30.0
+EVICTION_PATIENCE, _PATIENCE_PER_POD = 30.0, 0.05
+_PROMISES_AT_ONCE = 100  # Each rewrites the gang's record, with all the others in it.
+BETWEEN_SLICES = 0.02
 _REST_PER_THOUSAND_PODS = 0.4  # A search that fails has looked at every pod, so it is not repeated at each event.
 
 
@@ -49,11 +50,8 @@ _NEVER_PREEMPTS = Objection("its PriorityClass says preemptionPolicy: Never")
 
 @contextmanager
 def without_leavers(state: State) -> Iterator[None]:
-    """As the cluster will be once terminating pods are gone. One that is overdue is not counted on."""
     with state.ledger.what_if():
-        for name, claim in list(state.ledger.leaving.items()):
-            if state.now < (claim.leaves_by or 0) + EXIT_SLACK:
-                state.ledger.put(name, None)
+        finish(release_leavers(state.ledger, state.now))
         yield
 
 
@@ -73,6 +71,8 @@ def _rights(state: State, ask: Ask) -> Rights | Objection:
         return Objection(
             "its ResourceQuota would not let it start anyway", ((Need.RESOURCE_QUOTA, ask.owner.namespace),)
         )
+    if len(ask.gang.promised) >= _PROMISES_AT_ONCE:
+        return Objection("many of its gang's pods are waiting for their victims already", (Need.VICTIMS,))
     rights = Rights(accounts, ask)
     if not rights.owed and not leaf.properties.preempt_within:
         words = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
@@ -86,37 +86,36 @@ def when_it_could_preempt(state: State, ask: Ask) -> Objection:
     return rights if isinstance(rights, Objection) else Objection("it needs no victims", (Need.VICTIMS,))
 
 
-def _search(state: State, ask: Ask, rights: Rights) -> tuple[Rights, list[Victim], Plan] | Objection:
-    within_reach = [gang for gang in state.gangs.values() if holds_room(gang) and rights.might_allow(gang)]
-    bounds = Bounds(state, rights.floors, ask.request, _short_of(state, ask))
-    choices = candidates(state, filter(bounds.might_allow_part_of, within_reach), rights.allow)
-    with without_leavers(state):
-        found = VictimSearch(state.ledger, ask, choices, bounds).cheapest()
-    if found and (found[0] or rights.owed):
-        return rights, *found
+def plan_preemption(state: State, ask: Ask) -> tuple[Rights, list[Victim], Plan] | Objection:
+    """Changes nothing. Returns the victims and the nodes, or why there are none."""
+    rights = _rights(state, ask)
+    return rights if isinstance(rights, Objection) else _judged(ask, rights, finish(search(state, ask, rights)))
+
+
+def _judged(ask: Ask, rights: Rights, found: Found) -> tuple[Rights, list[Victim], Plan] | Objection:
+    if found.where and (found.victims or rights.owed):
+        return rights, found.victims, found.where
     words = "it would not fit even after every eviction that guarantees and PodDisruptionBudgets allow"
-    if not within_reach:
+    if not found.any_within_reach:
         words = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
     return Objection(words, (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,))
 
 
-def plan_preemption(state: State, ask: Ask) -> tuple[Rights, list[Victim], Plan] | Objection:
-    """Changes nothing. Returns the victims and the nodes, or why there are none."""
-    rights = _rights(state, ask)
-    return rights if isinstance(rights, Objection) else _search(state, ask, rights)
-
-
 def try_preemption(state: State, ask: Ask, may_take: Callable[[Plan], bool] = lambda _: True) -> Objection | None:
     """`may_take` judges a plan that evicts nobody, and only waits for pods that are leaving anyway."""
-    rights = _rights(state, ask)
+    rights, lane = _rights(state, ask), ask.lane
     if isinstance(rights, Objection):
         return rights
-    if state.now < ask.lane.searches_at:
-        return Objection("it has just searched for victims", until=ask.lane.searches_at)
-    planned = _search(state, ask, rights)
+    if state.now < lane.searches_at:
+        return Objection("it has just searched for victims", until=lane.searches_at)
+    if not (found := search_within_budget(state, ask, rights)):
+        return Objection("it is searching for victims", until=state.now + BETWEEN_SLICES)
+    planned = _judged(ask, rights, found)
     if isinstance(planned, Objection):
-        ask.lane.searches_at = state.now + len(state.ledger.claims) // 1000 * _REST_PER_THOUSAND_PODS
-        return planned
+        lane.searches_at = state.now + len(state.ledger.claims) // 1000 * _REST_PER_THOUSAND_PODS
+        return (
+            Objection(planned.words, planned.waits, max(lane.searches_at, state.now + 1)) if found.is_dated else planned
+        )
     _, victims, where = planned
     if not victims and not may_take(where):
         return Objection("the room that is coming free is kept for a reservation", (Need.VICTIMS,))
@@ -125,19 +124,9 @@ def try_preemption(state: State, ask: Ask, may_take: Callable[[Plan], bool] = la
     for victim in victims:
         message = f"preempted for {who}: {rights.rule(_gang_of(state, victim))}"
         evictions.append(evict_victim(state, victim, Eviction(message, AFTER_THE_RECORD, preempted=True)))
-    promise(state, ask, where, [each for each in evictions if each.pods], state.now + EVICTION_PATIENCE)
+    patience = EVICTION_PATIENCE + _PATIENCE_PER_POD * sum(len(victim.pods) for victim in victims)
+    promise(state, ask, where, [each for each in evictions if each.pods], state.now + int(patience))
     return None
-
-
-def _short_of(state: State, ask: Ask) -> set[str]:
-    short = {
-        name
-        for account in state.ledger.accounts.of(ask.owner)
-        for name, limit in account.max.items()
-        if account.used[name] + ask.request.get(name, 0) > limit
-    }
-    result = plan(state.ledger, ask.demand)
-    return short.union(result.lacking) if isinstance(result, NoRoom) else short
 
 
 def _gang_of(state: State, victim: Victim) -> Gang:

@@ -1,16 +1,15 @@
-"""Chooses the victims that make room for one ask. Runs inside `Ledger.what_if`."""
+"""Chooses the victims that make room for one ask. It changes the ledger as it goes, and can pause at any yield."""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
 
 from muster.core.preempt.victims import Bounds, Cost, Victim, cost
 from muster.core.room.fit import Demand, Plan, Want, domains, plan, plan_within
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.state.backlog import Ask
+from muster.core.state.pace import Steps, finish
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import NoRoom, OverMax
 from muster.core.values.resources import add, covers
@@ -19,99 +18,144 @@ from muster.core.values.resources import add, covers
 EXHAUSTIVE_UP_TO = 10
 _FIRST_LOOK = 1000
 _REPLANNING_UP_TO = 5000  # Planning again without each victim in turn is quadratic.
+_SEAT_BY_SEAT_UP_TO = 32  # For pods that mind their neighbours, whose every seat changes what each node would cost.
 
 
 class VictimSearch:
     def __init__(self, ledger: Ledger, ask: Ask, candidates: Iterable[Victim], bounds: Bounds) -> None:
         self._ledger, self._ask, self._bounds = ledger, ask, bounds
-        self._unseen = (victim for victim in candidates if bounds.allow([victim]))
+        self._unseen = iter(candidates)
         self._candidates: list[Victim] = []
         self._on_node: dict[str, list[Victim]] = defaultdict(list)
 
     def cheapest(self) -> tuple[list[Victim], Plan] | None:
-        best: list[Victim] | None = [] if self._plan_without([]) else None
-        while best is None and self._look_further():
-            choices = (self._greedy(domain) for domain in domains(self._ledger, self._ask.demand))
-            best = min((choice for choice in choices if choice is not None), key=cost, default=None)
-            if len(self._candidates) <= EXHAUSTIVE_UP_TO and self._plan_without(self._candidates):
-                best = self._exhaustive([], self._candidates, best)
-        return None if best is None else (best, self._plan_without(best))
+        return finish(self.steps())
 
-    def _look_further(self) -> bool:
+    def steps(self) -> Steps[tuple[list[Victim], Plan] | None]:
+        best: list[Victim] | None = [] if (yield from self._plan_without([])) else None
+        while best is None and (yield from self._look_further()):
+            for domain in domains(self._ledger, self._ask.demand):
+                choice = yield from self._greedy(domain)
+                best = min((each for each in (best, choice) if each is not None), key=cost, default=None)
+            if len(self._candidates) <= EXHAUSTIVE_UP_TO and (yield from self._plan_without(self._candidates)):
+                best = yield from self._exhaustive([], self._candidates, best)
+        return None if best is None else (best, (yield from self._plan_without(best)))
+
+    def _look_further(self) -> Steps[bool]:
         """In a large cluster the cheapest candidates nearly always do, so the others are not even looked at."""
-        more = list(islice(self._unseen, max(_FIRST_LOOK, 4 * len(self._ask.seats), 8 * len(self._candidates))))
-        self._candidates += more
-        for victim in more:
-            for node in {self._ledger.claims[name].node for name in victim.claims}:
-                self._on_node[node].append(victim)
-        return bool(more)
-
-    @contextmanager
-    def _without(self, victims: Iterable[Victim]) -> Iterator[None]:
-        with self._ledger.what_if():
-            self._release(victims)
+        before, claims = len(self._candidates), self._ledger.claims
+        enough = before + max(_FIRST_LOOK, 4 * len(self._ask.seats), 8 * before)
+        for victim in self._unseen:
+            if all(name in claims for name in victim.claims) and self._bounds.allow([victim]):
+                self._candidates.append(victim)
+                for node in {claims[name].node for name in victim.claims}:
+                    self._on_node[node].append(victim)
+                if len(self._candidates) >= enough:
+                    break
             yield
+        return len(self._candidates) > before
 
-    def _release(self, victims: Iterable[Victim]) -> None:
+    def _release(self, victims: Iterable[Victim]) -> Steps[None]:
         for victim in victims:
             for name in victim.claims:
                 self._ledger.put(name, None)
+            yield
 
-    def _plan_without(self, victims: Iterable[Victim]) -> Plan:
+    def _plan_without(self, victims: Iterable[Victim]) -> Steps[Plan]:
         ask = self._ask
-        with self._without(victims):
+        with self._ledger.what_if() as undo:
+            yield from self._release(victims)
             result = self._ledger.blocker(ask.owner, ask.gang.app, ask.request) or plan(self._ledger, ask.demand)
+            yield from undo
         return result if isinstance(result, dict) else {}
 
-    def _exhaustive(self, chosen: list[Victim], rest: list[Victim], best: list[Victim] | None) -> list[Victim] | None:
+    def _exhaustive(
+        self, chosen: list[Victim], rest: list[Victim], best: list[Victim] | None
+    ) -> Steps[list[Victim] | None]:
         for index, victim in enumerate(rest):
             trial = [*chosen, victim]
             if (best is not None and cost(trial) >= cost(best)) or not self._bounds.allow(trial):
                 continue
-            best = trial if self._plan_without(trial) else self._exhaustive(trial, rest[index + 1 :], best)
+            fits = yield from self._plan_without(trial)
+            best = trial if fits else (yield from self._exhaustive(trial, rest[index + 1 :], best))
         return best
 
-    def _greedy(self, domain: dict[str, Room] | None) -> list[Victim] | None:
+    def _greedy(self, domain: dict[str, Room] | None) -> Steps[list[Victim] | None]:
         chosen: list[Victim] = []
-        with self._ledger.what_if():
-            found = self._clear_nodes(domain, chosen) and self._clear_quota(chosen)
+        is_wholesale = len(self._ask.seats) > _SEAT_BY_SEAT_UP_TO and self._ask.by_labels
+        with self._ledger.what_if() as undo:
+            clear = self._clear_all if is_wholesale else self._clear_nodes
+            found = (yield from clear(domain, chosen)) and (yield from self._clear_quota(chosen))
+            yield from undo
         self._bounds.start_over()
-        where = self._plan_without(chosen) if found else {}
-        return self._spare(chosen, where) if where else None
+        where = (yield from self._plan_without(chosen)) if found else {}
+        return (yield from self._spare(chosen, where)) if where else None
 
-    def _choose(self, victims: list[Victim], chosen: list[Victim]) -> None:
+    def _choose(self, victims: list[Victim], chosen: list[Victim]) -> Steps[None]:
         chosen += victims
         self._bounds.take(victims)
-        self._release(victims)
+        yield from self._release(victims)
 
-    def _spare(self, chosen: list[Victim], where: Plan) -> list[Victim]:
+    def _spare(self, chosen: list[Victim], where: Plan) -> Steps[list[Victim]]:
         if len(chosen) * (len(chosen) + len(self._ask.seats)) > _REPLANNING_UP_TO:
-            needed = self._in_the_way(chosen, where)
-            return needed if self._plan_without(needed) else chosen
+            needed = yield from self._in_the_way(chosen, where)
+            return needed if len(needed) == len(chosen) or (yield from self._plan_without(needed)) else chosen
         for victim in sorted(chosen, key=lambda victim: victim.rank, reverse=True):
             others = [other for other in chosen if other is not victim]
-            if self._plan_without(others):
+            if (yield from self._plan_without(others)):
                 chosen = others
         return chosen
 
-    def _in_the_way(self, chosen: list[Victim], where: Plan) -> list[Victim]:
+    def _in_the_way(self, chosen: list[Victim], where: Plan) -> Steps[list[Victim]]:
         """Puts each victim back, the dearest first, and keeps those beside which the plan as it is would not fit."""
         ask, ledger, needed = self._ask, self._ledger, []
         claims = {name: ledger.claims[name] for victim in chosen for name in victim.claims}
-        with self._without(chosen):
+        seated = set(where.values())
+        with ledger.what_if() as undo:
+            yield from self._release(chosen)
             for index, node in where.items():
                 ledger.put(f"<seat {index}>", Claim(ask.demand.wants[index].shape, ask.demand.namespace, node))
+                yield
             for victim in sorted(chosen, key=lambda victim: victim.rank, reverse=True):
                 for name in victim.claims:
                     ledger.put(name, claims[name])
-                rooms = (ledger.rooms[claims[name].node] for name in victim.claims if claims[name].node)
-                overfull = any(min(room.free.values()) < 0 for room in rooms)
-                if overfull or ledger.blocker(ask.owner, ask.gang.app, ask.request):
+                beside = [claims[name] for name in victim.claims if claims[name].node in seated]
+                overfull = any(min(ledger.rooms[each.node].free.values()) < 0 for each in beside)
+                if (
+                    overfull
+                    or any(map(self._may_clash, beside))
+                    or ledger.blocker(ask.owner, ask.gang.app, ask.request)
+                ):
                     needed.append(victim)
-                    self._release([victim])
+                    yield from self._release([victim])
+                yield
+            yield from undo
         return needed
 
-    def _clear_quota(self, chosen: list[Victim]) -> bool:
+    def _may_clash(self, claim: Claim) -> bool:
+        """On a node that the ask takes, by more than its size."""
+        theirs, namespace = claim.shape, self._ask.demand.namespace
+        return self._ask.by_labels and (
+            any(self._ledger.term_covers(term, namespace) for term in theirs.anti_affinity)
+            or any(
+                (own.ports and theirs.ports)
+                or (own.volumes and theirs.volumes)
+                or any(self._ledger.in_term(term, claim.namespace, claim.labels) for term in own.anti_affinity)
+                for own in self._ask.shapes
+            )
+        )
+
+    def _clear_all(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
+        """Takes every candidate that may go. Those that the plan does not need are spared afterwards."""
+        for victim in self._candidates:
+            is_there = domain is None or any(
+                name in self._ledger.claims and self._ledger.claims[name].node in domain for name in victim.claims
+            )
+            if is_there and self._bounds.allow([victim]):
+                yield from self._choose([victim], chosen)
+        return True
+
+    def _clear_quota(self, chosen: list[Victim]) -> Steps[bool]:
         ask, ledger = self._ask, self._ledger
         pending = iter(self._candidates)
         skipped: list[Victim] = []
@@ -120,9 +164,10 @@ class VictimSearch:
                 return False
             for victim in pending:
                 if self._counts_against(victim, over) and self._bounds.allow([victim]):
-                    self._choose([victim], chosen)
+                    yield from self._choose([victim], chosen)
                     break
                 skipped.append(victim)
+                yield
             else:
                 return False
             if ledger.blocker(ask.owner, ask.gang.app, ask.request) != over:
@@ -136,7 +181,7 @@ class VictimSearch:
             for claim in claims
         )
 
-    def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> bool:
+    def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
         """Seat by seat, largest first, on free room or else on the node that is cheapest to clear."""
         demand = replace(self._ask.demand, topology="")
         offers: dict[Shape, list[tuple[Cost, str]]] = {}
@@ -146,25 +191,30 @@ class VictimSearch:
             single = replace(demand, wants=[want])
             while isinstance(result := plan_within(self._ledger, single, domain), NoRoom):
                 if want.shape not in offers or want.shape.minds_neighbours:
-                    offers[want.shape] = self._offers(single, domain)
-                if not self._take_cheapest(offers[want.shape], single, chosen):
+                    offers[want.shape] = yield from self._offers(single, domain)
+                if not (yield from self._take_cheapest(offers[want.shape], single, chosen)):
                     return False
             self._ledger.put(f"<seat {index}>", Claim(want.shape, demand.namespace, result[0], want.labels))
+            yield
         return True
 
-    def _offers(self, single: Demand, domain: dict[str, Room] | None) -> list[tuple[Cost, str]]:
+    def _offers(self, single: Demand, domain: dict[str, Room] | None) -> Steps[list[tuple[Cost, str]]]:
         matching = self._ledger.matching(single.wants[0].shape.nodes)
         nodes = (name for name in domain or self._on_node if name in matching and name not in single.avoid)
-        priced = ((self._to_clear(name, single), name) for name in nodes if name in self._on_node)
-        return sorted((cost(victims), name) for victims, name in priced if victims)
+        offers = []
+        for name in nodes:
+            if name in self._on_node and (victims := self._to_clear(name, single)):
+                offers.append((cost(victims), name))
+            yield
+        return sorted(offers)
 
-    def _take_cheapest(self, offers: list[tuple[Cost, str]], single: Demand, chosen: list[Victim]) -> bool:
+    def _take_cheapest(self, offers: list[tuple[Cost, str]], single: Demand, chosen: list[Victim]) -> Steps[bool]:
         while offers:
             price, node = heapq.heappop(offers)
             if victims := self._to_clear(node, single):
                 heapq.heappush(offers, (cost(victims), node))
                 if cost(victims) <= price:
-                    self._choose(victims, chosen)
+                    yield from self._choose(victims, chosen)
                     return True
         return False
 
@@ -197,8 +247,9 @@ class VictimSearch:
             return False
         if not shape.minds_neighbours and not self._ledger.repelling:
             return True
-        with self._without(victims):
-            return plan(self._ledger, replace(single, prefer=room.name)) == {0: room.name}
+        with self._ledger.what_if():
+            finish(self._release(victims))
+            return isinstance(plan_within(self._ledger, single, {room.name: room}), dict)
 
 
 def _free_without(room: Room, victims: list[Victim]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from itertools import chain
 from muster.core.gangs.eviction import job_to_suspend
 from muster.core.quota.accounts import Queue
 from muster.core.state.gang import Gang
+from muster.core.state.pace import Steps, finish
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.constraints import selects
@@ -62,9 +63,16 @@ def cost(victims: Iterable[Victim]) -> Cost:
 
 def candidates(state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
     """Cheapest first. `allowed` says whether work of that gang and priority may be preempted."""
+    return finish(finding_candidates(state, gangs, allowed))
+
+
+def finding_candidates(
+    state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]
+) -> Steps[Iterator[Victim]]:
     found: list[Victim] = []
     covered: set[Gang] = set()
     for gang in gangs:
+        yield
         if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
             continue
         found += _parts(state, gang)
@@ -88,11 +96,12 @@ def holds_room(gang: Gang) -> bool:
 
 
 def _may_evict(state: State, pod: Pod) -> bool:
-    return not membership(pod).adopted and state.gang_of[pod.uid].members.all[pod.uid].spared_until is None
+    member = state.member(pod.uid)
+    return member is not None and not membership(pod).adopted and member.spared_until is None
 
 
 def _staying(gang: Gang) -> list[Pod]:
-    return [m.pod for m in gang.members.all.values() if m.is_running and m.pod.gone_by is None and not m.eviction]
+    return [m.pod for m in gang.members.all.values() if m.is_running and not m.pod.is_leaving and not m.eviction]
 
 
 def _has_rigid_job(state: State, gang: Gang) -> bool:
@@ -164,7 +173,7 @@ class Bounds:
         self._state, self._taken = state, _Toll()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
-        self._claims = dict(state.ledger.claims)
+        self._claims = state.ledger.claims.copy()
         self._verdicts: dict[tuple[object, ...], bool] = {}
         self._usage: dict[Queue, Tally] = {}
         self._spent: Counter[tuple[str, str]] = Counter()
@@ -217,7 +226,7 @@ class Bounds:
         return 0 if budget == _SEVERAL else self._state.cluster.budgets[budget[0]][budget[1]].allowed
 
     def _budgets_of(self, pod: Pod) -> list[tuple[str, str]]:
-        budgets = self._state.cluster.budgets.get(pod.namespace, {}) if pod.node else {}
+        budgets = self._state.cluster.budgets.get(pod.namespace, {}) if pod.node and pod.gone_by is None else {}
         found = [(pod.namespace, name) for name, budget in budgets.items() if selects(budget.selector, pod.labels)]
         return [_SEVERAL] if found[1:] else found
 
@@ -225,8 +234,9 @@ class Bounds:
         toll = _Toll()
         toll.claims = {name for victim in victims for name in victim.claims} - self._taken.claims
         for name in toll.claims:
-            claim = self._claims[name]
-            assert claim.owner
+            claim = self._claims.get(name)
+            if not (claim and claim.owner):  # It came after the search began.
+                continue
             if claim.namespace in self._state.cluster.budgets and (pod := self._state.cluster.pods.get(name)):
                 toll.budgets.update(self._budgets_of(pod))
             for queue in self._floors(self._state.ledger.accounts.leaf(claim.owner)):
@@ -235,7 +245,7 @@ class Bounds:
         return toll
 
     def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
-        used = self._usage[queue]
+        used = self._usage.get(queue, queue.used)
         below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
         # Few queues fill their guarantee in every resource. One that was unmet anyway, and is not what the asker
         # lacks, does not shield pods that are over the guarantee in something that the asker does use.

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from muster.core.room.candidates import Candidates
 from muster.core.room.ledger import Claim, Ledger, Room
-from muster.core.room.neighbours import Neighbours, is_repelled
+from muster.core.room.neighbours import Neighbours
 from muster.core.room.ranking import lacking, rank, slack
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, Shape
 from muster.core.values.reasons import NoRoom
-from muster.core.values.resources import Tally, add, covers, total
+from muster.core.values.resources import Resources, Tally, add, covers, total
 
 # Packing unlike pods is NP-hard. Past these bounds the greedy answer stands.
 _SEARCH_SEATS = 32
@@ -42,8 +43,11 @@ Stays = Callable[[Claim], bool]
 
 def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | NoRoom:
     """With `stays`, plans as if all other claims had ended."""
-    failure = None
-    for rooms in domains(ledger, demand):
+    failure, found = None, domains(ledger, demand)
+    if len(found) > 1:  # A try costs every seat, so a domain that is plainly too small gets none.
+        request = total(want.shape.request for want in demand.wants)
+        found = [rooms for rooms in found[:-1] if covers(_room_in(rooms, stays), request)] + found[-1:]
+    for rooms in found:
         result = plan_within(ledger, demand, rooms, stays)
         if not isinstance(result, NoRoom):
             return result
@@ -54,6 +58,13 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
         return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
     assert failure
     return failure
+
+
+def _room_in(domain: dict[str, Room] | None, stays: Stays | None) -> Resources:
+    rooms = (domain or {}).values()
+    if stays:
+        return total(room.node.allocatable for room in rooms if room.node)
+    return total({name: free for name, free in room.free.items() if free > 0} for room in rooms)
 
 
 def plan_within(
@@ -106,13 +117,13 @@ class _Packer:
         grouped: dict[Shape, list[int]] = defaultdict(list)
         last, alike = None, list[int]()
         for index, want in enumerate(demand.wants):
-            if want.shape is not last:  # A shape is slow to hash, and a gang's pods share one.
-                last, alike = want.shape, grouped[want.shape]
+            if want.shape is not last:  # A gang's pods mostly share one.
+                last, alike = want.shape, grouped[want.shape.kind]
             alike.append(index)
         self.by_shape = sorted(grouped.items(), key=lambda item: self._difficulty(item[0]))
         self.neighbours = None
         if any(shape.minds_neighbours for shape in grouped) or (
-            ledger.repelling and any(is_repelled(ledger, demand.namespace, want.labels) for want in demand.wants)
+            ledger.repelling and ledger.repels(demand.namespace, (want.labels for want in demand.wants))
         ):
             self.neighbours = Neighbours(ledger, demand.namespace, grouped, stays or (lambda _: True))
 
@@ -124,26 +135,17 @@ class _Packer:
         return self.placed
 
     def fill(self, shape: Shape, indexes: list[int]) -> bool:
-        upcoming, heap = enumerate(self._best_first(shape)), list[tuple[int, str]]()
-
-        def has_a_node() -> bool:
-            if not heap and (entry := next(upcoming, None)):
-                heap.append(entry)
-            return bool(heap)
-
+        nodes, neighbours = Candidates(self._best_first(shape)), self.neighbours
         for index in indexes:
-            passed = []
-            while has_a_node() and not self._accepts(index, heap[0][1]):
-                passed.append(heapq.heappop(heap))
-            if not heap:
+            while (name := nodes.best()) is not None and neighbours and not self._accepts(index, name):
+                nodes.drop_best(neighbours.bar)
+            if name is None:
                 return False
-            name = heap[0][1]
             self._take(index, name, 1)
             if not covers(self.free[name], shape.request):
-                heapq.heappop(heap)
-            if shape.order_matters:  # A node that was refused for its skew may be fine for the next seat.
-                for entry in passed:
-                    heapq.heappush(heap, entry)
+                nodes.drop_best()
+            while neighbours and neighbours.relaxed:
+                nodes.lift(neighbours.relaxed.pop())
         return True
 
     def _difficulty(self, shape: Shape) -> tuple[bool, int, float]:
@@ -180,7 +182,7 @@ class _Packer:
                 rooms = iter(sorted(rooms, key=lambda room: (-slack(room.free, request), room.name)))
             return (room.name for room in rooms if self._has_room(room, shape))
         matching = self.ledger.matching(shape.nodes)
-        apart = {prefer, *self.free} if self.domain is None else self.domain.keys()
+        apart = {prefer, *(self.free.keys() & matching.keys())} if self.domain is None else self.domain.keys()
         usable = (matching[name] for name in apart if name in matching and name not in avoid)
         own = [
             (room.name != prefer, rank(self._free(room), request), room.name)
@@ -211,7 +213,9 @@ class _Packer:
 
     def _worth_searching(self) -> bool:
         wants = self.demand.wants
-        if not 1 < len(wants) <= _SEARCH_SEATS or (len(self.by_shape) == 1 and not wants[0].shape.order_matters):
+        if not 1 < len(wants) <= _SEARCH_SEATS or (
+            len({w.shape for w in wants}) == 1 and not wants[0].shape.order_matters
+        ):
             return False
         for index, name in list(self.placed.items()):
             self._take(index, name, -1)
@@ -228,7 +232,7 @@ class _Packer:
                 return True
             index = order[position]
             shape, tried = self.demand.wants[index].shape, set()
-            for room in options[shape]:
+            for room in options[shape.kind]:
                 self.steps += 1
                 free = self._free(room)
                 if self.steps > _SEARCH_STEPS + len(self.ledger.rooms):

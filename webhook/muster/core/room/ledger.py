@@ -1,7 +1,7 @@
 """Who holds which room, on nodes and in quota. Everything that takes room is one `Claim`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from muster.core.values.resources import NOTHING, Amounts, Resources, Tally, add
 
 _FILTERS_REMEMBERED = 512
 _RANKINGS_REMEMBERED = 64
+_FEW_NODES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +74,12 @@ class Ledger:
         self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
         self.journal: dict[str, Claim | None] = {}  # What each claim was before it changed, for whoever wakes work.
         self._unborn: dict[str, Tally] = {}
+        self._labelled: dict[str, dict[str, list[Room]]] = {}  # By the key and the value of a label.
         self._matching: dict[NodeFilter, dict[str, Room]] = {}
         self._rankings: dict[tuple[NodeFilter, Resources], Ranking] = {}
-        self._version = 0
+        self.version = 0  # Of the room on nodes.
         self._changed_at: dict[str, int] = {}  # By node, the latest last.
-        self._undo: list[tuple[str, Claim | None]] | None = None
+        self._undo: dict[str, Claim | None] | None = None
 
     def configure(self, tree: Tree, draining: Mapping[str, QueueSpec]) -> None:
         self.accounts = Accounts(tree, draining, self.namespaces)
@@ -87,6 +89,8 @@ class Ledger:
 
     def set_node(self, name: str, node: Node | None) -> None:
         room = self.rooms.setdefault(name, Room(name))
+        if (room.node and room.node.labels) != (node and node.labels):
+            self._labelled.clear()
         if room.node:
             add(self.capacity, room.node.allocatable, -1)
             add(self.free, room.free, -1)
@@ -118,9 +122,26 @@ class Ledger:
         if rooms is None:
             if len(self._matching) >= _FILTERS_REMEMBERED:
                 del self._matching[next(iter(self._matching))]
-            rooms = {name: room for name, room in self.rooms.items() if room.node and node_filter.allows(room.node)}
+            rooms = {r.name: r for r in self._may_match(node_filter) if r.node and node_filter.allows(r.node)}
             self._matching[node_filter] = rooms
         return rooms
+
+    def _may_match(self, node_filter: NodeFilter) -> Iterable[Room]:
+        """A pod that names its nodes costs only those."""
+        named = [next((each for each in term.labels if each.operator == "In"), None) for term in node_filter.terms]
+        if None in named or len(self.rooms) < _FEW_NODES:
+            return self.rooms.values()
+        found: dict[Room, None] = {}
+        for each in filter(None, named):
+            if each.key not in self._labelled:
+                if len(self._labelled) >= _RANKINGS_REMEMBERED:
+                    self._labelled.clear()
+                by_value = self._labelled[each.key] = {}
+                for room in self.rooms.values():
+                    if room.node and each.key in room.node.labels:
+                        by_value.setdefault(room.node.labels[each.key], []).append(room)
+            found.update((room, None) for value in each.values for room in self._labelled[each.key].get(value, ()))
+        return found
 
     def ranking(self, shape: Shape) -> Ranking:
         """Up to date, at the cost of the nodes that have changed since it was last asked for."""
@@ -136,7 +157,7 @@ class Ledger:
             ranking = Ranking(shape.request)
             for name, room in rooms.items():
                 ranking.update(name, room.free)
-        ranking.version, self._rankings[key] = self._version, ranking
+        ranking.version, self._rankings[key] = self.version, ranking
         return ranking
 
     def seats_for(self, shape: Shape) -> int:
@@ -146,10 +167,7 @@ class Ledger:
     def put(self, name: str, claim: Claim | None) -> None:
         """Sets, replaces or, with None, releases the claim of that name."""
         before = self.claims.pop(name, None)
-        if self._undo is not None:
-            self._undo.append((name, before))
-        else:
-            self.journal.setdefault(name, before)
+        (self.journal if self._undo is None else self._undo).setdefault(name, before)
         if before:
             self._index(name, before, -1)
         if claim:
@@ -157,17 +175,36 @@ class Ledger:
             self._index(name, claim, 1)
 
     @contextmanager
-    def what_if(self) -> Iterator[None]:
-        """Undoes every `put` on exit. A trial costs what it touches, where a copy would cost the whole cluster."""
-        outer, log = self._undo, list[tuple[str, Claim | None]]()
+    def what_if(self) -> Iterator[Iterator[None]]:
+        """Undoes every `put` on exit, or in steps by what it gives. It costs what it touches, not the whole cluster."""
+        outer, log = self._undo, dict[str, Claim | None]()
+
+        def undo() -> Iterator[None]:
+            self._undo = {}
+            while log:
+                self.put(*log.popitem())
+                yield
+
         self._undo = log
         try:
-            yield
+            yield undo()
         finally:
-            self._undo = []
-            for name, claim in reversed(log):
-                self.put(name, claim)
+            for _ in undo():
+                pass
             self._undo = outer
+
+    def copying(self) -> Generator[None, None, "Ledger"]:
+        """A ledger with the claims of this moment, for a trial that outlasts a decision. It is filled in steps."""
+        copy, claims = Ledger(), self.claims.copy()
+        copy.namespaces.update(self.namespaces)
+        copy.configure(self.accounts.tree, self.accounts.draining)
+        for name, node in [(name, room.node) for name, room in self.rooms.items()]:
+            copy.set_node(name, node)
+            yield
+        for name, claim in claims.items():
+            copy.put(name, claim)
+            yield
+        return copy
 
     def blocker(self, owner: Owner, app: str, request: Amounts) -> Reason | None:
         """The quota that forbids the request now, if one does."""
@@ -193,12 +230,17 @@ class Ledger:
         room = self.matching(shape.nodes).get(node)
         if room is None:
             return False
-        promises = [claim.shape.request for claim in self.promised.values() if claim.node == node]
+        promises = [claim.shape.request for claim in room.claims.values() if claim.promised] if self.promised else []
         shortfall = {name: -sum(promise.get(name, 0) for promise in promises) for name in shape.request}
         return covers(room.free, shortfall)
 
     def in_term(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
         return self.term_covers(term, namespace) and selects(term.selector, labels)
+
+    def repels(self, namespace: str, labels: Iterable[Labels]) -> bool:
+        """Whether the anti-affinity of a pod in place is about any of these pods."""
+        selectors = [term.selector for term in self.repelling if self.term_covers(term, namespace)]
+        return any(selects(selector, each) for each in labels for selector in selectors) if selectors else False
 
     def term_covers(self, term: PodTerm, namespace: str) -> bool:
         return namespace in term.namespaces or (
@@ -207,9 +249,9 @@ class Ledger:
         )
 
     def _touch(self, node: str) -> None:
-        self._version += 1
+        self.version += 1
         self._changed_at.pop(node, None)
-        self._changed_at[node] = self._version
+        self._changed_at[node] = self.version
 
     def _index(self, name: str, claim: Claim, sign: int) -> None:
         self._charge(claim, sign)

@@ -2,11 +2,37 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
 
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.room.storage import Storage
 from muster.core.values.constraints import HostPort, Labels, Node, PodTerm, Shape, Spread, selects
+
+Bar = tuple[Hashable, Hashable]  # A rule, and the domain that it keeps a pod out of.
+
+
+class _Skew:
+    """The pods in each domain of one spread constraint."""
+
+    def __init__(self, spread: Spread, nodes: dict[str, str], counts: Counter[str]) -> None:
+        self.spread, self.nodes, self.counts = spread, nodes, counts
+        self._levels = Counter(counts.values())
+        self._fewest = min(self._levels, default=0)
+
+    def allows(self, domain: str, is_counted: bool) -> bool:
+        fewest = self._fewest if len(self.counts) >= self.spread.min_domains else 0
+        return self.counts[domain] + is_counted - fewest <= self.spread.max_skew
+
+    def add(self, domain: str, sign: int) -> bool:
+        """Returns whether the emptiest domain now has more."""
+        before = self.counts[domain]
+        self.counts[domain] += sign
+        self._levels[before] -= 1
+        self._levels[before + sign] += 1
+        has_risen = sign > 0 and not self._levels[self._fewest]
+        self._fewest = min(self._fewest + has_risen, before + sign)
+        return has_risen
 
 
 class Neighbours:
@@ -19,16 +45,19 @@ class Neighbours:
         self._matches: dict[PodTerm, Counter[str]] = {}  # By topology domain.
         # One pod has to match all the terms of an affinity. This has the domains of such pods, for each term.
         self._attracting: dict[tuple[PodTerm, ...], dict[PodTerm, Counter[str]]] = {}
-        self._spreads: dict[tuple[Shape, Spread], tuple[set[str], Counter[str]]] = {}
+        self._spreads: dict[Shape, list[_Skew]] = {}
+        self._skews: dict[Hashable, _Skew] = {}
+        self.bar: Bar | None = None  # Of the last objection, if further seats could lift it.
+        self.relaxed: list[Hashable] = []  # The rules that have let more domains in.
         self._repelling: dict[PodTerm, Counter[str]] = {}
         for shape in shapes:
-            for term in shape.anti_affinity:
+            for term in (term for term in shape.anti_affinity if term not in self._matches):
                 self._matches[term] = self._by_domain(term, (claim.node for claim in self._matching_all(term)))
-            if shape.affinity:
+            if shape.affinity and shape.affinity not in self._attracting:
                 hosts = [claim.node for claim in self._matching_all(*shape.affinity)]
                 self._attracting[shape.affinity] = {term: self._by_domain(term, hosts) for term in shape.affinity}
-            for spread in shape.spread:
-                self._spreads[shape, spread] = self._count_spread(shape, spread)
+            # The one with most domains relaxes most seldom, so a node that it objects to is left alone longest.
+            self._spreads[shape] = sorted((self._skew(shape, s) for s in shape.spread), key=lambda s: -len(s.counts))
         for term, nodes in ledger.repelling.items():
             if ledger.term_covers(term, namespace):
                 staying = (name for name in nodes if any(self._repels(c, term) for c in self._claims_on(name)))
@@ -36,19 +65,22 @@ class Neighbours:
 
     def objection(self, shape: Shape, labels: Labels, node: Node) -> str:
         """The constraint that keeps such a pod off the node, or an empty string."""
-        if shape.ports:
-            taken = [port for claim in self._claims_on(node.name) for port in claim.shape.ports]
-            if any(a.clashes(b) for a in shape.ports for b in taken + self._ports.get(node.name, [])):
-                return "a host port is in use"
+        self.bar = None
+        if shape.ports and self._lacks_a_port(shape, node):
+            return "a host port is in use"
         for term, domains in self._repelling.items():
             if _in(domains, term, node) and self._is_in(term, labels):
                 return "another pod's anti-affinity keeps it away"
         if any(_in(self._matches[term], term, node) for term in shape.anti_affinity):
             return "its pod anti-affinity rules nodes out"
         if shape.affinity and not self._attracts(shape.affinity, labels, node):
+            self.bar = shape.affinity, tuple(node.labels.get(term.topology_key) for term in shape.affinity)
             return "its pod affinity rules nodes out"
-        if not all(self._keeps_skew(shape, spread, labels, node) for spread in shape.spread):
-            return "its topology spread rules nodes out"
+        for skew in self._spreads[shape if shape in self._spreads else shape.kind] if shape.spread else ():
+            domain = node.labels.get(skew.spread.term.topology_key)
+            if domain is None or not skew.allows(domain, self._is_in(skew.spread.term, labels)):
+                self.bar = skew, domain
+                return "its topology spread rules nodes out"
         return self._storage.objection(shape.volumes, node) if shape.volumes else ""
 
     def note(self, shape: Shape, labels: Labels, node: Node, sign: int) -> None:
@@ -62,13 +94,20 @@ class Neighbours:
         for terms, by_term in self._attracting.items():
             if all(self._is_in(term, labels) for term in terms):
                 counters += by_term.items()
+                self.relaxed += [terms] * (not all(_in(domains, term, node) for term, domains in by_term.items()))
         counters += [(t, domains) for t, domains in self._matches.items() if self._is_in(t, labels)]
-        for (_, spread), (nodes, domains) in self._spreads.items():
-            if node.name in nodes and spread.term.selector and self._is_in(spread.term, labels):
-                counters.append((spread.term, domains))
+        for skew in self._skews.values():
+            if node.name in skew.nodes and skew.spread.term.selector and self._is_in(skew.spread.term, labels):
+                self.relaxed += [skew] * skew.add(skew.nodes[node.name], sign)
         for term, domains in counters:
             if term.topology_key in node.labels:
                 domains[node.labels[term.topology_key]] += sign
+
+    def _lacks_a_port(self, shape: Shape, node: Node) -> bool:
+        taken: dict[int, list[HostPort]] = {}
+        for port in chain(self._ports.get(node.name, ()), *(each.shape.ports for each in self._claims_on(node.name))):
+            taken.setdefault(port.port, []).append(port)
+        return bool(taken) and any(a.clashes(b) for a in shape.ports for b in taken.get(a.port, ()))
 
     def _attracts(self, terms: tuple[PodTerm, ...], labels: Labels, node: Node) -> bool:
         by_term = self._attracting[terms]
@@ -78,15 +117,9 @@ class Neighbours:
         is_first = not any(any(domains.values()) for domains in by_term.values())
         return is_first and all(term.topology_key in node.labels and self._is_in(term, labels) for term in terms)
 
-    def _keeps_skew(self, shape: Shape, spread: Spread, labels: Labels, node: Node) -> bool:
-        _, domains = self._spreads[shape, spread]
-        if spread.term.topology_key not in node.labels:
-            return False
-        fewest = min(domains.values(), default=0) if len(domains) >= spread.min_domains else 0
-        here = domains[node.labels[spread.term.topology_key]] + self._is_in(spread.term, labels)
-        return here - fewest <= spread.max_skew
-
-    def _count_spread(self, shape: Shape, spread: Spread) -> tuple[set[str], Counter[str]]:
+    def _skew(self, shape: Shape, spread: Spread) -> _Skew:
+        if known := self._skews.get(key := (shape.nodes, shape.spread, spread)):
+            return known
         nodes = {
             node.name: node.labels[spread.term.topology_key]
             for room in self._ledger.rooms.values()
@@ -99,7 +132,7 @@ class Neighbours:
         # kube-scheduler counts no pod that is terminating, and none at all for an empty selector.
         counted = self._matching_all(spread.term) if spread.term.selector else ()
         domains.update(nodes[c.node] for c in counted if c.node in nodes and c.leaves_by in (None, math.inf))
-        return set(nodes), domains
+        return self._skews.setdefault(key, _Skew(spread, nodes, domains))
 
     def _matching_all(self, *terms: PodTerm) -> Iterable[Claim]:
         ledger = self._ledger
@@ -128,4 +161,4 @@ def _in(domains: Counter[str], term: PodTerm, node: Node) -> bool:
 
 
 def is_repelled(ledger: Ledger, namespace: str, labels: Labels) -> bool:
-    return any(ledger.in_term(term, namespace, labels) for term in ledger.repelling)
+    return ledger.repels(namespace, [labels])

@@ -6,7 +6,7 @@ of the other: `WAKES` joins them.
 
 import heapq
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from enum import StrEnum, auto
 from typing import Any, Generic, TypeVar
 
@@ -150,6 +150,17 @@ class WorkList(Generic[T]):
         due, self.due = self.due, {}
         return due
 
+    def each(self, until: Callable[[], bool]) -> Iterator[T]:
+        """Takes what is due now, at least one. What is left when `until` holds stays due, and first."""
+        if not self.due:
+            return
+        due = iter(self.take())
+        for item in due:
+            yield item
+            if until():
+                self.due = dict.fromkeys(due) | self.due
+                return
+
     def sleep(self, item: T, waits: tuple[Wait, ...] = (), until: float = NEVER) -> None:
         """Replaces all that the item waited for. With neither needs nor a time, it is forgotten."""
         if waits != self.waits.get(item, ()):
@@ -179,6 +190,7 @@ class Agenda:
         self.forecast: WorkList[Any] = WorkList(self)
         self.history: WorkList[None] = WorkList(self)
         self.retries: WorkList[Any] = WorkList(self)  # Refused writes, at the end of their back-off.
+        self.rests: WorkList[Any] = WorkList(self)  # Tenants whose rest begins or ends.
         self.everyone: WorkList[None] = WorkList(self)
         self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
         self._list_of: dict[str, WorkList[Any]] = {
@@ -244,6 +256,10 @@ class Agenda:
                     del self._sleepers[wait]
         for wait in after:
             self._sleepers.setdefault(wait, {}).setdefault(work, {})[item] = None
+
+    @property
+    def has_work(self) -> bool:
+        return any(work.due for work in self._lists)
 
     @property
     def is_empty(self) -> bool:

@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from typing import Any
 
 from muster.core.room.fit import Demand
 from muster.core.state.agenda import Agenda, Change, Need
@@ -16,7 +16,7 @@ from muster.core.state.books import count
 from muster.core.state.gang import Gang
 from muster.core.state.reservations import Holder, Reservations
 from muster.core.state.seats import Seat
-from muster.core.values.constraints import Shape
+from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
 from muster.core.values.queues import lineage, parent_of
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
@@ -46,9 +46,7 @@ class Ask:
     places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
 
     def __post_init__(self) -> None:
-        self.shapes = Counter()
-        for shape, alike in groupby(want.shape for want in self.demand.wants):
-            self.shapes[shape] += sum(1 for _ in alike)
+        self.shapes = kinds_of(want.shape for want in self.demand.wants)
 
     @property
     def size(self) -> tuple[Shape, int]:
@@ -70,6 +68,7 @@ class Lane:
     checked_nodes: int = -1  # The version of the empty cluster that `never_fits` holds for.
     is_behind_lasting: bool = False
     checked_lasting: int = -1
+    search: Any = None  # For victims, while that goes on from one decision to the next.
     backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
 
     @property
@@ -134,7 +133,7 @@ class Backlog:
                 self._agenda.sizes.sleep(ask.size)
             del self.lanes[lane.likeness]
 
-    def put_to_sleep(self, lane: Lane, reason: Reason) -> None:
+    def put_to_sleep(self, lane: Lane, reason: Reason | None) -> None:
         self._set_awake(lane, -1)
         lane.reason, lane.is_asleep, lane.backfills_for = reason, True, None
         self._count_sleeper(lane, 1)

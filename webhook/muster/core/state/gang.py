@@ -77,6 +77,7 @@ _UNDECLARED, _FIRST_TRY = Declaration(), Retry()
 class Gang:
     __slots__ = (
         *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
+        "changes",
         *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
         *(
             "evicting",
@@ -101,7 +102,7 @@ class Gang:
         self.unseated: dict[str, None] = {}  # Members that wait for muster alone, and have no seat.
         self.lost: tuple[Member, ...] = ()  # Since the last step.
         self.promised: dict[str, PromisedRoom] = {}
-        self.serial = 0
+        self.serial = self.changes = 0
 
         self.declared = _UNDECLARED
         self.minimum: dict[str, int] = {}
@@ -165,6 +166,7 @@ class Gang:
 
     def touch(self, name: str = AS_A_WHOLE) -> None:
         self.touched[name] = None
+        self.changes += 1
         self._books.agenda.note(Change.GANG_CHANGED, self)
 
     def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
@@ -322,7 +324,7 @@ class Gang:
             self.app,
             self.key,
             planned=not pod.node,
-            leaves_by=NEVER if pod.gone_by is None and member.eviction else pod.gone_by,
+            leaves_by=pod.gone_by if pod.is_leaving else NEVER if member.eviction else None,
             charge=None if member.is_charged else NOTHING,
             service=self.declared.is_lasting,
         )

@@ -9,7 +9,7 @@ from muster.core.state.agenda import NEVER, Agenda, Change
 from muster.core.values.constraints import NodeFilter, Shape
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
-from muster.core.values.resources import Resources
+from muster.core.values.resources import Resources, Tally
 from muster.core.values.timing import Basis
 
 Holder = tuple[Key, str]  # The gang, and the name of its ask.
@@ -37,6 +37,7 @@ class Outlook:
     freed: dict[str, list[Resources]] = field(default_factory=dict)  # On each node, by then.
     spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
     costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
+    taken: dict[str, Tally] | None = None  # See `counted_on`.
 
 
 @dataclass(eq=False, slots=True)

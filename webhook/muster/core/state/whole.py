@@ -9,9 +9,11 @@ from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.state.history import History
 from muster.core.state.members import Member
+from muster.core.state.pace import Pace
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
 from muster.core.values.model import Job, Key
+from muster.core.values.reasons import Waiting
 from muster.core.values.records import QueueRecord
 
 LONE = "pod:"  # No label value has a colon, so no gang can take a lone pod's name.
@@ -27,6 +29,9 @@ class State:
         self.backlog = Backlog(self.agenda)
         self.timeline = Timeline(self.agenda)
         self.history = History(self.agenda)
+        self.pace = Pace(self.agenda)
+        self.is_unfinished = False  # The last decision ran out of its budget.
+        self.aside: dict[Gang, Waiting] = {}  # Those whose handling raised an error.
         self.back_offs = BackOffs()
         self.decision = Decision()
         self.gangs: dict[Key, Gang] = {}

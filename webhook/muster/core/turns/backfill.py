@@ -14,11 +14,11 @@ from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Outlook, Reservation
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
-from muster.core.turns.outlook import plain_shape, plan_at
+from muster.core.turns.outlook import LARGE, counted_on, plain_shape, plan_at
 from muster.core.turns.reserving import ask_of, share_a_node, takes_over
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import BehindStarving, Reason
-from muster.core.values.resources import FrozenMap, Tally, add, tally, total
+from muster.core.values.resources import FrozenMap, Tally, add, covers, total
 from muster.core.values.timing import Run
 
 # The limits that a reason may name. Between two of them its words stay the same, and need no write.
@@ -106,6 +106,8 @@ def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
         return None
     shape, wants = plain_shape(ahead.holder), ask.demand.wants
     if shape is None or outlook.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
+        if len(ahead.holder.seats) > LARGE:
+            return None if _leaves_its_plan_whole(state, ask, where, ahead) else ""
         with ledger.what_if():
             for index, node in where.items():
                 ledger.put(
@@ -122,6 +124,16 @@ def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
             if lost > outlook.spare_seats:
                 return ""
     return None
+
+
+def _leaves_its_plan_whole(state: State, ask: Ask, where: Plan, ahead: Ahead) -> bool:
+    taken, after = counted_on(state, ahead.holder, ahead.outlook), dict[str, Tally]()
+    for index, node in ((index, node) for index, node in where.items() if node in taken):
+        free = after.get(node) or after.setdefault(node, free_after(state.ledger, ahead.outlook.freed, node))
+        add(free, ask.demand.wants[index].shape.request, -1)
+        if ask.demand.wants[index].shape.anti_affinity or not covers(free, taken[node]):
+            return False
+    return True
 
 
 def _other_plans(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
@@ -146,12 +158,10 @@ def _other_plans(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> It
 
 def _kept_now(state: State, ahead: Ahead) -> Iterator[Claim]:
     """The part of one plan for the holder that is free already."""
-    demand, taken = ahead.holder.demand, dict[str, Tally]()
-    for index, node in (plan_at(state, ahead.holder, ahead.outlook) or {}).items():
-        add(taken.setdefault(node, tally()), demand.wants[index].shape.request)
-    for node, amounts in taken.items():
-        add(amounts, total(ahead.outlook.freed.get(node, ())), -1)
-        yield Claim(Shape(FrozenMap({name: n for name, n in amounts.items() if n > 0})), demand.namespace, node)
+    for node, taken in counted_on(state, ahead.holder, ahead.outlook).items():
+        freed = total(ahead.outlook.freed.get(node, ()))
+        free_now = {name: left for name, amount in taken.items() if (left := amount - freed.get(name, 0)) > 0}
+        yield Claim(Shape(FrozenMap(free_now)), ahead.holder.demand.namespace, node)
 
 
 def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 from statistics import median
 
+from muster.core.gangs.aside import attend
 from muster.core.gangs.clock import prospect
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
@@ -25,7 +26,7 @@ from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, is_hopel
 from muster.core.values.timing import Basis, ExpectedStart, weaker
 
 ASKS_AHEAD = 100
-_ENDINGS_AHEAD = 2000
+_ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
 _REST_PER_ASK, _REST_PER_ENDING = 0.5, 0.01
 _REST_PART = 0.1  # Of the median wait, when the line is full.
 _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
@@ -104,11 +105,14 @@ class Forecast:
         self.starts: dict[Ask, ExpectedStart] = {}
         self.considered = dict.fromkeys(islice(_in_order(state), most))
         self._state, self._profiles = state, dict[Hashable, _Profile]()
+        self._shapes: set[Shape] = set()
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
         self._endings = list(known) if self.considered else []
         for ask in self.considered if self._endings else ():
-            self._place(ask)
+            if ask.gang not in state.aside and len(self._shapes | ask.shapes.keys()) <= _KINDS_AHEAD:
+                self._shapes.update(ask.shapes)
+                attend(state, ask.gang, lambda _, ask: self._place(ask), ask)
         self.cost = _REST_PER_ASK * len(self.considered) + _REST_PER_ENDING * len(self._endings) * len(self._profiles)
         if self.starts:
             wait = median(each.at for each in self.starts.values()) - state.now

@@ -19,7 +19,11 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import Key
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom, Reason
+from muster.core.values.resources import Tally, add, tally
 from muster.core.values.timing import Basis, weaker
+
+_KINDS_COUNTED = 16
+LARGE = 200  # An ask with more seats is not planned again for each that wants to pass it.
 
 
 class Ending(NamedTuple):
@@ -94,6 +98,15 @@ def plan_at(state: State, ask: Ask, outlook: Outlook) -> Plan | None:
     return None if isinstance(result, NoRoom) else result
 
 
+def counted_on(state: State, ask: Ask, outlook: Outlook) -> dict[str, Tally]:
+    """What one plan for the ask takes of each node at its start."""
+    if outlook.taken is None:
+        outlook.taken = {}
+        for index, node in (plan_at(state, ask, outlook) or {}).items():
+            add(outlook.taken.setdefault(node, tally()), ask.demand.wants[index].shape.request)
+    return outlook.taken
+
+
 def look_ahead(state: State, ask: Ask, contest: Contest) -> Outlook | None:
     """None if it fits only once something ends that is not expected to."""
     accounts = [account for account in state.ledger.accounts.of(ask.owner) if account.max]
@@ -115,11 +128,12 @@ class _Sweep:
             for account in accounts
         }
         outlook.quota_left = {(account.path, account.holder): left for account, left in self._left.items() if left}
-        self._shapes = [(Freed(ledger, shape), count) for shape, count in ask.shapes.items() if outlook.contest.nodes]
+        counted = ask.shapes.most_common(_KINDS_COUNTED) if outlook.contest.nodes else ()
+        self._shapes = [(Freed(ledger, shape), count) for shape, count in counted]
 
     def run(self, queue: str) -> Outlook | None:
         outlook, is_plain = self._outlook, not self._shapes or plain_shape(self._ask) is not None
-        failures = skip = 0
+        failures = skip = passed = 0
         fits = self._adds_up() and (is_plain or self._is_planned())
         for ending in endings(self._state, queue):
             if fits and (ending.at > outlook.at or ending.at == NEVER):
@@ -131,12 +145,15 @@ class _Sweep:
                 if self._adds_up() and (skip := skip - 1) < 0:
                     # A plan looks at every node, so after many failures some moments are passed over.
                     fits, failures = is_plain or self._is_planned(), failures + 1
-                    skip = failures * failures // 64
+                    skip = 4 * (passed + 1) if self._state.pace.is_over() else failures * failures // 64
+                    passed += skip
         if not (fits or (failures and self._is_planned())):
             return None
         for freed, count in self._shapes:
             outlook.freed |= freed.on
             outlook.spare_seats = freed.seats - count if is_plain else None
+        if self._shapes and len(self._ask.seats) > LARGE and not is_plain:  # On its own account, not a passer's.
+            counted_on(self._state, self._ask, outlook)
         return outlook
 
     def _adds_up(self) -> bool:

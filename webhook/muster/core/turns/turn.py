@@ -7,10 +7,10 @@ from muster.core.gangs import scaling
 from muster.core.gangs.asks import enter, minds_the_clusters_size, take_seats
 from muster.core.gangs.clock import prospect
 from muster.core.gangs.holding import hold
-from muster.core.preempt.preemption import try_preemption, when_it_could_preempt
+from muster.core.preempt.preemption import BETWEEN_SLICES, try_preemption, when_it_could_preempt
+from muster.core.preempt.searching import is_searching
 from muster.core.quota.accounts import over_any_max
 from muster.core.room.fit import Plan, plan, plan_on_empty_cluster, plan_what_fits
-from muster.core.room.neighbours import is_repelled
 from muster.core.state.agenda import NEVER, Change, Need, Wait
 from muster.core.state.backlog import Ask, Lane
 from muster.core.state.gang import MINIMUM
@@ -42,8 +42,11 @@ _PASSES_KEPT = 8
 def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
     ask, ledger = lane.head, state.ledger
     namespace, demand = ask.owner.namespace, ask.demand
+    if lane.search and lane.reason and is_searching(state, ask):
+        _wait(state, lane, lane.reason, (), state.now + BETWEEN_SLICES)
+        return
     state.backlog.reservations.leave_line(lane)
-    if ledger.repelling and not ask.by_labels and any(is_repelled(ledger, namespace, w.labels) for w in demand.wants):
+    if ledger.repelling and not ask.by_labels and ledger.repels(namespace, (w.labels for w in demand.wants)):
         state.backlog.remove(ask)
         enter(state, ask, by_labels=True)
         return

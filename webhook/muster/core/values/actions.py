@@ -167,5 +167,6 @@ class Decision:
 
     actions: list[Action] = field(default_factory=list)
     seats_lost: int = 0
+    errors: list[tuple[Key, Exception]] = field(default_factory=list)  # Each has set that gang aside.
     # New or changed. A gang's minimum goes by the gang's key and an empty UID, and a pod by itself by its UID.
     expected_starts: dict[tuple[Key, str], ExpectedStart] = field(default_factory=dict)

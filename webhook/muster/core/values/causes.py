@@ -28,6 +28,7 @@ class Code(StrEnum):
     SEAT_REFUSED = "SeatRefused"
     WRITE_REFUSED = "WriteRefused"
     BROKE_UP = "BrokeUp"
+    SET_ASIDE = "SetAside"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ REMEDIES: dict[str, str] = {
     Code.OTHER_GATE: "have the controller that owns the other gate in spec.schedulingGates lift it",
     Code.SCALING_UP: "wait for new nodes, and see the autoscaler's events on the pods in muster-placeholders",
     Code.BROKE_UP: "see its GangBroken Event; if members are only slow to start, raise muster.sh/timeout",
+    Code.SET_ASIDE: "correct what the cause names, or report it as a fault; muster tries again when the work changes",
     Code.SEAT_REFUSED: "remove what refuses the placeholder; muster tries again by itself",
     Code.WRITE_REFUSED: "let muster's reconciler past the policy or webhook that refuses it; it tries again by itself",
 }

@@ -1,19 +1,35 @@
 """The hard scheduling constraints of a pod, and how they match nodes and labels."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, TypeVar
 
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, total
 
+T = TypeVar("T")
 Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
+_TERMS_MULTIPLIED = 16
+
+
+class _Remembering:
+    """A place for something that is derived from the fields, and is not stored with them."""
+
+    __slots__ = ("_derived",)
+    _derived: Any
+
+    def _remember(self, derived: T) -> T:
+        object.__setattr__(self, "_derived", derived)
+        return derived
 
 
 @dataclass(frozen=True, slots=True)
-class Requirement:
+class Requirement(_Remembering):
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -22,9 +38,9 @@ class Requirement:
         value = labels.get(self.key)
         match self.operator:
             case "In":
-                return value in self.values
+                return self._lists(value)
             case "NotIn":
-                return value not in self.values
+                return not self._lists(value)
             case "Exists":
                 return value is not None
             case "DoesNotExist":
@@ -32,6 +48,11 @@ class Requirement:
         if value is None or len(self.values) != 1 or not all(map(_INTEGER.fullmatch, (value, *self.values))):
             return False
         return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+
+    def _lists(self, value: str | None) -> bool:
+        if len(self.values) < 8:
+            return value in self.values
+        return value in (getattr(self, "_derived", None) or self._remember(frozenset(self.values)))
 
 
 Selector = tuple[Requirement, ...]
@@ -140,14 +161,18 @@ class Volume:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeFilter:
+class NodeFilter(_Remembering):
     """The constraints that depend on the node alone."""
 
     terms: tuple[NodeTerm, ...] = (NodeTerm(),)  # Any one must match. Node selector and volumes are folded in.
     tolerations: tuple[Toleration, ...] = ()
+    also: tuple[tuple[NodeTerm, ...], ...] = ()  # One of each must match too. Folded in, they would multiply.
+
+    def __hash__(self) -> int:
+        return getattr(self, "_derived", 0) or self._remember(hash((self.terms, self.tolerations, self.also)))
 
     def selects(self, node: Node) -> bool:
-        return any(term.matches(node) for term in self.terms)
+        return all(any(term.matches(node) for term in terms) for terms in (self.terms, *self.also))
 
     def untolerated(self, node: Node) -> Taint | None:
         return next((taint for taint in node.taints if not any(t.tolerates(taint) for t in self.tolerations)), None)
@@ -156,12 +181,14 @@ class NodeFilter:
         return self.selects(node) and self.untolerated(node) is None
 
     def restricted_to(self, terms: tuple[NodeTerm, ...]) -> "NodeFilter":
+        if min(len(terms), len(self.terms)) > 1 and len(terms) * len(self.terms) > _TERMS_MULTIPLIED:
+            return replace(self, also=(*self.also, terms))
         both = (NodeTerm(all_of(a.labels, b.labels), all_of(a.fields, b.fields)) for a in self.terms for b in terms)
-        return NodeFilter(tuple(both), self.tolerations)
+        return NodeFilter(tuple(both), self.tolerations, self.also)
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(_Remembering):
     """All that decides where a pod fits."""
 
     request: Resources
@@ -172,6 +199,16 @@ class Shape:
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[Volume, ...] = ()
     beyond_nodes: Resources = NOTHING  # What only another scheduler can count.
+
+    def __hash__(self) -> int:
+        return getattr(self, "_derived", 0) or self._remember(
+            hash((self.request, self.nodes, self.affinity, self.anti_affinity, self.spread, self.ports, self.volumes))
+        )
+
+    @property
+    def kind(self) -> "Shape":
+        """Equal for pods that differ only in which volumes they have."""
+        return replace(self, volumes=tuple(replace(each, name="") for each in self.volumes)) if self.volumes else self
 
     @property
     def charge(self) -> Resources:
@@ -186,3 +223,10 @@ class Shape:
     def order_matters(self) -> bool:
         """Whether kube-scheduler's answer for one member depends on which others it has bound already."""
         return bool(self.affinity or self.spread)
+
+
+def kinds_of(shapes: Iterable[Shape]) -> Counter[Shape]:
+    kinds: Counter[Shape] = Counter()
+    for shape, alike in groupby(shapes):
+        kinds[shape.kind] += sum(1 for _ in alike)
+    return kinds

@@ -10,6 +10,7 @@ from muster.core.values.resources import NOTHING, FrozenMap, Resources
 from muster.core.values.timing import Run, Timing
 
 DEFAULT_TIMEOUT = 900.0
+LONGEST_GRACE = 3600  # For a pod that is evicted, which could otherwise keep its room for years.
 _UNTIMED = Timing()
 
 
@@ -113,6 +114,12 @@ class Pod:
     run: Run | None = None  # As it was written on the pod at its release.
     tracked: bool = False  # By a Job, which would count its eviction as a failure.
     pending_since: float | None = None  # For a gang's member that is on a node and runs nothing yet.
+    lingers: bool = False  # Its grace period is longer than `LONGEST_GRACE`.
+
+    @property
+    def is_leaving(self) -> bool:
+        """Soon enough for other work to count on its room."""
+        return self.gone_by is not None and not self.lingers
 
     @property
     def has_succeeded(self) -> bool:

@@ -38,11 +38,12 @@ Tally = defaultdict[str, int]
 
 NOTHING: Resources = FrozenMap()
 LARGEST = 2**63 - 1
+_BEYOND_ANY_SUM = 10**30  # The API server takes quantities of any size.
 
 _BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _QUANTITY = re.compile(
-    r"\+?(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}) *(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]?))", re.ASCII
+    r"\+?(\d{1,400}(?:\.\d{0,400})?|\.\d{1,400}) *(?:[eE]([+-]?\d{1,10})|([KMGTPE]i|[numkMGTPE]?))", re.ASCII
 )
 
 
@@ -52,8 +53,9 @@ def parse_amount(resource: str, quantity: str) -> int:
     if not match:
         raise ValueError(f"{quantity[:40]!r} is not a quantity such as 2, 1.5, 500m or 4Gi")
     number, exponent, suffix = match.groups()
-    scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
-    return math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1))
+    power = max(-500, min(int(exponent) if exponent else _DECIMAL.get(suffix, 0), 500))
+    scale = _BINARY.get(suffix) or Fraction(10) ** power
+    return min(math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1)), _BEYOND_ANY_SUM)
 
 
 def show_amount(resource: str, amount: int) -> str:

@@ -1,0 +1,90 @@
+"""How much of a decision's budget is spent, and whose work rests because it took more than its share.
+
+The core reads no clock. Whoever calls it may lend it a stopwatch, and without one a decision is never cut short.
+"""
+
+from collections.abc import Callable, Generator, Hashable
+from typing import Any, TypeVar
+
+from muster.core.state.agenda import NEVER, Agenda, WorkList
+from muster.core.state.gang import Gang
+
+T = TypeVar("T")
+Item = TypeVar("Item", bound=Hashable)
+Stopwatch = Callable[[], float]  # Seconds of work, from any origin.
+Steps = Generator[None, None, T]  # Work that may be left at any yield, and go on later.
+Tenant = tuple[str, str]  # A namespace and a queue.
+
+SLICE = 0.05
+_HEAVY = 0.1
+
+
+def finish(steps: Steps[T]) -> T:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+
+
+def tenant_of(gang: Gang) -> Tenant:
+    return gang.key.namespace, gang.owner.queue
+
+
+class Pace:
+    def __init__(self, agenda: Agenda) -> None:
+        self.resting: dict[Tenant, dict[tuple[WorkList[Any], Hashable], None]] = {}  # With what has been put off.
+        self._agenda, self._owed = agenda, dict[Tenant, float]()
+        self._stopwatch: Stopwatch | None = None
+        self._ends = NEVER
+
+    def begin(self, now: float, stopwatch: Stopwatch | None) -> None:
+        self._stopwatch = stopwatch
+        self.renew()
+        for tenant in self._agenda.rests.take():
+            if owed := self._owed.pop(tenant, 0):
+                self._agenda.rests.sleep(tenant, until=now + owed)
+            else:
+                for work, item in self.resting.pop(tenant):
+                    work.due[item] = None
+
+    def end(self) -> None:
+        self._stopwatch, self._ends = None, NEVER
+
+    def read(self) -> float:
+        return self._stopwatch() if self._stopwatch else 0
+
+    def renew(self, after: float | None = None) -> None:
+        """For the next part of a decision. One that took long to set up, `after` that reading, gets as long to work."""
+        if self._stopwatch:
+            now = self._stopwatch()
+            self._ends = now + (SLICE if after is None else max(SLICE, now - after))
+
+    def is_over(self) -> bool:
+        return self._stopwatch is not None and self._stopwatch() >= self._ends
+
+    def charge(self, gang: Gang, since: float) -> None:
+        """One piece of work cannot be cut short. After a long one, others have the core for as long again."""
+        if self._stopwatch and (spent := self._stopwatch() - since) > _HEAVY:
+            tenant = tenant_of(gang)
+            self.resting.setdefault(tenant, {})
+            self._owed[tenant] = self._owed.get(tenant, 0) + spent
+            self._agenda.rests.due[tenant] = None
+
+    def puts_off(self, gang: Gang, work: WorkList[Item], item: Item) -> bool:
+        if not self.resting or (waiting := self.resting.get(tenant_of(gang))) is None:
+            return False
+        waiting[work, item] = None
+        return True
+
+    def advance(self, steps: Steps[T]) -> T | None:
+        """For one slice. Returns its result, or None if it has more to do."""
+        ends = self.read() + SLICE
+        try:
+            while self.read() < ends:
+                next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        return None
