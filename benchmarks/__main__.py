@@ -22,9 +22,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="Of the gangs suite, which reports medians.")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
     parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
+    parser.add_argument("--nodes", type=int, help="Replay the trace on so many. Guarantees are scaled to match.")
     options = parser.parse_intermixed_args()
-    if options.first is not None and options.first < 1:
-        parser.error("--first must be at least 1")
+    for name in ("first", "nodes"):
+        if (count := getattr(options, name)) is not None and count < 1:
+            parser.error(f"--{name} must be at least 1")
     if "trace" in options.suites:
         after = options.suites.index("trace") + 1
         if after == len(options.suites) or not Path(options.suites[after]).is_file():
@@ -40,7 +42,7 @@ def main():
     for name in options.suites or ["gangs"]:
         if name == "trace":
             try:
-                rows, charted = trace.run(options.trace, options.first)
+                rows, charted = trace.run(options.trace, options.first, options.nodes)
             except (OSError, ValueError) as error:
                 parser.exit(1, f"{error}\n")
         else:

@@ -14,11 +14,11 @@ from muster.simulator.trace import read_trace
 SLOWDOWN, WIDE, LONGEST = "Bounded slowdown", "Mean wait of wide jobs (s)", "Longest wait (s)"
 
 
-def run(file, first=None):
+def run(file, first=None, nodes=None):
     """Returns the table, and the part of it to draw."""
     if trace_philly.recognises(file):
-        return trace_philly.run(file, first)
-    arrivals, size = _read(file, first)
+        return trace_philly.run(file, first, nodes)
+    arrivals, size = _read(file, first, nodes or _stated_size(file))
     contenders = {"muster": arrivals, "muster, no limits": [replace(each, limit=None) for each in arrivals]}
     with ProcessPoolExecutor(len(contenders)) as pool:
         runs = {name: pool.submit(_muster, name, each, size) for name, each in contenders.items()}
@@ -28,13 +28,16 @@ def run(file, first=None):
     return rows, ({name: row for name, row in rows.items() if name != "Strict order"}, (SLOWDOWN, WIDE, LONGEST))
 
 
-def _read(file, first):
-    arrivals, notes = read_trace(file, {"cpu"})
+def _stated_size(file):
     header = file.read_text("utf-8", "replace")
     found = (re.search(rf";\s*{key}:\s*([1-9]\d*)", header) for key in ("MaxProcs", "MaxNodes"))
     if not (stated := next(filter(None, found), None)):
         raise ValueError(f"{file} is not philly.csv, nor an SWF log with a line such as `; MaxProcs: 100`")
-    size = int(stated[1])
+    return int(stated[1])
+
+
+def _read(file, first, size):
+    arrivals, notes = read_trace(file, {"cpu"})
     arrivals = sorted(arrivals, key=lambda each: each.at)[:first]
     # Every contender gets the same work, so a job that outran its limit in the log ends at it.
     kept = [replace(each, runs=min(each.runs, each.limit or each.runs)) for each in arrivals if each.job.pods <= size]

@@ -17,25 +17,27 @@ def recognises(file):
         return set(stream.readline(1000).strip().split(",")) >= _HEADER
 
 
-def run(file, first):
+def run(file, first, size):
     shares = {row["vc"]: int(row["node num"]) for row in _rows(file.with_name("philly_vc.csv"))}
+    whole_size = sum(shares.values())
+    size = size or whole_size
+    gpus = {name: PER_NODE * nodes * size // whole_size for name, nodes in shares.items()}
     rows = sorted(_rows(file), key=lambda row: row["timestamp"])[:first]
     began = datetime.fromisoformat(rows[0]["timestamp"])
     arrivals = [each for number, row in enumerate(rows) for each in arrivals_of(_job(number, row, began))]
-    leaves = [{"name": name, "resources": {"guaranteed": {GPU: PER_NODE * nodes}}} for name, nodes in shares.items()]
-    leaves += [{"name": name} for name in sorted({row["cluster"] for row in rows} - shares.keys())]
-    size = sum(shares.values())
+    leaves = [{"name": name, "resources": {"guaranteed": {GPU: count}}} for name, count in gpus.items() if count]
+    leaves += [{"name": name} for name in sorted({row["cluster"] for row in rows} - {leaf["name"] for leaf in leaves})]
     print(f"{file.name}: {len(rows):,} jobs in {len(leaves)} queues on {size} nodes of {PER_NODE} GPUs", flush=True)
     result, seconds = replay("muster", leaves, nodes_of(size, {GPU: PER_NODE}), arrivals)
     # Use is taken while jobs arrive. After that, a few long jobs keep an empty cluster going for weeks.
     span, summary = arrivals[-1].at or result.seconds, result.summary()
 
-    def figures(path, jobs, preempted, nodes):
+    def figures(path, jobs, preempted, guaranteed):
         waits = {key: "-" if value is None else value for key, value in jobs["waitSeconds"].items()}
         return {
             "Jobs": jobs["submitted"],
             "Never started": jobs["neverStarted"],
-            "Guarantee (%)": 100 * nodes / size,
+            "Guarantee (%)": 100 * guaranteed / (PER_NODE * size),
             "Use (%)": 100 * result.mean_part(path, GPU, 0, span),
             "Bounded slowdown": jobs["boundedSlowdown"] or "-",
             "Mean wait (s)": waits["mean"],
@@ -44,11 +46,11 @@ def run(file, first):
             "Pods preempted": preempted,
         }
 
-    whole = figures("root", summary["jobs"], len(result.evictions), size)
+    whole = figures("root", summary["jobs"], len(result.evictions), sum(gpus.values()))
     table = {"muster, all queues": whole | {"CPU (s)": seconds} | expected_starts(summary["jobs"])}
     for queue in summary["queues"]:
         name = queue["path"].removeprefix("root.")
-        table[name] = figures(queue["path"], queue["jobs"], queue["preempted"], shares.get(name, 0))
+        table[name] = figures(queue["path"], queue["jobs"], queue["preempted"], gpus.get(name, 0))
     return table, (table, _CHARTED)
 
 

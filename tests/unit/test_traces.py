@@ -305,3 +305,13 @@ def test_the_benchmark_gives_each_virtual_cluster_its_guarantee(tmp_path):
     )
     rows, _ = bench.run(tmp_path / "philly.csv")
     assert (rows["aa"]["Mean wait (s)"], rows["cc"]["Pods preempted"], rows["cc"]["Use (%)"]) == (30, 2, 75)
+
+
+def test_the_benchmark_scales_guarantees_with_the_cluster(tmp_path):
+    (tmp_path / "philly_vc.csv").write_text("vc,node num\naa,6\nbb,2\n")
+    (tmp_path / "philly.csv").write_text(
+        "timestamp,duration,num_gpus,gpu_time,cluster\n"
+        "2017-10-09 07:01:00,60.0,4,0,bb\n2017-10-09 07:00:00,900.0,16,0,cc\n"
+    )
+    full, small = (bench.run(tmp_path / "philly.csv", nodes=nodes)[0]["bb"] for nodes in (None, 2))
+    assert [(row["Guarantee (%)"], row["Mean wait (s)"]) for row in (full, small)] == [(25, 0), (25, 30)]
