@@ -89,6 +89,8 @@ def test_skipped_jobs_are_counted_by_cause(play, tmp_path):
         pytest.param(TABLE.replace("\n", "\r"), id="CR"),
         pytest.param(TABLE.replace(",", ";").replace("90.5", "90,5"), id="semicolons and a decimal comma"),
         pytest.param(TABLE.replace(",", "\t"), id="tabs"),
+        pytest.param(TABLE.replace("2,10,90.5,,500m", "2.0E+00,1e+01,9.05E+01,,5e-01"), id="exponents"),
+        pytest.param(TABLE.replace(",", ";").replace("90.5", "9,050E+01"), id="an exponent with a decimal comma"),
         pytest.param(TABLE.replace("\n", ",,\n,,,\n\n"), id="empty rows and columns"),
         pytest.param(TABLE.replace("name,queue", " Name , QUEUE").replace("cpu", "CPU "), id="untidy headings"),
         pytest.param("Jobs of May,,\n\n" + TABLE, id="a title"),
@@ -110,6 +112,8 @@ def test_a_table_takes_every_key_of_a_job(read):
     [
         ("t.csv", "name,limt,cpu\na,1,1", "line 1: the column 'limt' is no key .*did you mean limit"),
         ("t.csv", "name,nvidia.com/gpus\na,1", "did you mean nvidia.com/gpu"),
+        ("t.csv", "name,cpu,Remarks\na,1,", "the column 'Remarks' is no key .*rename or delete it"),
+        ("t.csv", "name,runs,cpu\na,1e+09,1", "line 2: .* is longer than the limit of ten years"),
         ("t.csv", "name,cpu,CPU\na,1,1", "two columns are named 'cpu'"),
         ("t.csv", "name,runs\na,1", "no column names a resource"),
         ("t.csv", "a,1,1\nb,1,1", "line 1: the first row must name the columns"),

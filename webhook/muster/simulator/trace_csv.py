@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -29,7 +30,8 @@ _HEADER_WITHIN = 20  # Rows, to leave room for a title.
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _BARE = re.compile(r"[\d.]+", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"\d+,\d+", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][+-]?\d+)?", re.ASCII)
+_EXPONENT = re.compile(r"\d+(\.\d*)?[eE][+-]?\d{1,2}", re.ASCII)
 
 
 def jobs_in(text: str, resources: Collection[str], notes: list[str]) -> Rows:
@@ -80,7 +82,7 @@ def _columns(line: int, header: list[str], resources: Collection[str], notes: li
         column = known.get(cell.lower()) or known.get(_folded(cell)) or cell
         if column and column not in _KEYS and column not in resources:
             near = difflib.get_close_matches(cell.lower()[:80], {*_KEYS, *resources} - {column}, n=1)
-            hint = f" (did you mean {near[0]}?)" if near else ""
+            hint = f" (did you mean {near[0]}?)" if near else "; rename or delete it"
             if column not in _STANDARD and (near or "/" not in column):
                 raise BadLine(line, f"the column {quoted(cell)} is no key of a job, and no resource of a node{hint}")
             notes.append(f"no node has {quoted(column)}, so a job that asks for it never starts")
@@ -115,8 +117,8 @@ def _job(cells: dict[str, str], delimiter: str) -> JobSpec:
             fields[column] = _selector(cell)
         else:
             value = cell if delimiter == "," else _with_a_point(column, cell, delimiter)
-            is_seconds = column in _TIMES and _BARE.fullmatch(value)
-            (fields if column in _KEYS else fields["resources"])[column] = value + "s" if is_seconds else value
+            value = _as_duration(value) if column in _TIMES else value
+            (fields if column in _KEYS else fields["resources"])[column] = value
     if "name" not in fields:
         raise ValueError("the job has no name")
     if _TOTAL.fullmatch(fields["name"]) and cells.keys().isdisjoint(("queue", "namespace", "user")):
@@ -128,6 +130,13 @@ def _job(cells: dict[str, str], delimiter: str) -> JobSpec:
     except msgspec.ValidationError as error:
         key = str(error).rpartition("`$.")[2].rstrip("`")
         raise ValueError(f"`{key}` must be {_EXPECTED[key]}, not {quoted(cells[key])}") from None
+
+
+def _as_duration(cell: str) -> str:
+    """A bare number is seconds. R saves 100000 as 1e+05, and a spreadsheet saves a number as its cell shows it."""
+    if _EXPONENT.fullmatch(cell):
+        return f"{Decimal(cell):f}s"
+    return cell + "s" if _BARE.fullmatch(cell) else cell
 
 
 def _selector(cell: str) -> dict[str, str]:
