@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test lint spark browser chaos real-node bench
+.PHONY: demo sandbox unit test lint spark clients browser chaos real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -25,6 +25,10 @@ lint: .venv/has-dev
 spark: .venv/has-dev .venv/has-spark
 	$(PYTEST) tests/spark
 
+# Dask's operator, Airflow's operators and Flink. Needs Java 17.
+clients: .venv/has-dev .clients/dask/installed .clients/airflow/installed .clients/flink/installed
+	$(PYTEST) tests/clients
+
 # Needs chromium on the PATH.
 browser: .venv/has-dev
 	$(PYTEST) tests/browser
@@ -46,4 +50,11 @@ $(BIN)/pip:
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+# Their dependencies conflict, so each client has an environment of its own.
+.clients/flink/installed: PIP_FLAGS := --no-deps
+.clients/%/installed: tests/clients/requirements/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet $(PIP_FLAGS) --requirement $<
 	@touch $@

@@ -1,0 +1,1 @@
+from tests.cluster.conftest import box, lab  # noqa: F401
