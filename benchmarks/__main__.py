@@ -7,10 +7,18 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import chart, core, failover, gangs, kueue, mixed, scale, trace, webhook
+from benchmarks import backlog, chart, core, failover, gangs, kueue, mixed, scale, trace, webhook
 from benchmarks.contenders import MUSTER
 
-SUITES = {"gangs": gangs, "mixed": mixed, "webhook": webhook, "core": core, "scale": scale, "failover": failover}
+SUITES = {
+    "gangs": gangs,
+    "mixed": mixed,
+    "webhook": webhook,
+    "core": core,
+    "scale": scale,
+    "failover": failover,
+    "backlog": backlog,
+}
 
 
 def main():
@@ -22,7 +30,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="Of the gangs suite, which reports medians.")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
     parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
-    parser.add_argument("--nodes", type=int, help="Replay the trace on so many. Guarantees are scaled to match.")
+    parser.add_argument("--nodes", type=int, help="Of the backlog or trace suite. Guarantees are scaled to match.")
     options = parser.parse_intermixed_args()
     for name in ("first", "nodes"):
         if (count := getattr(options, name)) is not None and count < 1:
