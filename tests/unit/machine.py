@@ -342,7 +342,8 @@ class Healthy(RuleBasedStateMachine):
     LIKE_PODS = ("gang", "extras", "replicas", "deployment", "soft", "hard")
 
     def _drain_round(self):
-        self._rest(TIMEOUT + 10)
+        for _ in range(4):  # An ordered workload's controller has to make all its pods within one timeout.
+            self._rest(TIMEOUT / 4 + 3)
 
     def _assert_whole(self, name):
         """P1, for work whose lost members come back."""

@@ -250,3 +250,10 @@ def test_every_phase_can_be_reached_and_left_and_every_step_is_used():
     assert {phase for phase, _ in NEXT_PHASE} == set(NEXT_PHASE.values()) == set(Phase)
     assert {step for _, step in NEXT_PHASE} == set(Step)
     assert all(NEXT_PHASE[phase, Step.ENDED] is Phase.FINISHED for phase in set(Phase) - {Phase.FINISHED})
+
+
+def test_a_soft_gang_that_can_never_fit_times_out_behind_a_like_one():
+    world, soft = World([4]), sized(2, timeout=100, on_timeout=OnTimeout.DISBAND)
+    world.add_gang("first", 2, spec=soft, cpu=3)
+    world.run(50).add_gang("second", 2, spec=soft, cpu=3)
+    assert world.run(101).record("second").phase is Phase.RUNNING

@@ -188,7 +188,7 @@ def test_the_core_is_told_limits_and_not_run_times():
 
 def test_the_first_expected_start_is_the_one_that_counts():
     world = simulation(jobs("name: x, pods: 4, runs: 1m", "name: y, pods: 2, at: 1s, runs: 1m"))
-    world.core.decide = lambda now, decide=world.core.decide: replace(decide(now), expected_starts={})
+    world.core.decide = lambda *when, decide=world.core.decide: replace(decide(*when), expected_starts={})
     for now, at in ((5, 90), (6, 60)):
         world.at(now, lambda at=at: world.expected(Key("default", "y"), "", ExpectedStart(at, Basis.LIMITS)))
     result = world.run(None)

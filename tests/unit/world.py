@@ -282,12 +282,17 @@ class World(world.World):
                     f"P3: {path} is over its max"
                 )
 
+    def _is_too_wide(self, group):
+        return sum(each.allocatable["cpu"] // group.shape.request["cpu"] for each in self.nodes.values()) < group.minimum
+
     def _check_start(self, action):
         starters = action.pods if isinstance(action, HandOver) else [action.job] if isinstance(action, Resume) else ()
         for member in (each.member for each in starters if each.member):
             gang, spec = member.gang, member.spec
             if not spec or spec.estimated or gang in self.started or spec.on_timeout is OnTimeout.DISBAND:
                 continue
+            if isinstance(action, Resume) and self._is_too_wide(*spec.groups):
+                continue  # Its pods wait at the gate, where their real size is known.
             self.started.add(gang)
             held = Counter(each.group for each in self.placeholders.values() if each.bound and each.gang.name == gang)
             held.update(pod.member.group for pod in self.live(gang) if pod.member and pod.nominated)

@@ -49,6 +49,7 @@ def step(state: State, gang: Gang) -> None:
         _reserve(state, gang, touched)
     if gang.phase is Phase.QUEUED and _queue(state, gang):
         asks.ask_for_minimum(state, gang, touched)
+        _follow_answer(state, gang)  # The lane that it has joined may have had one for long.
     else:
         if is_running := gang.phase is Phase.RUNNING and not gang.evicting:
             repair.keep_whole(state, gang, touched)
@@ -132,12 +133,16 @@ def _queue(state: State, gang: Gang) -> bool:
     if gang.waits_for:
         gang.deadline = None
         return False
-    if ask := state.backlog.asks_of(gang).get(MINIMUM):
-        time_the_wait(state, gang, ask.lane.reason)
+    _follow_answer(state, gang)
     if gang.deadline is not None and state.now >= gang.deadline:
         _time_out(state, gang)
         return False
     return not seating.is_paused(state, gang)
+
+
+def _follow_answer(state: State, gang: Gang) -> None:
+    if ask := state.backlog.asks_of(gang).get(MINIMUM):
+        time_the_wait(state, gang, ask.lane.reason)
 
 
 def time_the_wait(state: State, gang: Gang, reason: Reason | None) -> None:
