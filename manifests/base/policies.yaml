@@ -1,5 +1,6 @@
 # The API server enforces these by itself, so updates never depend on muster being up.
 # Whoever may write QueueUsage records, as muster and cluster administrators may, is exempt where that is checked.
+# Elsewhere a right in every namespace tells the cluster's own controllers from a tenant.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: muster-pods}
@@ -23,6 +24,13 @@ spec:
       expression: |-
         [[object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})],
          [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]]
+    - name: believed
+      expression: |-
+        [object, oldObject].map(pod, [
+          dyn(pod.?status.?phase), dyn(pod.?status.?nominatedNodeName), dyn(pod.?status.?startTime),
+          dyn(pod.?status.?containerStatuses), dyn(pod.?status.?initContainerStatuses),
+          dyn(pod.?status.?conditions.orValue([]).filter(c,
+            c.type in ['PodScheduled', 'DisruptionTarget', 'PodResizePending']))])
     - name: requests
       expression: |-
         [object.spec, oldObject.spec].map(s,
@@ -39,6 +47,20 @@ spec:
       expression: |-
         variables.marks.all(pair, pair[0] == pair[1] || pair.all(side, side.all(key,
           !key.startsWith('muster.sh/') || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key]))))
+        || variables.exempt
+    - message: only nodes and the cluster's controllers set a pod's phase, node, start, container states and scheduling
+      reason: Forbidden
+      expression: |-
+        request.?subResource.orValue('') != 'status' || 'system:nodes' in request.userInfo.?groups.orValue([])
+        || variables.believed[0] == variables.believed[1]
+        || ['patch', 'update'].exists(verb,
+          authorizer.group('').resource('pods').subresource('status').check(verb).allowed())
+    # An executor that started while the webhook was down has nothing else by which muster would know it.
+    - message: a Spark executor keeps its labels spark-role and spark-app-selector
+      reason: Forbidden
+      expression: |-
+        variables.marks[0][1][?'spark-role'].orValue('') != 'executor'
+        || ['spark-role', 'spark-app-selector'].all(key, variables.marks[0][0][?key] == variables.marks[0][1][?key])
         || variables.exempt
     - message: a pod that muster admitted cannot grow in place, which could pass its queue's max; create a larger pod instead
       reason: Forbidden
@@ -72,6 +94,7 @@ spec:
         object.spec.?priorityClassName.orValue('').startsWith('muster-placeholder-')
         || ('muster.sh/assigned-queue' in object.metadata.?annotations.orValue({})
           && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission'))
+        || object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
   validations:
     - message: the muster-placeholder-* PriorityClasses are for muster's placeholders only
       reason: Forbidden
@@ -83,6 +106,16 @@ spec:
         !('muster.sh/assigned-queue' in object.metadata.?annotations.orValue({}))
         || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || namespaceObject.metadata.?labels[?'muster.sh/enabled'].orValue('') != 'true'
+    - message: muster.sh/user and muster.sh/groups of a Spark executor must be the caller's own; remove them
+      reason: Forbidden
+      expression: |-
+        object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
+        || namespaceObject.metadata.?labels[?'muster.sh/enabled'].orValue('') != 'true'
+        || (object.metadata.?annotations[?'muster.sh/user'].orValue(request.userInfo.username)
+            == request.userInfo.username
+          && object.metadata.?annotations[?'muster.sh/groups'].orValue('[]')
+            in ['[]', '[' + request.userInfo.?groups.orValue([]).map(g, strings.quote(g)).join(',') + ']'])
+        || authorizer.group('').resource('pods').check('create').allowed()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -96,16 +129,81 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gangs]}
+      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gangs]}
   matchConditions:
     - name: not-muster
       expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
   validations:
     - message: only muster writes Gang records
       reason: Forbidden
-      expression: authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
+      expression: |-
+        authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
+        || (request.operation == 'DELETE' && authorizer.group('muster.sh').resource('gangs').check('delete').allowed())
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: muster-records}
 spec: {policyName: muster-records, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: muster-side-doors}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE], resources: [controllerrevisions]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [bindings, pods/binding]}
+  matchConditions:
+    - name: not-the-scheduler
+      expression: request.userInfo.username != 'system:kube-scheduler'
+  validations:
+    - message: a ControllerRevision could make a StatefulSet's pods in another user's name, so only controllers write one
+      reason: Forbidden
+      expression: |-
+        request.resource.resource != 'controllerrevisions'
+        || authorizer.group('apps').resource('controllerrevisions').check('create').allowed()
+    - message: a Binding's labels and annotations are copied to the pod, so none of them may be muster's or Spark's
+      reason: Forbidden
+      expression: |-
+        request.resource.resource == 'controllerrevisions'
+        || [object.metadata.?labels.orValue({}), object.metadata.?annotations.orValue({})].all(marks,
+          marks.all(key, !key.startsWith('muster.sh/') && !key.startsWith('spark-')))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: muster-side-doors}
+spec: {policyName: muster-side-doors, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: muster-namespaces}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: muster.sh/enabled, operator: Exists}]
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+  variables:
+    - name: notes
+      expression: "[object, oldObject].map(each, each.metadata.?annotations.orValue({}))"
+  validations:
+    # A Role with every right in a namespace also lets its holder edit the Namespace.
+    - message: only who may edit every namespace changes muster.sh/enabled, or a namespace's quota and parent queue
+      reason: Forbidden
+      expression: |-
+        (object.metadata.?labels[?'muster.sh/enabled'] == oldObject.metadata.?labels[?'muster.sh/enabled']
+          && variables.notes.all(side, side.all(key,
+            !key.startsWith('yunikorn.apache.org/') || variables.notes[0][?key] == variables.notes[1][?key])))
+        || ['patch', 'update'].exists(verb, authorizer.group('').resource('namespaces').check(verb).allowed())
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: muster-namespaces}
+spec: {policyName: muster-namespaces, validationActions: [Deny]}

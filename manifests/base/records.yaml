@@ -83,6 +83,7 @@ spec:
                     properties:
                       pod: {type: string}
                       nodes: {type: array, items: {type: string}}
+                      packedNodes: {type: string, description: "In place of a long list of nodes: its JSON, by zlib."}
                       victims: {type: array, items: {type: string}}
                       whole: {type: array, items: {type: string}}
                       deadline: {type: string, format: date-time}

@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A policy or webhook keeps refusing muster's writes. The WriteRefused Events have its words.
+      - alert: MusterObjectsSetAside
+        expr: max by (resource) (muster_set_aside_objects) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: muster cannot read or plan some {{ $labels.resource }}. The SetAside Events and its log have the cause.
       - alert: MusterSeatsLost
         expr: sum(increase(muster_seats_lost_total[15m])) > 20
         labels: {severity: warning}

@@ -47,6 +47,7 @@ class Lab:
     async def open(self):
         self.kubelets.listeners.append(self.checker)
         self.ns = await self.namespace()
+        self.opened_at = time.time()
         self.outside = await self.namespace(opted_in=False)
 
     # Acting
@@ -83,12 +84,13 @@ class Lab:
         flags = [f"--as={user}", *(f"--as-group={group}" for group in groups)]
         return await self.kubectl(*flags, verb, "--validate=false", "-f", "-", stdin=body)
 
-    async def grant(self, user, rule):
+    async def grant(self, user, rule, ns=None):
+        ns = ns or self.ns
         rbac, meta = "rbac.authorization.k8s.io", {"name": user.replace(":", "-")}
         binding = {"roleRef": {"kind": "Role", **meta}, "subjects": [{"kind": "User", "name": user}]}
-        await self.api.ensure(path(f"{rbac}/v1/roles", self.ns), {"metadata": meta, "rules": [rule]})
-        await self.api.ensure(path(f"{rbac}/v1/rolebindings", self.ns), {"metadata": meta, **binding})
-        asked = {"user": user, "resourceAttributes": {"namespace": self.ns, "verb": "get", "resource": "pods"}}
+        await self.api.ensure(path(f"{rbac}/v1/roles", ns), {"metadata": meta, "rules": [rule]})
+        await self.api.ensure(path(f"{rbac}/v1/rolebindings", ns), {"metadata": meta, **binding})
+        asked = {"user": user, "resourceAttributes": {"namespace": ns, "verb": "get", "resource": "pods"}}
 
         async def is_granted():
             review = await self.api.create(path("authorization.k8s.io/v1/subjectaccessreviews"), {"spec": asked})

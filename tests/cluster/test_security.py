@@ -1,12 +1,13 @@
 """A user with every right in their own namespace tries to get round a max of 2 CPUs."""
 
 import json
+import time
 
 import pytest
 
 from muster.kube.client import ApiError, path
 from muster.sandbox.binaries import SandboxError
-from tests.cluster.objects import container, driver, executor, gang, member, pod, queue, replicated, thing
+from tests.cluster.objects import YK, container, driver, executor, gang, member, pod, queue, replicated, thing
 
 
 @pytest.fixture
@@ -28,12 +29,21 @@ async def test_what_muster_wrote_cannot_be_changed(lab, full):
         ("running", {"metadata": {"annotations": {"muster.sh/user": None}}}, "", "cannot change"),
         ("running", {"metadata": {"labels": {"muster.sh/placeholder": "true"}}}, "status", "cannot change"),
     ]
+    for status in (
+        {"phase": "Succeeded"},
+        {"nominatedNodeName": "n0"},
+        {"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]},
+        {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "1m"}}}]},
+    ):
+        attempts.append(("waiting", {"status": status}, "status", "only nodes and the cluster's controllers"))
     if "pods/resize" in json.dumps(await lab.api.get("/api/v1")):
         attempts.append(("running", {"spec": {"containers": [container(8)]}}, "resize", "cannot grow"))
     for name, patch, part, cause in attempts:
         with pytest.raises(SandboxError, match=cause):
             await lab.kubectl("--as=eve", "patch", "pod", name, f"--subresource={part}", "-p", json.dumps(patch))
     await lab.kubectl("--as=eve", "label", "pod", "waiting", "team=ml")
+    ready = json.dumps({"status": {"conditions": [{"type": "example.com/ready", "status": "True"}]}})
+    await lab.kubectl("--as=eve", "patch", "pod", "running", "--subresource=status", "-p", ready)
     with pytest.raises(SandboxError, match="schedulingGates"):
         await lab.create_as("eve", thing("v1", "Binding", "waiting", target={"name": "n0"}))
 
@@ -83,6 +93,8 @@ async def test_placeholder_classes_and_records_are_musters_alone(lab):
         await lab.create_as("eve", pod("p", priorityClassName="muster-placeholder-0"))
     with pytest.raises(SandboxError, match="only muster writes Gang records"):
         await lab.kubectl("--as=eve", "patch", "gang", "g", "--type=merge", "-p", '{"spec": {"queue": "root.rich"}}')
+    with pytest.raises(SandboxError, match="only muster writes Gang records"):
+        await lab.kubectl("--as=eve", "delete", "gang", "g")
 
 
 @pytest.mark.parametrize(
@@ -104,3 +116,51 @@ async def test_an_executor_cannot_look_admitted_while_the_webhook_is_down(lab):
     lab.box.webhook.process.kill()
     with pytest.raises(ApiError, match="written by muster's webhook"):
         await lab.create(executor("app", 1, notes={"muster.sh/assigned-queue": "root.rich"}))
+
+
+async def test_no_side_door_changes_whose_a_pod_is(lab, full):
+    stamps = {"annotations": {"muster.sh/user": "admin"}}
+    revision = thing(
+        "apps/v1", "ControllerRevision", "r", revision=1, data={"spec": {"template": {"metadata": stamps}}}
+    )
+    with pytest.raises(SandboxError, match="only controllers write one"):
+        await lab.create_as("eve", revision)
+    binding = thing("v1", "Binding", "waiting", target={"name": "n0"})
+    binding["metadata"] |= stamps
+    with pytest.raises(SandboxError, match="copied to the pod"):
+        await lab.create_as("eve", binding)
+    for marks in ({"labels": {"muster.sh/enabled": None}}, {"annotations": {f"{YK}namespace.quota": '{"cpu": "9"}'}}):
+        for part in ("", "status"):
+            with pytest.raises(SandboxError, match="only who may edit every namespace"):
+                patch = json.dumps({"metadata": marks})
+                await lab.kubectl("--as=eve", "patch", "namespace", lab.ns, f"--subresource={part}", "-p", patch)
+    await lab.kubectl("--as=eve", "label", "namespace", lab.ns, "team=ml")
+
+
+async def test_no_size_or_depth_gets_an_executor_past_the_webhook(lab, full):
+    large, deep = executor("x", 1, queue="rich"), executor("x", 2, queue="rich")
+    large["spec"]["containers"][0]["env"] = [{"name": "A", "value": "<" * 1_300_000}]
+    owner = {"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": "?"}
+    deep["metadata"]["managedFields"] = [owner]
+    for body in (json.dumps(large), json.dumps(deep).replace('"?"', '{"f:a":' * 2000 + "{}" + "}" * 2000)):
+        await lab.kubectl("--as=eve", "create", "--raw", path("pods", lab.ns), "-f", "-", stdin=body)
+    await lab.until(lambda: len(lab.gated("x")) == 2)
+
+
+async def test_an_executor_that_slips_by_gets_no_queue_that_is_closed_to_strangers(lab):
+    await lab.nodes(4)
+    await lab.queues(queue("rich", submitacl="admin"), acl="")
+    await lab.create_as("eve", thing("v1", "ConfigMap", "first"), r"corp\staff")
+    lab.box.webhook.process.kill()
+    gate = [{"name": "muster.sh/admission"}]
+    for notes in ({"muster.sh/user": "admin"}, {"muster.sh/groups": '["admins"]'}):
+        with pytest.raises(SandboxError, match="must be the caller's own"):
+            await lab.create_as("eve", executor("x", 1, queue="rich", notes=notes, schedulingGates=gate))
+    own = {"muster.sh/groups": json.dumps([r"corp\staff", "system:authenticated"], separators=",:")}
+    await lab.create_as("eve", executor("x", 2, queue="rich", notes=own, schedulingGates=gate), r"corp\staff")
+    with pytest.raises(SandboxError, match="keeps its labels"):
+        await lab.kubectl("--as=eve", "label", "pod", "x-exec-2", "spark-role-")
+    await lab.until(lambda: time.time() > lab.opened_at + 2)  # An older pod would pass for one from before the opt-in.
+    await lab.create_as("eve", executor("x", 3, queue="rich"))
+    assert "may not submit to queue root.rich" in (await lab.until(lambda: lab.events("Evicted")))[0]
+    await lab.until(lambda: not lab.pod("x-exec-3"))

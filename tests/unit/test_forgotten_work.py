@@ -12,7 +12,7 @@ from muster.core.room.ledger import Ledger
 from muster.core.state.phases import NEXT_PHASE, Step
 from muster.core.values.causes import Code
 from muster.core.values.constraints import PodTerm, Requirement
-from muster.core.values.model import Outcome, Phase
+from muster.core.values.model import OnTimeout, Outcome, Phase
 from muster.core.values.queues import Limit
 from muster.core.values.reasons import OTHER_GATE, Waiting
 from muster.core.values.resources import FrozenMap

@@ -283,7 +283,9 @@ class World(world.World):
                 )
 
     def _is_too_wide(self, group):
-        return sum(each.allocatable["cpu"] // group.shape.request["cpu"] for each in self.nodes.values()) < group.minimum
+        return (
+            sum(each.allocatable["cpu"] // group.shape.request["cpu"] for each in self.nodes.values()) < group.minimum
+        )
 
     def _check_start(self, action):
         starters = action.pods if isinstance(action, HandOver) else [action.job] if isinstance(action, Resume) else ()

@@ -36,6 +36,7 @@ ADMISSION_SECONDS = Histogram(
 )
 SEATS_LOST = Counter("muster_seats_lost", "Members and placeholders that a gang lost.")
 REFUSALS = Counter("muster_refused_writes", "Actions of which the API server refused a write.", ["action"])
+SET_ASIDE = Gauge("muster_set_aside_objects", "Objects that could not be read or planned.", ["resource"])
 EVENTS_DROPPED = Counter("muster_dropped_events", "Events that were never written, because too many were waiting.")
 PREEMPTIONS = Counter("muster_preemptions", "Plans to preempt that were carried out.")
 EVICTIONS = Counter("muster_evicted_pods", "Pods that were evicted, for any cause.")

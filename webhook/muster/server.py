@@ -17,6 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from muster.admission.role import run_webhook
 from muster.kube.client import connect
 from muster.kube.lease import Lease
+from muster.kube.side_thread import SideThread
 from muster.reconciler.role import run_reconciler
 from muster.settings import Address, Settings
 
@@ -57,10 +58,12 @@ async def serve(settings: Settings, process: Process) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     readiness = {role: asyncio.Event() for role in ("webhook", "reconciler") if getattr(process, role)}
     async with AsyncExitStack() as stack:
-        status = web.AppRunner(_status_app(readiness), access_log=None)
-        await status.setup()
-        stack.push_async_callback(status.cleanup)
-        await web.TCPSite(status, *process.status_address).start()
+        side, side_stack = stack.enter_context(SideThread()), AsyncExitStack()
+        stack.push_async_callback(lambda: side.run(side_stack.aclose()))
+        status = web.AppRunner(_status_app(readiness, side), access_log=None)
+        await side.run(status.setup())
+        side_stack.push_async_callback(status.cleanup)
+        await side.run(web.TCPSite(status, *process.status_address).start())
         api = await stack.enter_async_context(connect())
         roles = []
         if process.webhook:
@@ -69,8 +72,7 @@ async def serve(settings: Settings, process: Process) -> None:
         if process.reconciler:
             # No two live processes have the same port, so one that restarts can take its own Lease back at once.
             identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
-            # On a connection pool of its own, which a burst of writes cannot fill.
-            lease = Lease(await stack.enter_async_context(connect()), identity)
+            lease = Lease(await side.run(side_stack.enter_async_context(connect())), identity, side)
             roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(role) for role in roles]
@@ -80,9 +82,9 @@ async def serve(settings: Settings, process: Process) -> None:
                 task.cancel()
 
 
-def _status_app(readiness: dict[str, asyncio.Event]) -> web.Application:
+def _status_app(readiness: dict[str, asyncio.Event], side: SideThread) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return web.Response(status=503, text="stuck\n") if side.main_is_stuck() else web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
         starting = [role for role, ready in readiness.items() if not ready.is_set()]

@@ -15,10 +15,12 @@ from muster.catalog import queue_source
 from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
 from muster.dialects.operators import GROUPS
+from muster.kube.decoding import decode
 from muster.kube.objects import ConfigMap
+from muster.kube.shapes import TooIntricate
 
 log = logging.getLogger(__name__)
-MAX_BODY = 7 * 2**20  # A review can carry two objects of 3 MB.
+MAX_BODY = 40 * 2**20  # A review can carry two objects of 3 MB, and JSON takes up to six bytes for one.
 _FINDINGS_SHOWN = 20
 Judge = Callable[[Context, Request], Awaitable[Verdict]]
 
@@ -33,6 +35,9 @@ class _Identified(msgspec.Struct):
 
 class _BrokenReview(msgspec.Struct):
     request: _Identified
+
+
+_REVIEWS = msgspec.json.Decoder(_Review)
 
 
 async def _mutate(context: Context, request: Request) -> Verdict:
@@ -90,7 +95,7 @@ class Routes:
 
     async def _judge(self, judge: Judge, body: bytes) -> tuple[str, Verdict]:
         try:
-            request = msgspec.json.decode(body, type=_Review).request
+            request = decode(_REVIEWS, body).request
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             problem = f"not a valid AdmissionReview: {error}"
             try:
@@ -99,7 +104,7 @@ class Routes:
                 raise web.HTTPBadRequest(text=problem) from None
         try:
             return request.uid, await judge(self._context, request)
-        except (Invalid, Unplaced) as error:
+        except (Invalid, Unplaced, TooIntricate) as error:
             return request.uid, Verdict(str(error))
         except Exception as error:
             log.exception("could not judge a %r in %r", request.kind.kind, request.namespace)

@@ -16,7 +16,7 @@ from muster.dialects.marks import Invalid, Marks, quoted
 from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
 from muster.kube.client import Json
-from muster.kube.shapes import request_of
+from muster.kube.shapes import check_size, request_of
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -154,6 +154,7 @@ async def validate(context: Context, request: Request) -> Verdict:
     if not stamps(who).items() <= meta.annotations.items():
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
     time_limits.check(context, queue, pod.spec, time_limits.of_pod(pod))
+    check_size(pod.spec)
     try:
         own = request_of(pod.spec)
     except ValueError as error:

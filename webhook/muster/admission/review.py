@@ -1,7 +1,8 @@
 """AdmissionReviews in and out, and the JSON Patches in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import jsonpatch
@@ -9,10 +10,12 @@ import msgspec
 
 from muster.dialects.marks import Invalid
 from muster.kube.client import Json
+from muster.kube.decoding import decode_object
 from muster.kube.objects import Metadata, Slim
 
 T = TypeVar("T")
 _NULL = msgspec.Raw(b"null")
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 
 class Caller(Slim, frozen=True):
@@ -41,9 +44,10 @@ class Request(Slim, frozen=True):
 
     def read(self, kind: type[T], *, old: bool = False) -> T:
         try:
-            return msgspec.json.decode(self.old_object if old else self.object, type=kind)
+            found: T = decode_object(_decoder(kind), self.old_object if old else self.object)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Invalid(f"the {self.kind.kind[:40]!r} object cannot be read: {error}") from None
+        return found
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from muster.admission.identity import is_trusted, stamps, submitter
 from muster.admission.pods import unknown_priority_class
 from muster.admission.review import Caller, Request, Verdict
 from muster.core.quota.placement import Unplaced
+from muster.core.values.bounds import gang_excess
 from muster.dialects import jobs, kueue, unhonoured, workload_gangs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_declared, read_marks, requested_queue, stamped_groups
@@ -177,6 +178,8 @@ def _prepare_job(
         return {}
     (group,) = jobs.gang_spec(job, Defaults(request.namespace)).groups
     assert group.shape
+    if words := gang_excess({group.shape: group.minimum}):
+        raise Invalid(f"gang {quoted(name)} is too intricate to plan: {words}")
     whole = {resource: amount * group.minimum for resource, amount in group.shape.request.items()}
     if over := context.over_max(request.namespace, context.place(meta, who).queue, whole):
         raise Invalid(f"gang {quoted(name)} {over}")

@@ -19,9 +19,9 @@ _LAST_GOOD = path("configmaps", names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMA
 _parse = lru_cache(maxsize=2)(parse_queues)
 
 
-async def parse(text: str) -> QueueFile:
+async def parse(text: str, *, is_stored: bool = False) -> QueueFile:
     """A large file takes seconds, which pods must not wait for."""
-    return await asyncio.to_thread(_parse, text)
+    return await asyncio.to_thread(_parse, text, is_stored=is_stored)
 
 
 class QueueSource:
@@ -70,13 +70,13 @@ class QueueSource:
     async def _load(self) -> None:
         found = self._mirror.get(self._source.name, self._source.namespace)
         text = found.data.get(names.QUEUES_KEY) if found else None
-        errors = (await parse(text)).errors if text is not None else []
+        errors = (await parse(text, is_stored=True)).errors if text is not None else []
         metrics.QUEUE_FILE_VALID.set(not errors)
         if errors:
             log.error("%s is invalid, so the last good queue tree stays in force: %s", self._source, errors[0])
             text = self._text or (await self._api.find(_LAST_GOOD) or {}).get("data", {}).get(names.QUEUES_KEY)
         if text != self._text:
-            tree = (await parse(text)).tree if text else None
+            tree = (await parse(text, is_stored=True)).tree if text else None
             self._text, self.placer = text, Placer(tree or QUEUE_PER_NAMESPACE)
             log.info("the queue tree now has %d queues", len(self.placer.tree.queues))
             self._changed(self.placer.tree)

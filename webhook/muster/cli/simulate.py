@@ -103,14 +103,14 @@ def _print_snapshot(kubeconfig: str | None, context: str | None) -> None:
 
 
 def _read_start(file: Path) -> "Workload | Snapshot":
-    from muster.simulator.snapshot import MAX_BYTES, is_snapshot, parse_snapshot
+    from muster.simulator.snapshot import MAX_BYTES, BadSnapshot, is_snapshot, parse_snapshot
     from muster.simulator.trace import TraceError
     from muster.simulator.workload import parse_workload
 
     text = read_text(file, MAX_BYTES)
     try:
         start = parse_snapshot(text) if is_snapshot(text) else parse_workload(text, file.parent)
-    except (YamlError, msgspec.DecodeError) as error:
+    except (YamlError, msgspec.DecodeError, BadSnapshot) as error:
         fail(f"{file}: {error}")
     except TraceError as error:
         fail(error)

@@ -39,7 +39,7 @@ def console() -> Console:
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     drawn = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        drawn.add_column(heading, overflow="fold")
+        drawn.add_column(Text(printable(heading)), overflow="fold")
     for row in rows:
         drawn.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
     return drawn

@@ -6,9 +6,10 @@ from dataclasses import replace
 from muster.core.quota.accounts import Queue
 from muster.core.state.whole import State
 from muster.core.values.actions import SaveQueue
+from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.queues import Acl, lineage
 from muster.core.values.records import QueueRecord
-from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Tally, add, tally
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, tally
 
 
 def save_queues(state: State) -> None:
@@ -44,9 +45,10 @@ def save_queues(state: State) -> None:
 def _record_of(state: State, queue: Queue, promised: Amounts) -> QueueRecord:
     accounts, path = state.ledger.accounts, queue.path
     draining = accounts.draining.get(path)
+    used = {name: left for name, amount in queue.used.items() if (left := amount - promised.get(name, 0))}
     return QueueRecord(
         path,
-        FrozenMap({name: used for name, amount in queue.used.items() if (used := amount - promised.get(name, 0))}),
+        _worth_storing(state, queue, used),
         queue.max,
         queue.guaranteed,
         queue.max_applications,
@@ -58,3 +60,11 @@ def _record_of(state: State, queue: Queue, promised: Amounts) -> QueueRecord:
         reservations=state.backlog.reservations.records_of(path),
         drains_under=draining and replace(draining, acl=Acl()),  # It takes no new work, so who may submit is moot.
     )
+
+
+def _worth_storing(state: State, queue: Queue, used: Amounts) -> Resources:
+    """Pods for other schedulers can make up any number of resources, and a parent's record is everyone's."""
+    if len(used) <= MAX_RESOURCES:
+        return FrozenMap(used)
+    real = {name for name in used if state.ledger.capacity.get(name) or name in queue.max or name in queue.guaranteed}
+    return FrozenMap({name: used[name] for name in (*sorted(real), *sorted(used.keys() - real)[:MAX_RESOURCES])})

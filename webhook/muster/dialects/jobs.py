@@ -1,5 +1,7 @@
 """Jobs: as gangs, and as victims."""
 
+import re
+
 from muster import names
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.resources import FrozenMap
@@ -53,9 +55,8 @@ def waits_as_pods(job: k8s.Job) -> bool:
 
 def size(job: k8s.Job) -> int:
     """How many pods it runs at once, of the work that is left."""
-    spec, failed = job.spec, 0
-    for first, _, last in (each.partition("-") for each in job.status.failed_indexes.split(",") if each):
-        failed += int(last or first) - int(first) + 1
+    spec, runs = job.spec, re.findall(r"(\d{1,10})(?:-(\d{1,10}))?", job.status.failed_indexes, re.ASCII)
+    failed = sum(max(int(last or first) - int(first) + 1, 0) for first, last in runs)
     left = spec.parallelism if spec.completions is None else spec.completions - job.status.succeeded - failed
     return max(min(spec.parallelism, left), 0)
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 import msgspec
 
 from muster import names
+from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.resources import Resources
 from muster.dialects import coscheduling, kai, kueue, native, spark, upstream, volcano, workload_gangs, yunikorn
 from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, Marks, parse_size
+from muster.dialects.task_groups import MAX_GROUPS
 from muster.kube.objects import Metadata, PodGroup, Quantities
 from muster.kube.shapes import amounts
 
@@ -87,7 +89,7 @@ def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
         raise Invalid(f"its PodGroup asks for more than the {MAX_MEMBERS} members that a gang can have")
     by_task = {name: count for name, count in given.min_task_member.items() if count > 0}
     # Volcano fills in every task's replicas, and ignores them where minMember is below their sum.
-    if by_task and sum(by_task.values()) == size:
+    if 0 < len(by_task) <= MAX_GROUPS and sum(by_task.values()) == size:
         spec = GangSpec(tuple(TaskGroup(names.label_value(task), count) for task, count in by_task.items()))
     else:
         marks, spec = replace(marks, group=MEMBERS), native.like_pods(max(size, 1))
@@ -98,6 +100,8 @@ def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
 def _requests(total: Quantities) -> Resources:
     """Volcano writes them as a ResourceQuota would, with limits and counts among them."""
     named = {name.removeprefix("requests."): amount for name, amount in total.items()}
+    if len(named) > 2 * MAX_RESOURCES or not all(map(names.is_label_key, named)):
+        raise Invalid(f"its PodGroup's minResources must name resources, and at most {2 * MAX_RESOURCES}")
     try:
         return amounts({n: a for n, a in named.items() if n != "pods" and not n.startswith(("limits.", "count/"))})
     except ValueError as error:
@@ -111,7 +115,7 @@ def stamps(user: str, groups: tuple[str, ...]) -> dict[str, str]:
 def stamped_groups(meta: Metadata) -> tuple[str, ...]:
     try:
         return msgspec.json.decode(meta.annotations.get(names.GROUPS, "[]"), type=tuple[str, ...])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return ()
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec.structs import replace
 
+from muster.core.values.bounds import MAX_RULES
 from muster.core.values.model import TaskGroup
 from muster.core.values.resources import FrozenMap, parse_amount
 from muster.dialects import spark
@@ -17,10 +18,12 @@ from muster.dialects.spark_operator import Executor
 from muster.dialects.templates import Defaults, predicted_shape
 from muster.dialects.yaml_nodes import YamlError, load_documents
 from muster.kube import objects as k8s
+from muster.kube.shapes import TooIntricate
 
 CONF = ("spark-conf-volume-driver", "spark.properties")
 TEMPLATE = ("pod-template-volume", "podspec-configmap-key")
 
+MAX_TEMPLATE = 256 * 1024
 _MIB = 2**20
 _UNITS = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40, "p": 2**50}
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
@@ -39,8 +42,12 @@ def parse_properties(text: str) -> dict[str, str]:
             r"\\(?:u([0-9a-fA-F]{4})|(.))", lambda m: chr(int(m[1], 16)) if m[1] else _ESCAPES.get(m[2], m[2]), part
         )
 
+    def joined(part: str) -> str:
+        """Java escapes each half of a surrogate pair by itself."""
+        return unescape(part).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
     entries = filter(None, map(_ENTRY.match, _logical_lines(text)))
-    return {unescape(entry[1]): unescape(entry[2]).strip() for entry in entries}
+    return {joined(entry[1]): joined(entry[2]).strip() for entry in entries}
 
 
 def _logical_lines(text: str) -> Iterator[str]:
@@ -63,7 +70,7 @@ class _Conf:
         value = self._values.get(f"spark.{key}", default)
         for _ in range(5):  # A value may name other keys, whose values may do the same.
             value = re.sub(r"\$\{([^}$]+)\}", lambda m: self._values.get(m[1], m[0])[:200], value[:1000])
-        return value
+        return value[:1000]
 
     def flag(self, key: str) -> bool:
         return self.text(key).lower() == "true"
@@ -79,7 +86,9 @@ class _Conf:
         return int(size[1]) * _UNITS[size[2] or size[3] or bare] // _MIB
 
     def prefixed(self, prefix: str) -> dict[str, str]:
-        keys = (key.removeprefix("spark.") for key in self._values if key.startswith(f"spark.{prefix}"))
+        keys = [key.removeprefix("spark.") for key in self._values if key.startswith(f"spark.{prefix}")]
+        if len(keys) > MAX_RULES:
+            raise Invalid(f"the conf has {len(keys)} keys spark.{prefix}*, and the limit is {MAX_RULES}")
         return {key.removeprefix(prefix): self.text(key) for key in keys}
 
     def _match(self, key: str, pattern: str, default: str, expected: str) -> re.Match[str]:
@@ -113,12 +122,16 @@ def executor_group(
     labels = {key: value.replace("{{APP_ID}}", spark.application(driver)) for key, value in labels.items()}
     try:
         shape = predicted_shape(operator.added_to(spec) if operator else spec, labels, defaults)
+    except TooIntricate as error:
+        raise Invalid(f"for its executors, {error}") from None
     except ValueError:
         raise Invalid("the executor template has a resource quantity that cannot be read") from None
     return TaskGroup(spark.EXECUTOR, min(_count(conf), MAX_MEMBERS - 1), shape, FrozenMap(labels))
 
 
 def _template(text: str | None) -> k8s.Pod:
+    if len(text or "") > MAX_TEMPLATE:
+        raise Invalid(f"the executor template is larger than the limit of {MAX_TEMPLATE // 1024} KiB")
     try:
         documents = load_documents(text or "")
         # People write `value: true` or `pool: 1`, and Spark's YAML reader takes those as text. So does this one.

@@ -1,18 +1,20 @@
 """The task-groups JSON, which muster's own annotation shares with YuniKorn's."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from muster import names
+from muster.core.values.bounds import gang_excess
 from muster.core.values.constraints import Selector, Shape
 from muster.core.values.model import TaskGroup
 from muster.core.values.resources import LARGEST, FrozenMap
 from muster.dialects.marks import MAX_MEMBERS, Invalid, quoted
 from muster.dialects.templates import tolerating_its_devices
 from muster.kube import objects as k8s
-from muster.kube.shapes import shape_of
+from muster.kube.shapes import TooIntricate, shape_of
 
 MAX_BYTES = 64 * 1024
 MAX_GROUPS = 64
@@ -56,6 +58,11 @@ def parse_task_groups(key: str, text: str, namespace: str) -> tuple[TaskGroup, .
             raise Invalid(f"{key}: task group {quoted(each.name)} is declared twice")
     if (members := sum(group.minimum for group in groups.values())) > MAX_MEMBERS:
         raise Invalid(f"{key}: minMember adds up to {members}, and a gang can have at most {MAX_MEMBERS} members")
+    kinds: Counter[Shape] = Counter()
+    for group in groups.values():
+        kinds.update({group.shape: group.minimum} if group.shape else {})
+    if words := gang_excess(kinds):
+        raise Invalid(f"{key}: the gang is too intricate to plan: {words}")
     return tuple(groups.values())
 
 
@@ -71,6 +78,9 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
         standard = name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
         if not names.is_label_key(name) or not (standard or "/" in name):
             raise Invalid(f"minResource names {quoted(name)}, which is not a resource such as cpu or nvidia.com/gpu")
+    for spread in group.topology_spread_constraints:
+        if not all(0 < each < 2**31 for each in (spread.max_skew, spread.min_domains) if each is not None):
+            raise Invalid("maxSkew and minDomains of a spread constraint must be at least 1, and fit 32 bits")
     spec = k8s.PodSpec(
         containers=(k8s.Container(resources=k8s.Requirements(resources)),),
         node_selector=group.node_selector,
@@ -80,6 +90,8 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
     )
     try:
         shape = shape_of(tolerating_its_devices(spec), namespace, group.labels)
+    except TooIntricate:
+        raise
     except ValueError as error:
         raise Invalid(f"minResource: {error}") from None
     if any(amount * max(group.min_member, 1) > LARGEST for amount in shape.request.values()):

@@ -5,7 +5,8 @@ from dataclasses import replace
 import msgspec
 
 from muster import names
-from muster.core.values.resources import FrozenMap
+from muster.core.values.bounds import MAX_RESOURCES
+from muster.core.values.resources import LARGEST, FrozenMap
 from muster.dialects import kai, volcano
 from muster.dialects.marks import MEMBERS, Invalid, Marks, parse_size
 from muster.dialects.native import gang_of_job, like_pods
@@ -42,6 +43,11 @@ def stamped(meta: Metadata) -> Declared | None:
 def read(meta: Metadata) -> Marks | None:
     if not (declared := stamped(meta)):
         return None
+    resources = declared.resources
+    if len(resources) > MAX_RESOURCES or not all(
+        names.is_label_key(n) and 0 <= a <= LARGEST for n, a in resources.items()
+    ):
+        raise Invalid(f"{names.WORKLOAD_GANG} has resources that no pod can ask for")
     name = declared.name or deployment_of(meta) or gang_of_job(meta.controller.name or "pods", meta.controller.uid)
     spec = like_pods(parse_size(names.WORKLOAD_GANG, str(declared.size)))
     gang = "-".join(filter(None, (name, meta.labels.get(declared.per))))

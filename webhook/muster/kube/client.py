@@ -7,7 +7,7 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -25,6 +25,9 @@ APPLY = "application/apply-patch+yaml"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
 
+_LASTING = ("webhook", "disruption budget", "PodDisruptionBudget", "request is too large", "message larger than max")
+_LONGEST_RETRY_AFTER = 300
+_TRIES_OF_A_WRITE = 5
 _GROUPS = {
     "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "apis/batch/v1": ("jobs", "cronjobs"),
@@ -42,26 +45,34 @@ _PREFIX = {resource: prefix for prefix, resources in _GROUPS.items() for resourc
 def path(resource: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
     """`resource` is a plural such as `pods`, or a whole `group/version/plural`."""
     group, _, plural = resource.rpartition("/")
+    namespace, name = _segment(namespace), _segment(name)
     prefix = f"apis/{group}" if group else _PREFIX.get(plural, "api/v1")
     return "/" + "/".join(filter(None, (prefix, namespace and f"namespaces/{namespace}", plural, name, subresource)))
+
+
+def _segment(name: str) -> str:
+    """Names come from users, and must not lead anywhere else. Kubernetes forbids the same ones."""
+    if name in (".", "..") or "/" in name or "%" in name:
+        raise ApiError(400, f"{name[:80]!r} is not the name of an object".encode(errors="replace"))
+    return quote(name, safe=":@", errors="replace")
 
 
 class ApiError(Exception):
     def __init__(self, status: int, body: bytes, retry_after: str = "") -> None:
         try:
             message = str(msgspec.json.decode(body, type=Json)["message"])
-        except (msgspec.DecodeError, KeyError):
+        except (msgspec.DecodeError, KeyError, UnicodeError):
             message = body[:200].decode(errors="replace")
         super().__init__(message)
         self.status, self.message = status, message
-        self.retry_after = float(retry_after) if retry_after.isdigit() else 0
+        self.retry_after = min(float(retry_after), _LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0
 
     def is_passing(self, method: str) -> bool:
         if self.status == 403:  # An API server that has just started knows nobody's rights.
             return method != "GET" and "is forbidden: User " in self.message
         # A 500 that names a webhook is another add-on failing, which may last, and which the user should be told of.
         # So may a disruption budget, which refuses an eviction with a 429 or a 500.
-        lasting = any(word in self.message for word in ("webhook", "disruption budget", "PodDisruptionBudget"))
+        lasting = any(words in self.message for words in _LASTING)
         return (self.status in (401, 429) or self.status >= 500) and not lasting
 
 
@@ -73,6 +84,10 @@ def back_off(failures: int) -> float:
     return min(0.1 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
 
 
+def pause_after(error: Exception | None, failures: int) -> float:
+    return max(back_off(failures), error.retry_after if isinstance(error, ApiError) else 0)
+
+
 class Api:
     def __init__(
         self, configuration: client.Configuration, session: aiohttp.ClientSession, log_in: Callable[[], Awaitable[str]]
@@ -81,11 +96,12 @@ class Api:
         self.namespace = "default"
         self._configuration, self._session, self._log_in = configuration, session, log_in
         self._may_write: Callable[[], Awaitable[None]] | None = None
+        self._gives_up = False
 
     def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
-        """The same connection, on which every try of every request first waits for permission."""
+        """The same connection for the leader. Every try waits for permission, and a write that keeps failing ends."""
         api = Api(self._configuration, self._session, self._log_in)
-        api._may_write = may_write
+        api._may_write, api._gives_up = may_write, True
         return api
 
     @asynccontextmanager
@@ -111,6 +127,7 @@ class Api:
             data=None if body is None else msgspec.json.encode(body),
             params=params,
             headers=headers,
+            allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout),
             proxy=self._configuration.proxy,
             server_hostname=self._configuration.tls_server_name,
@@ -118,7 +135,7 @@ class Api:
             if response.status == 401:  # The token has expired or been replaced, so the next try needs the new one.
                 with suppress(NoCluster):
                     await self._log_in()
-            if response.status >= 400:
+            if response.status >= 300:
                 raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
             yield response
 
@@ -128,15 +145,20 @@ class Api:
 
     async def call(self, method: str, url: str, body: object = None, **options: Any) -> bytes:
         """Tries until the API server gives a verdict, so the request must be safe to repeat."""
-        failures = 0
+        failures = own_failures = 0
         while True:
             try:
                 return await self.once(method, url, body, **options)
             except (ApiError, *TRANSPORT_ERRORS) as error:
                 if not self.is_patient or (isinstance(error, ApiError) and not error.is_passing(method)):
                     raise
+                # These can come from the object itself. The others come from an API server that is away for everyone.
+                verdict = ApiError(504, b"the write timed out") if isinstance(error, TimeoutError) else error
+                own_failures += isinstance(verdict, ApiError) and verdict.status in (500, 504)
+                if self._gives_up and method != "GET" and own_failures >= _TRIES_OF_A_WRITE:
+                    raise verdict from None
                 log.warning("%s %s failed, and will be tried again: %r", method, url, error)
-                await asyncio.sleep(max(back_off(failures), getattr(error, "retry_after", 0)))
+                await asyncio.sleep(pause_after(error, failures))
                 failures += 1
 
     async def get(self, url: str, **params: str) -> Json:
@@ -198,6 +220,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
             raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
 
     namespace = await log_in()
+    configuration.connection_pool_maxsize = 0  # Callers bound their requests. Here, slow ones would hold up the rest.
     try:
         transport = RESTClientObject(configuration)
     except OSError as error:

@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import time
+from collections.abc import Coroutine
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
 from muster import names
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json, path
+from muster.kube.side_thread import SideThread
 
 log = logging.getLogger(__name__)
 LEASE = path("leases", names.SYSTEM_NAMESPACE, names.LEASE)
@@ -24,8 +27,9 @@ class Deposed(Exception):
 
 
 class Lease:
-    def __init__(self, api: Api, identity: str) -> None:
-        self._api, self._identity = api, identity
+    def __init__(self, api: Api, identity: str, side: SideThread | None = None) -> None:
+        """With `side`, the requests are made there, and `api` has to be of that loop."""
+        self._api, self._identity, self._side = api, identity, side
         self._valid_until = 0.0
         self._renewed = asyncio.Event()
         self._term: int | None = None
@@ -34,23 +38,36 @@ class Lease:
     async def held(self) -> None:
         """Returns only while this process is certain to be the leader."""
         while time.monotonic() >= self._valid_until:
-            self._renewed.clear()
-            await self._renewed.wait()
+            await self._on_its_loop(self._until_valid())
 
     async def run(self) -> None:
         """Campaigns and renews. Raises once someone else has led, since what was decided here is then out of date."""
+        await self._on_its_loop(self._campaign())
+
+    async def release(self) -> None:
+        """To be called after all work has stopped."""
+        await self._on_its_loop(self._release())
+
+    async def _on_its_loop(self, work: Coroutine[Any, Any, None]) -> None:
+        await (self._side.run(work) if self._side else work)
+
+    async def _until_valid(self) -> None:
+        if time.monotonic() >= self._valid_until:
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    async def _campaign(self) -> None:
         while True:
             started, pause = time.monotonic(), _POLL_EVERY
             try:
-                if await self._try():
+                if not (self._side and self._side.main_is_stuck()) and await self._try():
                     self._valid_until, pause = started + _VALID_FOR, _RENEW_EVERY
                     self._renewed.set()
             except (ApiError, *TRANSPORT_ERRORS) as error:
                 log.warning("could not read or renew the Lease: %r", error)
             await asyncio.sleep(pause)
 
-    async def release(self) -> None:
-        """To be called after all work has stopped."""
+    async def _release(self) -> None:
         self._valid_until = 0
         try:
             lease = await self._read()

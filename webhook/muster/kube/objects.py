@@ -20,9 +20,18 @@ class OwnerReference(Slim, frozen=True):
     controller: bool = False
 
 
+class Reference(Slim, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
 class _Generated(Slim, frozen=True, kw_only=True):
     generate_name: str = ""  # By keyword, so that the fields of subclasses keep the positions they were released in.
     finalizers: tuple[str, ...] = ()
+    deletion_grace_period_seconds: int | None = None
 
 
 class Metadata(_Generated, frozen=True):
@@ -193,6 +202,7 @@ class SchedulingGroup(Slim, frozen=True):
 class _Grouped(Slim, frozen=True, kw_only=True):
     scheduling_group: SchedulingGroup | None = None  # From Kubernetes 1.36.
     workload_ref: Named | None = None  # In 1.35 alone.
+    termination_grace_period_seconds: int = 30
 
 
 class PodSpec(_Grouped, frozen=True):

@@ -6,8 +6,9 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from muster.core.values import constraints as core
+from muster.core.values.bounds import MAX_PORTS, MAX_RESOURCES, MAX_RULES, MAX_VALUES, excess
 from muster.core.values.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm, PodTerm, Requirement, Selector, Shape
-from muster.core.values.resources import FrozenMap, Resources, parse_amount, total
+from muster.core.values.resources import LARGEST, FrozenMap, Resources, add, parse_amount, tally, total
 from muster.kube import objects as k8s
 
 _parse = lru_cache(maxsize=4096)(parse_amount)
@@ -17,20 +18,50 @@ def amounts(quantities: k8s.Quantities) -> Resources:
     return FrozenMap({name: _parse(name, str(quantity)) for name, quantity in quantities.items()})
 
 
+class TooIntricate(ValueError):
+    pass
+
+
+def check_size(spec: k8s.PodSpec) -> None:
+    """Only counts, since reading constraints can cost more than their size."""
+    affinity = spec.affinity or k8s.Affinity()
+    by_node = affinity.node_affinity and affinity.node_affinity.required
+    by_pods = [term for each in (affinity.pod_affinity, affinity.pod_anti_affinity) if each for term in each.required]
+    terms: list[k8s.PodAffinityTerm | k8s.SpreadConstraint] = [*by_pods, *spec.topology_spread_constraints]
+    selectors = [*filter(None, (*(t.label_selector for t in terms), *(t.namespace_selector for t in by_pods)))]
+    node_terms = by_node.node_selector_terms if by_node else ()
+    expressions = [each for term in node_terms for each in term.match_expressions + term.match_fields]
+    expressions += (each for selector in selectors for each in selector.match_expressions)
+    claims = sum(bool(each.persistent_volume_claim or each.ephemeral) for each in spec.volumes)
+    rules = len(spec.node_selector) + len(spec.tolerations) + len(node_terms) + len(terms) + claims
+    values = sum(max(len(e.values or ()), 1) for e in expressions) + sum(len(s.match_labels) for s in selectors)
+    values += sum(len(t.namespaces + t.mismatch_label_keys) for t in by_pods)
+    values += sum(len(t.match_label_keys) for t in terms) + len(spec.node_selector) * len(node_terms)
+    containers = spec.containers + spec.init_containers
+    resources = {name for c in containers for name in (*c.resources.requests, *c.resources.limits)}
+    if words := excess(
+        kinds_of_resource=(len(resources), MAX_RESOURCES),
+        scheduling_rules_and_volume_claims=(rules, MAX_RULES),
+        values_in_its_scheduling_rules=(values, MAX_VALUES),
+        host_ports=(sum(1 for _ in _host_ports(spec)), MAX_PORTS),
+    ):
+        raise TooIntricate(f"the pod is too intricate to plan: {words}")
+
+
 def request_of(spec: k8s.PodSpec) -> Resources:
-    sidecars: list[Resources] = []
-    init_peaks = []
+    running, peak = tally(), tally()
     for container in spec.init_containers:
-        init_peaks.append(total([_requested(container.resources), *sidecars]))
+        own = _requested(container.resources)
+        peak.update({name: max(peak[name], running[name] + amount) for name, amount in own.items()})
         if container.restart_policy == "Always":
-            sidecars.append(_requested(container.resources))
-    request = dict(total([*(_requested(container.resources) for container in spec.containers), *sidecars]))
-    for peak in init_peaks:
-        request.update((name, max(amount, request.get(name, 0))) for name, amount in peak.items())
+            add(running, own)
+    for container in spec.containers:
+        add(running, _requested(container.resources))
+    request = {name: max(amount, peak.get(name, 0)) for name, amount in running.items()}
     if spec.resources:
         request = {**amounts(spec.resources.limits), **request, **amounts(spec.resources.requests)}
     summed = total([request, amounts(spec.overhead)])
-    return FrozenMap({**{name: amount for name, amount in summed.items() if amount}, "pods": 1})
+    return FrozenMap({**{name: min(amount, LARGEST) for name, amount in summed.items() if amount}, "pods": 1})
 
 
 def _requested(resources: k8s.Requirements) -> Resources:
@@ -62,6 +93,7 @@ def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
 
 
 def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
+    check_size(spec)
     affinity = spec.affinity or k8s.Affinity()
     tolerations = (core.Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
     nodes = NodeFilter((NodeTerm(_equalities(spec.node_selector)),), tuple(tolerations))
@@ -160,8 +192,8 @@ def _narrowed(
 def _spread(spread: k8s.SpreadConstraint, namespace: str, labels: Mapping[str, str]) -> core.Spread:
     return core.Spread(
         PodTerm(spread.topology_key, _narrowed(spread.label_selector, labels, spread.match_label_keys), (namespace,)),
-        spread.max_skew,
-        spread.min_domains or 1,
+        max(spread.max_skew, 1),
+        max(spread.min_domains or 1, 1),
         honours_affinity=spread.node_affinity_policy != "Ignore",
         honours_taints=spread.node_taints_policy == "Honor",
     )

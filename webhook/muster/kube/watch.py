@@ -3,18 +3,23 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, TypeVar
 
 import aiohttp
 import msgspec
 
-from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, back_off
-from muster.kube.objects import Object
+from muster import metrics
+from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, pause_after
+from muster.kube.decoding import decode, decode_object
+from muster.kube.objects import Metadata, Object
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 _ABSENT_RECHECK = 5
+_WATCH_SECONDS, _WATCH_SLACK = (20, 30), 5  # A watch that dies in silence is only noticed at its end.
+_FAILURES = (ApiError, msgspec.DecodeError, *TRANSPORT_ERRORS)
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -22,9 +27,11 @@ class _ListMeta(msgspec.Struct, rename="camel"):
     continue_: str = msgspec.field(default="", name="continue")
 
 
-class _Page(msgspec.Struct):
+class _Page(msgspec.Struct, rename="camel"):
     metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
+    api_version: str = ""
+    kind: str = ""
 
 
 class _Event(msgspec.Struct):
@@ -35,13 +42,29 @@ class _Event(msgspec.Struct):
 class _Versioned(msgspec.Struct):
     metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
     code: int = 0
+    details: dict[str, object] = {}
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+class _Identity(msgspec.Struct, rename="camel"):
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = ""
+
+
+class _Unreadable(msgspec.Struct):
+    metadata: _Identity
+
+
+_EVENTS, _PAGES = msgspec.json.Decoder(_Event), msgspec.json.Decoder(_Page)
+_UNREADABLE = msgspec.json.Decoder(_Unreadable)
 
 
 class Watch(Generic[T]):
-    """Tells `on_change` of every object, and `on_delete` of its UID and, if that was seen, its last state."""
+    """Tells `on_change` of every object, and `on_delete` of its UID and, if that was seen, its last state.
+
+    An object that cannot be decoded, or at which `on_change` fails, is set aside until it changes.
+    """
 
     def __init__(
         self,
@@ -61,6 +84,11 @@ class Watch(Generic[T]):
         self.is_served = self.is_listing = False
         self.version = ""
         self.versions: dict[str, str] = {}  # By UID.
+        self.aside: dict[str, str] = {}  # The cause, by UID.
+        self.on_aside: Callable[[Metadata, str], None] = lambda *_: None
+        self._aside_gauge = metrics.SET_ASIDE.labels(url.rpartition("/")[2])
+        self._aside_gauge.set(0)
+        self.kind = "", ""  # Its objects' apiVersion and kind, once they have been listed.
         self._is_over, self._on_listed = is_over, on_listed
         self._api, self._url = api, url
         self._selectors = {"fieldSelector": only} if only else {}
@@ -71,23 +99,48 @@ class Watch(Generic[T]):
     async def run(self) -> None:
         failures = 0
         while True:
-            version = self.version
+            version, started, error = self.version, time.monotonic(), None
             try:
                 if not self.version:
                     await self.list()
                 await (self._watch() if self.is_served else asyncio.sleep(_ABSENT_RECHECK))
-            except (ApiError, *TRANSPORT_ERRORS) as error:
-                status = error.status if isinstance(error, ApiError) else 0
-                if status in (404, 410, 504):  # 504 says that the version is ahead of this API server.
+            except _FAILURES as failure:
+                error, status = failure, failure.status if isinstance(failure, ApiError) else 0
+                # 504 says that the version is ahead of this API server. A line that is garbled may be so each time.
+                if status in (404, 410, 504) or isinstance(error, msgspec.DecodeError):
                     self.version = ""
                 if status != 410:
                     log.warning("watching %s failed: %r", self._url, error)
-            failures = failures + 1 if self.version == version and (self.is_served or not self.synced.is_set()) else 0
-            await asyncio.sleep(back_off(failures) if failures else 0)
+            has_worked = self.version not in ("", version) or time.monotonic() - started >= _ABSENT_RECHECK
+            failures = 0 if has_worked else failures + 1
+            await asyncio.sleep(pause_after(error, failures) if failures or error else 0)
+
+    def set_aside(self, meta: Metadata, error: Exception) -> None:
+        words = f"muster could not read it, and has set it aside until it changes: {error!r:.200}"
+        if self.aside.get(meta.uid) != words:
+            self.aside[meta.uid] = words
+            self._aside_gauge.set(len(self.aside))
+            log.error("%r of %s is set aside", f"{meta.namespace}/{meta.name}", self._url, exc_info=error)
+            self.on_aside(meta, words)
+
+    def take_back(self, uid: str) -> None:
+        if uid in self.aside:
+            del self.aside[uid]
+            self._aside_gauge.set(len(self.aside))
+
+    def tell(self, item: T) -> None:
+        """Also for an object that has not changed, while its meaning has."""
+        self.take_back(item.metadata.uid)
+        try:
+            self._on_change(item)
+        except Exception as error:
+            self.set_aside(item.metadata, error)
 
     async def list(self) -> None:
         seen: set[str] = set()
         self.is_listing = True
+        for uid in self.aside.keys() - self.versions.keys():  # Those that are still there fail again.
+            self.take_back(uid)
         try:
             async for version, items in self.pages(self._url):  # noqa: B007
                 for item in items:
@@ -100,8 +153,7 @@ class Watch(Generic[T]):
                 raise
             self.is_served = False
         for uid in self.versions.keys() - seen:
-            del self.versions[uid]
-            self._on_delete(uid, None)
+            self._gone(uid, None)
         self.is_listing = False
         self._on_listed(seen)
         self.synced.set()
@@ -116,7 +168,8 @@ class Watch(Generic[T]):
             first = {"continue": meta.continue_}
 
     def items_of(self, body: bytes) -> tuple[_ListMeta, Sequence[T]]:
-        page = msgspec.json.decode(body, type=_Page)
+        page = decode(_PAGES, body)
+        self.kind = page.api_version, page.kind.removesuffix("List")
         return page.metadata, [*filter(None, map(self._decode, page.items or ()))]
 
     async def read_again(self, url: str) -> Sequence[T]:
@@ -128,31 +181,31 @@ class Watch(Generic[T]):
                 return [
                     item for item in found if self.versions.get(item.metadata.uid) == item.metadata.resource_version
                 ]
-            except (ApiError, *TRANSPORT_ERRORS) as error:
+            except _FAILURES as error:
                 log.warning("listing %s failed: %r", url, error)
-                await asyncio.sleep(back_off(failures := failures + 1))
+                await asyncio.sleep(pause_after(error, failures := failures + 1))
 
     async def _watch(self) -> None:
-        seconds = random.randint(240, 300)
+        seconds = random.randint(*_WATCH_SECONDS)
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         params |= {**self._selectors, "resourceVersion": self.version}
-        async with self._api.open("GET", self._url, params=params, timeout=seconds + 15) as stream:
+        async with self._api.open("GET", self._url, params=params, timeout=seconds + _WATCH_SLACK) as stream:
             async for line in _lines(stream):
-                self._handle(_decode_event(line))
+                self._handle(decode(_EVENTS, line))
 
     def _handle(self, event: _Event) -> None:
-        item = self._decode(event.object) if event.type not in ("ERROR", "BOOKMARK") else None
-        if item is None:
+        if event.type in ("ERROR", "BOOKMARK"):
             other = msgspec.json.decode(event.object, type=_Versioned)
             if event.type == "ERROR":
-                raise ApiError(other.code, bytes(event.object))
+                raise ApiError(other.code, bytes(event.object), str(other.details.get("retryAfterSeconds", "")))
             self.version = other.metadata.resource_version
             return
-        self.version = item.metadata.resource_version
+        item = self._decode(event.object)
+        meta = item.metadata if item else decode(_UNREADABLE, event.object).metadata
+        self.version = meta.resource_version
         if event.type == "DELETED":
-            self.versions.pop(item.metadata.uid, None)
-            self._on_delete(item.metadata.uid, item)
-        else:
+            self._gone(meta.uid, item)
+        elif item:
             self._put(item)
 
     def _put(self, item: T) -> None:
@@ -160,13 +213,25 @@ class Watch(Generic[T]):
             self.versions.pop(item.metadata.uid, None)
         else:
             self.versions[item.metadata.uid] = item.metadata.resource_version
-        self._on_change(item)
+        self.tell(item)
+
+    def _gone(self, uid: str, last: T | None) -> None:
+        self.versions.pop(uid, None)
+        self.take_back(uid)
+        try:
+            self._on_delete(uid, last)
+        except Exception:
+            if last is None:
+                raise
+            log.exception("the last state of %s in %s cannot be read", uid, self._url)
+            self._on_delete(uid, None)
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
-            return self._decoder.decode(raw)
-        except msgspec.ValidationError as error:  # One odd custom object must not hide all the others.
-            log.error("skipping an object of %s: %r", self._url, error)
+            return decode_object(self._decoder, raw)
+        except msgspec.ValidationError as error:
+            meta = decode(_UNREADABLE, raw).metadata
+            self.set_aside(Metadata(meta.name, meta.namespace, meta.uid), error)
             return None
 
 

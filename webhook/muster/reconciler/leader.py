@@ -26,6 +26,7 @@ from muster.settings import Settings
 log = logging.getLogger(__name__)
 _BARRIER_PATIENCE = 5.0
 _GATHER_FOR = 0.05
+_BREATH = 0.005  # Between two parts of a long decision, for the watches and the writes.
 
 
 class Drifted(Exception):
@@ -53,7 +54,7 @@ class Leader:
         while True:
             await self._decide()
             due = facts.core.next_timer()
-            alarm = loop.call_later(max(due - time.time(), 0.001), facts.changed.set) if due is not None else None
+            alarm = loop.call_later(max(due - time.time(), _BREATH), facts.changed.set) if due is not None else None
             await facts.changed.wait()
             if alarm:
                 alarm.cancel()
@@ -66,22 +67,28 @@ class Leader:
         await self._lease.held()
         facts.changed.clear()
         with metrics.DECISION_SECONDS.time():
-            decision = facts.core.decide(time.time())
+            decision = facts.core.decide(time.time(), time.thread_time)
         notes, facts.pods.notes = facts.pods.notes, []
         for action in (*notes, *decision.actions):
             writer.carry_out(action)
+        for key, error in decision.errors:
+            log.error("%r is set aside", str(key), exc_info=error)
+        metrics.SET_ASIDE.labels("gangs").set(facts.core.set_aside())
+        while facts.set_aside:
+            writer.notices.warn(*facts.set_aside.popleft())
         metrics.SEATS_LOST.inc(decision.seats_lost)
         if facts.tree_is_new:
             facts.tree_is_new = False
             writer.outbox.insist("queue file", "", partial(facts.directory.queues.remember, self._api))
         while facts.unopened:
             key = facts.unopened.pop()
-            writer.outbox.insist("pod group", key, partial(self._open, key))
+            writer.outbox.insist("pod group", key, partial(self._open, key), namespace=key.namespace)
         for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)
                 held = abandoned[uid]
-                writer.outbox.insist("release", uid, partial(self._release, held), partial(self._not_released, held))
+                write, refused = partial(self._release, held), partial(self._not_released, held)
+                writer.outbox.insist("release", uid, write, refused, namespace=held.namespace)
 
     async def _catch_up(self) -> None:
         """The last leader's writes may still be on their way here. They all come before a pod that is made now."""

@@ -25,6 +25,7 @@ from muster.kube.client import Json
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _HIGHEST_PRIORITY = 10**9  # Classes above this are Kubernetes' own.
 _OUTLIVES_DEADLINE_BY = 60
+_LONGEST_SHAPE = 100_000  # Annotations have 256 KiB in all.
 _KEEP_THE_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
@@ -172,7 +173,12 @@ def _scheduler_refusal(pod: k8s.Pod) -> str:
 
 @lru_cache(maxsize=256)
 def _encode(shape: Shape) -> str:
-    return msgspec.json.encode(shape).decode()
+    """After a restart the member's own shape counts, so a size will do where the whole would not be stored."""
+    text = msgspec.json.encode(shape).decode()
+    if len(text) > _LONGEST_SHAPE:
+        text = msgspec.json.encode(Shape(shape.request, beyond_nodes=shape.beyond_nodes)).decode()
+    _decode(text)  # What cannot be read back is not written.
+    return text
 
 
 @lru_cache(maxsize=256)

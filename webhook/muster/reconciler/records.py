@@ -1,6 +1,9 @@
 """Gang and QueueUsage objects, to and from the core's records. The structs here are the CRDs' schemas."""
 
+import logging
 import math
+import zlib
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
@@ -19,6 +22,10 @@ from muster.kube.shapes import amounts
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
+Record = TypeVar("Record")
+
+log = logging.getLogger(__name__)
+_NODES_LISTED, _VICTIMS_KEPT = 1000, 5000
 HISTORY_URL = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
 
 
@@ -49,6 +56,7 @@ class _Promise(_Fields):
     victims: tuple[str, ...]
     whole: tuple[str, ...]
     deadline: datetime
+    packed_nodes: bytes = b""  # In place of a long list.
 
 
 class _GangStatus(_Fields):
@@ -124,10 +132,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         repair_deadline=_date(record.repair_deadline),
         evicting=record.evicting,
         preempted=record.preempted,
-        promises=[
-            _Promise(p.pod, p.nodes, p.victims, p.whole, datetime.fromtimestamp(p.deadline, UTC))
-            for p in record.promises
-        ],
+        promises=[_stored_promise(each, _VICTIMS_KEPT // len(record.promises)) for each in record.promises],
         expected_start=_date(math.ceil(expected.at)) if expected else None,
         expected_from=expected.basis if expected else None,
         started=_date(run.started) if run else None,
@@ -158,9 +163,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         deadline=_seconds(status.deadline),
         repair_deadline=_seconds(status.repair_deadline),
         evicting=status.evicting,
-        promises=tuple(
-            PromiseRecord(p.pod, p.nodes, p.victims, p.whole, p.deadline.timestamp()) for p in status.promises
-        ),
+        promises=tuple(map(_promise_record, status.promises)),
         cause=status.cause,
         preempted=status.preempted,
         expected_start=ExpectedStart(start.timestamp(), basis) if start and basis else None,
@@ -168,6 +171,25 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         breaks=status.breaks,
         paused_until=_seconds(status.paused_until),
     )
+
+
+def _stored_promise(promise: PromiseRecord, most: int) -> _Promise:
+    """An object has 1.5 MB at most. After a restart, victims that were left out are found by a new search."""
+    victims, is_long = promise.victims[:most], len(promise.nodes) > _NODES_LISTED
+    return _Promise(
+        promise.pod,
+        () if is_long else promise.nodes,
+        victims,
+        tuple(filter(set(victims).__contains__, promise.whole)),
+        datetime.fromtimestamp(promise.deadline, UTC),
+        zlib.compress(msgspec.json.encode(promise.nodes)) if is_long else b"",
+    )
+
+
+def _promise_record(stored: _Promise) -> PromiseRecord:
+    packed = stored.packed_nodes
+    nodes = msgspec.json.decode(zlib.decompress(packed), type=tuple[str, ...]) if packed else stored.nodes
+    return PromiseRecord(stored.pod, nodes, stored.victims, stored.whole, stored.deadline.timestamp())
 
 
 def queue_object(record: QueueRecord) -> Json:
@@ -217,6 +239,15 @@ async def stored(api: Api, resource: str, namespace: str = "") -> list[Json]:
     """Objects that someone made by hand, without a status, are passed over."""
     items = (await api.get(path(resource, namespace)))["items"]
     return [each for each in items if "waiting" in each.get("status", ()) and "spec" in each]
+
+
+def readable(read: Callable[[Json], Record], objects: list[Json]) -> Iterator[Record]:
+    """Pods and placeholders are the truth, so a start can do without a record. It is written anew."""
+    for each in objects:
+        try:
+            yield read(each)
+        except (ValueError, msgspec.DecodeError, zlib.error) as error:
+            log.error("the record %r cannot be read, and is ignored: %s", each["metadata"]["name"], error)
 
 
 def _object(kind: str, spec: _Fields, status: _Fields) -> Json:

@@ -28,6 +28,7 @@ async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every
                 metrics.RESTARTS.inc()
                 log.exception("rebuilding the reconciler's state")
             metrics.LEADER.set(0)
+            metrics.SET_ASIDE.labels("gangs").set(0)
             metrics.QUEUES.records.clear()
             failures = failures + 1 if time.monotonic() - started < _TIDY_EVERY else 0
             await asyncio.sleep(back_off(failures))

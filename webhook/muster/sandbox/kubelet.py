@@ -30,7 +30,6 @@ class Container(k8s.Container, frozen=True):
 
 class PodSpec(k8s.PodSpec, frozen=True):
     containers: tuple[Container, ...] = ()
-    termination_grace_period_seconds: int = 30
 
 
 class Pod(k8s.Pod, frozen=True):
@@ -219,8 +218,7 @@ class Kubelets:
 
     async def _stop(self, pod: Pod) -> None:
         meta = pod.metadata
-        assert meta.deletion_timestamp
-        grace = meta.deletion_timestamp.timestamp() - time.time()
+        grace = meta.deletion_timestamp.timestamp() - time.time() if meta.deletion_timestamp else 0
         if not pod.has_ended:
             await self._wind_down(pod, grace)
             await self.end(pod, 143)

@@ -8,14 +8,20 @@ from typing import Literal
 import msgspec
 
 from muster.core.door import Core
+from muster.core.quota.placement import QUEUE_PATH
 from muster.core.values.constraints import Labels, Node, Selector, Shape
 from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, WorkloadScaled
-from muster.core.values.model import DisruptionBudget, Job, Key, Membership, Namespace, Placeholder, Pod
+from muster.core.values.model import DisruptionBudget, GangSpec, Job, Key, Membership, Namespace, Placeholder, Pod
 from muster.core.values.records import GangRecord
-from muster.core.values.resources import FrozenMap, decode_frozen
+from muster.core.values.resources import LARGEST, FrozenMap, decode_frozen
 from muster.core.values.timing import HistoryRecord
+from muster.dialects.marks import LONGEST_TIMEOUT, MAX_MEMBERS, quoted
 
 MAX_BYTES = 512 * 2**20
+
+
+class BadSnapshot(ValueError):
+    pass
 
 
 class Snapshot(msgspec.Struct):
@@ -50,7 +56,45 @@ def is_snapshot(text: str) -> bool:
 
 
 def parse_snapshot(text: str) -> Snapshot:
-    return msgspec.json.decode(text, type=Snapshot, dec_hook=decode_frozen)
+    try:
+        snapshot = msgspec.json.decode(text, type=Snapshot, dec_hook=decode_frozen)
+    except RecursionError:
+        raise BadSnapshot("it is nested too deeply to be a snapshot") from None
+    if problem := next(_problems(snapshot), ""):
+        raise BadSnapshot(f"muster did not write this snapshot as it is: {problem}")
+    return snapshot
+
+
+def _problems(snapshot: Snapshot) -> Iterator[str]:
+    """What its types allow and no cluster does."""
+    work: list[Pod | Job] = [*snapshot.pods, *snapshot.jobs]
+    members = [each.member for each in work if each.member]
+    specs = {member.spec for member in members if member.spec}
+    shapes = {each.shape for each in snapshot.pods} | {each.shape for each in snapshot.placeholders}
+    shapes |= {group.shape for spec in specs for group in spec.groups if group.shape}
+    shapes |= {shape for member in members for shape in member.coming}
+    records = [record for _, record in snapshot.records]
+    if len({each.uid for each in work}) < len(work):
+        yield "two pods or Jobs have the same uid"
+    if not all(shape.request and all(0 < n <= LARGEST for n in shape.charge.values()) for shape in shapes):
+        yield "a request is empty, or has an amount that is zero, negative or too large"
+    if any(min(each.max_skew, each.min_domains) < 1 for shape in shapes for each in shape.spread):
+        yield "a spread has a max_skew or min_domains below 1"
+    if not all(0 <= amount <= LARGEST for node in snapshot.nodes for amount in node.allocatable.values()):
+        yield "a node has an amount that is negative or too large"
+    for queue in {member.owner.queue for member in members} | {record.queue for record in records}:
+        if not QUEUE_PATH.fullmatch(queue):
+            yield f"{quoted(queue)} is not the path of a queue"
+    gangs: list[GangSpec | GangRecord] = [*specs, *records]
+    for sized in gangs:
+        sizes = [group.minimum for group in sized.groups]
+        if min(sizes, default=0) < 0 or sum(sizes) > MAX_MEMBERS + 1 or not 1 <= sized.timeout <= LONGEST_TIMEOUT:
+            yield "a gang's size or timeout is out of range"
+    for member in (job.member for job in snapshot.jobs if job.member):
+        if not (member.gang and member.spec and len(member.spec.groups) == 1 and member.spec.groups[0].shape):
+            yield "a Job's gang lacks its name or its one group"
+    if not all(0 <= each < 2**37 for each in (snapshot.time, *(each.created for each in work))):
+        yield "a time is out of range"
 
 
 def take_snapshot(cluster: Core) -> Snapshot:

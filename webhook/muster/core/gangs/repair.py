@@ -15,6 +15,7 @@ from muster.core.state.members import Eviction, Member
 from muster.core.state.seats import Seat, Unplaced
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.causes import Code
 from muster.core.values.model import membership
 from muster.core.values.reasons import BROKE_UP, Refused
 
@@ -112,8 +113,9 @@ def _check_slipped(state: State, gang: Gang, touched: Iterable[str]) -> None:
                     if each.eviction or membership(each.pod).slipped:
                         state.ledger.put(uid, None)
                 over = state.ledger.exceeded(gang.owner, pod.shape.charge)
-            if over:
-                evict(gang, [pod], Eviction(f"it started while the webhook was down, and {over}", state.now))
+            hold = membership(pod).hold
+            if cause := hold if hold and hold.code == Code.NO_QUEUE else over:
+                evict(gang, [pod], Eviction(f"it started while the webhook was down, and {cause}", state.now))
 
 
 def _is_broken(gang: Gang) -> bool:

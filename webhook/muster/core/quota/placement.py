@@ -3,15 +3,21 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
+
+import re2
 
 from muster.core.values.queues import ROOT, Filter, Rule, Tree, lineage
 
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 MAX_DEPTH = 16
+QUEUE_PATH = re.compile(rf"root(\.{QUEUE_NAME.pattern}){{0,{MAX_DEPTH}}}")
 _FALLBACK = "root.default"
+_QUIET = re2.Options()
+_QUIET.log_errors = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +42,26 @@ def is_pattern(entries: tuple[str, ...]) -> bool:
     return len(entries) == 1 and not set(entries[0]).isdisjoint("^$*+?()[{}|")
 
 
+def pattern_problem(pattern: str) -> str:
+    """Why it is not in RE2's syntax, which YuniKorn's filters have too, and which is matched in linear time."""
+    try:
+        re2.compile(pattern, _QUIET)
+    except re2.error as error:
+        return str(error.args[0].decode(errors="replace"))[:200]
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> Callable[[str], object]:
+    """A file that is in force may be from 0.1.0, which took Python's syntax."""
+    found = re.compile(pattern) if pattern_problem(pattern) else re2.compile(pattern, _QUIET)
+    search: Callable[[str], object] = found.search
+    return search
+
+
 def _listed(entries: tuple[str, ...], names: tuple[str, ...]) -> bool:
     if is_pattern(entries):
-        return any(re.search(entries[0], name) for name in names)
+        return any(map(_compiled(entries[0]), names))
     return any(name in entries for name in names)
 
 

@@ -39,9 +39,12 @@ class Properties:
 class Acl:
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
+    also: "Acl | None" = None  # Where joining the two would copy a long list.
 
     def grants(self, user: str, groups: tuple[str, ...]) -> bool:
-        return not (self.users.isdisjoint((EVERYONE, user)) and self.groups.isdisjoint((EVERYONE, *groups)))
+        if self.users.isdisjoint((EVERYONE, user)) and self.groups.isdisjoint((EVERYONE, *groups)):
+            return self.also is not None and self.also.grants(user, groups)
+        return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,10 @@ class FrozenMap(dict[str, V]):
 def decode_frozen(kind: Any, value: object) -> FrozenMap[Any]:
     """msgspec's `dec_hook` for a `FrozenMap`."""
     values: Any = get_args(kind)[0]
-    return FrozenMap(msgspec.convert(value, dict[str, values]))
+    try:
+        return FrozenMap(msgspec.convert(value, dict[str, values]))
+    except msgspec.ValidationError as error:  # msgspec adds the path only to Python's own errors.
+        raise ValueError(str(error).partition(" - at ")[0]) from None
 
 
 Resources = FrozenMap[int]

@@ -9,6 +9,7 @@ from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node
 
+_NAMES_COPIED = 100
 _LIMIT_KEYS = ("limit", "users", "groups", "maxresources", "maxapplications")
 
 
@@ -19,18 +20,24 @@ def excess(smaller: Amounts, larger: Amounts) -> str:
 
 
 def read_acl(reader: Reader, queue: Node) -> Acl:
-    users: set[str] = set()
-    groups: set[str] = set()
-    for key in ("submitacl", "adminacl"):
-        text = reader.text(queue.get(key), key).rstrip()
-        listed_users, _, listed_groups = text.partition(" ")
-        if " " in listed_groups:
-            reader.error(queue.get(key), f"{key} must be users, one space, then groups, as in 'ann,bob ops'")
-        elif listed_users.endswith(",") and listed_groups:
-            reader.warn(queue.get(key), f"{key}: {quoted(listed_groups)} follows the space, so it is read as groups")
-        users.update(filter(None, listed_users.split(",")))
-        groups.update(filter(None, listed_groups.split(",")))
-    return Acl(frozenset(users), frozenset(groups))
+    submit, admin = (_one_acl(reader, queue.get(key), key) for key in ("submitacl", "adminacl"))
+    if sum(len(each.users) + len(each.groups) for each in (submit, admin)) > _NAMES_COPIED:
+        return replace(submit, also=admin)
+    return Acl(submit.users | admin.users, submit.groups | admin.groups)
+
+
+def _one_acl(reader: Reader, node: Node, key: str) -> Acl:
+    """An alias can give one long list to thousands of queues, so each is read and kept once."""
+    if isinstance(node.value, str) and len(node.value) > _NAMES_COPIED and node.value in reader.acls:
+        return reader.acls[node.value]
+    text = reader.text(node, key)
+    users, _, groups = text.rstrip().partition(" ")
+    if " " in groups:
+        reader.error(node, f"{key} must be users, one space, then groups, as in 'ann,bob ops'")
+    elif users.endswith(",") and groups:
+        reader.warn(node, f"{key}: {quoted(groups)} follows the space, so it is read as groups")
+    reader.acls[text] = Acl(frozenset(filter(None, users.split(","))), frozenset(filter(None, groups.split(","))))
+    return reader.acls[text]
 
 
 def with_limits(reader: Reader, node: Node, spec: QueueSpec, ancestors: Sequence[QueueSpec]) -> QueueSpec:

@@ -44,10 +44,10 @@ def parse_queue_file(text: str) -> QueueFile:
     return QueueFile(parsed.tree, tuple(Finding(inner.line, f"in its text, {f}", f.is_error) for f in parsed.findings))
 
 
-def parse_queues(text: str, first_line: int = 1) -> QueueFile:
+def parse_queues(text: str, first_line: int = 1, *, is_stored: bool = False) -> QueueFile:
     """For the value of the ConfigMap's key."""
     try:
-        return _parse(load_documents(text, first_line))
+        return _parse(load_documents(text, first_line), is_stored)
     except YamlError as error:
         return _refusal(error)
 
@@ -56,12 +56,12 @@ def _refusal(error: YamlError) -> QueueFile:
     return QueueFile(None, (Finding(error.line, error.message),))
 
 
-def _parse(documents: list[Node]) -> QueueFile:
+def _parse(documents: list[Node], is_stored: bool = False) -> QueueFile:
     if not documents:
         raise YamlError(1, "the file is empty; it needs partitions")
     if documents[1:]:
         raise YamlError(documents[1].line, f"a second queue file starts here, after line {documents[0].line}; keep one")
-    reader = Reader()
+    reader = Reader(is_stored=is_stored)
     partition = _default_partition(reader, documents[0])
     tree = _tree(reader, partition) if partition else None
     findings = tuple(sorted(reader.findings))

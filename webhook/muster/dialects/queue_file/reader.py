@@ -6,13 +6,15 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from muster import names
+from muster.core.values.queues import Acl
 from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount
 from muster.dialects.marks import quoted
-from muster.dialects.yaml_nodes import Node
+from muster.dialects.yaml_nodes import Node, YamlError
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _STANDARD = ("cpu", "memory", "pods", "ephemeral-storage")
 _INT32 = 2**31
+MAX_READ, _PER_VALUE = 64 * 2**20, 50
 
 
 class Finding(NamedTuple):
@@ -32,8 +34,17 @@ def suggestion(word: str, known: Collection[str]) -> str:
 class Reader:
     """After a problem, a method returns a harmless value, so that reading can go on."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_stored: bool = False) -> None:
+        self.is_stored = is_stored  # In the cluster, where an earlier release may have taken it.
         self.findings: set[Finding] = set()
+        self.acls: dict[str, Acl] = {}
+        self._read = 0
+
+    def _spend(self, node: Node, size: int) -> None:
+        self._read += size + _PER_VALUE
+        if self._read > MAX_READ:
+            words = f"more than the limit of {MAX_READ // 2**20} MiB of text, counting each use of an alias or template"
+            raise YamlError(node.line, words)
 
     def error(self, node: Node, message: str) -> None:
         self.findings.add(Finding(node.key_line or node.line, message))
@@ -46,6 +57,7 @@ class Reader:
             if node.value is not None:
                 self.error(node, f"{what} must be a mapping of keys to values")
             return {}
+        self._spend(node, sum(len(key) + _PER_VALUE for key in node.value))
         for key in node.value.keys() - keys if keys is not None else ():
             self.error(node.value[key], f"unknown key {quoted(key)} in {what}{suggestion(key, keys or ())}")
         return node.value
@@ -58,7 +70,9 @@ class Reader:
     def text(self, node: Node, what: str) -> str:
         if node.value is not None and not isinstance(node.value, str):
             self.error(node, f"{what} must be a single value, not a list or mapping")
-        return node.value if isinstance(node.value, str) else ""
+        text = node.value if isinstance(node.value, str) else ""
+        self._spend(node, len(text))
+        return text
 
     def texts(self, node: Node, what: str) -> tuple[str, ...]:
         return tuple(self.text(item, f"an entry of {what}") for item in self.items(node, what))

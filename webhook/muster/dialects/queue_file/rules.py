@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from muster.core.quota.placement import QUEUE_NAME, is_pattern
+from muster.core.quota.placement import QUEUE_NAME, is_pattern, pattern_problem
 from muster.core.values.queues import ROOT, Filter, QueueSpec, Rule, Tree
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
@@ -66,12 +66,20 @@ def _filter(reader: Reader, node: Node) -> Filter:
     reader.mapping(node, "a filter", ("type", "users", "groups"))
     lists = {kind: reader.texts(node.get(kind), kind) for kind in ("users", "groups")}
     for kind, entries in lists.items():
-        try:
-            if is_pattern(entries):
-                re.compile(entries[0])
-            elif patterns := [entry for entry in entries if is_pattern((entry,))]:
+        if not is_pattern(entries):
+            if patterns := [entry for entry in entries if is_pattern((entry,))]:
                 reader.warn(node.get(kind), f"{quoted(patterns[0])} is a plain name here; a pattern must stand alone")
-        except (re.error, OverflowError, RecursionError) as error:
-            reader.error(node.get(kind), f"{quoted(entries[0])} in a filter is not a regular expression: {error}")
+        elif problem := pattern_problem(entries[0]):
+            report = reader.warn if reader.is_stored and _is_pythons(entries[0]) else reader.error
+            words = f"{quoted(entries[0])} in a filter is not a regular expression in RE2's syntax: {problem}"
+            report(node.get(kind), words)
     deny = reader.choice(node.get("type"), "the type of a filter", ("allow", "deny"), "allow") == "deny"
     return Filter(deny, lists["users"], lists["groups"])
+
+
+def _is_pythons(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError):
+        return False
+    return True

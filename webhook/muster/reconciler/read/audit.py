@@ -14,6 +14,8 @@ async def drift(facts: Facts) -> list[str]:
             meta, node = pod.metadata, pod.spec.node_name
             unseen.discard(meta.uid)
             takes_room = node in nodes and not pod.has_ended and names.SEAT not in meta.annotations
+            if meta.uid in watch.aside:
+                continue
             if (takes_room and placed.get(meta.uid) != node) or (pod.has_ended and meta.uid in placed):
                 found.append(f"pod {meta.namespace}/{meta.name}")
     return found + [f"deleted pod {uid}" for uid in unseen]

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from muster import names
@@ -51,6 +53,9 @@ class Facts:
             Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
             *self.pods.surroundings.mirrors.values(),
         ]
+        self.set_aside: deque[tuple[k8s.Reference, str, str]] = deque(maxlen=1000)  # Events to write.
+        for watch in (*self._context, self.jobs.watch, self.pods.watch):
+            watch.on_aside = partial(self._note_aside, watch)
 
     async def start(self) -> None:
         """Pods come last, because how one is read depends on all the rest."""
@@ -67,8 +72,8 @@ class Facts:
             await watch.list()
 
     async def recover(self, clock: Callable[[], float]) -> list[QueueRecord]:
-        gangs = dict(map(records.gang_record, await records.stored(self._api, "gangs")))
-        queues = list(map(records.queue_record, await records.stored(self._api, "queueusages")))
+        gangs = dict(records.readable(records.gang_record, await records.stored(self._api, "gangs")))
+        queues = list(records.readable(records.queue_record, await records.stored(self._api, "queueusages")))
         runs = await history.load(self._api)
         # A driver that holds seats must have its size again before those seats are matched with it.
         while pending := [task for uid, task in self.pods.inferring.items() if self.core.may_hold_room(uid, gangs)]:
@@ -79,6 +84,10 @@ class Facts:
     def _observe(self, fact: Fact) -> None:
         if self.core.observe(fact):
             self.changed.set()
+
+    def _note_aside(self, watch: Watch[Any], meta: k8s.Metadata, words: str) -> None:
+        self.set_aside.append((k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid), "SetAside", words))
+        self.changed.set()
 
     def _tree(self, tree: Tree) -> None:
         self._observe(tree)

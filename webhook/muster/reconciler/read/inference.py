@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from muster import names
 from muster.core.values.model import TaskGroup
 from muster.dialects import spark_conf, spark_operator
-from muster.dialects.marks import Invalid
+from muster.dialects.marks import Invalid, quoted
 from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, path
 
 CONF_PATIENCE = 10.0
+_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # A namespace has one thread at most.
 
 
 async def infer_executors(api: Api, driver: k8s.Pod, defaults: Defaults) -> TaskGroup:
@@ -23,7 +25,8 @@ async def infer_executors(api: Api, driver: k8s.Pod, defaults: Defaults) -> Task
         raise Invalid(f"the driver has no volume {spark_conf.CONF[0]}")
     template = await _read(api, driver, *spark_conf.TEMPLATE, give_up_at)
     operator = await _operators_part(api, driver.metadata)
-    return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults, operator)
+    async with _turns.setdefault(driver.metadata.namespace, asyncio.Lock()):
+        return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults, operator)
 
 
 async def _operators_part(api: Api, driver: k8s.Metadata) -> spark_operator.Executor | None:
@@ -39,6 +42,8 @@ async def _operators_part(api: Api, driver: k8s.Metadata) -> spark_operator.Exec
 async def _read(api: Api, driver: k8s.Pod, volume: str, key: str, give_up_at: float) -> str | None:
     if not (name := spark_conf.config_map_name(driver, volume)):
         return None
+    if not names.is_object_name(name):
+        raise Invalid(f"its volume {volume} names {quoted(name)}, which no ConfigMap can be called")
     pause = 0.05
     try:
         while not (found := await api.find(path("configmaps", driver.metadata.namespace, name))):

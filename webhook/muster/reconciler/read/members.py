@@ -1,12 +1,11 @@
 """Whose a pod is, and which gang it belongs to."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from muster import names
 from muster.catalog.directory import Directory
-from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME, Unplaced
+from muster.core.quota.placement import QUEUE_PATH, Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
 from muster.core.values.reasons import Waiting
@@ -27,7 +26,7 @@ from muster.reconciler.read.workload_facts import workload_of
 
 RECOVERY_QUEUE = "root.@recovery@"  # For pods that run already and that no rule places.
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
-_QUEUE_PATH = re.compile(rf"root(\.{QUEUE_NAME.pattern}){{0,{MAX_DEPTH}}}")
+_UNKNOWN = "nobody"
 _owner = lru_cache(maxsize=4096)(Owner)
 
 
@@ -109,7 +108,7 @@ class Members:
         return Membership(owner, _app(meta, gang), gang, marks.group, spec, marks.optional, hold=hold)
 
     def placed_owner(self, meta: k8s.Metadata) -> Owner:
-        user, groups = meta.annotations.get(names.USER, "nobody"), stamped_groups(meta)
+        user, groups = meta.annotations.get(names.USER, _UNKNOWN), stamped_groups(meta)
         queue = self._directory.place(meta.namespace, requested_queue(meta), user, groups).queue
         return _owner(queue, meta.namespace, user, groups)
 
@@ -148,10 +147,24 @@ class Members:
             return Membership(lead.owner, lead.app, lead.gang, _executor_group(meta, lead.spec), slipped=slipped)
         if slipped:
             opted_in_by = self._directory.namespace(meta.namespace).labelled_by(names.ENABLED)
-            is_new = not driver and meta.created > opted_in_by
-            return replace(self._adopted(meta), adopted=not is_new, slipped=is_new)
+            return self._slipped(meta) if not driver and meta.created > opted_in_by else self._adopted(meta)
         member = self._declared(meta, None if gated else stamped, needs)
         return member if member.spec else replace(member, gang="", group="", optional=False)
+
+    def _slipped(self, meta: k8s.Metadata) -> Membership:
+        """Nobody knows who made it, so only a queue that is open to all takes it."""
+        try:
+            queue, hold = self._directory.place(meta.namespace, requested_queue(meta), _UNKNOWN, ()).queue, None
+        except Unplaced as error:
+            queue, hold = RECOVERY_QUEUE, Waiting(str(error), Code.NO_QUEUE)
+        app = _app(meta, spark.application(meta))
+        return Membership(_owner(queue, meta.namespace, _UNKNOWN), app, hold=hold, slipped=True)
+
+
+def set_aside_member(meta: k8s.Metadata, hold: Waiting) -> Membership:
+    queue = meta.annotations.get(names.ASSIGNED_QUEUE, "")
+    queue = queue if QUEUE_PATH.fullmatch(queue) else RECOVERY_QUEUE
+    return Membership(_owner(queue, meta.namespace, meta.annotations.get(names.USER, "")), hold=hold)
 
 
 def _executor_group(meta: k8s.Metadata, spec: GangSpec | None) -> str:
@@ -163,7 +176,7 @@ def _executor_group(meta: k8s.Metadata, spec: GangSpec | None) -> str:
 def _stamped_owner(meta: k8s.Metadata) -> Owner | None:
     notes = meta.annotations
     queue = notes.get(names.ASSIGNED_QUEUE, "")
-    if not _QUEUE_PATH.fullmatch(queue):
+    if not QUEUE_PATH.fullmatch(queue):
         return None
     return _owner(queue, meta.namespace, notes.get(names.USER, ""), stamped_groups(meta))
 

@@ -1,6 +1,7 @@
 """Turns watched pods into the core's facts, and reads a gated pod again when something it depends on changes."""
 
 import asyncio
+import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
@@ -16,7 +17,7 @@ from muster.core.values.actions import Announce
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape
 from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
-from muster.core.values.model import Membership, Outcome, Placeholder, Pod
+from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
 from muster.dialects import kueue, spark, timing, unhonoured, yunikorn
@@ -25,12 +26,14 @@ from muster.dialects.pods import submitted
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
-from muster.kube.shapes import as_counted, shape_of
+from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
 from muster.kube.watch import Watch
 from muster.reconciler import placeholders
 from muster.reconciler.read.inference import infer_executors
-from muster.reconciler.read.members import READING_CONF, Driver, Members, driver_need, is_node_pod
+from muster.reconciler.read.members import READING_CONF, Driver, Members, driver_need, is_node_pod, set_aside_member
 from muster.reconciler.read.surroundings import Need, Surroundings
+
+log = logging.getLogger(__name__)
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 _OUTCOMES = {"Succeeded": Outcome.SUCCEEDED, "Failed": Outcome.FAILED}
@@ -56,6 +59,7 @@ class PodFacts:
         self._dependants: dict[Need, dict[str, None]] = {}
         self._driver_needs: dict[str, Need] = {}
         self._followers: dict[str, k8s.Pod] = {}
+        self._reading_again: dict[str, bool] = {}  # Whether once more, after the list that is under way.
         self._warned: deque[tuple[str, str]] = deque(maxlen=256)
 
     def read_dependants(self, need: Need) -> None:
@@ -63,8 +67,12 @@ class PodFacts:
             self._put(self._kept[uid][0])
 
     async def read_namespace_again(self, namespace: str) -> None:
-        for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
-            self._put(pod)
+        """One list at a time, however often a tenant asks for one."""
+        is_under_way, self._reading_again[namespace] = namespace in self._reading_again, True
+        while not is_under_way and self._reading_again.pop(namespace):
+            self._reading_again[namespace] = False
+            for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
+                self._put(pod)
 
     def set_job_timing(self, job: k8s.Job) -> None:
         meta, timings = job.metadata, self.members.job_timings
@@ -116,6 +124,26 @@ class PodFacts:
         self._changed()
 
     def _put(self, pod: k8s.Pod) -> None:
+        """Whatever a pod holds, its room counts."""
+        self.watch.take_back(pod.metadata.uid)
+        try:
+            self._take(pod, *self._read(pod))
+        except Exception as error:
+            self.watch.set_aside(pod.metadata, error)
+            self._take(pod, self._least(pod, Waiting(self.watch.aside[pod.metadata.uid], Code.SET_ASIDE)), [])
+
+    def _least(self, pod: k8s.Pod, hold: Waiting) -> Pod:
+        meta, spec, status = pod.metadata, pod.spec, pod.status
+        is_managed = self._directory.manages(meta.namespace)
+        return Pod(
+            *(meta.uid, meta.namespace, meta.name, _size_alone(spec)),
+            member=set_aside_member(meta, hold) if is_managed else None,
+            gated=pod.is_gated_by(names.GATE),
+            node=spec.node_name,
+            outcome=_OUTCOMES.get(status.phase),
+        )
+
+    def _read(self, pod: k8s.Pod) -> tuple[Pod, list[Need]]:
         meta, needs = pod.metadata, list[Need]()
         gated = pod.is_gated_by(names.GATE)
         member = self.members.of(pod, gated, needs) if self._directory.manages(meta.namespace) else None
@@ -126,11 +154,15 @@ class PodFacts:
             size = sum(group.minimum for group in member.spec.groups) if member.spec else 0
             member = replace(member, coming=self.surroundings.siblings_of(pod, bare, size, needs))
         fact = _fact(pod, shape, member)
+        if member and gated and meta.controller.uid and meta.uid not in self.said:
+            self._note_ignored_markers(pod, fact)
+        return fact, needs
+
+    def _take(self, pod: k8s.Pod, fact: Pod, needs: list[Need]) -> None:
+        meta, member, gated = pod.metadata, fact.member, fact.gated
         self.untracked.pop(meta.uid, None)
         if names.UNTRACKED in meta.annotations and not meta.deletion_timestamp and meta.controller.kind == "Job":
             self.untracked[meta.uid] = fact
-        if member and gated and meta.controller.uid and meta.uid not in self.said:
-            self._note_ignored_markers(pod, fact)
         if self._core.observe(fact):
             self._changed()
         self._keep(meta.uid, pod if gated and not fact.outcome else None, needs)
@@ -152,8 +184,8 @@ class PodFacts:
         try:
             shape = shape_of(as_counted(pod), meta.namespace, meta.labels)
         except ValueError as error:
-            shape = Shape(FrozenMap(pods=1))
-            return shape, shape, Waiting(f"a resource request cannot be read: {error}", Code.INVALID)
+            words = str(error) if isinstance(error, TooIntricate) else f"a resource request cannot be read: {error}"
+            return (shape := _size_alone(pod.spec)), shape, Waiting(words, Code.INVALID)
         if pod.spec.scheduler_name not in ("", "default-scheduler"):
             shape = self.surroundings.for_another_scheduler(shape, needs)
         found = self.surroundings.with_volumes(shape, pod.spec, meta.namespace, needs, meta.name)
@@ -209,12 +241,22 @@ class PodFacts:
         try:
             group = await infer_executors(self._api, driver, self.surroundings.defaults(fact.namespace))
             self.members.inferred[fact.uid] = (group,)
-        except Invalid as error:
+        except Exception as error:
+            if not isinstance(error, Invalid):
+                log.exception("could not size the executors of %r", f"{fact.namespace}/{fact.name}")
             self.members.inferred[fact.uid] = ()
-            message = f"{error}, so no room is held for executors, which are admitted one by one"
+            cause = error if isinstance(error, Invalid) else f"its conf cannot be read ({type(error).__name__})"
+            message = f"{cause}, so no room is held for executors, which are admitted one by one"
             self.notes.append(Announce(fact, "SparkSizeUnknown", message))
         del self.inferring[fact.uid]
         self._put(self._kept[fact.uid][0])
+
+
+def _size_alone(spec: k8s.PodSpec) -> Shape:
+    try:
+        return Shape(request_of(spec))
+    except ValueError:  # No node would take it.
+        return Shape(FrozenMap(pods=1))
 
 
 def _is_over(pod: k8s.Pod) -> bool:
@@ -230,7 +272,7 @@ def _follows(pod: k8s.Pod) -> bool:
 
 def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    gated = pod.is_gated_by(names.GATE)
+    gated, grace = pod.is_gated_by(names.GATE), meta.deletion_grace_period_seconds
     return Pod(
         meta.uid,
         sys.intern(meta.namespace),
@@ -255,6 +297,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
         run=timing.run_of(pod) if member else None,
         pending_since=_pending_since(pod) if member and member.gang else None,
+        lingers=(spec.termination_grace_period_seconds if grace is None else grace) > LONGEST_GRACE,
     )
 
 

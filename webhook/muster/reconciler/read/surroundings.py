@@ -19,6 +19,7 @@ from muster.reconciler.read import volumes
 T = TypeVar("T", bound=k8s.Object)
 Need = tuple[str, str, str]  # The resource, namespace and name of something that a pod's reading depends on.
 NODE_RESOURCE = "node resource"
+_SIBLINGS_VOLUMES = 4096  # Those of later siblings are taken to be made anew.
 
 
 class Surroundings:
@@ -70,8 +71,9 @@ class Surroundings:
         """The shapes of the pods that its controller will make after it. `bare` is its own, without volumes."""
         meta, look_up = pod.metadata, self._looking(needs)
         is_first = meta.controller.kind == "StatefulSet" and meta.name == f"{meta.controller.name}-0"
+        known = min(size, _SIBLINGS_VOLUMES // max(len(pod.spec.volumes), 1)) if is_first else 0
         shapes = []
-        for name in (f"{meta.controller.name}-{ordinal}" for ordinal in range(1, size)) if is_first else [""]:
+        for name in [f"{meta.controller.name}-{n}" for n in range(1, known)] + [""] * (known < size or not is_first):
             spec = volumes.of_a_sibling(pod.spec, meta.namespace, meta.name, name, look_up)
             found = volumes.with_volumes(bare, spec, meta.namespace, "", look_up)
             shapes.append(found if isinstance(found, Shape) else bare)

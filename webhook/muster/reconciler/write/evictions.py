@@ -5,7 +5,7 @@ from functools import partial
 
 from muster import metrics
 from muster.core.values.actions import Evict, Preempt, Result
-from muster.core.values.model import Job, Pod
+from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler.write.notices import Notices
@@ -21,7 +21,8 @@ class Evictions:
 
     def track_again(self, pod: Pod) -> None:
         if self._outbox:
-            self._outbox.insist(TRACKING, pod.uid, partial(edits.track, self._api, pod.namespace, pod.name, pod.uid))
+            track = partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)
+            self._outbox.insist(TRACKING, pod.uid, track, namespace=pod.namespace)
 
     async def evict(self, action: Evict) -> Result:
         evicted: list[str] = []
@@ -78,6 +79,7 @@ class Evictions:
             raise
 
     async def _evict(self, pod: Pod, **options: object) -> bool:
+        options |= {"gracePeriodSeconds": LONGEST_GRACE} if pod.lingers else {}
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -95,8 +97,9 @@ def keys_of(*actions: Evict) -> list[object]:
 
 def _steps(action: Evict) -> list[Pod | Job]:
     """A Spark driver goes last. Its executors would otherwise be deleted with it, past their budget."""
-    suspended = {job.uid for job in action.suspend}
-    pods = (pod for pod in action.pods if pod.controller not in suspended)
+    # A pod that is still there when its Job has been suspended already, or that would take too long, is evicted too.
+    suspended = {job.uid for job in action.suspend if not job.held}
+    pods = (pod for pod in action.pods if pod.controller not in suspended or pod.lingers)
     return [*action.suspend, *sorted(pods, key=lambda pod: bool(pod.member and pod.member.leader))]
 
 

@@ -18,6 +18,7 @@ from muster.core.values.reasons import Reason, brief, cause_of
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
 from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
+from muster.kube.objects import Reference
 from muster.reconciler import records
 from muster.reconciler.write.ordering import Outbox, Write, refusal_of
 
@@ -31,6 +32,11 @@ def waiting_label(pod: Pod, text: str | None) -> Json:
     if not (pod.member and pod.member.leader):
         return {}
     return {"labels": {names.WAITING: text and re.sub(r"[^\w.]+", "-", text, flags=re.ASCII)[:63].strip("-_.")}}
+
+
+def _reference(about: Pod | Job) -> Reference:
+    version, kind = ("v1", "Pod") if isinstance(about, Pod) else ("batch/v1", "Job")
+    return Reference(version, kind, about.namespace, about.name, about.uid)
 
 
 class Versions(Protocol):
@@ -54,19 +60,24 @@ class Notices:
 
     def explain(self, pod: Pod, reason: Reason) -> None:
         self._reasons[pod.uid] = reason
-        self._outbox.put("reason", pod.uid, partial(self._explain, pod))
+        self._outbox.put("reason", pod.uid, partial(self._explain, pod), pod.namespace)
 
     def stop_explaining(self, pod: Pod) -> None:
         self._reasons.pop(pod.uid, None)
-        self._outbox.cancel("reason", pod.uid)
+        self._outbox.cancel("reason", pod.uid, pod.namespace)
 
     def announce(self, about: Pod | Job, reason: str, message: str) -> None:
-        write = partial(self._event, about, reason, message, time.time())
-        self._put("event", next(self._serial), Announce(about, reason, message), write)
+        write = partial(self._event, _reference(about), reason, message, time.time())
+        self._put("event", next(self._serial), Announce(about, reason, message), write, about.namespace)
         metrics.EVENTS_DROPPED.inc(self._outbox.trim("event", _EVENTS_WAITING))
 
+    def warn(self, about: Reference, reason: str, message: str) -> None:
+        """For an object that the core does not know."""
+        write = partial(refusal_of, partial(self._event, about, reason, message, time.time()))
+        self._outbox.put("warning", about.uid, write, about.namespace)
+
     def save_gang(self, key: Key, record: GangRecord | None) -> None:
-        self._put("gang", key, Save(key, record), partial(self.write_gang, key, record))
+        self._put("gang", key, Save(key, record), partial(self.write_gang, key, record), key.namespace)
 
     def save_queues(self, changes: Mapping[str, QueueRecord | None]) -> None:
         for queue, record in changes.items():
@@ -77,19 +88,26 @@ class Notices:
         self._put("history", "", action, partial(self._write_history, action.record))
 
     async def write_gang(self, key: Key, record: GangRecord | None) -> None:
-        url = records.gang_url(key)
-        await (self._api.apply(url, records.gang_object(key, record)) if record else self._api.delete(url))
+        await self._write_record(
+            records.gang_url(key), records.gang_object(key, record) if record else None, records.gang_record
+        )
 
-    def _put(self, kind: str, key: Hashable, action: Action, write: Write) -> None:
-        self._outbox.put(kind, key, partial(self._write_and_report, action, write))
+    async def _write_record(self, url: str, body: Json | None, read: Callable[[Json], object]) -> None:
+        if body:
+            read(body)  # What cannot be read back is not written.
+        await (self._api.apply(url, body) if body else self._api.delete(url))
+
+    def _put(self, kind: str, key: Hashable, action: Action, write: Write, namespace: str = "") -> None:
+        self._outbox.put(kind, key, partial(self._write_and_report, action, write), namespace)
 
     async def _write_and_report(self, action: Action, write: Write) -> None:
         words = await refusal_of(write)
         self._report(Result(action, {} if words is None else {RECORD: words}))
 
     async def _write_queue(self, queue: str, record: QueueRecord | None) -> None:
-        url = records.queue_url(queue)
-        await (self._api.apply(url, records.queue_object(record)) if record else self._api.delete(url))
+        await self._write_record(
+            records.queue_url(queue), records.queue_object(record) if record else None, records.queue_record
+        )
 
     async def _write_history(self, record: HistoryRecord) -> None:
         await self._api.apply(records.HISTORY_URL, records.history_object(record))
@@ -101,14 +119,14 @@ class Notices:
         if self._pods.said.get(pod.uid, message) != message:
             try:
                 if not await self._write_reason(pod, reason, message):
-                    self._outbox.put("reason", pod.uid, partial(self._explain, pod))
+                    self._outbox.put("reason", pod.uid, partial(self._explain, pod), pod.namespace)
                     return
             except ApiError as error:
                 refused = {pod.uid: error.message}
             else:
                 if pod.uid in self._pods.said:
                     self._pods.said[pod.uid] = message
-                await refusal_of(partial(self._event, pod, "Waiting", message, time.time()))
+                await refusal_of(partial(self._event, _reference(pod), "Waiting", message, time.time()))
         if self._reasons.get(pod.uid) is reason:
             del self._reasons[pod.uid]
         self._report(Result(Explain(pod, reason), refused))
@@ -127,13 +145,11 @@ class Notices:
         )
         return await self._api.unless({404, 409}, "PATCH", url, patch, content_type=STRATEGIC)
 
-    async def _event(self, about: Pod | Job, reason: str, message: str, when: float) -> None:
-        kind, version = ("Pod", "v1") if isinstance(about, Pod) else ("Job", "batch/v1")
-        subject = {"namespace": about.namespace, "name": about.name, "uid": about.uid}
+    async def _event(self, about: Reference, reason: str, message: str, when: float) -> None:
         stamp = f"{datetime.fromtimestamp(when, UTC):%Y-%m-%dT%H:%M:%SZ}"
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
-            "involvedObject": {"apiVersion": version, "kind": kind, **subject},
+            "involvedObject": about,
             "type": "Normal" if reason in _ORDINARY else "Warning",
             "reason": reason,
             "message": message[:_LONGEST_MESSAGE],
@@ -143,4 +159,4 @@ class Notices:
             "lastTimestamp": stamp,
             "count": 1,
         }
-        await self._api.ensure(path("events", about.namespace), event)
+        await self._api.ensure(path("events", about.namespace or "default"), event)

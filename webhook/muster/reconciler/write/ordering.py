@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import ExitStack
 from functools import partial
+from weakref import WeakValueDictionary
 
 from muster.kube.client import ApiError
 
@@ -19,16 +21,42 @@ _AT_ONCE_WHEN_QUIET = 4
 _TICK = 0.02
 _CROWD = 16
 _LONGEST_PAUSE = 60
+_SLOW_AFTER = 1.0
+WRITES_AT_ONCE, _WRITES_OF_A_NAMESPACE = 48, 36
 
 
 async def refusal_of(write: Write) -> str | None:
     """The refuser's words. A write to something that is gone, or going with its namespace, is not refused."""
     try:
         await write()
-    except ApiError as error:
-        if error.status != 404 and "is being terminated" not in error.message:
-            return error.message
+    except Exception as error:
+        if not (isinstance(error, ApiError) and (error.status == 404 or "is being terminated" in error.message)):
+            return words_of(error)
     return None
+
+
+def words_of(error: Exception) -> str:
+    if isinstance(error, ApiError):
+        return error.message
+    log.error("a write could not be made", exc_info=error)
+    return f"muster could not put the request together: {error!r:.200}"
+
+
+class Slots:
+    """Bounds the writes under way. No namespace has them all, and a slow write leaves its slot to others."""
+
+    def __init__(self) -> None:
+        self._shared = asyncio.Semaphore(WRITES_AT_ONCE)
+        self._own: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def attempt(self, namespace: str, write: Write) -> str | None:
+        """As `refusal_of`."""
+        async with self._own.setdefault(namespace, asyncio.Semaphore(_WRITES_OF_A_NAMESPACE)):
+            await self._shared.acquire()
+            with ExitStack() as slot:
+                slot.callback(self._shared.release)
+                slot.callback(asyncio.get_running_loop().call_later(_SLOW_AFTER, slot.close).cancel)
+                return await refusal_of(write)
 
 
 class WriteOrder:
@@ -68,20 +96,29 @@ class WriteOrder:
 
 
 class Outbox:
-    """Only the last write for a key is made. Kinds take turns, so that a flood of one does not hold up the others."""
+    """Only the last write for a key is made. Kinds and namespaces take turns, so that no flood holds up the others."""
 
     def __init__(self, order: WriteOrder) -> None:
         self._order = order
-        self._kinds: dict[str, OrderedDict[Hashable, tuple[float, Write]]] = {}
-        self._writing: set[asyncio.Task[None]] = set()
+        self._lines: dict[tuple[str, str], OrderedDict[Hashable, tuple[float, Write]]] = {}  # By kind and namespace.
+        self._counts: Counter[str] = Counter()
+        self._writing: dict[asyncio.Task[None], tuple[float, str]] = {}  # Since when, and for which namespace.
         self._filled = asyncio.Event()
 
-    def put(self, kind: str, key: Hashable, write: Write) -> None:
-        waiting = self._kinds.setdefault(kind, OrderedDict())
+    def put(self, kind: str, key: Hashable, write: Write, namespace: str = "") -> None:
+        waiting = self._lines.setdefault((kind, namespace), OrderedDict())
+        self._counts[kind] += key not in waiting
         waiting[key] = waiting[key][0] if key in waiting else time.monotonic(), write
         self._filled.set()
 
-    def insist(self, kind: str, key: Hashable, write: Write, refused: Callable[[str], None] = lambda _: None) -> None:
+    def insist(
+        self,
+        kind: str,
+        key: Hashable,
+        write: Write,
+        refused: Callable[[str], None] = lambda _: None,
+        namespace: str = "",
+    ) -> None:
         """For a write that the core does not know of: tries until it is taken, and tells of the first refusal."""
 
         async def try_once(failures: int) -> None:
@@ -90,38 +127,45 @@ class Outbox:
                 if not failures:
                     refused(words)
                 pause, again = min(2 ** min(failures, 10), _LONGEST_PAUSE), partial(try_once, failures + 1)
-                asyncio.get_running_loop().call_later(pause, self.put, kind, key, again)
+                asyncio.get_running_loop().call_later(pause, self.put, kind, key, again, namespace)
 
-        self.put(kind, key, partial(try_once, 0))
+        self.put(kind, key, partial(try_once, 0), namespace)
 
     def trim(self, kind: str, most: int) -> int:
-        """Drops the oldest of that kind. Returns how many."""
-        waiting = self._kinds.get(kind, OrderedDict())
-        excess = max(len(waiting) - most, 0)
+        """Drops the oldest of the namespace that has most of that kind. Returns how many."""
+        excess = max(self._counts[kind] - most, 0)
         for _ in range(excess):
-            waiting.popitem(last=False)
+            line = max((line for line in self._lines if line[0] == kind), key=lambda line: len(self._lines[line]))
+            self.cancel(kind, next(iter(self._lines[line])), line[1])
         return excess
 
-    def cancel(self, kind: str, key: Hashable) -> None:
-        if kind in self._kinds:
-            self._kinds[kind].pop(key, None)
+    def cancel(self, kind: str, key: Hashable, namespace: str = "") -> None:
+        if (waiting := self._lines.get((kind, namespace))) and waiting.pop(key, None):
+            self._counts[kind] -= 1
+            if not waiting:
+                del self._lines[kind, namespace]
 
     async def run(self) -> None:
         while True:
             await self._filled.wait()
-            quiet = self._order.is_quiet
-            if len(self._writing) >= (_AT_ONCE_WHEN_QUIET if quiet else 1):
-                self._writing = (await asyncio.wait(self._writing, return_when=asyncio.FIRST_COMPLETED))[1]
-            elif not self._start_one(time.monotonic() - (_COALESCE_FOR if quiet else _OVERDUE_AFTER)):
+            quiet, now = self._order.is_quiet, time.monotonic()
+            self._writing = {task: since for task, since in self._writing.items() if not task.done()}
+            recent = [task for task, (since, _) in self._writing.items() if now - since < _SLOW_AFTER]
+            if len(recent) >= (_AT_ONCE_WHEN_QUIET if quiet else 1):
+                await asyncio.wait(recent, timeout=_SLOW_AFTER, return_when=asyncio.FIRST_COMPLETED)
+            elif not self._start_one(now - (_COALESCE_FOR if quiet else _OVERDUE_AFTER)):
                 await asyncio.sleep(_TICK)
-                if not any(self._kinds.values()):
+                if not self._lines:
                     self._filled.clear()
 
     def _start_one(self, older_than: float) -> bool:
-        for kind, waiting in self._kinds.items():
-            if waiting and next(iter(waiting.values()))[0] <= older_than:
-                key, (_, write) = waiting.popitem(last=False)
-                self._writing.add(self._order.start([(kind, key)], write, urgent=False))
-                self._kinds[kind] = self._kinds.pop(kind)
+        now = time.monotonic()
+        slow = {namespace for since, namespace in self._writing.values() if now - since >= _SLOW_AFTER}
+        for (kind, namespace), waiting in self._lines.items():
+            key, (since, write) = next(iter(waiting.items()))
+            if since <= older_than and namespace not in slow:
+                self._lines[kind, namespace] = self._lines.pop((kind, namespace))
+                self.cancel(kind, key, namespace)
+                self._writing[self._order.start([(kind, key)], write, urgent=False)] = now, namespace
                 return True
         return False

@@ -39,11 +39,10 @@ from muster.kube.client import Api, ApiError, Json, path
 from muster.reconciler import placeholders
 from muster.reconciler.write.evictions import Evictions, keys_of
 from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
-from muster.reconciler.write.ordering import Outbox, WriteOrder, refusal_of
+from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, words_of
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_WRITES_AT_ONCE = 48  # The watches need connections from the same pool of 100.
 _NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
 
 
@@ -65,7 +64,7 @@ class Writer:
         self.notices = Notices(api, self.outbox, facts.pods, self._report)
         self.evictions = Evictions(api, self.notices, self.outbox)
         self._api, self._facts, self._image = api, facts, placeholder_image
-        self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self._slots = Slots()
         self._reserving_since: dict[Key, float] = {}
         self._expired: set[str] = set()  # Pods that are still stopping, which the core may ask for again.
         for kind in get_args(Action):  # An alert on a rate cannot see a series that begins at 1.
@@ -80,11 +79,11 @@ class Writer:
                     self.notices.stop_explaining(pod)
                 self._start([pod.uid for pod in pods], partial(self._hand_over, action))
             case Nominate(pod, node):
-                self._start([pod.uid], partial(self._one, action, pod.uid, partial(self._nominate, node, pod)))
+                self._start([pod.uid], partial(self._one, action, pod, partial(self._nominate, node, pod)))
             case Evict():
                 self._start(keys_of(action), partial(self.evictions.evict, action))
             case Preempt(gang):
-                self.outbox.cancel("gang", gang)
+                self.outbox.cancel("gang", gang, gang.namespace)
                 self._start([("gang", gang), *keys_of(*action.evictions)], partial(self._preempt, action))
             case Expire(pods, jobs):
                 for pod in pods:
@@ -93,10 +92,10 @@ class Writer:
                 self._start(uids, partial(self._expire, action, self._newly_expired(pods)))
             case Resume(job):
                 resume = partial(edits.hold_job, self._api, job.namespace, job.name, job.uid, False)
-                self._start([job.uid], partial(self._one, action, job.uid, resume))
+                self._start([job.uid], partial(self._one, action, job, resume))
             case Fail(pod):
                 self.notices.stop_explaining(pod)
-                self._start([pod.uid], partial(self._one, action, pod.uid, partial(self._fail, action)))
+                self._start([pod.uid], partial(self._one, action, pod, partial(self._fail, action)))
             case Explain(pod, reason):
                 self.notices.explain(pod, reason)
             case Announce(about, reason, message):
@@ -125,42 +124,41 @@ class Writer:
         if result.refused or isinstance(result.action, Reserve | HandOver | Evict | Preempt | Resume):
             self._facts.changed.set()
 
-    async def _try(self, write: Callable[[], Awaitable[object]]) -> str | None:
-        async with self._slots:
-            return await refusal_of(write)
+    async def _one(self, action: Action, about: Pod | Job, write: Callable[[], Awaitable[object]]) -> Result:
+        words = await self._slots.attempt(about.namespace, write)
+        return Result(action, {} if words is None else {about.uid: words})
 
-    async def _one(self, action: Action, name: str, write: Callable[[], Awaitable[object]]) -> Result:
-        words = await self._try(write)
-        return Result(action, {} if words is None else {name: words})
-
-    async def _each(self, items: dict[str, T], write: Callable[[T], Awaitable[object]]) -> dict[str, str]:
-        """Makes the writes side by side. Returns the words of those that were refused."""
+    async def _each(
+        self, items: dict[str, T], write: Callable[[T], Awaitable[object]], namespace: str = ""
+    ) -> dict[str, str]:
+        """Makes the writes side by side, each for its item's namespace or that one. Returns the refusals' words."""
         refused: dict[str, str] = {}
         pending = iter(items.items())
 
         async def work() -> None:
             for name, item in pending:
-                if (words := await self._try(partial(write, item))) is not None:
+                words = await self._slots.attempt(getattr(item, "namespace", namespace), partial(write, item))
+                if words is not None:
                     refused[name] = words
 
         # A large gang takes only some of the slots, so that small ones pass it.
-        workers = min(len(items), _WRITES_AT_ONCE // 2)
+        workers = min(len(items), WRITES_AT_ONCE // 2)
         await (work() if workers < 2 else asyncio.gather(*(work() for _ in range(workers))))
         return refused
 
     async def _reserve(self, action: Reserve) -> Result:
-        refused, failed = await self._drop(action.drop), dict[str, str]()
+        refused, failed = await self._drop(action.drop, action.gang.namespace), dict[str, str]()
 
         async def create(new: NewPlaceholder) -> None:
             try:
                 if not failed:
                     await self._create(action.gang, new)
-            except ApiError as error:
-                failed[new.name] = error.message
+            except Exception as error:
+                failed[new.name] = words_of(error)
 
         if action.create and not refused:
             self._reserving_since.setdefault(action.gang, time.monotonic())
-            await self._each({new.name: new for new in action.create}, create)
+            await self._each({new.name: new for new in action.create}, create, action.gang.namespace)
         return Result(action, refused | _without_names(failed))
 
     async def _create(self, gang: Key, new: NewPlaceholder) -> None:
@@ -178,9 +176,9 @@ class Writer:
                 await asyncio.sleep(_NEW_CLASS_PAUSE)
         return None
 
-    async def _drop(self, dropped: Iterable[str]) -> dict[str, str]:
+    async def _drop(self, dropped: Iterable[str], namespace: str) -> dict[str, str]:
         urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in dropped}
-        return _without_names(await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0)))
+        return _without_names(await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0), namespace))
 
     async def _nominate(self, node: str, pod: Pod) -> None:
         await edits.nominate(self._api, pod.namespace, pod.name, pod.uid, node, may_be_bound=not pod.gated)
@@ -195,7 +193,7 @@ class Writer:
         elsewhere = {pod.uid: pod for pod in action.pods if pod.nominated != action.node}
         for words in set((await self._each(elsewhere, partial(self._nominate, action.node))).values()):
             log.warning("a member is handed its seat without a nomination: %s", words)
-        refused = await self._drop(action.placeholders)
+        refused = await self._drop(action.placeholders, action.pods[0].namespace)
         refused |= await self._each({pod.uid: pod for pod in action.released(refused)}, lift)
         for since in filter(None, (self._reserving_since.pop(gang, None) for gang in action.gangs)):
             metrics.ADMISSION_SECONDS.observe(time.monotonic() - since)
@@ -217,7 +215,9 @@ class Writer:
                 await self._set_failed(work, "DeadlineExceeded", action.message, "past its time limit")
 
         jobs: dict[str, Pod | Job] = {job.uid: job for job in action.jobs}
-        others = {pod.uid: pod for pod in action.pods if pod.controller not in jobs}
+        # Whoever owns a Job can keep its controller from seeing the deadline, so the second time its pods get theirs.
+        first_time = {pod.uid for pod in new}
+        others = {pod.uid: pod for pod in action.pods if pod.controller not in jobs or pod.uid not in first_time}
         refused = await self._each(jobs | others, stop)
         spared = {pod.uid for pod in new if pod.uid in refused or pod.controller in refused}
         self._expired -= spared
@@ -232,8 +232,8 @@ class Writer:
     async def _preempt(self, action: Preempt) -> Result:
         try:
             await self.notices.write_gang(action.gang, action.record)
-        except ApiError as error:  # Without the record, a restart would give the freed room to anyone.
-            return Result(action, {RECORD: error.message})
+        except Exception as error:  # Without the record, a restart would give the freed room to anyone.
+            return Result(action, {RECORD: words_of(error)})
         evicted, refused = await self.evictions.preempt(action)
         return Result(action, refused, tuple(evicted))
 
