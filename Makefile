@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test lint spark clients browser chaos real-node bench
+.PHONY: demo sandbox unit test lint spark clients browser fuzz chaos real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -32,6 +32,10 @@ clients: .venv/has-dev .clients/dask/installed .clients/airflow/installed .clien
 # Needs chromium on the PATH.
 browser: .venv/has-dev
 	$(PYTEST) tests/browser
+
+# MUSTER_SEED=7 chooses other inputs.
+fuzz: .venv/has-dev
+	MUSTER_FUZZ_RUNS=5000 MUSTER_RUNS=1500 $(PYTEST) -n 2 tests/unit/test_fuzz.py tests/unit/test_promises.py
 
 # CHAOS_SEEDS=1,2,3 and CHAOS_FAULTS=20 choose the runs and their length.
 chaos: .venv/has-dev

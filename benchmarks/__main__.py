@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import backlog, chart, core, failover, gangs, kueue, mixed, scale, trace, webhook
+from benchmarks import backlog, chart, core, failover, gangs, isolation, kueue, mixed, scale, trace, webhook
 from benchmarks.contenders import MUSTER
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "scale": scale,
     "failover": failover,
     "backlog": backlog,
+    "isolation": isolation,
 }
 
 

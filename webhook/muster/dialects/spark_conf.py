@@ -16,7 +16,7 @@ from muster.dialects import spark
 from muster.dialects.marks import MAX_MEMBERS, Invalid
 from muster.dialects.spark_operator import Executor
 from muster.dialects.templates import Defaults, predicted_shape
-from muster.dialects.yaml_nodes import YamlError, load_documents
+from muster.dialects.yaml_nodes import YamlError, load_documents, whole_characters
 from muster.kube import objects as k8s
 from muster.kube.shapes import TooIntricate
 
@@ -42,12 +42,8 @@ def parse_properties(text: str) -> dict[str, str]:
             r"\\(?:u([0-9a-fA-F]{4})|(.))", lambda m: chr(int(m[1], 16)) if m[1] else _ESCAPES.get(m[2], m[2]), part
         )
 
-    def joined(part: str) -> str:
-        """Java escapes each half of a surrogate pair by itself."""
-        return unescape(part).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
     entries = filter(None, map(_ENTRY.match, _logical_lines(text)))
-    return {joined(entry[1]): joined(entry[2]).strip() for entry in entries}
+    return {whole_characters(unescape(entry[1])): whole_characters(unescape(entry[2])).strip() for entry in entries}
 
 
 def _logical_lines(text: str) -> Iterator[str]:

@@ -60,6 +60,11 @@ def load_documents(text: str, first_line: int = 1) -> list[Node]:
         raise YamlError(line + first_line, "not valid YAML: it has a control character") from None
 
 
+def whole_characters(text: str) -> str:
+    """JSON and Java escape each half of a surrogate pair by itself."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def objects_in(documents: list[Node]) -> list[Node]:
     """Opens the `List` that `kubectl get -o yaml` prints."""
     found: list[Node] = []
@@ -91,9 +96,8 @@ class _Builder:
         before = self._values
         self._spend(line, 1, depth)
         if isinstance(event, events.ScalarEvent):
-            node = Node(
-                None if not event.style and event.value in _NULLS else event.value, line, block=event.style == "|"
-            )
+            text = whole_characters(event.value) if event.style == '"' else event.value
+            node = Node(None if not event.style and text in _NULLS else text, line, block=event.style == "|")
         else:
             items = list(self._until_end(depth + 1))
             node = Node(items if isinstance(event, events.SequenceStartEvent) else _mapping(items), line)
