@@ -12,6 +12,7 @@ import msgspec
 import pytest
 
 from muster.kube.client import path
+from muster.kube.watch import _lines
 from muster.sandbox.cluster import sandbox
 from muster.sandbox.kubelet import Pod
 from tests.chaos.faults import Faults, WriteFaults, in_random_order
@@ -42,7 +43,9 @@ async def history(lab, since):
     for resource in ("pods", "nodes"):
         params = {"watch": "true", "resourceVersion": since}
         async with lab.api.open("GET", path(resource), params=params, timeout=120) as stream:
-            while (event := json.loads(await stream.content.readline()))["object"]["metadata"]["name"] != "last":
+            async for line in _lines(stream):
+                if (event := json.loads(line))["object"]["metadata"]["name"] == "last":
+                    break
                 events.append(event)
     return sorted(events, key=lambda event: int(event["object"]["metadata"]["resourceVersion"]))
 
