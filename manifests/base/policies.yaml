@@ -28,6 +28,7 @@ spec:
       expression: |-
         [object, oldObject].map(pod, [
           dyn(pod.?status.?phase), dyn(pod.?status.?nominatedNodeName), dyn(pod.?status.?startTime),
+          dyn(pod.?status.?resourceClaimStatuses), dyn(pod.?status.?extendedResourceClaimStatus),
           dyn(pod.?status.?containerStatuses), dyn(pod.?status.?initContainerStatuses),
           dyn(pod.?status.?conditions.orValue([]).filter(c,
             c.type in ['PodScheduled', 'DisruptionTarget', 'PodResizePending']))])
@@ -156,6 +157,7 @@ spec:
     resourceRules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE], resources: [controllerrevisions]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [bindings, pods/binding]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
   matchConditions:
     - name: not-the-scheduler
       expression: request.userInfo.username != 'system:kube-scheduler'
@@ -165,10 +167,16 @@ spec:
       expression: |-
         request.resource.resource != 'controllerrevisions'
         || authorizer.group('apps').resource('controllerrevisions').check('create').allowed()
+    - message: only kube-scheduler and the cluster's controllers allocate a ResourceClaim
+      reason: Forbidden
+      expression: |-
+        request.resource.resource != 'resourceclaims' || object.?status.?allocation == oldObject.?status.?allocation
+        || ['patch', 'update'].exists(verb,
+          authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check(verb).allowed())
     - message: a Binding's labels and annotations are copied to the pod, so none of them may be muster's or Spark's
       reason: Forbidden
       expression: |-
-        request.resource.resource == 'controllerrevisions'
+        request.resource.resource in ['controllerrevisions', 'resourceclaims']
         || [object.metadata.?labels.orValue({}), object.metadata.?annotations.orValue({})].all(marks,
           marks.all(key, !key.startsWith('muster.sh/') && !key.startsWith('spark-')))
 ---

@@ -50,6 +50,7 @@ spec:
                     code: {type: string}
                     queue: {type: string}
                     resources: {type: array, items: {type: string}}
+                flavors: {type: array, items: {type: string}, description: Those that it holds room on.}
                 minimum: {type: integer}
                 held: {type: integer, description: Seats that are held for members yet to start.}
                 running: {type: integer, description: Members that have started on a node that answers.}
@@ -142,3 +143,4 @@ spec:
                       number: {type: integer, format: int64}
                       barred: {type: array, items: {type: string}, description: Users whose estimates have delayed it.}
                       inherited: {type: array, items: {type: string}, description: Users who delayed those before it.}
+                      flavors: {type: array, items: {type: string}}

@@ -71,6 +71,8 @@ webhooks:
         expression: |-
           object.spec.schedulerName != oldObject.spec.schedulerName
           || object.spec.?nodeName.orValue('') != oldObject.spec.?nodeName.orValue('')
+          || (request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+            && (object.spec.?tolerations != oldObject.spec.?tolerations || object.spec.?affinity != oldObject.spec.?affinity))
   - name: workloads.muster.sh
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -100,7 +102,7 @@ webhooks:
           || ['muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds', 'kueue.x-k8s.io/priority-class',
             'muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
             'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue',
-            'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member'].exists(key,
+            'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member', 'muster.sh/flavor'].exists(key,
             object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue('')
             || object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
   # Fails open, so that a user can always suspend and resume.

@@ -25,7 +25,7 @@ from tests.cluster.objects import PEERS, definition, pod_group_definition, pods,
 
 PLACEHOLDERS = "muster-placeholders"
 _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
-_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode")
+_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode", "DeviceClass")
 _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
 
 
@@ -341,6 +341,11 @@ class Lab:
                     if queue := pod.metadata.annotations.get("muster.sh/assigned-queue"):
                         actual.update({step: request_of(pod.spec).get("cpu", 0) for step in lineage(queue)})
             usage = await self.usage()
+            # Flavors and DRA's devices have tests of their own.
+            usage = {
+                q: {n: a for n, a in used.items() if "@" not in n and "deviceclass" not in n}
+                for q, used in usage.items()
+            }
             by_queue = all(usage.get(q, {}).get("cpu", 0) >= n for q, n in actual.items() if q.startswith("root"))
             return by_queue and usage.get("root", {}) == {k: n for k, n in actual.items() if not k.startswith("root")}
 

@@ -17,15 +17,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from muster.core.turns import seat_watch
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint
+from muster.core.values.flavors import Flavor
 from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
+from muster.core.values.resources import FrozenMap
 from tests.unit.builders import CORDON, node, on, queue, roles, shape, sized, tree
 from tests.unit.world import World, Write
 
 LEAVES = ("a.x", "a.y", "b.x", "b.y")
 EFFORTS = (0.11, *[0.03] * 20, *[0] * 100)
 TIMEOUT, LONGEST_BACK_OFF = 100, 61
+ODD, ON_ODD = (Flavor("odd", FrozenMap(kind="1")),), FrozenMap({"cpu@odd": 2000})
 NO_VOLUME = Waiting("waiting for PersistentVolumeClaim data", Code.NO_VOLUME)
 
 
@@ -42,7 +45,7 @@ def one_of(*values):
     return st.sampled_from(values)
 
 
-def random_tree(number):
+def random_tree(number, flavors=()):
     choose = random.Random(number).choice
     parents = [queue(path, max=choose([None, 6, 10]), weight=choose([None, 2])) for path in "ab"]
     leaves = [
@@ -59,7 +62,17 @@ def random_tree(number):
         )
         for path in LEAVES
     ]
-    return tree(*parents, *leaves, quota_preemption=choose([False, True]))
+    if flavors:
+        leaves = [
+            replace(
+                each,
+                max=FrozenMap(each.max | choose([{}, {"cpu@odd": 4000}])),
+                guaranteed=choose([each.guaranteed, ON_ODD]),
+            )
+            for each in leaves
+        ]
+    leaves = [replace(each, properties=replace(each.properties, min_runtime=choose([0, 0, 30]))) for each in leaves]
+    return tree(*parents, *leaves, quota_preemption=choose([False, True]), flavors=flavors)
 
 
 KINDS = ("lone", "gang", "gang", "extras", "replicas", "job", "plain job", "spark", "soft", "hard", "nowhere")
@@ -90,7 +103,9 @@ class Healthy(RuleBasedStateMachine):
     def open(self, cpus, queues, seed, grace):
         self.any_backlog_is_long = mock.patch.object(seat_watch, "MANY_LANES", seed % 2 * seat_watch.MANY_LANES)
         self.any_backlog_is_long.start()
-        self.world = World(cpus, random_tree(queues), seed, grace, self.autoscaling)
+        self.flavors = ODD * (seed % 5 < 2)
+        nodes = [node(f"n{index}", cpu, kind=str(index % 2)) for index, cpu in enumerate(cpus)]
+        self.world = World(nodes, random_tree(queues, self.flavors), seed, grace, self.autoscaling)
         self.world.lag = 0.7
         if seed % 3 == 0:  # Decisions are cut short anywhere, and now and then a piece of work is long.
             self.world.stopwatch = partial(next, accumulate(map(random.Random(seed).choice, repeat(EFFORTS))))
@@ -209,7 +224,7 @@ class Healthy(RuleBasedStateMachine):
     @rule(queues=ANY, without=one_of(None, None, *LEAVES))
     def the_tree_changes(self, queues, without):
         self._rest()  # A write that was decided under the old tree would be judged under the new.
-        queues = random_tree(queues)
+        queues = random_tree(queues, self.flavors)
         kept = {path: spec for path, spec in queues.queues.items() if path != f"root.{without}"}
         self.world.set_tree(replace(queues, queues=kept))
         self.world.lag, lag = 0, self.world.lag
@@ -283,7 +298,9 @@ class Healthy(RuleBasedStateMachine):
             ):
                 return False
         is_moving = any(record.promises for record in world.records.values()) or world.pending
-        return not is_moving and any(world.fits(pod, name) for name in world.nodes)
+        leaf = pod.member.owner.queue
+        is_full = world.queue_records[leaf].used.get("cpu@odd", 0) + cpu > world.limits[leaf].max.get("cpu@odd", 10**9)
+        return not is_moving and any(world.fits(pod, n) and not (is_full and world.flavor_at(n)) for n in world.nodes)
 
     def _assert_room_is_kept_for_starving_work(self, pod):
         world = self.world
@@ -298,10 +315,18 @@ class Healthy(RuleBasedStateMachine):
         world, work = self.world, self.work[name]
         size = 1 if work.kind in ("lone", "plain job", "soft") else work.size
         driver = int(work.kind == "spark")
-        room = [each.allocatable["cpu"] // 1000 for each in world.nodes.values()] + [4] * 5 * self.autoscaling
+        room = [(each.allocatable["cpu"] // 1000, world.flavor_at(name)) for name, each in world.nodes.items()]
+        room += [(4, "")] * 5 * self.autoscaling
+        on_odd = world.limits[f"root.{work.queue}"].max.get("cpu@odd", 10**9) // 1000
         seats = max(
-            sum((cpus - driver * (index == beside)) // work.cpu for index, cpus in enumerate(room))
+            sum(
+                (cpus - driver * (index == beside)) // work.cpu
+                for index, (cpus, has) in enumerate(room)
+                if has == flavor
+            )
             for beside in range(len(room))
+            for flavor in ("", "odd")
+            if not flavor or size * work.cpu + driver <= on_odd
         )
         most = min(world.limits[path].max.get("cpu", 10**9) for path in lineage(f"root.{work.queue}"))
         return work.kind != "nowhere" and seats >= size and 1000 * (size * work.cpu + driver) <= most
@@ -431,7 +456,7 @@ class Autoscaling(Faulty):
         """It adds a node of 4 CPUs for each placeholder that one would help."""
         world = self.world.run()
         for each in list(world.pending.values()):
-            new = node(f"new{next(world.serial)}", 4)
+            new = node(f"new{next(world.serial)}", 4, kind=str(int(each.shape.flavor == "odd")))
             if each.name in world.placeholders and not each.node and each.shape.nodes.allows(new):
                 world.set_node(new.name, new)
 

@@ -202,3 +202,21 @@ def test_brute_force_agrees_on_whether_a_plan_exists():
         tally.update(cheaper=bool(plans) and min(map(case.harm, plans)) < case.harm(victims))
     print(f"{tally['cases']} cases, {tally['plans']} with a plan, {tally['cheaper']} with a cheaper one than muster's")
     assert 20 < tally["plans"] < tally["cases"] and tally["cheaper"] <= tally["plans"] / 20
+
+
+def test_work_is_no_victim_before_its_min_runtime_except_beyond_its_minimum():
+    world = World([4], tree(queue("owed", guaranteed=4, preemption_delay=1), queue("q", min_runtime=100)))
+    world.add_gang("g", 3, 4)
+    world.run().add_many("claim", 2, queue="owed")
+    assert world.run(50).counts("g", "claim") == (3, 1)
+    assert world.restart().run(49).counts("g", "claim") == (3, 1)
+    assert world.run(2).counts("g", "claim") == (0, 2)
+
+
+@pytest.mark.parametrize(("priority", "victims"), [(0, {"young"}), (1, {"old"})])
+def test_the_victims_lose_the_least_work_after_priority(priority, victims):
+    world = World([2, 2], tree(queue("owed", guaranteed=2, preemption_delay=1), queue("q")))
+    world.add("old-0", 2)
+    world.run(1000).add_many("young", 2, priority=priority)
+    world.run(10).add("claim", 2, queue="owed", priority=1)
+    assert {name.partition("-")[0] for name in world.run(5).victims} == victims

@@ -8,9 +8,10 @@ from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
 from muster.core.values.actions import HandOver, Preempt, Reserve, Resume, Save, SaveQueue
+from muster.core.values.flavors import flavor_of
 from muster.core.values.model import Job, Key, Membership, OnTimeout, Outcome, Owner, Pod
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, lineage
-from muster.core.values.resources import FrozenMap, total
+from muster.core.values.resources import FrozenMap, on_flavor, total
 from muster.core.values.timing import Timing
 from muster.simulator import world
 from muster.simulator.world import Write
@@ -188,7 +189,16 @@ class World(world.World):
             if leaf := lone.member.owner.queue if lone else self.queue_of.get(each.gang.name):
                 held.append((leaf, each))
         paths = {step for path, _ in held for step in lineage(path)}
-        return {path: total(each.shape.request for leaf, each in held if path in lineage(leaf)) for path in paths}
+        return {path: total(self._charge(each) for leaf, each in held if path in lineage(leaf)) for path in paths}
+
+    def flavor_at(self, name):
+        return flavor_of(self.tree.flavors, self.nodes[name].labels)
+
+    def _charge(self, each):
+        """A pod that is released has its flavor on it, and a placeholder in its shape."""
+        own = each.flavor if isinstance(each, Pod) else each.shape.flavor
+        flavor = self.flavor_at(each.node) if each.node in self.nodes else own
+        return on_flavor(each.shape.request, flavor if self.tree.flavors else "")
 
     def _is_written_off(self, pod):
         found = self.nodes.get(pod.node)

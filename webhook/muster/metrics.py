@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from muster.core.values.records import QueueRecord
+from muster.core.values.resources import unflavored
 
 _WAITS = (0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
 
@@ -62,7 +63,7 @@ class _Queues(Collector):
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue", "resource"])
             for record in records:
                 for name, amount in getattr(record, field).items():
-                    family.add_metric([record.path, name], amount / 1000 if name == "cpu" else amount)
+                    family.add_metric([record.path, name], amount / 1000 if unflavored(name) == "cpu" else amount)
             yield family
         for field, text in (("waiting", "Gangs and single pods in line."), ("applications", "Applications with room.")):
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue"])

@@ -31,6 +31,8 @@ TASK_GROUP = "muster.sh/task-group"
 TIMEOUT = "muster.sh/timeout"
 TIME_LIMIT = "muster.sh/time-limit"
 TOPOLOGY = "muster.sh/topology"
+TOPOLOGY_PREFERRED = "muster.sh/topology-preferred"
+FLAVOR = "muster.sh/flavor"
 INFER = "muster.sh/infer"
 WAIT_AS = "muster.sh/wait-as"
 
@@ -46,12 +48,13 @@ POD_GROUP = "muster.sh/pod-group"  # A copy of spec.schedulingGroup.podGroupName
 WORKLOAD_GANG = "muster.sh/workload-gang"
 WORKLOAD_PRIORITY = "muster.sh/workload-priority-class"
 WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
-REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced.
+REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced, or it was tied to a flavor.
 HELD = "muster.sh/held"
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
 CAUSE = "muster.sh/cause"
+ASSIGNED_FLAVOR = "muster.sh/assigned-flavor"
 RUN = "muster.sh/run"
 UNTRACKED = "muster.sh/untracked"  # The Job's finalizer is off, for an eviction.
 EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.

@@ -5,14 +5,16 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from muster import names
 from muster.admission.review import Caller
 from muster.catalog.directory import Directory
-from muster.core.quota.placement import Placed
+from muster.core.quota.placement import Placed, Submission
+from muster.core.values.model import GangSpec
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import OverMax
-from muster.core.values.resources import Amounts
-from muster.dialects import volcano, yunikorn
-from muster.dialects.marks import Invalid
+from muster.core.values.resources import Amounts, FrozenMap, on_flavor
+from muster.dialects import native, volcano, yunikorn
+from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import pod_groups_named, requested_queue
 from muster.kube.objects import Metadata, PodGroup, PodGroupSpec
 from muster.kube.watch import Mirror
@@ -52,7 +54,26 @@ class Context:
         queue = requested_queue(meta) or self.pod_group(meta).queue
         return self.directory.place(meta.namespace, queue, who.username, who.groups)
 
-    def over_max(self, namespace: str, queue: str, request: Amounts) -> OverMax | None:
+    def takes(self, queue: str, namespace: str, who: Caller) -> bool:
+        return self.directory.queues.placer.takes(
+            queue, Submission(who.username, who.groups, "", {"namespace": namespace})
+        )
+
+    def check_flavors(self, meta: Metadata, spec: GangSpec | None) -> list[str]:
+        """Returns warnings."""
+        shapes = (group.shape for group in (spec.groups if spec else ()) if group.shape)
+        named = [*native.flavors(meta), *(name for shape in shapes for name in shape.flavors)]
+        if not (known := [each.name for each in self.directory.tree.flavors]):
+            return [f"{names.FLAVOR} has no effect, since the queue file has no flavors"] * bool(named)
+        if unknown := next((name for name in named if name not in known), None):
+            raise Invalid(f"{names.FLAVOR} names {quoted(unknown)}, and the flavors are {', '.join(known)}")
+        return []
+
+    def over_max(self, namespace: str, queue: str, request: Amounts, flavors: tuple[str, ...] = ()) -> OverMax | None:
+        """With flavors, only if it is so on each of them."""
+        if flavors := tuple(each.name for each in self.directory.tree.flavors if each.name in flavors):
+            found_on = [self.over_max(namespace, queue, on_flavor(FrozenMap(request), name)) for name in flavors]
+            return found_on[0] if all(found_on) else None
         tree = self.directory.tree
         limits = {step: tree.spec(step, is_parent=step != queue).max for step in lineage(queue)}
         with contextlib.suppress(Invalid):  # The reconciler reports a bad annotation, and goes on without it.

@@ -11,7 +11,7 @@ from muster.admission.review import Request, Verdict
 from muster.admission.suspension import is_applied_again
 from muster.admission.workloads import handed_down
 from muster.core.values.resources import add, tally
-from muster.dialects import kueue, operators, unhonoured, workload_gangs
+from muster.dialects import kueue, native, operators, unhonoured, workload_gangs
 from muster.dialects.marks import Invalid
 from muster.dialects.operators import Layout
 from muster.dialects.time_limits import declared
@@ -19,7 +19,8 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.kube.shapes import request_of
 
-_OPTIONS = (names.TIMEOUT, names.TOPOLOGY)
+_OPTIONS = (names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED)
+_OF_POD_SETS = (native.KUEUES_REQUIRED, native.KUEUES_PREFERRED)
 
 
 class _Object(k8s.Object, frozen=True):
@@ -65,10 +66,14 @@ def _stamp(meta: k8s.Metadata, layout: Layout, name: str, verdict: Verdict) -> N
         size = min(layout.minimum, count) if isinstance(layout.minimum, int) else count
         resources = dict(request) if size == count else {}
         gang = workload_gangs.Declared(max(size, 1), f"{name}.{stage}" if stage else name, layout.per, resources)
+        wishes = [{k: v for k, v in each.template.metadata.annotations.items() if k in _OF_POD_SETS} for each in sets]
+        topology = wishes[max(range(len(sets)), key=lambda index: (bool(wishes[index]), sets[index].pods))]
+        if native.KUEUES_REQUIRED in topology and len(sets) > 1:
+            verdict.warnings.append(f"unlike Kueue, muster applies {native.KUEUES_REQUIRED} to all pod sets together")
         for each in sets:
             own = each.template.metadata
             notes = own.annotations | handed_down(meta, own) | {names.WORKLOAD_GANG: gang.encode()}
-            notes = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations} | notes
+            notes = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations} | notes | topology
             verdict.annotate(f"{each.pointer}/metadata", own, time_limits.stamped(notes, declared(meta, None)))
 
 

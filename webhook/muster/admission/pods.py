@@ -9,9 +9,9 @@ from muster.admission import time_limits
 from muster.admission.context import Context
 from muster.admission.identity import is_node_pod, stamps, submitter
 from muster.admission.review import Request, Verdict
-from muster.core.quota.placement import Submission, Unplaced
+from muster.core.quota.placement import Unplaced
 from muster.core.values.resources import Amounts, add, tally
-from muster.dialects import kueue, spark, unhonoured, yunikorn
+from muster.dialects import kueue, native, spark, unhonoured, yunikorn
 from muster.dialects.marks import Invalid, Marks, quoted
 from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
@@ -43,7 +43,14 @@ async def mutate(context: Context, request: Request) -> Verdict:
         return verdict
     meta = pod.metadata
     labels, notes = dict(meta.labels), {**meta.annotations, **stamps(request.user_info)}
-    for key in (names.ASSIGNED_QUEUE, names.ASSIGNED_GANG, names.RUN, names.EXPIRED, names.UNTRACKED):
+    for key in (
+        names.ASSIGNED_QUEUE,
+        names.ASSIGNED_GANG,
+        names.ASSIGNED_FLAVOR,
+        names.RUN,
+        names.EXPIRED,
+        names.UNTRACKED,
+    ):
         notes.pop(key, None)
     notes[names.PRIORITY] = str(pod.spec.priority)
     # creationTimestamp has whole seconds, which cannot order a burst of pods.
@@ -60,6 +67,7 @@ async def mutate(context: Context, request: Request) -> Verdict:
         placed = context.place(meta, who)
         notes[names.ASSIGNED_QUEUE] = placed.queue
         verdict.warnings += filter(None, (*marks.warnings, placed.warning))
+        verdict.warnings += context.check_flavors(meta, marks.spec)
         verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
         _give_priority(context, request, pod, notes, verdict)
     except (Invalid, Unplaced):
@@ -127,12 +135,19 @@ def _pinned(affinity: Json, node: str) -> Json:
 
 def keep_changes(context: Context, request: Request) -> Verdict:
     """Applying the same manifest again would put back what `mutate` replaced, and those fields are immutable."""
-    new, old, verdict = request.read(k8s.Pod).spec, request.read(k8s.Pod, old=True).spec, Verdict()
+    new, before, verdict = request.read(k8s.Pod).spec, request.read(k8s.Pod, old=True), Verdict()
+    old = before.spec
     if new.scheduler_name in context.settings.replaced_schedulers and old.scheduler_name == _DEFAULT_SCHEDULER:
         verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
     if new.node_name and not old.node_name and old.affinity:
         verdict.remove("/spec/nodeName")
         verdict.put("/spec/affinity", request.read(Json, old=True)["spec"]["affinity"])
+    if names.ASSIGNED_FLAVOR in before.metadata.annotations:
+        kept = request.read(Json, old=True)["spec"]
+        if not set(old.tolerations) <= set(new.tolerations):
+            verdict.put("/spec/tolerations", [*kept["tolerations"], *set(new.tolerations) - set(old.tolerations)])
+        if new.affinity != old.affinity and old.affinity:
+            verdict.put("/spec/affinity", kept["affinity"])
     return verdict
 
 
@@ -149,7 +164,7 @@ async def validate(context: Context, request: Request) -> Verdict:
             f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone"
         )
     # The tree may have changed since the mutating webhook placed the pod.
-    if queue != placed.queue and not context.directory.queues.placer.takes(queue, Submission(who.username, who.groups)):
+    if queue != placed.queue and not context.takes(queue, meta.namespace, who):
         raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")
     if not stamps(who).items() <= meta.annotations.items():
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
@@ -159,10 +174,15 @@ async def validate(context: Context, request: Request) -> Verdict:
         own = request_of(pod.spec)
     except ValueError as error:
         raise Invalid(f"a resource request cannot be read: {error}") from None
-    if over := context.over_max(meta.namespace, queue, _declared_request(marks, meta, own)):
+    if over := context.over_max(meta.namespace, queue, _declared_request(marks, meta, own), _one_flavor(marks, meta)):
         raise Invalid(f"gang {quoted(marks.gang)} {over}")
-    over = context.over_max(meta.namespace, queue, own)
+    over = context.over_max(meta.namespace, queue, own, native.flavors(meta))
     return Verdict(warnings=[f"this pod will wait: it {over}"] if over else [])
+
+
+def _one_flavor(marks: Marks, meta: k8s.Metadata) -> tuple[str, ...]:
+    """Several groups can each go to another."""
+    return native.flavors(meta) if marks.spec and len(marks.spec.groups) == 1 else ()
 
 
 def _declared_request(marks: Marks, meta: k8s.Metadata, own: Amounts) -> Amounts:

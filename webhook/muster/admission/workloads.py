@@ -21,7 +21,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 KINDS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
-_HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG)
+_HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
 _STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.WORKLOAD_TIME_LIMIT, *_HANDED_DOWN)
 
 
@@ -81,6 +81,7 @@ def handed_down(workload: k8s.Metadata, template: k8s.Metadata) -> dict[str, str
         names.QUEUE: "" if requested_queue(template) else requested_queue(workload),
         names.WORKLOAD_PRIORITY: "" if kueue.priority_class(template) else kueue.priority_class(workload),
         names.WORKLOAD_GANG: gang.encode() if gang else "",
+        names.FLAVOR: "" if template.marker(names.FLAVOR) else workload.marker(names.FLAVOR),
     }
     return {key: text for key, text in found.items() if text}
 
@@ -149,8 +150,7 @@ def _bare(request: Request, *, old: bool) -> Json:
 
 def _foreseen_refusal(context: Context, meta: k8s.Metadata, who: Caller) -> list[str]:
     try:
-        read_marks(meta)
-        return list(filter(None, [context.place(meta, who).warning]))
+        return [*context.check_flavors(meta, read_marks(meta).spec), *filter(None, [context.place(meta, who).warning])]
     except (Invalid, Unplaced) as error:
         return [f"its pods will be refused: {error}"]
 
@@ -176,11 +176,12 @@ def _prepare_job(
         )
     if not is_gang:
         return {}
-    (group,) = jobs.gang_spec(job, Defaults(request.namespace)).groups
+    (group,) = (spec := jobs.gang_spec(job, Defaults(request.namespace))).groups
     assert group.shape
+    verdict.warnings += context.check_flavors(meta, spec)
     if words := gang_excess({group.shape: group.minimum}):
         raise Invalid(f"gang {quoted(name)} is too intricate to plan: {words}")
     whole = {resource: amount * group.minimum for resource, amount in group.shape.request.items()}
-    if over := context.over_max(request.namespace, context.place(meta, who).queue, whole):
+    if over := context.over_max(request.namespace, context.place(meta, who).queue, whole, spec.flavors):
         raise Invalid(f"gang {quoted(name)} {over}")
     return {names.JOB_GANG: name}

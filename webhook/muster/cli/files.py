@@ -72,6 +72,9 @@ def check(file: File) -> None:
     width = max(map(len, drawn.values()))
     for path, branch in drawn.items():
         typer.echo(printable(f"{branch:{width}}  {'; '.join(_notes(tree.queues[path]))}".rstrip()))
+    for flavor in tree.flavors:
+        labels = ", ".join(f"{key}={value}" for key, value in flavor.selector.items())
+        typer.echo(printable(f"flavor {flavor.name}: {f'nodes with {labels}' if labels else 'all other nodes'}"))
 
 
 def _notes(queue: QueueSpec) -> Iterable[str]:
@@ -88,6 +91,7 @@ def _notes(queue: QueueSpec) -> Iterable[str]:
         "priority fence": settings.priority_fence,
         "preemption fence": settings.preemption_fence,
         "never preempted": settings.shielded,
+        f"no victim for its first {show_duration(settings.min_runtime)}": settings.min_runtime,
         f"limits for {', '.join([*queue.user_limits, *queue.group_limits])}": queue.user_limits or queue.group_limits,
     }
     return (text for text, applies in notes.items() if applies)

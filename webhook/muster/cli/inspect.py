@@ -115,6 +115,7 @@ def explain(
         "Queue": found.queue,
         "Cause": found.cause,
         "Numbers": found.numbers,
+        "Flavors": "; ".join(found.flavors),
         "In line": found.place,
         "Fair share": found.share,
         "Held by": "; ".join(found.holders),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from muster.core.gangs.variants import variant
 from muster.core.preempt.preemption import Objection, plan_preemption
 from muster.core.quota.accounts import Account
 from muster.core.room.ledger import Claim
@@ -21,7 +22,7 @@ from muster.core.values.reasons import (
     cause_of,
     may_be_preempted_for,
 )
-from muster.core.values.resources import Tally, add, show, show_amount, tally
+from muster.core.values.resources import Tally, add, on_flavor, show, show_amount, tally
 from muster.core.values.timing import Basis
 
 _ASKS_AHEAD = 2000
@@ -41,8 +42,12 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
     reason, order = ask.lane.reason, FairOrder(state.ledger, state.backlog)
     explanation.queue, explanation.cause = ask.owner.queue, explanation.cause or str(reason)
     explanation.place = _place(state, order, ask)
-    _count(explanation, state, ask)
     _foresee(explanation, state, ask)
+    answers = {
+        " and ".join(filter(None, choice)) or "no flavor": each.reason for choice, each in ask.lane.by_choice.items()
+    }
+    explanation.flavors = [f"{name}: {why}" for name, why in answers.items() if why and len(answers) > 1]
+    _count(explanation, state, ask := variant(state, ask, ask.lane.choice))
     if isinstance(reason, BehindStarving):
         explanation.limit_to_pass = reason.limit
         explanation.preemption = "no: it fits, and only waits for a reservation"
@@ -104,8 +109,9 @@ def _count(explanation: Explanation, state: State, ask: Ask) -> None:
         )
         free = {name: [max(room.free[name], 0) for room in rooms.values()] for name in resources}
         in_all, on_one = ({name: pick([0, *amounts]) for name, amounts in free.items()} for pick in (sum, max))
+        needed = {name: amount for name, amount in ask.request.items() if "@" not in name}
         explanation.numbers = (
-            f"needs {show(ask.request)}; {len(rooms)} matching nodes have {show(in_all)} free, "
+            f"needs {show(needed)}; {len(rooms)} matching nodes have {show(in_all)} free, "
             f"and at most {show(on_one)} on one"
         )
     elif isinstance(reason, OverResourceQuota):
@@ -114,7 +120,7 @@ def _count(explanation: Explanation, state: State, ask: Ask) -> None:
         explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, before other gangs' seats"
     held: dict[str, Tally] = defaultdict(tally)
     for claim in claims:
-        add(held[_holder(state, claim)], claim.shape.charge)
+        add(held[_holder(state, claim)], on_flavor(claim.shape.plain_charge, claim.flavor))
     explanation.holders = largest_holders(held, resources)
 
 

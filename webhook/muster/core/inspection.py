@@ -47,4 +47,5 @@ def contents(state: State) -> Contents:
         [(gang.key, record_of(state, gang)) for gang in gangs if not gang.lone],
         state.history.record(),
         state.cluster.workloads,
+        (*ledger.accounts.tree.topology, *(key for each in ledger.flavors.all.values() for key in each.selector)),
     )

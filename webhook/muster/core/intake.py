@@ -30,6 +30,7 @@ def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> No
     for lane in state.backlog.lanes.values():
         state.ledger.accounts.of(lane.head.owner)
     state.cluster.lasting_work_changed()  # What it leaves of each max.
+    state.cluster.version += (tree.flavors, tree.topology) != (old.tree.flavors, old.tree.topology)
     state.agenda.note(Change.TREE_CHANGED)
 
 

@@ -93,7 +93,8 @@ def _declare(gang: Gang) -> bool:
     if record and not gang.lone and record.phase is Phase.RUNNING and (has_started or not founder):
         declared = {group.name: group for group in spec.groups}
         groups = tuple(declared.get(each.name, TaskGroup(each.name, each.minimum)) for each in record.groups)
-        spec = GangSpec(groups, record.timeout, record.on_timeout, record.topology, record.elastic)
+        settings = record.timeout, record.on_timeout, record.topology, record.elastic
+        spec = GangSpec(groups, *settings, preferred=spec.preferred, flavors=spec.flavors)
         owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
     gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
     gang.minimum = declared_minimum(gang)
@@ -158,8 +159,11 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
     # A member beyond the minimum has a placeholder while it waits for an autoscaler.
     extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and state.autoscaling else []
     for found in spare:
-        if pod := next((pod for pod in extras if pod.shape == found.shape and pod.uid in gang.unseated), None):
-            gang.add_seat(replace(seat_for(pod, extra=True), hold=_hold_of(found)))
+        alike = (
+            pod for pod in extras if state.ledger.flavors.apply(pod.shape, found.shape.flavor or "") == found.shape
+        )
+        if pod := next((pod for pod in alike if pod.uid in gang.unseated), None):
+            gang.add_seat(replace(seat_for(pod, extra=True), shape=found.shape, hold=_hold_of(found)))
 
 
 def _hold_of(found: Placeholder) -> Held:
@@ -185,6 +189,7 @@ def _restore_unheld(state: State, gang: Gang) -> None:
             gang.put_seat(replace(seat, pod=found.uid))
     rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
     for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
+        seat = gang.on_its_flavor(seat, seat.home)
         if not state.ledger.blocker(gang.owner, gang.app, seat.shape.charge):
             seat = gang.add_seat(seat)
             if seat.home in state.ledger.matching(seat.shape.nodes):

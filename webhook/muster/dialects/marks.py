@@ -7,6 +7,7 @@ from muster.core.values.model import GangSpec
 
 MAX_MEMBERS = 20_000
 MEMBERS = "members"  # The one task group of a gang of like pods.
+MAX_LEVELS = 16  # Of topology.
 LONGEST_TIMEOUT = 30 * 86400
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}

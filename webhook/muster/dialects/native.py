@@ -1,13 +1,27 @@
 """muster's own labels and annotations."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from muster import names
+from muster.core.values.constraints import Shape
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.dialects import spark
-from muster.dialects.marks import LONGEST_TIMEOUT, MEMBERS, Invalid, Marks, parse_duration, parse_size, quoted
+from muster.dialects.marks import (
+    LONGEST_TIMEOUT,
+    MAX_LEVELS,
+    MEMBERS,
+    Invalid,
+    Marks,
+    parse_duration,
+    parse_size,
+    quoted,
+)
 from muster.dialects.task_groups import parse_task_groups
 from muster.kube.objects import Metadata
+
+KUEUES_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
+KUEUES_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
 
 
 def queue(meta: Metadata) -> str:
@@ -65,8 +79,32 @@ def with_options(spec: GangSpec, meta: Metadata) -> GangSpec:
             raise Invalid(f"{names.TIMEOUT}: {error}") from None
         if not 1 <= spec.timeout <= LONGEST_TIMEOUT:
             raise Invalid(f"{names.TIMEOUT} must be between 1s and {LONGEST_TIMEOUT // 3600}h, not {quoted(text)}")
-    if key := meta.annotations.get(names.TOPOLOGY):
-        if not names.is_label_key(key):
-            raise Invalid(f"{names.TOPOLOGY} must be the key of a node label, not {quoted(key)}")
-        spec = replace(spec, topology=key)
+    for marker in (names.TOPOLOGY, KUEUES_REQUIRED):
+        if key := meta.annotations.get(marker):
+            if not names.is_label_key(key):
+                raise Invalid(f"{marker} must be the key of a node label, not {quoted(key)}")
+            spec = replace(spec, topology=key)
+            break
+    for marker in (names.TOPOLOGY_PREFERRED, KUEUES_PREFERRED):
+        if levels := _listed(meta.annotations.get(marker, "")):
+            if len(levels) > MAX_LEVELS or not all(map(names.is_label_key, levels)):
+                raise Invalid(f"{marker} must list up to {MAX_LEVELS} keys of node labels, narrowest first")
+            spec = replace(spec, preferred=levels)
+            break
+    if named := flavors(meta):
+        groups = (replace(g, shape=g.shape and with_flavors(g.shape, g.shape.flavors or named)) for g in spec.groups)
+        spec = replace(spec, groups=tuple(groups), flavors=named)
     return spec
+
+
+def flavors(meta: Metadata) -> tuple[str, ...]:
+    return _listed(meta.marker(names.FLAVOR))
+
+
+@lru_cache(maxsize=4096)
+def with_flavors(shape: Shape, named: tuple[str, ...]) -> Shape:
+    return replace(shape, flavors=named)
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(","))))) if text else ()

@@ -1,6 +1,7 @@
 """The task-groups JSON, which muster's own annotation shares with YuniKorn's."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -30,6 +31,7 @@ class _Group(k8s.Slim, frozen=True):
     affinity: k8s.Affinity | None = None
     topology_spread_constraints: tuple[k8s.SpreadConstraint, ...] = ()
     labels: dict[str, str] = {}
+    annotations: dict[str, Any] = {}
 
 
 _SPELLING = {field.encode_name.lower(): field.encode_name for field in msgspec.structs.fields(_Group)}
@@ -97,6 +99,8 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
     if any(amount * max(group.min_member, 1) > LARGEST for amount in shape.request.values()):
         raise Invalid("minResource is too large")
     _check_constraints(shape)
+    if named := str(group.annotations.get(names.FLAVOR) or "").replace(",", " ").split():
+        shape = replace(shape, flavors=tuple(named))
     return TaskGroup(names.label_value(group.name), group.min_member, shape, FrozenMap(group.labels))
 
 

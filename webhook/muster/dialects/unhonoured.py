@@ -5,7 +5,8 @@ from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
 # By prefix: the markers that muster honours, and those that a peer's controller writes for its own books.
 _KNOWN = {
-    "kueue.x-k8s.io": "queue-name priority-class max-exec-time-seconds pod-group-name pod-group-total-count role-hash",
+    "kueue.x-k8s.io": "queue-name priority-class max-exec-time-seconds pod-group-name pod-group-total-count role-hash "
+    "podset-required-topology podset-preferred-topology podset-unconstrained-topology",
     "scheduling.volcano.sh": "queue-name group-name group-min-member",
     "volcano.sh": "queue-name task-spec task-index job-name job-namespace job-version job-retry-count template-uid",
     "kai.scheduler": "queue batch-min-member",

@@ -11,9 +11,13 @@ from muster import names
 from muster.admission import issuing
 from muster.admission.serving import CONFIGURATIONS, SECRET, files_of, host_of
 from muster.catalog import queue_source
+from muster.core.values.flavors import flavor_of
+from muster.core.values.queues import Tree
 from muster.doctor.finding import REINSTALL, Finding, Level, some
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.lease import DURATION, LEASE
+from muster.kube.objects import Object
+from muster.kube.watch import Mirror
 from muster.settings import Settings
 from muster.setup.install import manifests, url_of
 
@@ -129,8 +133,19 @@ async def queue_file(api: Api, settings: Settings) -> AsyncIterator[Finding]:
     text = (found or {}).get("data", {}).get(names.QUEUES_KEY)
     if text is None:
         yield Finding(Level.OK, "there is no queue file, so each namespace has a queue without limits")
-    elif errors := (await queue_source.parse(text)).errors:
+    elif errors := (parsed := await queue_source.parse(text, is_stored=True)).errors:
         problem = f"{settings.queues_from} is invalid, and the last good tree is in force: {errors[0]}"
         yield Finding(Level.FAULT, problem, "correct it; `muster check FILE` lists every error")
     else:
         yield Finding(Level.OK, "the queue file is valid")
+        if parsed.tree and parsed.tree.flavors and (empty := await _flavors_without_nodes(api, parsed.tree)):
+            fix = "correct its nodeSelector, or put it before the flavor that takes its nodes"
+            fix += "; an autoscaler may add some" * settings.autoscaling
+            yield Finding(Level.WARNING, f"no node has the flavor {some(empty)}", fix)
+
+
+async def _flavors_without_nodes(api: Api, tree: Tree) -> set[str]:
+    nodes = Mirror(api, path("nodes"), Object)
+    await nodes.list()
+    found = {flavor_of(tree.flavors, each.metadata.labels) for each in nodes.everything()}
+    return {each.name for each in tree.flavors} - found

@@ -14,14 +14,6 @@ from muster.settings import Settings
 _HIGHEST_USER_PRIORITY = 10**9
 
 
-class _Spec(k8s.PodSpec, frozen=True):
-    resource_claims: tuple[k8s.Named, ...] = ()
-
-
-class _Pod(k8s.Pod, frozen=True):
-    spec: _Spec = _Spec()
-
-
 async def _all(api: Api, resource: str, kind: type[k8s.Object]) -> list[Any]:
     mirror = Mirror(api, path(resource), kind)
     await mirror.list()
@@ -37,7 +29,7 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
     if not managed:
         yield Finding(Level.WARNING, "no namespace has opted in", f"kubectl label namespace NAME {names.ENABLED}=true")
         return
-    pods: list[_Pod] = [pod for pod in await _all(api, "pods", _Pod) if not pod.has_ended]
+    pods: list[k8s.Pod] = [pod for pod in await _all(api, "pods", k8s.Pod) if not pod.has_ended]
     inside = [pod for pod in pods if pod.metadata.namespace in managed]
     lowest = min((pod.spec.priority for pod in inside), default=0)
     preemptors = [
@@ -63,9 +55,9 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
             "use a queue's max instead, or submit gangs as Jobs or with task groups",
         ),
         (
-            [_name(pod) for pod in inside if pod.spec.resource_claims],
-            "a placeholder cannot hold the DRA claims of these pods",
-            "request devices as extended resources, such as nvidia.com/gpu",
+            [_name(pod) for pod in pods if pod.spec.resource_claims and pod.metadata.namespace not in managed],
+            "a placeholder cannot hold a DRA device, so unmanaged pods such as these can take one that is planned",
+            "opt their namespaces in",
         ),
         (
             [

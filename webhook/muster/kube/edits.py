@@ -14,9 +14,11 @@ async def nominate(api: Api, namespace: str, name: str, uid: str, node: str, *, 
     await api.unless(expected, "PATCH", path("pods", namespace, name, "status"), body, content_type=MERGE)
 
 
-async def lift_gate(api: Api, namespace: str, name: str, uid: str, metadata: Json | None = None) -> None:
+async def lift_gate(
+    api: Api, namespace: str, name: str, uid: str, metadata: Json | None = None, spec: Json | None = None
+) -> None:
     gates = [{"$patch": "delete", "name": names.GATE}]
-    body = {"metadata": {"uid": uid, **(metadata or {})}, "spec": {"schedulingGates": gates}}
+    body = {"metadata": {"uid": uid, **(metadata or {})}, "spec": {"schedulingGates": gates, **(spec or {})}}
     await api.patch(path("pods", namespace, name), body, STRATEGIC)
 
 

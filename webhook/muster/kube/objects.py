@@ -142,6 +142,7 @@ class Toleration(Slim, frozen=True):
     operator: str = ""
     value: str = ""
     effect: str = ""
+    toleration_seconds: int | None = None
 
 
 class Requirements(Slim, frozen=True):
@@ -199,10 +200,19 @@ class SchedulingGroup(Slim, frozen=True):
     pod_group_name: str = ""
 
 
+class PodClaim(Slim, frozen=True):
+    """In a pod's spec, and in its status."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class _Grouped(Slim, frozen=True, kw_only=True):
     scheduling_group: SchedulingGroup | None = None  # From Kubernetes 1.36.
     workload_ref: Named | None = None  # In 1.35 alone.
     termination_grace_period_seconds: int = 30
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 class PodSpec(_Grouped, frozen=True):
@@ -269,6 +279,8 @@ class PodStatus(Status, frozen=True):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[InitStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim | None = None
 
 
 class Pod(Object, frozen=True):

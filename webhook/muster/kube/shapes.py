@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from muster.core.values import constraints as core
 from muster.core.values.bounds import MAX_PORTS, MAX_RESOURCES, MAX_RULES, MAX_VALUES, excess
 from muster.core.values.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm, PodTerm, Requirement, Selector, Shape
+from muster.core.values.flavors import equalities
 from muster.core.values.resources import LARGEST, FrozenMap, Resources, add, parse_amount, tally, total
 from muster.kube import objects as k8s
 
@@ -32,7 +33,9 @@ def check_size(spec: k8s.PodSpec) -> None:
     node_terms = by_node.node_selector_terms if by_node else ()
     expressions = [each for term in node_terms for each in term.match_expressions + term.match_fields]
     expressions += (each for selector in selectors for each in selector.match_expressions)
-    claims = sum(bool(each.persistent_volume_claim or each.ephemeral) for each in spec.volumes)
+    claims = sum(bool(each.persistent_volume_claim or each.ephemeral) for each in spec.volumes) + len(
+        spec.resource_claims
+    )
     rules = len(spec.node_selector) + len(spec.tolerations) + len(node_terms) + len(terms) + claims
     values = sum(max(len(e.values or ()), 1) for e in expressions) + sum(len(s.match_labels) for s in selectors)
     values += sum(len(t.namespaces + t.mismatch_label_keys) for t in by_pods)
@@ -96,7 +99,7 @@ def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Sh
     check_size(spec)
     affinity = spec.affinity or k8s.Affinity()
     tolerations = (core.Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
-    nodes = NodeFilter((NodeTerm(_equalities(spec.node_selector)),), tuple(tolerations))
+    nodes = NodeFilter((NodeTerm(equalities(spec.node_selector)),), tuple(tolerations))
     if affinity.node_affinity and affinity.node_affinity.required:
         nodes = nodes.restricted_to(node_terms(affinity.node_affinity.required))
     hard_spread = (each for each in spec.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
@@ -120,7 +123,7 @@ def _shared(shape: Shape) -> Shape:
 def selector_of(selector: k8s.LabelSelector | None) -> Selector:
     if selector is None:
         return MATCHES_NOTHING
-    return _equalities(selector.match_labels) + _requirements(selector.match_expressions)
+    return equalities(selector.match_labels) + _requirements(selector.match_expressions)
 
 
 def node_terms(selector: k8s.NodeSelector) -> tuple[NodeTerm, ...]:
@@ -155,10 +158,6 @@ def quota_left(quota: k8s.ResourceQuota) -> Resources:
         amount = _parse(name, str(hard)) - _parse(name, str(quota.status.used.get(key, 0)))
         left[name] = min(amount, left.get(name, amount))
     return FrozenMap(left)
-
-
-def _equalities(labels: Mapping[str, str]) -> Selector:
-    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 
 
 def _requirements(expressions: Iterable[k8s.Expression]) -> Selector:

@@ -1,6 +1,8 @@
 """Placeholder pods: what one looks like, and what a watched one says."""
 
 import hashlib
+from collections.abc import Container
+from dataclasses import replace
 from functools import lru_cache
 
 import msgspec
@@ -18,7 +20,7 @@ from muster.core.values.constraints import (
     selects,
 )
 from muster.core.values.model import Key, Placeholder
-from muster.core.values.resources import decode_frozen, quantities
+from muster.core.values.resources import DEVICE_CLASS, decode_frozen, quantities
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 
@@ -75,9 +77,12 @@ def idle_pod(name: str, image: str, request: dict[str, str] | None = None) -> Js
     return {"metadata": {"name": name}, "spec": spec}
 
 
-def build(gang: Key, new: NewPlaceholder, image: str, now: float) -> Json:
+def build(gang: Key, new: NewPlaceholder, image: str, now: float, served_by_dra: Container[str] = ()) -> Json:
+    """It asks for no DRA device, which would come free only some time after the hand-over."""
     shape = new.shape
-    pod = idle_pod(new.name, image, quantities({n: amount for n, amount in shape.request.items() if n != "pods"}))
+    left_out = (name for name in shape.request if name in served_by_dra or name.startswith(DEVICE_CLASS))
+    held = shape.request.keys() - {"pods", *shape.uncharged, *left_out}
+    pod = idle_pod(new.name, image, quantities({name: shape.request[name] for name in held}))
     seat_of = hashlib.sha256(str(gang).encode()).hexdigest()[:16]
     seat = _Seat(*gang, new.group, new.node, new.deadline)
     pod["metadata"] |= {
@@ -176,7 +181,9 @@ def _encode(shape: Shape) -> str:
     """After a restart the member's own shape counts, so a size will do where the whole would not be stored."""
     text = msgspec.json.encode(shape).decode()
     if len(text) > _LONGEST_SHAPE:
-        text = msgspec.json.encode(Shape(shape.request, beyond_nodes=shape.beyond_nodes)).decode()
+        text = msgspec.json.encode(
+            replace(shape, nodes=NodeFilter(), affinity=(), anti_affinity=(), spread=(), volumes=())
+        ).decode()
     _decode(text)  # What cannot be read back is not written.
     return text
 

@@ -79,6 +79,7 @@ class _GangStatus(_Fields):
     time_limit_seconds: float | None = None
     breaks: int = 0
     paused_until: datetime | None = None
+    flavors: list[str] = []
 
 
 class _QueueSpec(_Fields):
@@ -139,6 +140,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         time_limit_seconds=run.limit if run else None,
         breaks=record.breaks,
         paused_until=_date(record.paused_until),
+        flavors=list(record.flavors),
     )
     return _object("Gang", spec, status)
 
@@ -170,6 +172,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         run=Run(status.started.timestamp(), status.time_limit_seconds) if status.started else None,
         breaks=status.breaks,
         paused_until=_seconds(status.paused_until),
+        flavors=tuple(status.flavors),
     )
 
 

@@ -139,7 +139,8 @@ async def sandbox(
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-sandbox-")))
         plane = ControlPlane(programs, folder, stack, address)
-        await plane.start(api_flags)
+        is_alpha = version.startswith(("1.34", "1.35"))
+        await plane.start(api_flags, ["--feature-gates=DRAExtendedResource=true"] * is_alpha)
         box = Sandbox(plane)
         stack.push_async_callback(box._stop_tasks)
         box.spawn(box.kubelets.watch.run())

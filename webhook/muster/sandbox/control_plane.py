@@ -23,6 +23,7 @@ _CONTROLLERS = (
     *("job", "cronjob", "deployment", "replicaset", "statefulset", "daemonset", "disruption", "resourcequota"),
     *("garbage-collector", "pod-garbage-collector", "namespace", "serviceaccount", "persistentvolume-binder"),
     *("clusterrole-aggregation", "root-ca-certificate-publisher", "endpoints", "endpointslice", "ephemeral-volume"),
+    "resourceclaim",
 )
 # The default of 50 requests a second would hide every other cost.
 _CLIENT_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=2000")
@@ -56,9 +57,9 @@ class ControlPlane:
         file.write_text(json.dumps(config))
         return file
 
-    async def start(self, api_flags: Sequence[str] = ()) -> None:
+    async def start(self, api_flags: Sequence[str] = (), common_flags: Sequence[str] = ()) -> None:
         self._write_credentials()
-        self._start_api_server(self._start_etcd(), api_flags)
+        self._start_api_server(self._start_etcd(), [*api_flags, *common_flags])
         self.api = await self._stack.enter_async_context(connect(str(self.kubeconfig)))
         await self.api_server_is_ready()
         controllers = ",".join(f"{name}-controller" for name in _CONTROLLERS)
@@ -73,7 +74,7 @@ class ControlPlane:
         }
         for name, flags in own_flags.items():
             kubeconfig = self.write_kubeconfig(name, self._tokens[f"system:{name}"])
-            self.run(name, [self.programs / name, f"--kubeconfig={kubeconfig}", *_CLIENT_FLAGS, *flags])
+            self.run(name, [self.programs / name, f"--kubeconfig={kubeconfig}", *_CLIENT_FLAGS, *flags, *common_flags])
 
     async def api_server_is_ready(self) -> None:
         async def is_ready() -> bool:

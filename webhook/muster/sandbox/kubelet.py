@@ -5,11 +5,12 @@ import ipaddress
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from muster.core.values.constraints import UNREACHABLE
-from muster.core.values.resources import Resources, Tally, add, tally
+from muster.core.values.resources import FrozenMap, Resources, Tally, add, tally
+from muster.kube import dra
 from muster.kube import objects as k8s
 from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.shapes import amounts, request_of
@@ -90,6 +91,13 @@ class Kubelets:
             "status": {"capacity": room, "allocatable": room, "conditions": _READY, "addresses": _ADDRESSES},
         }
         await self._api.ensure(path("nodes"), node)
+
+    async def add_devices(self, node: str, driver: str, devices: Sequence[Json]) -> None:
+        """Publishes them as a DRA driver on that node would. Each gets a name unless it has one."""
+        listed = [{"name": f"device-{number}", **each} for number, each in enumerate(devices)]
+        pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": driver, "nodeName": node, "pool": pool, "devices": listed}
+        await self._api.ensure(path(dra.SLICES), {"metadata": {"name": f"{node}-{driver}"}, "spec": spec})
 
     async def remove_node(self, name: str) -> None:
         """Its pods stay as they are until Kubernetes collects them, as when a machine vanishes."""
@@ -181,6 +189,8 @@ class Kubelets:
     def _admit(self, pod: Pod) -> Awaitable[None]:
         """A real kubelet fails a pod that overfills its node. Without that, double booking would go unseen."""
         node, request = pod.spec.node_name, request_of(pod.spec)
+        if pod.status.extended_resource_claim_status:
+            request = FrozenMap({name: n for name, n in request.items() if name in self.nodes[node] or "/" not in name})
         for name, amount in request.items():
             if self._used[node][name] + amount > self.nodes[node].get(name, 0):
                 self.turned_away.append(f"{pod.metadata.name}: OutOf{name}")

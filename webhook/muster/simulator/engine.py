@@ -8,12 +8,14 @@ from functools import partial
 from muster.core.door import Core
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Evict, SaveQueue
+from muster.core.values.constraints import Shape
+from muster.core.values.flavors import flavor_of
 from muster.core.values.model import Job, Key, Membership, Outcome, Owner, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
-from muster.core.values.resources import NOTHING, Resources, total
+from muster.core.values.resources import NOTHING, Resources, on_flavor, total
 from muster.core.values.timing import ExpectedStart, Timing
 from muster.dialects.marks import MEMBERS
-from muster.dialects.native import like_pods
+from muster.dialects.native import like_pods, with_options
 from muster.simulator.jobs import Arrival
 from muster.simulator.journal import Journal
 from muster.simulator.result import Eviction, Result
@@ -50,12 +52,13 @@ class Simulation(World):
         self._job_of: dict[Key, str] = {}
         self._started: dict[Key, None] = {}  # Gangs that may have members to make.
         self._ended: dict[Key, list[str]] = {}
+        self._as_made: dict[Shape, Shape] = {}  # Before it was tied to a flavor.
         self._usage: dict[str, SaveQueue] = {}
         self._amounts: dict[Resources, Resources] = {}  # A long run passes through the same few again and again.
         self._held_since: dict[Key, float] = {}  # Gang Jobs, which wait without pods.
         self._resumed: set[Key] = set()
         self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
-        self.result = Result(total(node.allocatable for node in start.nodes))
+        self.result = Result(total(on_flavor(n.allocatable, flavor_of(tree.flavors, n.labels)) for n in start.nodes))
         self._journal = Journal(self.result.jobs)
         for node in start.nodes:
             self.set_node(node.name, node)
@@ -140,7 +143,9 @@ class Simulation(World):
         timing = Timing(limit=arrival.limit, service=job.service, series=job.name if job.count > 1 else "")
         member = Membership(Owner(entry.queue, job.namespace, job.user, job.groups), controller, timing=timing)
         if job.gang and job.pods > 1:
-            member = replace(member, gang=arrival.name, group=MEMBERS, spec=like_pods(job.pods))
+            member = replace(
+                member, gang=arrival.name, group=MEMBERS, spec=with_options(like_pods(job.pods), job.marks())
+            )
         self._runs[controller] = arrival.runs
         like = Pod("", job.namespace, "", arrival.shape, member=member, priority=job.priority, controller=controller)
         for index in range(job.pods):
@@ -149,7 +154,9 @@ class Simulation(World):
             self.at(max(arrival.deleted, self.now), partial(self._delete, controller))
 
     def _place(self, arrival: Arrival) -> str:
-        job = arrival.job
+        job, known = arrival.job, [each.name for each in self.tree.flavors]
+        if known and (unknown := set(arrival.shape.flavors).difference(known)):
+            raise Unplaced(f"it names the flavor {min(unknown)[:80]!r}, and the flavors are {', '.join(known)}")
         who = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
         try:
             return self._placer.place(who).queue
@@ -214,7 +221,7 @@ class Simulation(World):
             is_made_for_a_seat = key in whole and not member.leader and self.records[key].elastic
             is_suspended = key in self._job_of and self.jobs[self._job_of[key]].held
             if not (is_made_for_a_seat or member.orphan or is_suspended):
-                self._create(replace(pod, run=None), pod.name)
+                self._create(replace(pod, run=None, flavor="", shape=self._as_made.get(pod.shape, pod.shape)), pod.name)
             elif key in self._job_of:
                 self._journal.goes_on(pod)
 
@@ -262,6 +269,8 @@ class Simulation(World):
     def put_pod(self, pod: Pod) -> None:
         before = self.pods.get(pod.uid)
         super().put_pod(pod)
+        if before and before.shape is not pod.shape:
+            self._as_made[pod.shape] = before.shape
         if not pod.member or (before and not (pod.node or pod.outcome)):  # Nominated or ungated, and no more.
             return
         key = _gang_of(pod)

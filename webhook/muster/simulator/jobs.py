@@ -7,8 +7,11 @@ from typing import Annotated
 
 import msgspec
 
+from muster import names
 from muster.core.values.constraints import Shape
+from muster.core.values.model import GangSpec
 from muster.core.values.resources import FrozenMap, parse_amount
+from muster.dialects import native
 from muster.dialects.marks import MAX_MEMBERS
 from muster.kube import objects as k8s
 from muster.kube.shapes import shape_of
@@ -40,6 +43,15 @@ class JobSpec(Strict):
     every: str = "0"
     limit: str | None = None
     service: bool = False
+    flavor: str = ""
+    topology: str = ""
+    topology_preferred: str = ""
+
+    def marks(self) -> k8s.Metadata:
+        keys = names.FLAVOR, names.TOPOLOGY, names.TOPOLOGY_PREFERRED
+        return k8s.Metadata(
+            annotations=dict(zip(keys, (self.flavor, self.topology, self.topology_preferred), strict=True))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +68,10 @@ class Arrival:
 
 def arrivals_of(job: JobSpec, *, traced: bool = False) -> Iterator[Arrival]:
     shape = _shape(FrozenMap(job.resources), FrozenMap(job.node_selector), job.namespace)
+    if named := native.flavors(job.marks()):
+        shape = native.with_flavors(shape, named)
+    if job.topology or job.topology_preferred:
+        native.with_options(GangSpec(()), job.marks())
     first, every, runs, deleted, limit = (_time(job, key) for key in ("at", "every", "runs", "deleted", "limit"))
     if limit == 0:
         raise ValueError("a limit must be longer than 0s; leave it out for none")

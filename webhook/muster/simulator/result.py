@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from muster.core.values.queues import ROOT
-from muster.core.values.resources import NOTHING, Resources
+from muster.core.values.resources import NOTHING, Resources, unflavored
 from muster.kube.client import Json
 from muster.simulator.job_results import JobResult, job_summary
 
@@ -53,6 +53,8 @@ class Result:
     def resources(self) -> list[str]:
         """Those that the nodes have and some pod asked for."""
         used = {name for _, amounts in self.usage[ROOT] for name in amounts if self.capacity.get(name)}
+        limited = {unflavored(name) for name in used if "/" in name} or {"cpu"}  # The others would only fill columns.
+        used = {name for name in used if "@" not in name or unflavored(name) in limited}
         return sorted(used - {"pods"} or used)
 
     def mean_part(self, path: str, resource: str, start: float = 0, end: float | None = None) -> float:

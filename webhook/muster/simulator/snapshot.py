@@ -103,6 +103,7 @@ def take_snapshot(cluster: Core) -> Snapshot:
     specs = {member.spec for member in members if member and member.spec}
     shapes = {pod.shape for pod in now.pods} | {group.shape for spec in specs for group in spec.groups if group.shape}
     used = {spec.topology for spec in specs} | {record.topology for _, record in now.records}
+    used |= {*now.hardware_labels, *(key for spec in specs for key in spec.preferred)}
     used |= {key for shape in shapes for key in _label_keys(shape)}
     used |= {each.key for budgets in now.budgets.values() for b in budgets.values() for each in b.selector}
 

@@ -17,7 +17,7 @@ from muster.simulator.trace_rows import BadLine, Rows
 
 _KEYS = {field.encode_name for field in msgspec.structs.fields(JobSpec)} - {"resources"}
 _TIMES = ("at", "runs", "deleted", "every", "limit")
-_TEXTS = ("name", "queue", "namespace", "user")
+_TEXTS = ("name", "queue", "namespace", "user", "flavor", "topology", "topologyPreferred")
 _EXPECTED = {
     "pods": f"a whole number from 1 to {MAX_MEMBERS}",
     "count": "a whole number of at least 1",

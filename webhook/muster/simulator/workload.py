@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from muster.core.values.constraints import Node
+from muster.core.values.constraints import Node, Taint
 from muster.core.values.resources import FrozenMap
 from muster.dialects import yaml_nodes
 from muster.dialects.yaml_nodes import YamlError, load_documents
@@ -18,10 +19,17 @@ from muster.simulator.trace import read_trace
 MAX_NODES, MAX_PODS, LONGEST_RUN = 10_000, 1_000_000, durations.LONGEST
 
 
+class _Taint(Strict):
+    key: str
+    value: str = ""
+    effect: Literal["NoSchedule", "NoExecute"] = "NoSchedule"
+
+
 class _Nodes(Strict):
     resources: dict[str, str]
     count: Count = 1
     labels: dict[str, str] = {}
+    taints: tuple[_Taint, ...] = ()
 
 
 class _File(Strict):
@@ -50,8 +58,9 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
         for index, like in enumerate(file.nodes):
             where = f"`$.nodes[{index}]"
             room = amounts({"pods": 110, **in_kubernetes_names(like.resources)})
+            taints = tuple(Taint(each.key, each.value, each.effect) for each in like.taints)
             names = [f"node-{len(nodes) + number}" for number in range(like.count)]
-            nodes.extend(Node(name, room, FrozenMap(like.labels)) for name in names)
+            nodes.extend(Node(name, room, FrozenMap(like.labels), taints) for name in names)
         for index, job in enumerate(file.jobs or ()):
             where = f"`$.jobs[{index}]"
             own = list(arrivals_of(job))

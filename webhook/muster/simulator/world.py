@@ -166,7 +166,11 @@ class World(Store):
                 for pod in action.released(refused):
                     if pod.uid in self.pods and may(Write.LIFT_GATE, pod.uid, pod.uid):
                         self.reasons.pop(pod.uid, None)
-                        self.put_pod(replace(self.pods[pod.uid], gated=False, run=action.moves[pod.uid].run))
+                        released, move = self.pods[pod.uid], action.moves[pod.uid]
+                        if move.pinning:
+                            shape = move.pinning.applied_to(released.shape)
+                            released = replace(released, shape=shape, flavor=move.pinning.flavor)
+                        self.put_pod(replace(released, gated=False, run=move.run))
                         yield
             case Nominate(pod, node) if may(Write.NOMINATE, pod.uid, pod.uid):
                 self._nominate(pod.uid, node)

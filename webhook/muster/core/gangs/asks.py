@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
-from itertools import chain
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -17,11 +17,13 @@ from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
 from muster.core.values.bounds import gang_excess
 from muster.core.values.causes import Code
-from muster.core.values.constraints import kinds_of
+from muster.core.values.constraints import Node, kinds_of
 from muster.core.values.model import OnTimeout, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason, Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, total
 from muster.core.values.timing import Timing
+
+_NEAR_ENOUGH = 64
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
@@ -81,17 +83,24 @@ def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
 
 def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
     wants = [gang.want(seat) for seat in seats]
-    return Demand(gang.key.namespace, wants, gang.spec.topology, _domain(state, gang), gang.retry.avoid, prefer)
+    demand = Demand(gang.key.namespace, wants, gang.spec.topology, _domain(state, gang), gang.retry.avoid, prefer)
+    if gang.spec.preferred:
+        near = tuple(dict.fromkeys(node.name for node in islice(_nodes_of(state, gang), _NEAR_ENOUGH)))
+        return dataclasses.replace(demand, preferred=gang.spec.preferred, near=near)
+    return demand
 
 
 def _domain(state: State, gang: Gang) -> str | None:
     if not (key := gang.spec.topology):
         return None
-    claims = filter(
-        None, map(state.ledger.claims.get, chain(gang.members.all if gang.members.running else (), gang.seats.all))
-    )
-    nodes = (state.ledger.node(claim.node) for claim in claims if not claim.promised)
-    return next((node.labels[key] for node in nodes if node and key in node.labels), None)
+    found = (state.ledger.domain_of(node, key) for node in _nodes_of(state, gang))
+    return next((each for each in found if each is not None), None)
+
+
+def _nodes_of(state: State, gang: Gang) -> Iterator[Node]:
+    names = chain(gang.members.all if gang.members.running else (), gang.seats.all)
+    claims = filter(None, map(state.ledger.claims.get, names))
+    return filter(None, (state.ledger.node(claim.node) for claim in claims if not claim.promised))
 
 
 def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
@@ -145,7 +154,7 @@ def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
     if (seat.shape, seat.group) != (pod.shape, group):
         return False
     if seat.labels != pod.labels:
-        if ask.by_labels or state.ledger.repelling:
+        if ask.by_labels or state.ledger.repelling or ask.variants:
             return False
         assert isinstance(ask.demand.wants, list)
         ask.seats[place], ask.demand.wants[place] = seat_for(pod), Want(pod.shape, pod.labels)
@@ -232,6 +241,13 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         gang.app if shares_app else "",
         frozenset(kinds.items()),
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # One beyond the minimum ends with its gang.
-        (demand.topology, demand.domain, demand.avoid),
+        (demand.topology, demand.domain, demand.avoid, demand.preferred),
+        _groups(ask) if state.ledger.flavors.all else None,
         (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, minds_the_clusters_size(ask)),
     )
+
+
+def _groups(ask: Ask) -> Hashable:
+    """Each group gets one flavor, and a member beyond the minimum that of its group."""
+    sizes = tuple(Counter(seat.group for seat in ask.seats).values())
+    return ask.gang.spec.flavors, sizes if ask.name == MINIMUM else ask.seats[0].group

@@ -6,7 +6,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from muster.core.gangs.eviction import evict, evict_whole
-from muster.core.state.agenda import NEVER
+from muster.core.state.agenda import NEVER, Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
@@ -62,6 +62,18 @@ def follow_clock(state: State, gang: Gang) -> None:
         for about in filter(None, (founder, *_jobs(state, gang)[: gang.job is None])):
             state.do(Announce(about, "TimeLimitExceeded", message))
         evict_whole(gang, Eviction(message, NEVER, expired=True))
+
+
+def protected_until(state: State, gang: Gang) -> float:
+    """By preemption.min-runtime. Only what is beyond its minimum can be preempted before."""
+    seconds = state.ledger.accounts.leaf(gang.owner).properties.min_runtime
+    return gang.run.started + seconds if seconds and gang.run and gang.members.running else 0
+
+
+def follow_protection(state: State, gang: Gang) -> None:
+    was_protected, gang.is_protected = gang.is_protected, state.now < protected_until(state, gang)
+    if was_protected and not gang.is_protected:
+        state.agenda.note(Change.SPARING_ENDED)
 
 
 def limit_ends_at(gang: Gang) -> float:

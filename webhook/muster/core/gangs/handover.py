@@ -84,10 +84,10 @@ def _release(state: State, node: str, batch: list[tuple[Gang, Seat]]) -> None:
     pods = tuple(gang.members.all[seat.pod].pod for gang, seat in batch)
     for gang, _ in batch:
         start_clock(state, gang)
-    moves = {
-        seat.pod: Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat), gang.run)
-        for gang, seat in batch
-    }
+    found, moves = state.ledger.node(node), {}
+    for (gang, seat), pod in zip(batch, pods, strict=True):
+        pinning = state.ledger.flavors.pinning(pod.shape, found) if found else None
+        moves[pod.uid] = Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat), gang.run, pinning)
     placeholders = tuple(name for move in moves.values() for name in move.placeholders)
     state.do(HandOver(node, pods, placeholders, tuple(dict.fromkeys(gang.key for gang, _ in batch)), moves))
     for gang, seat in batch:

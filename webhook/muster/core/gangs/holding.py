@@ -30,7 +30,7 @@ def reserve(state: State, gang: Gang, seat: Seat, node: str) -> None:
     # A create can succeed and still time out, and its retry must not reserve twice. So the name is fixed, and
     # since it covers the node and the size, a placeholder that has it already is the one that was meant.
     stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.key.name.lower()[:40]).strip("-")
-    name, placeholders = "", gang.placeholders
+    seat, name, placeholders = gang.on_its_flavor(seat, node), "", gang.placeholders
     while not name or name in placeholders.seen:
         gang.serial += 1
         identity = (gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.serial, int(state.now))

@@ -43,6 +43,7 @@ def step(state: State, gang: Gang) -> None:
         _stand_alone(state, gang)
     if gang.phase is Phase.RUNNING:
         clock.follow_clock(state, gang)
+        clock.follow_protection(state, gang)
     if gang.promised:
         promised_room.follow(state, gang, touched)
     if gang.phase is Phase.RESERVING:
@@ -235,7 +236,8 @@ def _rest(state: State, gang: Gang) -> None:
         gang.look_at = NEVER
     until = gang.look_at
     stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
-    moments = gang.deadline, gang.repair_deadline, gang.retry.at, stop_at, predicts_at
+    moments: tuple[float | None, ...] = gang.deadline, gang.repair_deadline, gang.retry.at, stop_at, predicts_at
+    moments += (clock.protected_until(state, gang),) if gang.is_protected else ()
     for when in moments if gang.members.all or gang.job else ():
         if when is not None and state.now < when < until:
             until = when

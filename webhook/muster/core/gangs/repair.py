@@ -28,7 +28,7 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
     for group in spec.groups if gang.job and (spec := membership(gang.job).spec) else ():
         gang.minimum[group.name] = min(group.minimum, gang.minimum.get(group.name, 0))  # It may have been scaled down.
     for member in lost:
-        _reopen(gang, member)
+        _reopen(state, gang, member)
     if gang.seats.all:
         seating.match_members(state, gang, touched)
         seating.check_holds(state, gang, touched)
@@ -63,11 +63,13 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
         gang.deadline = None
 
 
-def _reopen(gang: Gang, member: Member) -> None:
+def _reopen(state: State, gang: Gang, member: Member) -> None:
     pod, group = member.pod, member.group
     if gang.members.of(group).running + gang.seats.of(group).open < gang.minimum.get(group, 0):
         stands_for = pod.uid if member.stranded else ""
         seat = Seat(group, pod.shape, pod.labels, lost=True, hold=Unplaced(pod.node), stands_for=stands_for)
+        if pod.flavor and not state.ledger.node(pod.node):
+            seat = replace(seat, shape=state.ledger.flavors.apply(pod.shape, pod.flavor))
         gang.add_seat(replace(seat, workload=membership(pod).workload))
 
 
@@ -106,13 +108,14 @@ def _check_slipped(state: State, gang: Gang, touched: Iterable[str]) -> None:
         if membership(pod).slipped and member.is_running:
             checked = dataclasses.replace(pod, member=dataclasses.replace(membership(pod), slipped=False))
             gang.put_member(replace(member, pod=checked))
+            charged = state.ledger.claims[pod.uid].charged
             with state.ledger.what_if():
                 for name in gang.placeholders.leaving:
                     state.ledger.put(name, None)
                 for uid, each in gang.members.all.items():
                     if each.eviction or membership(each.pod).slipped:
                         state.ledger.put(uid, None)
-                over = state.ledger.exceeded(gang.owner, pod.shape.charge)
+                over = state.ledger.exceeded(gang.owner, charged)
             hold = membership(pod).hold
             if cause := hold if hold and hold.code == Code.NO_QUEUE else over:
                 evict(gang, [pod], Eviction(f"it started while the webhook was down, and {cause}", state.now))

@@ -6,7 +6,9 @@ from collections.abc import Hashable, Iterable
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Seat
 from muster.core.state.whole import State
+from muster.core.values.constraints import Shape
 from muster.core.values.model import Phase
+from muster.core.values.resources import DEVICE_CLASS
 
 _LONGEST_PAUSE = 8  # In timeouts.
 
@@ -14,6 +16,11 @@ _LONGEST_PAUSE = 8  # In timeouts.
 def is_scaling(gang: Gang) -> bool:
     """Whether it holds a part and waits for the rest. Two such gangs could wait for each other."""
     return gang.phase is Phase.RESERVING and len(gang.seats) > 1 and gang.seats.nodeless > 0
+
+
+def can_show(shape: Shape) -> bool:
+    """A placeholder has no DRA claim, so any node would take it."""
+    return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge) and not shape.uncharged
 
 
 def paused_until(state: State, gang: Gang, seats: Iterable[Seat]) -> float:

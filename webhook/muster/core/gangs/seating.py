@@ -46,12 +46,13 @@ def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
 
 
 def _suits(state: State, seat: Seat, pod: Pod) -> bool:
-    if seat.shape == pod.shape:
-        return True
     ledger = state.ledger
+    shape = pod.shape if seat.shape.flavor is None else ledger.flavors.apply(pod.shape, seat.shape.flavor)
+    if seat.shape == shape:
+        return True
     return (
-        covers(seat.shape.charge, pod.shape.charge)
-        and (not seat.node or seat.node in ledger.matching(pod.shape.nodes))
+        covers(seat.shape.plain_charge, shape.plain_charge)
+        and (not seat.node or seat.node in ledger.matching(shape.nodes))
         and (not pod.shape.minds_neighbours or _company(pod.shape) == _company(seat.shape))
         and all(
             ledger.in_term(term, pod.namespace, seat.labels)
@@ -155,7 +156,7 @@ def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
         return gang.retry.reason or Refused("an earlier placeholder cannot be deleted")
     node = find_node(state, gang, seat, [seat])
     may_scale_up = not seat.extra and (gang.phase is Phase.RUNNING or gang in state.backlog.scaling)
-    if isinstance(node, NoRoom) and state.autoscaling and may_scale_up:
+    if isinstance(node, NoRoom) and state.autoscaling and may_scale_up and scaling.can_show(gang.want(seat).shape):
         node = ""
     if not isinstance(node, str):
         return node
@@ -171,7 +172,7 @@ def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:
     let_go(gang, seat)
     shape = next(iter(membership(pod).coming), pod.shape)
     for other in gang.touched_seats(list(gang.seats.vacant.get(seat.group, ()))):
-        if other.shape != shape:
+        if other.shape != gang.on_its_flavor(replace(other, shape=shape), other.home).shape:
             gang.put_seat(replace(let_go(gang, other), shape=shape))
 
 
@@ -200,7 +201,7 @@ def _refit(state: State, gang: Gang, seat: Seat) -> None:
 
 
 def _announce_size(state: State, seat: Seat, pod: Pod) -> None:
-    if not covers(seat.shape.request, pod.shape.request):
+    if not covers(seat.shape.plain_charge, pod.shape.plain_charge):
         message = f"asks for {show(pod.shape.request)}, but its seat was sized for {show(seat.shape.request)}"
         state.do(Announce(pod, "LargerThanSeat", message))
 

@@ -118,4 +118,5 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         run=gang.run if gang.has_run else None,
         breaks=breaks,
         paused_until=state.back_offs.until(breaks_of(gang)) if breaks else None,
+        flavors=tuple(dict.fromkeys(filter(None, map(gang.flavor_of, gang.minimum)))),
     )

@@ -95,7 +95,7 @@ def plan_preemption(state: State, ask: Ask) -> tuple[Rights, list[Victim], Plan]
 def _judged(ask: Ask, rights: Rights, found: Found) -> tuple[Rights, list[Victim], Plan] | Objection:
     if found.where and (found.victims or rights.owed):
         return rights, found.victims, found.where
-    words = "it would not fit even after every eviction that guarantees and PodDisruptionBudgets allow"
+    words = "it would not fit even after every eviction that guarantees, min-runtime and PodDisruptionBudgets allow"
     if not found.any_within_reach:
         words = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
     return Objection(words, (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,))
@@ -103,9 +103,11 @@ def _judged(ask: Ask, rights: Rights, found: Found) -> tuple[Rights, list[Victim
 
 def try_preemption(state: State, ask: Ask, may_take: Callable[[Plan], bool] = lambda _: True) -> Objection | None:
     """`may_take` judges a plan that evicts nobody, and only waits for pods that are leaving anyway."""
-    rights, lane = _rights(state, ask), ask.lane
+    rights, lane = _rights(state, ask), ask.findings
     if isinstance(rights, Objection):
         return rights
+    if ask.lane.search and ask.lane.search.ask is not ask:
+        return Objection("it is searching for victims on another flavor", (Need.VICTIMS,), state.now + 1)
     if state.now < lane.searches_at:
         return Objection("it has just searched for victims", until=lane.searches_at)
     if not (found := search_within_budget(state, ask, rights)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.gangs.variants import variant
 from muster.core.preempt.rights import Rights
 from muster.core.preempt.victim_search import VictimSearch
 from muster.core.preempt.victims import Bounds, Victim, candidates, finding_candidates, holds_room
@@ -17,6 +18,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.pace import Steps, finish
 from muster.core.state.whole import State
 from muster.core.values.reasons import NoRoom
+from muster.core.values.resources import unflavored
 
 _TRIES_ON_A_COPY = 3  # Then the cluster changes faster than it can be copied, and the next is done in one go.
 
@@ -62,7 +64,14 @@ def search(state: State, ask: Ask, rights: Rights, seen: dict[Gang, int] | None 
 def is_searching(state: State, ask: Ask) -> bool:
     """Takes the lane's search a step further. Once that has ended, the lane has a whole turn to use its result in."""
     ongoing: _Ongoing | None = ask.lane.search
-    if not (ongoing and ongoing.ask is ask and ongoing.accounts is state.ledger.accounts) or ongoing.found:
+    if (
+        not (
+            ongoing
+            and ongoing.ask is variant(state, ask, ongoing.ask.choice)
+            and ongoing.accounts is state.ledger.accounts
+        )
+        or ongoing.found
+    ):
         ask.lane.search = None
         return False
     ongoing.found = state.pace.advance(ongoing.steps)
@@ -135,4 +144,5 @@ def _bounds(state: State, ask: Ask, rights: Rights) -> Bounds:
         if account.used[name] + ask.request.get(name, 0) > limit
     }
     result = plan(state.ledger, ask.demand)
-    return Bounds(state, rights.floors, ask.request, short.union(result.lacking if isinstance(result, NoRoom) else ()))
+    short.update(name for name in ask.request if isinstance(result, NoRoom) and unflavored(name) in result.lacking)
+    return Bounds(state, rights.floors, ask.request, short)

@@ -183,7 +183,7 @@ class VictimSearch:
 
     def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
         """Seat by seat, largest first, on free room or else on the node that is cheapest to clear."""
-        demand = replace(self._ask.demand, topology="")
+        demand = replace(self._ask.demand, topology="", preferred=())
         offers: dict[Shape, list[tuple[Cost, str]]] = {}
         capacity = self._ledger.capacity
         wants = sorted(demand.wants, key=lambda w: -max(a / (capacity[n] or 1) for n, a in w.shape.request.items()))

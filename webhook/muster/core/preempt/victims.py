@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import cache
 from itertools import chain
 
+from muster.core.gangs.clock import protected_until
 from muster.core.gangs.eviction import job_to_suspend
 from muster.core.quota.accounts import Queue
 from muster.core.state.gang import Gang
@@ -15,7 +16,7 @@ from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.constraints import selects
 from muster.core.values.model import Phase, Pod, age, membership
-from muster.core.values.resources import Tally, add, tally, total
+from muster.core.values.resources import LARGEST, Tally, add, tally, total
 
 _SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
 
@@ -40,25 +41,32 @@ class Victim:
     whole: tuple[Gang, ...] = ()
     priority: int = 0
     created: float = 0
+    work: float = 0  # That would be lost: its dominant share of the cluster, times how long it has run.
 
     @property
     def prefers_to_stay(self) -> bool:
         return any(pod.prefers_to_stay for pod in self.pods)
 
     @property
-    def rank(self) -> tuple[bool, Kind, int, int, float]:
-        return self.prefers_to_stay, self.kind, self.priority, len(self.pods), -self.created
+    def rank(self) -> tuple[bool, Kind, int, float, int, float]:
+        return self.prefers_to_stay, self.kind, self.priority, self.work, len(self.pods), -self.created
 
 
 Cost = tuple[float, ...]
 
 
 def cost(victims: Iterable[Victim]) -> Cost:
-    """Compared in order: the worst harm done, the highest priority hit by it, the pods lost, and then their age."""
+    """Compared in order: the worst harm done, the highest priority hit by it, the work and the pods lost, their age."""
     victims = list(victims)
     worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
     pods = len({pod.uid for victim in victims for pod in victim.pods})
-    return (*worst, pods, len(victims), -min((victim.created for victim in victims), default=0))
+    return (
+        *worst,
+        round(sum(victim.work for victim in victims), 9),
+        pods,
+        len(victims),
+        -min((victim.created for victim in victims), default=0),
+    )
 
 
 def candidates(state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
@@ -75,11 +83,17 @@ def finding_candidates(
         yield
         if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
             continue
-        found += _parts(state, gang)
+        is_protected = state.now < protected_until(state, gang)
+        found += (
+            each
+            for each in _parts(state, gang)
+            if not is_protected or (each.kind is Kind.BEYOND_MINIMUM and not gang.disbanded)
+        )
         if gang not in covered and not (gang.disbanded and not gang.lone and not _has_rigid_job(state, gang)):
             whole = _tied_together(state, gang)
             covered.update(whole)
-            found.append(_whole(whole))
+            if all(state.now >= protected_until(state, each) for each in whole):
+                found.append(_whole(state, whole))
 
     def may_go(victim: Victim) -> bool:
         return (
@@ -97,7 +111,7 @@ def holds_room(gang: Gang) -> bool:
 
 def _may_evict(state: State, pod: Pod) -> bool:
     member = state.member(pod.uid)
-    return member is not None and not membership(pod).adopted and member.spared_until is None
+    return member is not None and not (membership(pod).adopted or pod.shares_devices) and member.spared_until is None
 
 
 def _staying(gang: Gang) -> list[Pod]:
@@ -123,7 +137,7 @@ def _parts(state: State, gang: Gang) -> Iterator[Victim]:
         needed[member.group] -= 1
         if not member.leader and (needed[member.group] < 0 or gang.spec.elastic) and not job_to_suspend(state, pod):
             kind = Kind.BEYOND_MINIMUM if needed[member.group] < 0 else Kind.EXECUTOR
-            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created)
+            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=_work(state, pod))
 
 
 def _tied_together(state: State, gang: Gang) -> list[Gang]:
@@ -141,7 +155,7 @@ def _tied_together(state: State, gang: Gang) -> list[Gang]:
     return list(gangs)
 
 
-def _whole(gangs: list[Gang]) -> Victim:
+def _whole(state: State, gangs: list[Gang]) -> Victim:
     pods = tuple(pod for gang in gangs for pod in _staying(gang))
     seats = [seat.id for gang in gangs for seat in gang.seats.all.values() if not isinstance(seat.hold, Promised)]
     return Victim(
@@ -151,7 +165,14 @@ def _whole(gangs: list[Gang]) -> Victim:
         whole=tuple(gangs),
         priority=max((pod.priority for pod in pods), default=gangs[0].priority),
         created=min((pod.created for pod in pods), default=0),
+        work=round(sum(_work(state, pod) for pod in pods), 9),
     )
+
+
+def _work(state: State, pod: Pod) -> float:
+    run, capacity = state.gang_of[pod.uid].run, state.ledger.capacity
+    share = max([amount / (capacity.get(name) or LARGEST) for name, amount in pod.shape.request.items()])
+    return share * max(state.now - max(run.started if run else 0, pod.created), 0) if pod.node else 0
 
 
 class _Toll:

@@ -27,6 +27,10 @@ class Submission:
     queue: str = ""  # As the pod names it.
     tags: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def namespace(self) -> str:
+        return self.tags.get("namespace", "")
+
 
 @dataclass(frozen=True, slots=True)
 class Placed:
@@ -116,7 +120,7 @@ class Placer:
             step = name if rule.name == "fixed" else name.replace(".", "_dot_")
             path = f"{parent}.{step}"
             if rule.name == "provided" and not rule.parent and not as_parent:
-                path = self._only_leaf(step, path)
+                path = self._only_leaf(step, path, who)
         nearest = self.tree.nearest(path)
         if nearest.path != path and not rule.create:
             misses.append(f"queue {path[:200]!r} does not exist{self._suggestion(name)}")
@@ -130,8 +134,10 @@ class Placer:
             )
         return path
 
-    def _only_leaf(self, name: str, under_root: str) -> str:
+    def _only_leaf(self, name: str, under_root: str, who: Submission) -> str:
         leaves = self._leaves.get(name, [])
+        if len(leaves) > 1:  # As with Kueue's LocalQueues, one name can mean another queue in each namespace.
+            leaves = [path for path in leaves if self.tree.queues[path].properties.serves(who.namespace)] or leaves
         if not leaves or under_root in leaves:
             return under_root
         if len(leaves) > 1:
@@ -143,6 +149,10 @@ class Placer:
         if path in queues and queues[path].is_parent:
             leaf = next((p for p, spec in queues.items() if p.startswith(path + ".") and not spec.is_parent), None)
             return f"queue {path} is a parent, and only leaves take work" + (f" (such as {leaf})" if leaf else "")
+        if (properties := self.tree.spec(path).properties).submit_namespaces:
+            if properties.serves(who.namespace):
+                return ""
+            return f"namespace {who.namespace!r} may not submit to queue {path}: its submit.namespaces does not list it"
         if who.user and not any(
             queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues
         ):

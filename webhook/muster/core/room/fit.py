@@ -1,17 +1,19 @@
 """The node-fit plan: a node for every seat, packed tightly so that large holes stay large."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from muster.core.room.candidates import Candidates
+from muster.core.room.closeness import Closeness
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.room.neighbours import Neighbours
 from muster.core.room.ranking import lacking, rank, slack
 from muster.core.values.causes import Code
-from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, Shape
+from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, Shape, kinds_of
 from muster.core.values.reasons import NoRoom
 from muster.core.values.resources import Resources, Tally, add, covers, total
 
@@ -35,6 +37,8 @@ class Demand:
     avoid: frozenset[str] = frozenset()
     prefer: str = ""
     emptiest_first: bool = False  # For a plan with `stays`.
+    preferred: tuple[str, ...] = ()
+    near: tuple[str, ...] = field(default=(), compare=False)  # Some nodes that the gang has already.
 
 
 Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
@@ -44,6 +48,8 @@ Stays = Callable[[Claim], bool]
 def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | NoRoom:
     """With `stays`, plans as if all other claims had ended."""
     failure, found = None, domains(ledger, demand)
+    if demand.preferred and not stays and (close := _plan_close_together(ledger, demand, found)):
+        return close
     if len(found) > 1:  # A try costs every seat, so a domain that is plainly too small gets none.
         request = total(want.shape.request for want in demand.wants)
         found = [rooms for rooms in found[:-1] if covers(_room_in(rooms, stays), request)] + found[-1:]
@@ -58,6 +64,37 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
         return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
     assert failure
     return failure
+
+
+def _plan_close_together(ledger: Ledger, demand: Demand, found: list[dict[str, Room] | None]) -> Plan | None:
+    """It counts in pods of the commonest kind. Kinds that can use none of those nodes go where they fit."""
+    kinds = kinds_of(want.shape for want in demand.wants)
+    main = max(kinds, key=kinds.__getitem__)
+    usable, ranking = ledger.matching(main.nodes), ledger.ranking(main)
+    if ranking.seats < kinds[main] or (demand.prefer in usable and covers(usable[demand.prefer].free, main.request)):
+        return None
+    apart = [kind for kind in kinds if usable.keys().isdisjoint(ledger.matching(kind.nodes))]
+    elsewhere = {name: room for kind in apart for name, room in ledger.matching(kind.nodes).items()}
+    sizes = {name: amount for name, amount in main.request.items() if name != "pods"} or main.request
+    shares = (n * min(k.request.get(r, 0) / a for r, a in sizes.items()) for k, n in kinds.items() if k not in apart)
+    need, best = math.ceil(sum(shares)), None
+    seats = {name: int(place[1]) for place, name in ranking.with_room if name not in demand.avoid}
+    for rooms in found:
+        within = seats if rooms is None else {name: seats[name] for name in rooms if name in seats}
+        closeness = Closeness(ledger, demand.preferred, within)
+        others = elsewhere if rooms is None else {name: room for name, room in elsewhere.items() if name in rooms}
+        # Other kinds of member, and rules about neighbours, can take more room than the count says.
+        wanted = (each for each in (need, need + 1, 2 * need, 8 * need) if each <= sum(within.values()))
+        for names in (names for each in wanted for names in closeness.candidates(each, demand.near)):
+            result = plan_within(ledger, demand, others | {name: usable[name] for name in names})
+            if isinstance(result, dict):
+                paths = {closeness.path_of(name) for name in result.values() if name in usable}
+                spans = [len({path[:depth] for path in paths}) for depth in range(1, len(min(paths)) + 1)]
+                best = (spans, result) if best is None or spans < best[0] else best
+                break
+        if best and best[0][-1] == 1:
+            break
+    return best[1] if best else None
 
 
 def _room_in(domain: dict[str, Room] | None, stays: Stays | None) -> Resources:
@@ -96,7 +133,7 @@ def domains(ledger: Ledger, demand: Demand) -> list[dict[str, Room] | None]:
     found: dict[str, dict[str, Room]] = defaultdict(dict)
     for node_filter in {want.shape.nodes for want in demand.wants}:
         for name, room in ledger.matching(node_filter).items():
-            value = room.node.labels.get(demand.topology) if room.node else None
+            value = ledger.domain_of(room.node, demand.topology) if room.node else None
             if value is not None and demand.domain in (None, value):
                 found[value][name] = room
     request = total(want.shape.request for want in demand.wants)

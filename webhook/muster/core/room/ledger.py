@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from muster.core.quota.accounts import Accounts, over_any_max
+from muster.core.room.flavoring import Flavors
 from muster.core.room.ranking import Ranking
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, PodTerm, Shape, selects
 from muster.core.values.model import Key, Namespace, Owner
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, QueueSpec, Tree
 from muster.core.values.reasons import OverMax, OverResourceQuota, Reason
-from muster.core.values.resources import NOTHING, Amounts, Resources, Tally, add, covers, tally
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, covers, on_flavor, tally
 
 _FILTERS_REMEMBERED = 512
 _RANKINGS_REMEMBERED = 64
@@ -35,6 +36,7 @@ class Claim:
     daemon: bool = False
     charge: Resources | None = None  # To quota, where that is not what it requests on the node.
     service: bool = False  # With no time limit.
+    flavor: str = ""  # Of its node, if that is known.
 
     @property
     def is_lasting(self) -> bool:
@@ -42,7 +44,8 @@ class Claim:
 
     @property
     def charged(self) -> Resources:
-        return self.shape.charge if self.charge is None else self.charge
+        plain = self.shape.plain_charge if self.charge is None else self.charge
+        return on_flavor(plain, self.flavor) if self.flavor else plain
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +56,7 @@ class Room:
     node: Node | None = None
     free: Tally = field(default_factory=tally)
     claims: dict[str, Claim] = field(default_factory=dict)
+    flavor: str = ""
 
 
 class Ledger:
@@ -64,6 +68,8 @@ class Ledger:
         self.namespaces: dict[str, Namespace] = {}
         self.resource_quotas: dict[str, dict[str, Amounts]] = {}  # What each has left, by namespace and name.
         self.accounts = Accounts(QUEUE_PER_NAMESPACE, {}, self.namespaces)
+        self.flavors = Flavors(QUEUE_PER_NAMESPACE)
+        self.reflavored = 0  # How often claims have changed their flavor without moving.
         self.leaving: dict[str, Claim] = {}
         self.promised: dict[str, Claim] = {}
         self.lasting = 0  # Claims that are not expected to end.
@@ -86,20 +92,27 @@ class Ledger:
         self.app_usage.clear()
         for claim in self.claims.values():
             self._charge(claim, 1)
+        if tree.flavors or self.flavors.all:
+            self.flavors = Flavors(tree)
+            for room in (room for room in self.rooms.values() if room.node):
+                assert room.node
+                self._count_node(room, -1)
+                room.flavor = self.flavors.of(room.node)
+                self._count_node(room, 1)
+            self._follow_flavors(self.claims)
 
     def set_node(self, name: str, node: Node | None) -> None:
         room = self.rooms.setdefault(name, Room(name))
         if (room.node and room.node.labels) != (node and node.labels):
             self._labelled.clear()
         if room.node:
-            add(self.capacity, room.node.allocatable, -1)
-            add(self.free, room.free, -1)
+            self._count_node(room, -1)
             add(room.free, room.node.allocatable, -1)
         room.node = node
         if node:
             add(room.free, node.allocatable)
-            add(self.free, room.free)
-            add(self.capacity, node.allocatable)
+            room.flavor = self.flavors.of(node) if self.flavors.all else ""
+            self._count_node(room, 1)
         elif not room.claims:
             del self.rooms[name]
         for node_filter, rooms in self._matching.items():
@@ -112,6 +125,47 @@ class Ledger:
         if len(self._changed_at) > 2 * len(self.rooms):  # Mostly nodes that are gone.
             self._changed_at.clear()
             self._rankings.clear()
+        if self.flavors.all:
+            self._follow_flavors(room.claims)
+
+    def flavor_at(self, node: str, otherwise: str | None = "") -> str:
+        room = self.rooms.get(node) if self.flavors.all else None
+        if room and room.node:
+            return room.flavor
+        return otherwise if otherwise and otherwise in self.flavors.all else ""
+
+    def flavors_for(self, shape: Shape, *, even_without_nodes: bool = False) -> list[str]:
+        """Those that it names, or else those that have a node for it, in the order in which to try them."""
+        flavors = self.flavors
+        if shape.flavors:
+            return [name for name in shape.flavors if name in flavors.all]
+
+        def may_serve(name: str) -> bool:
+            if name and not self.capacity.get(f"pods@{name}"):
+                return even_without_nodes
+            has_all = not name or all(self.capacity.get(f"{resource}@{name}") for resource in shape.request)
+            return has_all and (even_without_nodes or bool(self.matching(flavors.apply(shape, name).nodes)))
+
+        return sorted(filter(may_serve, (*flavors.all, "")), key=lambda name: flavors.is_last_resort(shape, name))
+
+    def _follow_flavors(self, claims: dict[str, Claim]) -> None:
+        for name, claim in list(claims.items()):
+            if claim.owner and claim.flavor != (flavor := self.flavor_at(claim.node, claim.flavor)):
+                self.put(name, replace(claim, flavor=flavor))
+                self.reflavored += 1
+
+    def _count_node(self, room: Room, sign: int) -> None:
+        assert room.node
+        add(self.capacity, on_flavor(room.node.allocatable, room.flavor), sign)
+        add(self.free, on_flavor(FrozenMap(room.free), room.flavor) if room.flavor else room.free, sign)
+
+    def domain_of(self, node: Node, key: str) -> str | None:
+        """Names of racks repeat between blocks, so it is the path of labels from the widest level that is known."""
+        if key not in node.labels:
+            return None
+        levels = self.accounts.tree.topology
+        wider = levels[levels.index(key) + 1 :] if key in levels else ()
+        return "/".join([*(node.labels.get(each, "") for each in reversed(wider)), node.labels[key]])
 
     def node(self, name: str) -> Node | None:
         room = self.rooms.get(name)
@@ -269,7 +323,7 @@ class Ledger:
             indexes += [room.claims, self.by_namespace.setdefault(claim.namespace, {})]
             add(room.free, request, -sign)
             if room.node:
-                add(self.free, request, -sign)
+                add(self.free, on_flavor(request, room.flavor) if room.flavor else request, -sign)
                 self._touch(claim.node)
             for term in claim.shape.anti_affinity:
                 _count(self.repelling.setdefault(term, Counter()), claim.node, sign)

@@ -38,7 +38,7 @@ class Change(StrEnum):
     NAMESPACE_RELABELLED = auto()
     RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
     BUDGET_CHANGED = auto()
-    SPARING_ENDED = auto()  # A pod whose eviction was refused may be tried again.
+    SPARING_ENDED = auto()  # A pod whose eviction was refused, or that had not run for long enough, may be a victim.
     RESERVATION_CHANGED = auto()  # Its holder.
     HOLDER_LEFT = auto()  # The holder of a reservation, whose ask is granted, changed or gone.
     CONTEST_ENDED = auto()  # A reservation has ended, or is now for other room.

@@ -14,7 +14,7 @@ from muster.core.room.fit import Demand
 from muster.core.state.agenda import Agenda, Change, Need
 from muster.core.state.books import count
 from muster.core.state.gang import Gang
-from muster.core.state.reservations import Holder, Reservations
+from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
@@ -44,9 +44,19 @@ class Ask:
     shapes: Counter[Shape] = field(init=False)
     lane: "Lane" = field(init=False)
     places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
+    choice: Choice = field(init=False, default=())  # For a variant of the ask that stands in the lane.
+    variants: tuple[object, dict[Choice, "Ask"]] | None = field(init=False, default=None)  # With `Flavors.token`.
 
     def __post_init__(self) -> None:
         self.shapes = kinds_of(want.shape for want in self.demand.wants)
+
+    @property
+    def findings(self) -> "Lane":
+        """Where to note what is known of asks like this one: its lane, or a stand-in for its choice of flavors."""
+        lane, choice = self.lane, self.choice
+        if choice and choice not in lane.by_choice:
+            lane.by_choice[choice] = Lane(lane.likeness, lane.queue, lane.request)
+        return lane.by_choice[choice] if choice else lane
 
     @property
     def size(self) -> tuple[Shape, int]:
@@ -70,6 +80,8 @@ class Lane:
     checked_lasting: int = -1
     search: Any = None  # For victims, while that goes on from one decision to the next.
     backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
+    choice: Choice = ()  # That its reason is about.
+    by_choice: dict[Choice, "Lane"] = field(default_factory=dict)  # See `Ask.findings`.
 
     @property
     def head(self) -> Ask:
@@ -115,7 +127,7 @@ class Backlog:
             self.wake(lane)
 
     def remove(self, ask: Ask) -> None:
-        lane = ask.lane
+        lane, ask = ask.lane, self._asks[ask.gang][ask.name]
         if lane.head is ask:
             self.wake(lane)
         del lane.asks[lane.asks.index(ask, bisect_left(lane.asks, _order(ask), key=_order))]
@@ -128,9 +140,11 @@ class Backlog:
         if not lane.asks:
             self.reservations.leave_line(lane)
             self._set_awake(lane, -1)
+            waits = self._agenda.lanes.waits.get(lane, ())
             self._agenda.lanes.sleep(lane)
-            if self._agenda.sizes.waits and not self._agenda.is_awaited((Need.SEATS, ask.size)):
-                self._agenda.sizes.sleep(ask.size)
+            for wait in ((Need.SEATS, ask.size), *waits) if self._agenda.sizes.waits else ():
+                if isinstance(wait, tuple) and wait[0] is Need.SEATS and not self._agenda.is_awaited(wait):
+                    self._agenda.sizes.sleep(wait[1])
             del self.lanes[lane.likeness]
 
     def put_to_sleep(self, lane: Lane, reason: Reason | None) -> None:

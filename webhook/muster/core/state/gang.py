@@ -77,7 +77,7 @@ _UNDECLARED, _FIRST_TRY = Declaration(), Retry()
 class Gang:
     __slots__ = (
         *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
-        "changes",
+        *("changes", "_flavors", "_flavors_as_of", "is_protected"),
         *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
         *(
             "evicting",
@@ -103,6 +103,9 @@ class Gang:
         self.lost: tuple[Member, ...] = ()  # Since the last step.
         self.promised: dict[str, PromisedRoom] = {}
         self.serial = self.changes = 0
+        self._flavors: dict[str, str] | None = None  # By group.
+        self._flavors_as_of = 0
+        self.is_protected = False  # By preemption.min-runtime.
 
         self.declared = _UNDECLARED
         self.minimum: dict[str, int] = {}
@@ -162,7 +165,38 @@ class Gang:
 
     def want(self, seat: Seat) -> Want:
         member = self.members.all.get(seat.pod)
-        return Want(member.pod.shape, member.pod.labels) if member else Want(seat.shape, seat.labels)
+        shape, labels = (member.pod.shape, member.pod.labels) if member else (seat.shape, seat.labels)
+        flavors = self._books.ledger.flavors
+        if flavors.all and (seat.id or seat.shape.flavor is not None):
+            shape = flavors.apply(shape, self._flavor_for(seat, seat.home))
+        return Want(shape, labels)
+
+    def flavor_of(self, group: str) -> str | None:
+        """The one that the group holds room on, if it holds any. All its members go there."""
+        ledger = self._books.ledger
+        if not ledger.flavors.all or self.lone or self.disbanded:
+            return None
+        if self._flavors is None or self._flavors_as_of != ledger.reflavored:
+            groups = {name: seat.group for name, seat in self.seats.all.items()}
+            groups |= {uid: member.group for uid, member in self.members.all.items() if member.is_admitted}
+            self._flavors = {
+                group: ledger.claims[name].flavor for name, group in groups.items() if name in ledger.claims
+            }
+            self._flavors_as_of = ledger.reflavored
+        return self._flavors.get(group) if self.seats.all or self.members.of(group).running else None
+
+    def on_its_flavor(self, seat: Seat, node: str) -> Seat:
+        flavors = self._books.ledger.flavors
+        if not flavors.all or seat.shape.flavor is not None:
+            return seat
+        return replace(seat, shape=flavors.apply(seat.shape, self._flavor_for(seat, node)))
+
+    def _flavor_for(self, seat: Seat, node: str) -> str:
+        ledger = self._books.ledger
+        for name in (seat.shape.flavor, self.flavor_of(seat.group)):
+            if name is not None and (not name or name in ledger.flavors.all):
+                return name
+        return ledger.flavor_at(node) if ledger.node(node) else next(iter(ledger.flavors_for(seat.shape)), "")
 
     def touch(self, name: str = AS_A_WHOLE) -> None:
         self.touched[name] = None
@@ -179,6 +213,7 @@ class Gang:
 
     def move(self, step: Step) -> None:
         self.phase = NEXT_PHASE[self.phase, step]
+        self._flavors = self._flavors if step is Step.STARTED else None
         self.touch()
 
     def declare(self, member: Membership, priority: int) -> None:
@@ -245,6 +280,9 @@ class Gang:
         return self.put_seat(self.numbered(seat))
 
     def put_seat(self, seat: Seat) -> Seat:
+        seat = self.on_its_flavor(seat, seat.home)
+        if self._flavors is not None and seat.shape.flavor is not None and self.flavor_of(seat.group) is None:
+            self._flavors[seat.group] = seat.shape.flavor
         if self.seats is NO_SEATS:
             self.seats = Seats()
         before = self.seats.all.get(seat.id)
@@ -282,7 +320,11 @@ class Gang:
     def charge_until_gone(self, holder: str, shape: Shape, node: str, *, in_quota: bool = True) -> None:
         if holder in self.placeholders.leaving:
             owner = self._payer if in_quota else None
-            self._charge(holder, Claim(shape, self.key.namespace, node, owner=owner, app=self.app, leaves_by=NEVER))
+            flavor = self._books.ledger.flavor_at(node, shape.flavor)
+            namespace = self.key.namespace
+            self._charge(
+                holder, Claim(shape, namespace, node, owner=owner, app=self.app, leaves_by=NEVER, flavor=flavor)
+            )
 
     def placeholder_is_deleted(self, name: str) -> None:
         if name not in self.placeholders.seen:  # Or else it would look like a stray until the watch agrees.
@@ -306,6 +348,7 @@ class Gang:
             promised=isinstance(seat.hold, Promised),
             leaves_by=NEVER if self.evicting else None,
             service=self.declared.is_lasting,
+            flavor=self._books.ledger.flavor_at(seat.node, seat.shape.flavor),
             # It inherits a stranded member's charge, unless it finds room in quota beside that.
             charge=NOTHING if stranded and stranded.is_charged and isinstance(seat.hold, Unplaced) else None,
         )
@@ -314,11 +357,12 @@ class Gang:
         """A member has a seat or is admitted, never both, so it counts once."""
         if not member.is_admitted:
             return None
-        pod, release = member.pod, member.release
+        pod, release, ledger = member.pod, member.release, self._books.ledger
+        node, before = pod.node or (release.node if release else pod.nominated), ledger.claims.get(pod.uid)
         return Claim(
             pod.shape,
             pod.namespace,
-            pod.node or (release.node if release else pod.nominated),
+            node,
             pod.labels,
             self._payer,
             self.app,
@@ -326,6 +370,7 @@ class Gang:
             planned=not pod.node,
             leaves_by=pod.gone_by if pod.is_leaving else NEVER if member.eviction else None,
             charge=None if member.is_charged else NOTHING,
+            flavor=ledger.flavor_at(node, before.flavor if before else pod.flavor),
             service=self.declared.is_lasting,
         )
 

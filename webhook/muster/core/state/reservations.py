@@ -13,6 +13,7 @@ from muster.core.values.resources import Resources, Tally
 from muster.core.values.timing import Basis
 
 Holder = tuple[Key, str]  # The gang, and the name of its ask.
+Choice = tuple[str, ...]  # A flavor for each group of an ask. Empty where there are no flavors.
 AccountKey = tuple[str, str]  # An account's path and holder.
 
 
@@ -50,6 +51,7 @@ class Reservation:
     passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
     outlook: Outlook | None = None
     lane: Hashable = None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
+    choice: Choice = ()
 
     def bars(self, user: str, *, has_limit: bool) -> bool:
         """Work without a limit has no other way to pass, so for it a bar ends with one reservation."""
@@ -129,7 +131,7 @@ class Reservations:
 
     def records_of(self, queue: str) -> tuple[ReservationRecord, ...]:
         return tuple(
-            ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred, each.inherited)
+            ReservationRecord(*each.holder[0], each.holder[1], each.number, each.barred, each.inherited, each.choice)
             for each in self._by_queue.get(queue, ())
         )
 
@@ -137,7 +139,7 @@ class Reservations:
         for queue, each in sorted(records, key=lambda pair: pair[1].number):
             if (holder := (Key(each.namespace, each.gang), each.pod)) not in self.held:
                 restored = self.add(holder, queue, each.number)
-                restored.barred, restored.inherited = each.barred, each.inherited
+                restored.barred, restored.inherited, restored.choice = each.barred, each.inherited, each.flavors
 
 
 def _discard(index: dict[Any, dict[Reservation, None]], key: Hashable, reservation: Reservation) -> None:

@@ -120,7 +120,7 @@ class FairOrder:
     def _place(self, queue: Queue) -> tuple[float, ...]:
         assert queue.parent
         standing = self._standing(queue)
-        owed = bool(queue.guaranteed) and all(queue.used[name] < amount for name, amount in queue.guaranteed.items())
+        owed = _is_below_guarantee(queue)
         share = round(self._weighted_share(queue), 9)
         if queue.parent.properties.sort_by_priority:
             return -standing.priority, not owed, share, standing.oldest
@@ -184,6 +184,14 @@ class FairOrder:
             for child, guarantee in guarantees.items():
                 self._weights[child] = child.properties.weight or guarantee / unit or 1
         return self._weights[queue]
+
+
+def _is_below_guarantee(queue: Queue) -> bool:
+    """In every resource, on one flavor at least."""
+    met = {name.partition("@")[2] for name, amount in queue.guaranteed.items() if queue.used[name] >= amount}
+    return "" not in met and any(
+        name.partition("@")[2] not in met for name in queue.guaranteed if "@" in name or not met
+    )
 
 
 def _share(usage: Mapping[str, float], pool: Amounts, ignored: Container[str] = ()) -> float:

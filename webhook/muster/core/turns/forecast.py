@@ -12,6 +12,7 @@ from statistics import median
 
 from muster.core.gangs.aside import attend
 from muster.core.gangs.clock import prospect
+from muster.core.gangs.variants import variant
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
 from muster.core.state.agenda import NEVER
@@ -22,7 +23,7 @@ from muster.core.turns.outlook import Ending, endings
 from muster.core.turns.reserving import ask_of, share_a_node
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, is_hopeless
+from muster.core.values.reasons import BehindStarving, Reason, can_be_reserved_for
 from muster.core.values.timing import Basis, ExpectedStart, weaker
 
 ASKS_AHEAD = 100
@@ -121,10 +122,21 @@ class Forecast:
     def _place(self, ask: Ask) -> None:
         state, run = self._state, prospect(self._state, ask)
         end, basis = expected_end(run, state.now)
-        length, needs = end - state.now, self._needs(ask)
+        length, reserved = end - state.now, state.backlog.reservations.held.get((ask.gang.key, ask.name))
+        hopeful = (choice for choice, found in ask.lane.by_choice.items() if _lacks_room(found.reason))
+        choices = [reserved.choice] if reserved else list(hopeful) or [()]
+        starts = ((self._start(each, length), each) for each in (variant(state, ask, choice) for choice in choices))
+        start, chosen = min(starts, key=lambda pair: pair[0].at)
+        if state.now < start.at < NEVER:
+            self.starts[ask] = start
+            self._placed.append((chosen, start, length, basis))
+            for profile in self._profiles.values():
+                profile.take(*self._placed[-1])
+
+    def _start(self, ask: Ask, length: float) -> ExpectedStart:
         # It does not fit now, whatever the counts say, so something has to end first.
-        at, settled = self._endings[0].at, False
-        reservation = state.backlog.reservations.held.get((ask.gang.key, ask.name))
+        needs, at, settled = self._needs(ask), self._endings[0].at, False
+        reservation = self._state.backlog.reservations.held.get((ask.gang.key, ask.name))
         if outlook := reservation and reservation.outlook:
             at = outlook.at if outlook.contest.nodes else max(at, outlook.at)
         while not settled and at < NEVER:
@@ -132,12 +144,7 @@ class Forecast:
             for profile, amount in needs:
                 at = profile.first_gap(at, length, amount) if at < NEVER else at
             settled = at == first
-        if state.now < at < NEVER:
-            is_guess = any(profile.guessed_from <= at for profile, _ in needs)
-            start = self.starts[ask] = ExpectedStart(at, Basis.HISTORY if is_guess else Basis.LIMITS)
-            self._placed.append((ask, start, length, basis))
-            for profile in self._profiles.values():
-                profile.take(*self._placed[-1])
+        return ExpectedStart(at, Basis.HISTORY if any(each.guessed_from <= at for each, _ in needs) else Basis.LIMITS)
 
     def _needs(self, ask: Ask) -> list[tuple[_Profile, float]]:
         needs: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
@@ -189,16 +196,18 @@ class Forecast:
 
 
 def waits_for_room(ask: Ask) -> bool:
-    reason = ask.lane.reason
-    return isinstance(reason, OverMax | NoRoom | BehindStarving) and not (
-        is_hopeless(reason) or ask.lane.is_behind_lasting
-    )
+    return _lacks_room(ask.lane.reason)
+
+
+def _lacks_room(reason: Reason | None) -> bool:
+    return isinstance(reason, BehindStarving) or can_be_reserved_for(reason)
 
 
 def _in_order(state: State) -> Iterator[Ask]:
     """Reservations first. The rest go by priority and age, since the fair order of the future is not known."""
     backlog = state.backlog
-    holders = dict.fromkeys(filter(None, (ask_of(state, holder) for holder in backlog.reservations.held)))
+    found = filter(None, (ask_of(state, holder) for holder in backlog.reservations.held))
+    holders = dict.fromkeys(backlog.asks_of(each.gang)[each.name] for each in found)
     yield from holders
     lanes = (lane.asks for lane in backlog.lanes.values() if waits_for_room(lane.head))
     yield from (ask for ask in heapq.merge(*lanes, key=lambda ask: (-ask.priority, ask.created)) if ask not in holders)

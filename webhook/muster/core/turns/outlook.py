@@ -78,7 +78,7 @@ def plain_shape(ask: Ask) -> Shape | None:
 
 def still_lacks_seats(state: State, ask: Ask) -> NoRoom | None:
     """The lane's last answer, where a count shows that a plan would fail again."""
-    lane, (shape, count) = ask.lane, ask.size
+    lane, (shape, count) = ask.findings, ask.size
     if isinstance(lane.reason, NoRoom) and lane.checked_nodes == state.cluster.version and not lane.reason.hopeless:
         return lane.reason if plain_shape(ask) and state.ledger.seats_for(shape) < count else None
     return None
@@ -180,7 +180,7 @@ class _Sweep:
 
 def is_behind_lasting_work(state: State, ask: Ask) -> bool:
     """Whether it would fit only if a service ended, or a pod that muster does not manage."""
-    ledger, lane = state.ledger, ask.lane
+    ledger, lane = state.ledger, ask.findings
     if not ledger.lasting:
         lane.is_behind_lasting, lane.checked_lasting = False, -1
     elif lane.checked_lasting != state.cluster.lasting_version or ask.by_labels:

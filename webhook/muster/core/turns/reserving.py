@@ -6,6 +6,7 @@ its holder until that starts, unless work of a higher priority has waited long e
 
 from collections.abc import Iterator
 
+from muster.core.gangs.variants import variant
 from muster.core.preempt.rights import outranks
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
@@ -23,8 +24,10 @@ _IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100  # They are stored in its record.
 
 
 def ask_of(state: State, holder: Holder) -> Ask | None:
-    gang = state.gangs.get(holder[0])
-    return state.backlog.asks_of(gang).get(holder[1]) if gang else None
+    """On the flavors that its reservation is for."""
+    gang, reservation = state.gangs.get(holder[0]), state.backlog.reservations.held.get(holder)
+    ask = state.backlog.asks_of(gang).get(holder[1]) if gang else None
+    return variant(state, ask, reservation.choice) if ask and reservation and reservation.choice else ask
 
 
 def starves_at(state: State, ask: Ask) -> float:
@@ -37,25 +40,30 @@ def takes_over(state: State, ask: Ask, holder: Ask) -> bool:
     return outranks(state.ledger.accounts, ask, holder) and state.now >= starves_at(state, ask)
 
 
-def offer_reservation(state: State, order: FairOrder, ask: Ask, reason: Reason) -> tuple[tuple[Wait, ...], float]:
-    """For an ask that lacks room. Returns what it waits for, and until when, before it can have a reservation."""
-    reservations, lane = state.backlog.reservations, ask.lane
-    if lane in reservations.of_lane:
+def offer_reservation(
+    state: State, order: FairOrder, lacking: list[tuple[Ask, Reason]]
+) -> tuple[tuple[Wait, ...], float]:
+    """For the variants of an ask that lack room. Returns what it waits for, and until when, before it can have one."""
+    reservations, ask = state.backlog.reservations, lacking[0][0]
+    if ask.lane in reservations.of_lane:
         return (), NEVER
     if state.now < (due := starves_at(state, ask)):
         return (), due
-    line = ask.owner.queue, contest_of(state.ledger, ask, reason)
-    if not _is_next(state, order, ask, line):
-        reservations.stand_in_line(lane, line, (-ask.priority, ask.created))
-        return (), NEVER
-    if not (outlook := look_ahead(state, ask, line[1])):
+    lines = {each: (each.owner.queue, contest_of(state.ledger, each, reason)) for each, reason in lacking}
+    if not (next_in := [each for each, line in lines.items() if _is_next(state, order, each, line)]):
+        reservations.stand_in_line(ask.lane, lines[ask], (-ask.priority, ask.created))
+        return (Need.TURN_TO_RESERVE,) * (len(lines) > 1), NEVER
+    outlooks = {each: found for each in next_in if (found := look_ahead(state, each, lines[each][1]))}
+    if not outlooks:
         return ((Need.USAGE, ROOT),), NEVER  # A pod in its way has outstayed its grace period.
+    ask, outlook = min(outlooks.items(), key=lambda pair: pair[1].at)
+    line = lines[ask]
     for rival in list(rivals(state, line[1])):
         reservations.remove(rival)
     reservation = reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000))
     earlier = (each for each, contest in reservations.just_ended.items() if _compete(state.ledger, line[1], contest))
     barred = {user: None for each in earlier for user in (*each.inherited, *each.barred)}
-    reservation.inherited = tuple(barred)[-_BARS_HANDED_ON:]
+    reservation.inherited, reservation.choice = tuple(barred)[-_BARS_HANDED_ON:], ask.choice
     _keep(state, reservation, ask, outlook)
     return (), NEVER
 
@@ -107,6 +115,9 @@ def review(state: State, holder: Holder) -> None:
     ask, outlook = ask_of(state, holder), None
     is_current = (
         ask and ask.owner.queue == reservation.queue and reservations.of_lane.get(ask.lane) in (None, reservation)
+    )
+    is_current = (
+        is_current and ask and ask.choice == reservation.choice and bool(ask.choice) == bool(ledger.flavors.all)
     )
     if ask and is_current and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
         contest = contest_of(ledger, ask, None)

@@ -7,6 +7,7 @@ There they sleep on, with the reason that they had.
 from collections.abc import Hashable, Iterable, Iterator
 
 from muster.core.gangs.clock import prospect
+from muster.core.gangs.variants import variant
 from muster.core.room.fit import plan
 from muster.core.state.agenda import NEVER, Change, Need, Wait
 from muster.core.state.backlog import Ask, Lane
@@ -47,7 +48,7 @@ def due_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
         if not (isinstance(reason, BehindStarving) and lane.is_asleep and len(state.backlog.lanes) > MANY_LANES):
             yield lane
             continue
-        size = lane.head.size
+        size = variant(state, lane.head, lane.choice).size
         screen = screens.get(size) or screens.setdefault(size, _Screen(state))
         if not (
             screen.keeps_back(lane)
@@ -70,7 +71,9 @@ class _Screen:
 
     def keeps_back(self, lane: Lane) -> bool:
         state, ask = self._state, lane.head
-        if not plain_shape(ask) or ask.demand.prefer or lane in state.backlog.reservations.of_lane:
+        if len(lane.by_choice) > 1 or not plain_shape(ask := variant(state, ask, lane.choice)):
+            return False
+        if ask.demand.prefer or lane in state.backlog.reservations.of_lane:
             return False
         accounts = tuple(state.ledger.accounts.of(ask.owner))
         rights = accounts, ask.priority, ask.may_preempt, state.now >= starves_at(state, ask)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from muster.core.values.constraints import Labels, Shape
+from muster.core.values.flavors import Pinning
 from muster.core.values.model import Job, Key, Owner, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord, QueueRecord
@@ -39,6 +40,7 @@ class Move(NamedTuple):
     gang: str  # Empty for a lone pod.
     placeholders: tuple[str, ...]
     run: Run | None = None  # To be written on the pod.
+    pinning: Pinning | None = None
 
 
 @dataclass(frozen=True, slots=True)

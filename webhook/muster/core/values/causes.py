@@ -21,6 +21,7 @@ class Code(StrEnum):
     INVALID = "Invalid"
     NO_QUEUE = "NoQueue"
     NO_VOLUME = "NoVolume"
+    NO_DEVICE_CLAIM = "NoDeviceClaim"
     NO_POD_GROUP = "NoPodGroup"
     OTHER_GATE = "OtherGate"
     READING_CONF = "ReadingConf"
@@ -54,6 +55,7 @@ REMEDIES: dict[str, str] = {
     Code.INVALID: "correct what the cause names, and create the pod again",
     Code.NO_QUEUE: "name a leaf that you may submit to, or have the queue file changed",
     Code.NO_VOLUME: "create the claim, and a volume or StorageClass that can bind it",
+    Code.NO_DEVICE_CLAIM: "create the ResourceClaim or its template, or see why the pod that shares it waits",
     Code.NO_POD_GROUP: "create the PodGroup, and install its CRD if that is missing",
     Code.OTHER_GATE: "have the controller that owns the other gate in spec.schedulingGates lift it",
     Code.SCALING_UP: "wait for new nodes, and see the autoscaler's events on the pods in muster-placeholders",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypeVar
 
-from muster.core.values.resources import NOTHING, FrozenMap, Resources, total
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, on_flavor, total
 
 T = TypeVar("T")
 Labels = Mapping[str, str]
@@ -199,6 +199,9 @@ class Shape(_Remembering):
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[Volume, ...] = ()
     beyond_nodes: Resources = NOTHING  # What only another scheduler can count.
+    uncharged: tuple[str, ...] = ()  # Resources of its request that are there for the fit alone.
+    flavors: tuple[str, ...] = ()  # Those that it asks for, in order. Without any, the choice is muster's.
+    flavor: str | None = None  # Once it is chosen, and is part of `nodes`. Empty for the nodes that have none.
 
     def __hash__(self) -> int:
         return getattr(self, "_derived", 0) or self._remember(
@@ -213,7 +216,13 @@ class Shape(_Remembering):
     @property
     def charge(self) -> Resources:
         """To quota."""
-        return total((self.request, self.beyond_nodes)) if self.beyond_nodes else self.request
+        return on_flavor(self.plain_charge, self.flavor) if self.flavor else self.plain_charge
+
+    @property
+    def plain_charge(self) -> Resources:
+        if not (self.beyond_nodes or self.uncharged):
+            return self.request
+        return total(({name: n for name, n in self.request.items() if name not in self.uncharged}, self.beyond_nodes))
 
     @property
     def minds_neighbours(self) -> bool:

@@ -25,6 +25,7 @@ class Explanation:
     expected_start: float | None = None
     expected_from: str = ""  # What that rests on, or why it is unknown.
     limit_to_pass: float | None = None  # In seconds, for work that is kept back for a reservation.
+    flavors: list[str] = field(default_factory=list)  # Why it waits on each, where it has a choice.
 
 
 def largest_holders(held: dict[str, Tally], resources: Iterable[str]) -> list[str]:

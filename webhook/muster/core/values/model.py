@@ -53,6 +53,8 @@ class GangSpec:
     elastic: bool = False  # It can run with fewer members, as Spark can.
     estimated: bool = False  # Sized by muster and not by the user, so it may shrink to what can fit.
     resources: Resources = NOTHING  # Of the whole minimum, where a PodGroup or a workload gives that.
+    preferred: tuple[str, ...] = ()  # Topology as a wish, narrowest first.
+    flavors: tuple[str, ...] = ()  # For members that name none of their own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +117,8 @@ class Pod:
     tracked: bool = False  # By a Job, which would count its eviction as a failure.
     pending_since: float | None = None  # For a gang's member that is on a node and runs nothing yet.
     lingers: bool = False  # Its grace period is longer than `LONGEST_GRACE`.
+    flavor: str = ""  # As it was written on the pod at its release.
+    shares_devices: bool = False  # With other work, so that they would not come free with it.
 
     @property
     def is_leaving(self) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
+from muster.core.values.flavors import Flavor
 from muster.core.values.resources import NOTHING, Resources
 
 ROOT = "root"
@@ -26,10 +28,17 @@ class Properties:
     by_nomination: bool = False
     default_time_limit: float | None = None
     max_time_limit: float | None = None
+    min_runtime: float = 0
+    submit_namespaces: tuple[str, ...] = ()  # Patterns. Where there are any, they stand in for the ACLs.
+    paused: bool = False
+    half_life: float = 0
 
     def inherited(self) -> "Properties":
         """What a child starts from: everything but the settings that place a queue among its siblings."""
         return replace(self, priority_fence=False, priority_offset=0, preemption_fence=False, weight=None)
+
+    def serves(self, namespace: str) -> bool:
+        return any(fnmatchcase(namespace, pattern) for pattern in self.submit_namespaces)
 
     def seen_from_parent(self, priority: int) -> int:
         return self.priority_offset + (0 if self.priority_fence else priority)
@@ -89,6 +98,8 @@ class Tree:
     rules: tuple[Rule, ...] = (Rule("provided"),)
     preemption: bool = True
     quota_preemption: bool = False
+    flavors: tuple[Flavor, ...] = ()
+    topology: tuple[str, ...] = ()  # The node labels of its levels, narrowest first.
 
     def nearest(self, path: str) -> QueueSpec:
         """The queue itself if the file names it, else its closest ancestor that the file does name."""

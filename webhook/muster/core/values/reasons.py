@@ -56,11 +56,13 @@ class NoRoom:
     hopeless: bool = False  # It would not fit the empty cluster either.
     code: Code | None = field(default=None, compare=False)  # For an obstacle that has a remedy of its own.
     behind_service: bool = False
+    flavors: tuple[str, ...] = ()  # Those that were tried.
 
     def __str__(self) -> str:
         pods = f"{self.count} pods of" if self.count > 1 else "a pod of"
         causes = [f"not enough {' or '.join(self.lacking)}"] if self.lacking else []
         cause = "; ".join([*causes, self.obstacle] if self.obstacle else causes)
+        cause += f" (on flavor {' or '.join(self.flavors)})" if self.flavors else ""
         if self.hopeless:
             return f"no node can fit {pods} {show(self.request)}, even in an empty cluster: {cause}"
         more = _BEHIND_SERVICE * self.behind_service
@@ -199,3 +201,7 @@ def may_be_preempted_for(reason: Reason) -> bool:
 
 def is_hopeless(reason: Reason) -> bool:
     return isinstance(reason, OverMax | NoRoom) and reason.hopeless
+
+
+def can_be_reserved_for(reason: Reason | None) -> bool:
+    return isinstance(reason, OverMax | NoRoom) and not (reason.hopeless or reason.behind_service)

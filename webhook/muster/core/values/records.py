@@ -52,6 +52,7 @@ class GangRecord:
     run: Run | None = None
     breaks: int = 0  # How often it has lately been evicted for being broken.
     paused_until: float | None = None  # For that.
+    flavors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +63,7 @@ class ReservationRecord:
     number: int  # Its place among all reservations.
     barred: tuple[str, ...] = ()  # Users whose estimates have delayed it.
     inherited: tuple[str, ...] = ()  # Users who delayed those that its holder waited behind.
+    flavors: tuple[str, ...] = ()  # Of each of its groups.
 
 
 @dataclass(frozen=True, slots=True)

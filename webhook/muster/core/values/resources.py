@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -40,6 +41,7 @@ Amounts = Mapping[str, int]
 Tally = defaultdict[str, int]
 
 NOTHING: Resources = FrozenMap()
+DEVICE_CLASS = "deviceclass/"
 LARGEST = 2**63 - 1
 _BEYOND_ANY_SUM = 10**30  # The API server takes quantities of any size.
 
@@ -58,12 +60,12 @@ def parse_amount(resource: str, quantity: str) -> int:
     number, exponent, suffix = match.groups()
     power = max(-500, min(int(exponent) if exponent else _DECIMAL.get(suffix, 0), 500))
     scale = _BINARY.get(suffix) or Fraction(10) ** power
-    return min(math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1)), _BEYOND_ANY_SUM)
+    return min(math.ceil(Fraction(number) * scale * (1000 if unflavored(resource) == "cpu" else 1)), _BEYOND_ANY_SUM)
 
 
 def show_amount(resource: str, amount: int) -> str:
     """The quantity that `parse_amount` reads back as the same amount."""
-    if resource == "cpu":
+    if (resource := unflavored(resource)) == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")):
         for suffix, size in (*_BINARY.items(), ("T", 10**12), ("G", 10**9), ("M", 10**6)):
@@ -72,13 +74,30 @@ def show_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
+@lru_cache(maxsize=4096)
+def on_flavor(amounts: Resources, flavor: str) -> Resources:
+    """Each resource also under its name on that flavor, such as nvidia.com/gpu@h100."""
+    return FrozenMap(amounts | {f"{name}@{flavor}": amount for name, amount in amounts.items()}) if flavor else amounts
+
+
+def unflavored(name: str) -> str:
+    return name.partition("@")[0]
+
+
+def is_for_fit_alone(name: str) -> bool:
+    """Such a name stands for a selection of DRA devices. No real resource has a blank."""
+    return " " in name
+
+
 def quantities(amounts: Amounts) -> dict[str, str]:
     return {name: show_amount(name, amount) for name, amount in sorted(amounts.items())}
 
 
 def show(amounts: Amounts) -> str:
     """For sentences. The pod slot that every pod takes is left out, unless it is all there is."""
-    wanted = {name: amount for name, amount in amounts.items() if name != "pods"} or amounts
+    wanted = {
+        name: amount for name, amount in amounts.items() if name != "pods" and not is_for_fit_alone(name)
+    } or amounts
     return ", ".join(f"{quantity} {name}" for name, quantity in quantities(wanted).items())
 
 

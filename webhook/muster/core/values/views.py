@@ -27,3 +27,4 @@ class Contents(NamedTuple):
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord
     workloads: dict[str, int]
+    hardware_labels: tuple[str, ...] = ()  # Those of nodes that flavors and topology levels look at.

@@ -15,7 +15,8 @@ _LIMIT_KEYS = ("limit", "users", "groups", "maxresources", "maxapplications")
 
 def excess(smaller: Amounts, larger: Amounts) -> str:
     """Says where `smaller` is not. A resource that `larger` leaves out has no bound."""
-    name = next((name for name, amount in smaller.items() if amount > larger.get(name, amount)), None)
+    over = (name for name, amount in smaller.items() if amount > larger.get(name, amount))
+    name = next(over, None)
     return f"{name} {show_amount(name, smaller[name])} > {show_amount(name, larger[name])}" if name else ""
 
 

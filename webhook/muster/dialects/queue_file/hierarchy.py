@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME
 from muster.core.values.queues import ROOT, Acl, Properties, QueueSpec, lineage
-from muster.core.values.resources import NOTHING, FrozenMap, Resources, total
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, total, unflavored
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.access import excess, read_acl, with_limits
 from muster.dialects.queue_file.properties import read_properties
@@ -37,6 +37,12 @@ def read_queues(reader: Reader, partition: Node) -> Mapping[str, QueueSpec]:
     return hierarchy.queues
 
 
+def _on_all_flavors(guaranteed: Resources) -> Resources:
+    """What is guaranteed on each flavor adds up, and has to fit a limit that names none."""
+    summed = total({unflavored(name): amount} for name, amount in guaranteed.items() if "@" in name)
+    return FrozenMap(guaranteed | {name: max(amount, guaranteed.get(name, 0)) for name, amount in summed.items()})
+
+
 class _Hierarchy:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -63,12 +69,14 @@ class _Hierarchy:
         if template.value and is_parent:
             spec = replace(spec, template=self._settings(template, "the childtemplate", spec.properties.inherited()))
         self.queues[path] = spec = with_limits(reader, node.get("limits"), spec, ancestors)
-        if not children and all(each.acl == Acl() for each in (spec, *ancestors)):
+        if not (children or spec.properties.submit_namespaces) and all(
+            each.acl == Acl() for each in (spec, *ancestors)
+        ):
             self.closed.append((path, node))
         below = total(self.read(child, name, template) for child in children if (name := self._path_of(child, path)))
         bounds = [("its guaranteed", spec.guaranteed), *((f"the max of {q.path}", q.max) for q in (spec, *ancestors))]
         for what, bound in bounds:
-            if over := excess(below, bound):
+            if over := excess(_on_all_flavors(below), bound):
                 reader.error(node, f"the guaranteed resources below {path} add up to more than {what} ({over})")
                 break
         return FrozenMap({**below, **spec.guaranteed})
@@ -99,7 +107,7 @@ class _Hierarchy:
             max_applications=reader.integer(node.get("maxapplications"), "maxapplications"),
             properties=read_properties(reader, node.get("properties"), inherited),
         )
-        if over := excess(spec.guaranteed, spec.max):
+        if over := excess(_on_all_flavors(spec.guaranteed), spec.max):
             reader.error(resources.get("guaranteed"), f"guaranteed of {path} exceeds its max ({over})")
         return spec
 

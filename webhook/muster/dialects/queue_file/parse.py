@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from muster import names
 from muster.core.values.queues import Rule, Tree
 from muster.dialects.marks import quoted
+from muster.dialects.queue_file.hardware import read_flavors, read_levels
 from muster.dialects.queue_file.hierarchy import read_queues
 from muster.dialects.queue_file.reader import Finding, Reader
 from muster.dialects.queue_file.rules import read_rule
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
 
 _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy", "usergroupresolver")
+_HARDWARE_KEYS = ("flavors", "topology")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +85,12 @@ def _default_partition(reader: Reader, top: Node) -> Node | None:
 
 
 def _tree(reader: Reader, partition: Node) -> Tree:
-    reader.mapping(partition, "a partition", _PARTITION_KEYS)
+    reader.mapping(partition, "a partition", _PARTITION_KEYS + _HARDWARE_KEYS)
     for key, why in (("nodesortpolicy", "muster packs tightly"), ("usergroupresolver", "the API server gives groups")):
         if partition.get(key).value:
             reader.warn(partition.get(key), f"{key} does not apply: {why}")
+    flavors = read_flavors(reader, partition.get("flavors"))
+    reader.flavors = [each.name for each in flavors]
     queues = read_queues(reader, partition)
     listed = reader.items(partition.get("placementrules"), "placementrules")
     switches = partition.get("preemption")
@@ -96,4 +100,6 @@ def _tree(reader: Reader, partition: Node) -> Tree:
         tuple(read_rule(reader, node, queues) for node in listed) or (Rule("provided"),),
         reader.flag(switches.get("enabled"), "preemption.enabled", default=True),
         reader.flag(switches.get("quotapreemptionenabled"), "preemption.quotapreemptionenabled"),
+        flavors,
+        read_levels(reader, partition.get("topology")),
     )

@@ -16,8 +16,11 @@ _WITHOUT_EFFECT = ("application.unschedasks.backoff", "application.unschedasks.b
 _KNOWN = (
     "application.sort.policy",
     "application.sort.priority",
+    "fairshare.half-life",
     "gang.reservation",
+    "paused",
     "preemption.delay",
+    "preemption.min-runtime",
     "preemption.policy",
     "preemption.within-queue",
     "priority.class",
@@ -25,6 +28,7 @@ _KNOWN = (
     "priority.policy",
     "quota.preemption.delay",
     "starvation.delay",
+    "submit.namespaces",
     "time.limit.default",
     "time.limit.max",
     "weight",
@@ -57,12 +61,20 @@ def _with(reader: Reader, old: Properties, key: str, node: Node) -> Properties:
             return replace(old, fair=one_of("fifo", "fair", "stateaware") == "fair")
         case "application.sort.priority":
             return replace(old, sort_by_priority=one_of("enabled", "disabled") == "enabled")
+        case "fairshare.half-life":
+            return replace(old, half_life=_time_limit(reader, node, key) or 0)
+        case "paused":
+            return replace(old, paused=reader.flag(node, key))
+        case "submit.namespaces":
+            return replace(old, submit_namespaces=_namespaces(reader, node, key))
         case "gang.reservation":
             return replace(old, by_nomination=one_of("placeholders", "nomination") == "nomination")
         case "preemption.delay":
             if not (delay := _duration(reader, node, key)):
                 reader.warn(node, f"{key} of zero gives the default of 30s, as in YuniKorn; use 1ms for no delay")
             return replace(old, preemption_delay=delay or Properties().preemption_delay)
+        case "preemption.min-runtime":
+            return replace(old, min_runtime=_duration(reader, node, key))
         case "preemption.policy":
             policy = one_of("default", "fence", "disabled")
             return replace(old, preemption_fence=policy == "fence", shielded=policy == "disabled")
@@ -89,6 +101,15 @@ def _with(reader: Reader, old: Properties, key: str, node: Node) -> Properties:
         return replace(old, weight=float(text))
     reader.error(node, f"{key} must be a number above zero, not {quoted(text)}")
     return old
+
+
+def _namespaces(reader: Reader, node: Node, key: str) -> tuple[str, ...]:
+    """An empty one turns an inherited list off."""
+    written = ",".join(reader.texts(node, key)) if isinstance(node.value, list) else reader.text(node, key)
+    patterns = tuple(written.replace(",", " ").split())
+    if odd := next((each for each in patterns if not re.fullmatch(r"[a-z0-9*-]{1,63}", each)), None):
+        reader.error(node, f"{key}: {quoted(odd)} is neither a namespace's name nor a pattern such as team-*")
+    return patterns
 
 
 def _time_limit(reader: Reader, node: Node, key: str) -> float | None:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from muster import names
 from muster.core.values.queues import Acl
-from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount
+from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount, unflavored
 from muster.dialects.marks import quoted
 from muster.dialects.yaml_nodes import Node, YamlError
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _STANDARD = ("cpu", "memory", "pods", "ephemeral-storage")
+_GPU = "nvidia.com/gpu"
 _INT32 = 2**31
 MAX_READ, _PER_VALUE = 64 * 2**20, 50
 
@@ -31,6 +32,10 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f" (did you mean {near[0]}?)" if near else ""
 
 
+def _in_kubernetes_words(key: str) -> str:
+    return "cpu" + key.removeprefix("vcore") if unflavored(key) == "vcore" else key
+
+
 class Reader:
     """After a problem, a method returns a harmless value, so that reading can go on."""
 
@@ -38,6 +43,7 @@ class Reader:
         self.is_stored = is_stored  # In the cluster, where an earlier release may have taken it.
         self.findings: set[Finding] = set()
         self.acls: dict[str, Acl] = {}
+        self.flavors: list[str] = []
         self._read = 0
 
     def _spend(self, node: Node, size: int) -> None:
@@ -101,7 +107,7 @@ class Reader:
         if {"cpu", "vcore"} <= written.keys():
             self.warn(written.pop("cpu"), f"{what} has both cpu and vcore; vcore counts, as in YuniKorn")
         problems = len(self.findings)
-        found = {"cpu" if key == "vcore" else key: self._amount(key, each, what) for key, each in written.items()}
+        found = {_in_kubernetes_words(key): self._amount(key, each, what) for key, each in written.items()}
         amounts = FrozenMap({name: amount for name, amount in found.items() if amount is not None})
         if amounts and not any(amounts.values()):
             if len(self.findings) == problems:
@@ -111,8 +117,12 @@ class Reader:
         return amounts
 
     def _amount(self, key: str, node: Node, what: str) -> int | None:
-        name, text = "cpu" if key == "vcore" else key, self.text(node, f"a quantity in {what}").strip()
-        what = f"{quoted(key)} in {what}"
+        name, at, flavor = _in_kubernetes_words(key).partition("@")
+        text, what = self.text(node, f"a quantity in {what}").strip(), f"{quoted(key)} in {what}"
+        if at and flavor not in self.flavors:
+            hint = suggestion(flavor, self.flavors) if self.flavors else "; list it in the partition's flavors"
+            self.error(node, f"{what}: there is no flavor {quoted(flavor)}{hint}")
+            return None
         try:
             amount = parse_amount(name, text)
         except ValueError as error:
@@ -125,7 +135,8 @@ class Reader:
             )
             return None
         if not (name in _STANDARD or "/" in name or name.startswith("hugepages-")):
-            self.warn(node, f"{what} is not a resource that pods use{suggestion(name, (*_STANDARD, 'nvidia.com/gpu'))}")
+            meant = suggestion(_GPU if name.lower() in ("gpu", "gpus") else name, (*_STANDARD, _GPU))
+            self.warn(node, f"{what} is not a resource that pods use{meant}")
         elif name == "memory" and 0 < amount < 2**20:
             self.warn(node, f"{what} is {amount} bytes; add a unit such as Mi or Gi if that is not meant")
         return amount

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,10 @@ class Facts:
         self.tree_is_new = True
         self._api, self._tasks = api, tasks
         self._opted_in: set[str] = set()
+        devices = self.pods.surroundings.devices
+        devices.observe = self._observe
         self._context: list[Watch[Any]] = [
+            *(devices.inventory.classes, devices.inventory.slices, devices.claims, devices.templates),
             nodes.nodes,
             nodes.storage,
             *workload_facts.watches(api, self._observe),
@@ -80,6 +83,9 @@ class Facts:
             await asyncio.wait(pending)
         self.core.recover(gangs, queues, clock(), runs)
         return queues
+
+    def served_by_dra(self, node: str) -> Container[str]:
+        return self.pods.surroundings.devices.inventory.on(node) if node else ()
 
     def _observe(self, fact: Fact) -> None:
         if self.core.observe(fact):

@@ -89,6 +89,8 @@ class JobFacts:
         assert group.shape
         unbound = structs.replace(template.spec, node_name="")
         found = surroundings.with_volumes(group.shape, unbound, fact.namespace, needs) if fact.held else group.shape
+        if isinstance(found, Shape):
+            found = surroundings.devices.predicted(found, template.spec, fact.namespace, needs)
         self._needs.pop(fact.uid, None)
         if needs:
             self._needs[fact.uid] = needs

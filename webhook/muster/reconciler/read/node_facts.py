@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from muster.core.values.facts import Fact, NodeGone
-from muster.core.values.resources import FrozenMap
+from muster.core.values.resources import NOTHING, FrozenMap, total
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.shapes import node_of
@@ -30,16 +30,19 @@ class NodeFacts:
         self.nodes = Mirror(api, path("nodes"), k8s.Node, self._changed)
         self.storage = Mirror(api, path("csinodes"), _CsiNode, self._changed)
         self._surroundings, self._observe = surroundings, observe
+        surroundings.devices.node_changed = lambda name: self._changed("", name, None)
         self._offers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
 
     def _changed(self, _: str, name: str, __: object) -> None:
         found, storage = self.nodes.get(name), self.storage.get(name)
         drivers = (storage.spec.drivers if storage and found else None) or ()
         limits = {each.name: each.allocatable["count"] for each in drivers if "count" in each.allocatable}
-        self._observe(replace(node_of(found), attach_limits=FrozenMap(limits)) if found else NodeGone(name))
+        node = node_of(found) if found else None
+        room = total((node.allocatable, self._surroundings.devices.inventory.on(name))) if node else NOTHING
+        self._observe(replace(node, allocatable=room, attach_limits=FrozenMap(limits)) if node else NodeGone(name))
         before, after = (
             self._offers.pop(name, ((), ())),
-            (tuple(found.status.allocatable if found else ()), tuple(limits)),
+            (tuple(room), tuple(limits)),
         )
         if found:
             self._offers[name] = after

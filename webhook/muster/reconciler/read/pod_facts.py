@@ -20,7 +20,7 @@ from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import kueue, spark, timing, unhonoured, yunikorn
+from muster.dialects import kueue, native, spark, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid
 from muster.dialects.pods import submitted
 from muster.kube import edits
@@ -29,6 +29,7 @@ from muster.kube.client import Api, path
 from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
 from muster.kube.watch import Watch
 from muster.reconciler import placeholders
+from muster.reconciler.read.device_claims import RULES
 from muster.reconciler.read.inference import infer_executors
 from muster.reconciler.read.members import READING_CONF, Driver, Members, driver_need, is_node_pod, set_aside_member
 from muster.reconciler.read.surroundings import Need, Surroundings
@@ -47,6 +48,7 @@ class PodFacts:
         self.surroundings = Surroundings(api, self.read_dependants)
         self.members = Members(directory, self.surroundings)
         self.said: dict[str, str] = {}  # The reason that each gated pod shows now.
+        self.rules: dict[str, tuple[tuple[k8s.Toleration, ...], k8s.Affinity | None]] = {}  # Of gated pods.
         self.abandoned: dict[str, Pod] = {}  # Gated, but not muster's to admit: opted out, or ended.
         self.untracked: dict[str, Pod] = {}  # Without their Job's finalizer, and not on their way out.
         self.notes: list[Announce] = []  # Events that reading gave rise to.
@@ -64,7 +66,8 @@ class PodFacts:
 
     def read_dependants(self, need: Need) -> None:
         for uid in list(self._dependants.get(need, ())):
-            self._put(self._kept[uid][0])
+            if uid in self._kept:
+                self._put(self._kept[uid][0])
 
     async def read_namespace_again(self, namespace: str) -> None:
         """One list at a time, however often a tenant asks for one."""
@@ -121,6 +124,8 @@ class PodFacts:
         self._forget_gated(uid)
         self._keep(uid, None, [])
         self._drop_driver(uid)
+        self.surroundings.devices.forget(uid)
+        self.surroundings.devices.flush()
         self._changed()
 
     def _put(self, pod: k8s.Pod) -> None:
@@ -131,6 +136,7 @@ class PodFacts:
         except Exception as error:
             self.watch.set_aside(pod.metadata, error)
             self._take(pod, self._least(pod, Waiting(self.watch.aside[pod.metadata.uid], Code.SET_ASIDE)), [])
+        self.surroundings.devices.flush()
 
     def _least(self, pod: k8s.Pod, hold: Waiting) -> Pod:
         meta, spec, status = pod.metadata, pod.spec, pod.status
@@ -154,9 +160,21 @@ class PodFacts:
             size = sum(group.minimum for group in member.spec.groups) if member.spec else 0
             member = replace(member, coming=self.surroundings.siblings_of(pod, bare, size, needs))
         fact = _fact(pod, shape, member)
+        if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
+            fact = self._with_devices(pod, fact, needs)
         if member and gated and meta.controller.uid and meta.uid not in self.said:
             self._note_ignored_markers(pod, fact)
         return fact, needs
+
+    def _with_devices(self, pod: k8s.Pod, fact: Pod, needs: list[Need]) -> Pod:
+        member = fact.member
+        found = self.surroundings.devices.of_pod(fact.shape, pod, member.gang if member else "", fact.gated, needs)
+        if member and fact.gated:
+            spec, coming = member.spec, member.coming or ((found.own,) if found.own != found.shape else ())
+            if spec and 1 < sum(group.minimum for group in spec.groups) <= found.sharers:
+                spec = replace(spec, topology="kubernetes.io/hostname")
+            member = replace(member, hold=member.hold or found.hold, spec=spec, coming=coming)
+        return replace(fact, shape=found.shape, member=member, shares_devices=found.shared_with_others)
 
     def _take(self, pod: k8s.Pod, fact: Pod, needs: list[Need]) -> None:
         meta, member, gated = pod.metadata, fact.member, fact.gated
@@ -165,13 +183,14 @@ class PodFacts:
             self.untracked[meta.uid] = fact
         if self._core.observe(fact):
             self._changed()
-        self._keep(meta.uid, pod if gated and not fact.outcome else None, needs)
+        self._keep(meta.uid, pod if (gated or RULES in needs) and not fact.outcome else None, needs)
         self.abandoned.pop(meta.uid, None)
         if gated and (member is None or fact.outcome):
             self.abandoned[meta.uid] = fact
             self._changed()
         if gated and not fact.outcome:
             message = pod.status.condition("PodScheduled").message
+            self.rules[meta.uid] = pod.spec.tolerations, pod.spec.affinity
             self.said[meta.uid] = sys.intern(message) if names.CAUSE in meta.annotations else ""
         elif meta.uid in self.said:
             self._forget_gated(meta.uid)
@@ -186,6 +205,8 @@ class PodFacts:
         except ValueError as error:
             words = str(error) if isinstance(error, TooIntricate) else f"a resource request cannot be read: {error}"
             return (shape := _size_alone(pod.spec)), shape, Waiting(words, Code.INVALID)
+        if named := native.flavors(meta):
+            shape = native.with_flavors(shape, named)
         if pod.spec.scheduler_name not in ("", "default-scheduler"):
             shape = self.surroundings.for_another_scheduler(shape, needs)
         found = self.surroundings.with_volumes(shape, pod.spec, meta.namespace, needs, meta.name)
@@ -211,6 +232,7 @@ class PodFacts:
 
     def _forget_gated(self, uid: str) -> None:
         self.said.pop(uid, None)
+        self.rules.pop(uid, None)
         self.members.inferred.pop(uid, None)
         if uid not in self.watch.versions:
             self.abandoned.pop(uid, None)
@@ -297,6 +319,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
         run=timing.run_of(pod) if member else None,
         pending_since=_pending_since(pod) if member and member.gang else None,
+        flavor=meta.annotations.get(names.ASSIGNED_FLAVOR, ""),
         lingers=(spec.termination_grace_period_seconds if grace is None else grace) > LONGEST_GRACE,
     )
 

@@ -15,6 +15,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Mirror
 from muster.reconciler.read import volumes
+from muster.reconciler.read.device_claims import DeviceClaims
 
 T = TypeVar("T", bound=k8s.Object)
 Need = tuple[str, str, str]  # The resource, namespace and name of something that a pod's reading depends on.
@@ -30,6 +31,7 @@ class Surroundings:
             return self.mirrors[resource]
 
         self.listeners = [changed]
+        self.devices = DeviceClaims(api, self._tell)
         self.mirrors: dict[str, Mirror[Any]] = {}
         self._offered: Counter[Need] = Counter()  # By how many nodes.
         self._free: dict[str, dict[str, k8s.PersistentVolume]] = {}  # By StorageClass.

@@ -18,7 +18,7 @@ from muster.core.values.reasons import Reason, brief, cause_of
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
 from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
-from muster.kube.objects import Reference
+from muster.kube.objects import Affinity, Reference, Toleration
 from muster.reconciler import records
 from muster.reconciler.write.ordering import Outbox, Write, refusal_of
 
@@ -45,6 +45,7 @@ class Versions(Protocol):
 
 class ShownPods(Protocol):
     said: dict[str, str]  # The reason that each gated pod shows now.
+    rules: dict[str, tuple[tuple[Toleration, ...], Affinity | None]]
 
     @property
     def watch(self) -> Versions: ...

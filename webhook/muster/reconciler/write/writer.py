@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from functools import partial
 from typing import Protocol, TypeVar, get_args
 
@@ -19,7 +19,6 @@ from muster.core.values.actions import (
     Explain,
     Fail,
     HandOver,
-    Move,
     NewPlaceholder,
     Nominate,
     Preempt,
@@ -31,15 +30,13 @@ from muster.core.values.actions import (
     SaveQueue,
 )
 from muster.core.values.model import Job, Key, Pod
-from muster.dialects import spark
-from muster.dialects.pods import stamps
-from muster.dialects.timing import run_note
 from muster.kube import edits
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, ApiError, path
 from muster.reconciler import placeholders
 from muster.reconciler.write.evictions import Evictions, keys_of
 from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, words_of
+from muster.reconciler.write.release import final_marks, tied_to_flavor
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,6 +52,8 @@ class Readers(Protocol):
 
     @property
     def pods(self) -> ShownPods: ...
+
+    def served_by_dra(self, node: str) -> Container[str]: ...
 
 
 class Writer:
@@ -165,7 +164,7 @@ class Writer:
         twin = placeholders.priority_class(new.priority)
         if not self._facts.directory.classes.get(twin["metadata"]["name"]):
             await self._api.ensure(path("priorityclasses"), twin)
-        pod = placeholders.build(gang, new, self._image, time.time())
+        pod = placeholders.build(gang, new, self._image, time.time(), self._facts.served_by_dra(new.node))
         for tries_left in reversed(range(_NEW_CLASS_TRIES)):
             try:
                 return await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
@@ -185,8 +184,9 @@ class Writer:
 
     async def _hand_over(self, action: HandOver) -> Result:
         async def lift(pod: Pod) -> None:
-            marks = _final_marks(pod, action.moves.get(pod.uid))
-            await edits.lift_gate(self._api, pod.namespace, pod.name, pod.uid, marks)
+            move, rules = action.moves.get(pod.uid), self._facts.pods.rules.get(pod.uid)
+            spec = tied_to_flavor(move.pinning, *rules) if move and move.pinning and rules else None
+            await edits.lift_gate(self._api, pod.namespace, pod.name, pod.uid, final_marks(pod, move), spec)
             metrics.WAIT_SECONDS.observe(max(time.time() - pod.created, 0))
 
         # Without its nomination a member only risks its seat, which is then repaired.
@@ -241,16 +241,3 @@ class Writer:
 def _without_names(refused: dict[str, str]) -> dict[str, str]:
     """Each try has another placeholder, and the same cause."""
     return {name: words.replace(name, "<placeholder>") for name, words in refused.items()}
-
-
-def _final_marks(pod: Pod, move: Move | None) -> Json:
-    """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
-    run = run_note(pod.uid, move.run) if move and move.run else None
-    marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
-    if move and pod.member and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner):
-        marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
-    if move and move.gang and pod.labels.get(names.GANG, move.gang) != move.gang:
-        marks["annotations"][names.ASSIGNED_GANG] = move.gang
-    elif move and move.gang and names.GANG not in pod.labels:
-        marks["labels"] = {**marks.get("labels", {}), names.GANG: move.gang}
-    return marks

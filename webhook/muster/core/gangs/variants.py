@@ -1,0 +1,92 @@
+"""An ask on each choice of flavors. A variant is an ask like any other, with those nodes and those charges."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from itertools import product
+
+from msgspec.structs import replace
+
+from muster.core.room.fit import Want
+from muster.core.state.backlog import Ask
+from muster.core.state.reservations import Choice
+from muster.core.state.whole import State
+from muster.core.values.constraints import Shape
+from muster.core.values.resources import total
+
+_CHOICES_TRIED = 32
+
+
+def variants(state: State, ask: Ask) -> Iterator[Ask]:
+    """In order, but those within a guarantee first. Where there are no flavors, the ask itself."""
+    if not state.ledger.flavors.all:
+        yield ask
+        return
+    choices = _choices(state, ask)
+    floors = [queue for queue in state.ledger.accounts.leaf(ask.owner).lineage() if queue.guaranteed]
+    later = []
+    for each in (variant(state, ask, choice) for choice in choices):
+        guarantors = {
+            name: q for q in reversed(floors) for name in q.guaranteed if "@" in name and name in each.request
+        }
+        within = [queue.used[name] + each.request[name] <= queue.guaranteed[name] for name, queue in guarantors.items()]
+        if not floors or (within and all(within)):
+            yield each
+        else:
+            later.append(each)
+    yield from later
+
+
+def variant(state: State, ask: Ask, choice: Choice) -> Ask:
+    """For a choice that no longer applies, the ask itself."""
+    flavors = state.ledger.flavors
+    if not (choice and flavors.all):
+        return ask
+    if not (ask.variants and ask.variants[0] is flavors.token):
+        ask.variants = flavors.token, {}
+    if not (found := ask.variants[1].get(choice)):
+        groups = dict.fromkeys(seat.group for seat in ask.seats)
+        if len(groups) != len(choice) or not {"", *flavors.all}.issuperset(choice):
+            return ask
+        of_group = dict(zip(groups, choice, strict=True))
+        seats = [replace(seat, shape=flavors.apply(seat.shape, of_group[seat.group])) for seat in ask.seats]
+        demand = dataclasses.replace(ask.demand, wants=[Want(seat.shape, seat.labels) for seat in seats])
+        request = total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge
+        found = ask.variants[1][choice] = dataclasses.replace(ask, seats=seats, demand=demand, request=request)
+        found.choice = choice
+    found.lane, found.by_labels = ask.lane, ask.by_labels
+    return found
+
+
+def _choices(state: State, ask: Ask) -> list[Choice]:
+    shapes: dict[str, dict[Shape, None]] = {}
+    for seat in ask.seats:
+        shapes.setdefault(seat.group, {})[seat.shape] = None
+    options = [_options(state, ask, group, list(found)) for group, found in shapes.items()]
+    if len(options) == 1:
+        return [(name,) for name in options[0]]
+    if math.prod(map(len, options)) > _CHOICES_TRIED:  # Then as many groups as can be go to one flavor.
+        alike = (tuple(name if name in own else own[0] for own in options) for name in (*state.ledger.flavors.all, ""))
+        return list(dict.fromkeys((tuple(own[0] for own in options), *alike)))
+    firsts = [found for found, *_ in shapes.values()]
+    return sorted(product(*options), key=lambda choice: sum(map(state.ledger.flavors.is_last_resort, firsts, choice)))
+
+
+def _options(state: State, ask: Ask, group: str, shapes: list[Shape]) -> list[str]:
+    if (held := ask.gang.flavor_of(group)) is not None:
+        return [held]
+    ledger, named = state.ledger, ask.gang.spec.flavors
+    useful = [
+        name for name in named if name in ledger.flavors.all and not ledger.flavors.is_last_resort(shapes[0], name)
+    ]
+    if useful and not any(each.flavors for each in shapes):
+        return useful
+    first, *others = (state.ledger.flavors_for(each, even_without_nodes=state.autoscaling) for each in shapes)
+    # Where none will do, it still needs one on which to be told so.
+    return [name for name in first if all(name in each for each in others)] or first[:1] or _any(state, shapes[0])
+
+
+def _any(state: State, shape: Shape) -> list[str]:
+    ledger = state.ledger
+    with_nodes = (name for name in ledger.flavors.all if ledger.matching(ledger.flavors.apply(shape, name).nodes))
+    return [next(with_nodes, "")]
