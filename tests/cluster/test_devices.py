@@ -118,7 +118,8 @@ async def test_an_extended_resource_that_a_class_serves_needs_no_allocatable(lab
     await lab.until_running("g", 3)
     await lab.create(*gang("next", 2, gpu=1))
     await lab.until_reason("next", "not enough nvidia.com/gpu")
-    await lab.finish("g")
+    for each in lab.pods("g"):  # Kubernetes 1.34 frees these devices only then.
+        await lab.delete(each)
     await lab.until_running("next", 2)
 
 

@@ -77,7 +77,7 @@ def _give_turns(state: State, order: FairOrder) -> bool:
 def _give_turn(state: State, order: FairOrder, lane: Lane) -> None:
     if state.pace.puts_off(gang := lane.head.gang, state.agenda.lanes, lane):
         state.backlog.put_to_sleep(lane, lane.reason)
-        state.agenda.lanes.sleep(lane)
+        state.backlog.wait_for(lane, ())
     else:
         attend(state, gang, try_lane, order, lane)
 

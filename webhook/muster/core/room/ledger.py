@@ -141,12 +141,17 @@ class Ledger:
             return [name for name in shape.flavors if name in flavors.all]
 
         def may_serve(name: str) -> bool:
-            if name and not self.capacity.get(f"pods@{name}"):
+            if not self._capacity_of("pods", name):
                 return even_without_nodes
-            has_all = not name or all(self.capacity.get(f"{resource}@{name}") for resource in shape.request)
+            has_all = all(self._capacity_of(resource, name) for resource in shape.request)
             return has_all and (even_without_nodes or bool(self.matching(flavors.apply(shape, name).nodes)))
 
         return sorted(filter(may_serve, (*flavors.all, "")), key=lambda name: flavors.is_last_resort(shape, name))
+
+    def _capacity_of(self, resource: str, flavor: str) -> int:
+        if flavor:
+            return self.capacity.get(f"{resource}@{flavor}", 0)
+        return self.capacity.get(resource, 0) - sum(self._capacity_of(resource, each) for each in self.flavors.all)
 
     def _follow_flavors(self, claims: dict[str, Claim]) -> None:
         for name, claim in list(claims.items()):

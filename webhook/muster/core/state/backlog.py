@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from muster.core.room.fit import Demand
-from muster.core.state.agenda import Agenda, Change, Need
+from muster.core.state.agenda import NEVER, Agenda, Change, Need, Wait
 from muster.core.state.books import count
 from muster.core.state.gang import Gang
 from muster.core.state.reservations import Choice, Holder, Reservations
@@ -140,12 +140,20 @@ class Backlog:
         if not lane.asks:
             self.reservations.leave_line(lane)
             self._set_awake(lane, -1)
-            waits = self._agenda.lanes.waits.get(lane, ())
-            self._agenda.lanes.sleep(lane)
-            for wait in ((Need.SEATS, ask.size), *waits) if self._agenda.sizes.waits else ():
-                if isinstance(wait, tuple) and wait[0] is Need.SEATS and not self._agenda.is_awaited(wait):
-                    self._agenda.sizes.sleep(wait[1])
+            self.wait_for(lane, ())
             del self.lanes[lane.likeness]
+
+    def wait_for(self, lane: Lane, waits: tuple[Wait, ...], until: float = NEVER) -> None:
+        """Seats of a size are counted for as long as a lane waits for them."""
+        agenda = self._agenda
+        before = agenda.lanes.waits.get(lane, ())
+        agenda.lanes.sleep(lane, waits, until)
+        for wait in (*before, *waits) if before != waits else ():
+            if isinstance(wait, tuple) and wait[0] is Need.SEATS:
+                if not agenda.is_awaited(wait):
+                    agenda.sizes.sleep(wait[1])
+                elif wait[1] not in agenda.sizes.waits:
+                    agenda.sizes.sleep(wait[1], (Need.ROOM,))
 
     def put_to_sleep(self, lane: Lane, reason: Reason | None) -> None:
         self._set_awake(lane, -1)

@@ -24,12 +24,6 @@ MANY_LANES = 50
 Size = tuple[Shape, int]
 
 
-def watch_seats(state: State, size: Size) -> Wait:
-    if size not in state.agenda.sizes.waits:
-        state.agenda.sizes.sleep(size, (Need.ROOM,))
-    return Need.SEATS, size
-
-
 def count_seats(state: State, size: Size) -> None:
     agenda = state.agenda
     if not agenda.is_awaited((Need.SEATS, size)):

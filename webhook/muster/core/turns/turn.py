@@ -24,7 +24,6 @@ from muster.core.turns.backfill import Passage, limit_to_pass, reservations_ahea
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.outlook import is_behind_lasting_work, plain_shape, still_lacks_seats
 from muster.core.turns.reserving import offer_reservation, starves_at
-from muster.core.turns.seat_watch import watch_seats
 from muster.core.values.actions import Announce
 from muster.core.values.reasons import (
     BehindStarving,
@@ -151,7 +150,7 @@ def _find_room(state: State, order: FairOrder, kept: list[_Answer], unfit: list[
         waits, until = waits + more, min(until, when)
     ask, reason = (kept[0] if kept else shown)[:2]
     if ask.choice:
-        ask.lane.choice = ask.choice
+        ask.lane.choice, ask.lane.by_choice = ask.choice, {each.ask.choice: each.ask.findings for each in everyone}
         for each in everyone:
             each.ask.findings.reason = each.reason
         alike = (
@@ -202,7 +201,7 @@ def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
         case NoRoom(hopeless=True):
             waits = (Need.OTHER_NODES,)
         case NoRoom():
-            waits = (watch_seats(state, ask.size), Need.OTHER_NODES)
+            waits = ((Need.SEATS, ask.size), Need.OTHER_NODES)
         case OverMax(queue, hopeless=False):
             waits = ((Need.QUOTA, queue),)
         case TooManyApplications(queue):
@@ -264,4 +263,4 @@ def _wait(state: State, lane: Lane, reason: Reason, waits: tuple[Wait, ...], unt
         else:
             ask.gang.untold[ask.name] = state.agenda.untold.due[ask.gang] = None
     state.backlog.put_to_sleep(lane, reason)
-    state.agenda.lanes.sleep(lane, waits, until)
+    state.backlog.wait_for(lane, waits, until)
