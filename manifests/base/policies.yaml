@@ -43,11 +43,22 @@ spec:
         !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'muster.sh/admission')
         || variables.exempt
-    - message: muster.sh/ labels and annotations cannot change once a pod exists; create a new pod instead
+    - message: a pod's queue and priority cannot change by an edit; while it waits, use `muster move` or `muster priority`
+      reason: Forbidden
+      expression: |-
+        variables.marks.all(pair, pair[0] == pair[1]
+          || ['muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
+            'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue', 'kueue.x-k8s.io/priority-class',
+            'muster.sh/priority'].all(key, pair[0][?key] == pair[1][?key]
+            || !(key.startsWith('muster.sh/') || has(oldObject.spec.schedulingGates))))
+    # The webhook judges orders, which it sees only with their label and not through a subresource.
+    - message: muster.sh/ labels and annotations cannot change once a pod exists; use `muster move`, or create a new pod
       reason: Forbidden
       expression: |-
         variables.marks.all(pair, pair[0] == pair[1] || pair.all(side, side.all(key,
-          !key.startsWith('muster.sh/') || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key]))))
+          !key.startsWith('muster.sh/') || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key])
+          || (key in ['muster.sh/orders', 'muster.sh/ordered'] && 'muster.sh/ordered' in variables.marks[0][0]
+            && request.?subResource.orValue('') == ''))))
         || variables.exempt
     - message: only nodes and the cluster's controllers set a pod's phase, node, start, container states and scheduling
       reason: Forbidden
@@ -130,16 +141,16 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gangs]}
+      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gangs, usagereports]}
   matchConditions:
     - name: not-muster
       expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
   validations:
-    - message: only muster writes Gang records
+    - message: only muster writes Gang records and UsageReports
       reason: Forbidden
       expression: |-
         authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
-        || (request.operation == 'DELETE' && authorizer.group('muster.sh').resource('gangs').check('delete').allowed())
+        || (request.operation == 'DELETE' && authorizer.group('muster.sh').resource(request.resource.resource).check('delete').allowed())
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -215,3 +226,38 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: muster-namespaces}
 spec: {policyName: muster-namespaces, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: muster-jobs}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+    resourceRules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs, jobs/status]}
+  matchConditions:
+    - name: has-new-marks
+      expression: |-
+        object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations
+        || object.spec.template.?metadata != oldObject.spec.template.?metadata
+  validations:
+    - message: a Job's queue and priority cannot change by an edit; while it waits, use `muster move` or `muster priority`
+      reason: Forbidden
+      expression: |-
+        [[object, oldObject], [object.spec.template, oldObject.spec.template]].all(pair,
+          ['muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
+            'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue', 'kueue.x-k8s.io/priority-class',
+            'muster.sh/priority'].all(key, pair[0].?metadata.?labels[?key] == pair[1].?metadata.?labels[?key]
+            && pair[0].?metadata.?annotations[?key] == pair[1].?metadata.?annotations[?key]))
+    - message: muster.sh/orders is set by `muster hold`, `release`, `move` and `priority`
+      reason: Forbidden
+      expression: |-
+        object.metadata.?annotations[?'muster.sh/orders'] == oldObject.metadata.?annotations[?'muster.sh/orders']
+        || (request.?subResource.orValue('') == '' && 'muster.sh/ordered' in object.metadata.?labels.orValue({}))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: muster-jobs}
+spec: {policyName: muster-jobs, validationActions: [Deny]}

@@ -15,6 +15,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: muster-webhook}
 rules:
+  # WouldRefuse, in namespaces that muster only observes.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   # A PodGroup can name its pods' queue and PriorityClass.
@@ -77,7 +79,7 @@ rules:
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
-  - {apiGroups: [muster.sh], resources: [gangs, queueusages], verbs: [list, create, patch, delete]}
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports], verbs: [list, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -137,4 +139,17 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-  - {apiGroups: [muster.sh], resources: [gangs, queueusages], verbs: [get, list, watch]}
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports], verbs: [get, list, watch]}
+---
+# The Lease tells anyone whether the records are being kept up.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: muster-status, namespace: muster-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [muster-reconciler], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: muster-status, namespace: muster-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-status}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]

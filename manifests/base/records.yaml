@@ -130,6 +130,18 @@ spec:
                 applications: {type: integer}
                 waiting: {type: integer, description: Gangs and single pods that stand in line.}
                 draining: {type: boolean}
+                paused: {type: boolean}
+                observed:
+                  description: In use in namespaces that muster only observes. It counts against no limit.
+                  type: object
+                  additionalProperties: {type: string}
+                  x-kubernetes-map-type: atomic
+                capacity:
+                  description: Of all nodes, in the root's record.
+                  type: object
+                  additionalProperties: {type: string}
+                  x-kubernetes-map-type: atomic
+                pastUsage: {type: string, description: "For fairshare.half-life, as JSON."}
                 overMaxSince: {type: string, format: date-time}
                 reservations:
                   description: Its waiting work for which room is kept.
@@ -144,3 +156,28 @@ spec:
                       barred: {type: array, items: {type: string}, description: Users whose estimates have delayed it.}
                       inherited: {type: array, items: {type: string}, description: Users who delayed those before it.}
                       flavors: {type: array, items: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: usagereports.muster.sh
+spec:
+  group: muster.sh
+  scope: Namespaced
+  names: {kind: UsageReport, plural: usagereports, singular: usagereport}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: >-
+            What `muster usage` reads. Those in muster-system are the cluster's, and each other namespace has a copy of
+            its own part. Only muster writes them.
+          type: object
+          properties:
+            status:
+              type: object
+              properties:
+                days: {type: object, additionalProperties: {type: string}, description: "JSON, by day in UTC."}
+                queues: {type: string, description: "The records of the namespace's queues, as JSON."}

@@ -126,6 +126,51 @@ webhooks:
         expression: |-
           'muster.sh/held' in oldObject.metadata.?annotations.orValue({})
           || (object.spec.?suspend.orValue(false) && !oldObject.spec.?suspend.orValue(false))
+  # Only hold, release, move and priority come to these two. The API server tells an administrator from a user.
+  - name: orders.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /orders}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+    objectSelector:
+      matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
+    matchConditions:
+      - name: has-new-orders
+        expression: |-
+          object.metadata.?annotations[?'muster.sh/orders'].orValue('')
+            != oldObject.metadata.?annotations[?'muster.sh/orders'].orValue('')
+          && !authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
+  - name: administrators-orders.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /administrators-orders}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+    objectSelector:
+      matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
+    matchConditions:
+      - name: has-new-orders
+        expression: |-
+          object.metadata.?annotations[?'muster.sh/orders'].orValue('')
+            != oldObject.metadata.?annotations[?'muster.sh/orders'].orValue('')
+          && authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
   - name: operators.muster.sh
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -184,6 +229,22 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
           || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
+  # It lets everything through, and says what would be refused.
+  - name: observed.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /observe}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: observe}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods, replicationcontrollers]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs, cronjobs]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE], resources: [deployments, statefulsets]}
   # Fails open, so that the file can be applied while muster is down. An invalid one is never put in force.
   - name: queues.muster.sh
     admissionReviewVersions: [v1]

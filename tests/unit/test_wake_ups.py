@@ -267,6 +267,13 @@ def an_outsider_makes_a_guessed_size_impossible():
     starts_only_after(world, "p", lambda: world.add_outsider("out", 1, "n0"))
 
 
+@story((Change.NODE_CHANGED, Whom.THE_QUEUES_RECORD))
+def the_cluster_grows():
+    world = World([1]).run()
+    world.set_node("n1", node("n1", 2))
+    assert world.run().queue_records["root"].capacity["cpu"] == 3000
+
+
 @story((Change.NODE_CHANGED, Need.ROOM))
 def a_node_is_added_for_a_gang_that_has_lost_one():
     world = World([1, 1])

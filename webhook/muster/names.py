@@ -19,6 +19,7 @@ HISTORY_KEY = "history.json"
 API_VERSION = "muster.sh/v1alpha1"
 
 ENABLED = "muster.sh/enabled"
+OBSERVE = "observe"  # Its value for a trial.
 GATE = "muster.sh/admission"
 BARRIER = "muster.sh/barrier"
 
@@ -50,6 +51,8 @@ WORKLOAD_PRIORITY = "muster.sh/workload-priority-class"
 WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
 REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced, or it was tied to a flavor.
 HELD = "muster.sh/held"
+ORDERED = "muster.sh/ordered"  # A label that goes with the next, so that other updates need not be looked at.
+ORDERS = "muster.sh/orders"  # Asked for by hold, release, move and priority, and checked and signed here.
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
@@ -58,6 +61,10 @@ ASSIGNED_FLAVOR = "muster.sh/assigned-flavor"
 RUN = "muster.sh/run"
 UNTRACKED = "muster.sh/untracked"  # The Job's finalizer is off, for an eviction.
 EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.
+
+# On the Lease.
+AUTOSCALING = "muster.sh/autoscaling"
+BLIND_TO = "muster.sh/failing-watch"
 
 # On placeholders.
 PLACEHOLDER = "muster.sh/placeholder"

@@ -3,18 +3,20 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 from aiohttp import web
 
 from muster import metrics, names
-from muster.admission import operators, pods, suspension, workloads
+from muster.admission import observing, operators, orders, pods, suspension, workloads
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.catalog import queue_source
 from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
 from muster.dialects.operators import GROUPS
+from muster.kube.client import Json
 from muster.kube.decoding import decode
 from muster.kube.objects import ConfigMap
 from muster.kube.shapes import TooIntricate
@@ -70,14 +72,26 @@ async def _validate_queues(config_map: ConfigMap) -> Verdict:
     return Verdict("\n".join(shown)) if parsed.errors else Verdict(warnings=shown)
 
 
+async def rehearse(context: Context, request: Request) -> tuple[Json, Verdict]:
+    return await observing.rehearse(context, request, _mutate, _validate)
+
+
 class Routes:
     def __init__(self, context: Context) -> None:
         self.draining = False
+        self.observer = observing.Observer()
         self._context = context
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.router.add_post("/mutate", self._handler("mutate", _mutate))
         self.app.router.add_post("/validate", self._handler("validate", _validate))
         self.app.router.add_post("/suspension", self._handler("suspension", suspension.mutate))
+        self.app.router.add_post("/orders", self._handler("orders", orders.judge))
+        as_administrator = partial(orders.judge, is_administrator=True)
+        self.app.router.add_post("/administrators-orders", self._handler("orders", as_administrator))
+        self.app.router.add_post("/observe", self._handler("observe", self._observe))
+
+    async def _observe(self, context: Context, request: Request) -> Verdict:
+        return self.observer.note(request, (await rehearse(context, request))[1])
 
     def _handler(self, route: str, judge: Judge) -> Callable[[web.Request], Awaitable[web.Response]]:
         timers = {allowed: metrics.WEBHOOK_SECONDS.labels(route, str(allowed).lower()) for allowed in (True, False)}
@@ -85,6 +99,8 @@ class Routes:
         async def handle(http: web.Request) -> web.Response:
             started = time.perf_counter()
             uid, verdict = await self._judge(judge, await http.read())
+            if route == "observe":  # Not even for an error of muster's own.
+                verdict.refusal = ""
             response = web.Response(body=verdict.encode(uid), content_type="application/json")
             if self.draining:  # Closing an idle connection would race with the API server's next request on it.
                 response.force_close()

@@ -50,6 +50,7 @@ async def mutate(context: Context, request: Request) -> Verdict:
         names.RUN,
         names.EXPIRED,
         names.UNTRACKED,
+        names.ORDERS,
     ):
         notes.pop(key, None)
     notes[names.PRIORITY] = str(pod.spec.priority)
@@ -58,6 +59,8 @@ async def mutate(context: Context, request: Request) -> Verdict:
     try:
         who = submitter(request.user_info, meta, context.settings.trusted_controllers)
         notes |= stamps(who)
+        if (first := meta.annotations.get(names.USER, who.username)) != who.username:
+            verdict.warnings.append(f"it was submitted by {quoted(first)} before, and now counts as yours")
         marks = read_marks(meta)
         if marks.gang and (marks.group or not marks.optional):
             # Somebody may select by a label that the user wrote, so that stays.

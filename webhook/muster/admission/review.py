@@ -26,6 +26,7 @@ class Caller(Slim, frozen=True):
 class Kind(Slim, frozen=True):
     kind: str = ""
     group: str = ""
+    version: str = ""
 
 
 class Options(Slim, frozen=True):
@@ -41,6 +42,7 @@ class Request(Slim, frozen=True):
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
     options: Options | None = None
+    dry_run: bool = False
 
     def read(self, kind: type[T], *, old: bool = False) -> T:
         try:

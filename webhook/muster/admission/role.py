@@ -31,6 +31,7 @@ async def run_webhook(
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(certificates.run())
+            tasks.create_task(routes.observer.run(api))
             for mirror in pod_groups.values():
                 tasks.create_task(mirror.run())
             await directory.start(tasks)

@@ -21,6 +21,8 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 KINDS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
+REFUSED = "its pods will be refused: "
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 _HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
 _STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.WORKLOAD_TIME_LIMIT, *_HANDED_DOWN)
 
@@ -55,6 +57,9 @@ async def mutate(context: Context, request: Request) -> Verdict:
     notes = own.annotations | stamps(who) | handed_down(workload.metadata, own)
     if request.operation == "UPDATE":
         notes = _restamped(request, template, notes)
+        _check_new_submitter(
+            context, request, replace(template, namespace=request.namespace, annotations=notes), verdict
+        )
     elif request.kind.kind != "ReplicaSet" or not workload.metadata.controller.uid:
         notes.pop(names.JOB_GANG, None)
         meta = replace(template, namespace=request.namespace, annotations=notes)
@@ -132,6 +137,8 @@ def _restamped(request: Request, template: k8s.Metadata, notes: dict[str, str]) 
     """Whoever changes the pods becomes their submitter. A manifest that merely lacks the stamps changes nothing."""
     before = request.read(_Workload, old=True).template()[1].annotations
     is_alike = all(notes.get(key) == before.get(key) for key in _HANDED_DOWN)
+    if request.kind.kind == "Job" and template.annotations.get(names.QUEUE) not in (None, before.get(names.QUEUE)):
+        raise Invalid("a Job's queue cannot change by an edit; while it waits, use `muster move`")
     if request.kind.kind == "Job" or (is_alike and _bare(request, old=True) == _bare(request, old=False)):
         return _without_stamps(template.annotations) | {key: before[key] for key in _STAMPS if key in before}
     return notes
@@ -145,20 +152,41 @@ def _bare(request: Request, *, old: bool) -> Json:
     spec = request.read(Json, old=old)["spec"]
     template: Json = (spec.get("jobTemplate") or {"spec": spec})["spec"]["template"]
     meta = template.get("metadata", {})
-    return template | {"metadata": meta | {"annotations": _without_stamps(meta.get("annotations", {}))}}
+    notes = _without_stamps(meta.get("annotations", {}))
+    notes.pop(_RESTARTED_AT, None)  # Whoever only restarts the pods does not become their submitter.
+    of_jobs = (spec.get("jobTemplate") or {}).get("metadata") or {}
+    queue = requested_queue(
+        k8s.Metadata(labels=of_jobs.get("labels") or {}, annotations=of_jobs.get("annotations") or {})
+    )
+    return template | {"metadata": meta | {"annotations": notes}, "the queue of its Jobs": queue}
+
+
+def _check_new_submitter(context: Context, request: Request, meta: k8s.Metadata, verdict: Verdict) -> None:
+    """A rollout whose new pods are all refused would be seen only when an old one is lost."""
+    before = request.read(_Workload, old=True).template()[1]
+    who = Caller(meta.annotations.get(names.USER, ""), stamped_groups(meta))
+    if (who.username, requested_queue(meta)) != (before.annotations.get(names.USER, ""), requested_queue(before)):
+        try:
+            verdict.warnings += filter(None, [context.place(meta, who).warning])
+        except Unplaced as error:
+            raise Invalid(f"whoever changes its pods becomes their submitter, and then {error}") from None
 
 
 def _foreseen_refusal(context: Context, meta: k8s.Metadata, who: Caller) -> list[str]:
     try:
         return [*context.check_flavors(meta, read_marks(meta).spec), *filter(None, [context.place(meta, who).warning])]
     except (Invalid, Unplaced) as error:
-        return [f"its pods will be refused: {error}"]
+        return [f"{REFUSED}{error}"]
 
 
 def _prepare_job(
     context: Context, request: Request, meta: k8s.Metadata, who: Caller, verdict: Verdict
 ) -> dict[str, str]:
     job = request.read(k8s.Job)
+    if names.ORDERS in job.metadata.annotations:
+        verdict.remove(f"/metadata/annotations/{names.ORDERS.replace('/', '~1')}")
+        own = {key: text for key, text in job.metadata.annotations.items() if key != names.ORDERS}
+        job = replace(job, metadata=replace(job.metadata, annotations=own))
     if jobs.is_run_elsewhere(job):
         return {}
     # Kueue's users create Jobs suspended, and leave it to Kueue to resume them.
@@ -182,6 +210,8 @@ def _prepare_job(
     if words := gang_excess({group.shape: group.minimum}):
         raise Invalid(f"gang {quoted(name)} is too intricate to plan: {words}")
     whole = {resource: amount * group.minimum for resource, amount in group.shape.request.items()}
-    if over := context.over_max(request.namespace, context.place(meta, who).queue, whole, spec.flavors):
+    placed = context.place(meta, who)
+    verdict.warnings += filter(None, [placed.warning])
+    if over := context.over_max(request.namespace, placed.queue, whole, spec.flavors):
         raise Invalid(f"gang {quoted(name)} {over}")
     return {names.JOB_GANG: name}

@@ -6,7 +6,7 @@ from typing import Any
 
 from muster import names
 from muster.catalog.queue_source import QueueSource
-from muster.core.quota.placement import Placed, Submission
+from muster.core.quota.placement import Placed, Submission, Unplaced
 from muster.core.values.model import Key
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, Tree
 from muster.dialects import kueue, yunikorn
@@ -14,6 +14,15 @@ from muster.kube.client import Api, path
 from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
 from muster.kube.watch import Mirror
 
+RECOVERY_QUEUE = "root.@recovery@"  # For work from before the opt-in that no rule places.
+# Each copies a template that the webhook stamped. So work is in their own name only if it is older than the opt-in.
+BUILT_IN_CONTROLLERS = {
+    "system:kube-controller-manager",
+    *(
+        f"system:serviceaccount:kube-system:{name}-controller"
+        for name in ("job", "cronjob", "deployment", "replicaset", "statefulset", "replication")
+    ),
+}
 _NEVER_MANAGED = ("kube-system", names.SYSTEM_NAMESPACE, names.PLACEHOLDER_NAMESPACE)
 
 
@@ -58,6 +67,9 @@ class Directory:
     def manages(self, namespace: str) -> bool:
         return is_opted_in(self.namespace(namespace))
 
+    def observes(self, namespace: str) -> bool:
+        return self.namespace(namespace).labels.get(names.ENABLED) == names.OBSERVE and namespace not in _NEVER_MANAGED
+
     def namespace(self, name: str) -> OwnedMetadata:
         found = self.namespaces.get(name)
         return found.metadata if found else OwnedMetadata(name)
@@ -65,7 +77,13 @@ class Directory:
     def place(self, namespace: str, queue: str, user: str, groups: tuple[str, ...]) -> Placed:
         queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
         tags = yunikorn.namespace_tags(self.namespace(namespace))
-        return self.queues.placer.place(Submission(user, groups, queue, tags))
+        who = Submission(user, groups, queue, tags, is_exempt=user in BUILT_IN_CONTROLLERS)
+        try:
+            return self.queues.placer.place(who)
+        except Unplaced:
+            if not who.is_exempt:
+                raise
+        return Placed(RECOVERY_QUEUE)
 
     def workload_priority(self, meta: Metadata) -> int | None:
         """By Kueue's WorkloadPriorityClass, which orders the queue and leaves the pod's own priority alone."""

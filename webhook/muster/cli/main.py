@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from muster.cli import files, inspect, operate, play, simulate
+from muster.cli import files, inspect, operate, orders, play, simulate, usage
 
 app = typer.Typer(
     help="Gangs, hierarchical queues and preemption for the stock kube-scheduler.",
@@ -18,13 +18,17 @@ importers.command("volcano")(files.import_volcano)
 
 _PANELS: dict[str, list[Any]] = {
     "Try": [play.demo, play.sandbox],
-    "Look": [inspect.explain, inspect.queues, inspect.gangs, inspect.dashboard],
+    "Look": [inspect.explain, inspect.queues, inspect.gangs, usage.usage, inspect.dashboard],
+    "Waiting work": [orders.hold, orders.release, orders.move, orders.priority],
     "Operate": [operate.manifests, operate.serve, operate.doctor, operate.uninstall],
     "Queue files": [files.check, simulate.simulate],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        # So that a negative priority is not taken for an option.
+        app.command(rich_help_panel=panel, context_settings={"ignore_unknown_options": command is orders.priority})(
+            command
+        )
 app.add_typer(importers, name="import", rich_help_panel="Queue files")
 
 

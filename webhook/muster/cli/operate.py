@@ -97,7 +97,7 @@ def doctor(
     kubeconfig: access.Kubeconfig = None,
     context: access.Context = None,
 ) -> None:
-    """Check the installation, and give the fix for each finding. Exits 1 for a fault, and 0 for warnings alone."""
+    """Check the installation, and with -n what opting in would change there. Exits 1 for a fault, but not a warning."""
     from muster.doctor.checks import examine
     from muster.doctor.finding import Level
 
@@ -105,7 +105,7 @@ def doctor(
     findings = []
 
     async def work(api: "Api") -> None:
-        async for check, finding in examine(api):
+        async for check, finding in examine(api, namespace_too=namespace is not None):
             findings.append({"check": check, **asdict(finding)})
             if output is access.Format.TEXT:
                 fix = f"\n{'':21}fix: {finding.fix}" if finding.fix else ""

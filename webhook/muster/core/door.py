@@ -1,13 +1,13 @@
 """The one door to the core, for the reconciler, `explain`, the simulator and the tests alike."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from muster.core import explain, inspection, intake, loop, restart, results
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values import facts
-from muster.core.values.actions import Decision, Result
+from muster.core.values.actions import Charge, Decision, Result
 from muster.core.values.constraints import Node
 from muster.core.values.explanation import Explanation
 from muster.core.values.model import Job, Key, Placeholder, Pod
@@ -107,6 +107,17 @@ class Core:
         """Before `recover`: whether the pod's gang has a placeholder, or one of these records."""
         gang = self._state.gang_of.get(uid)
         return gang is not None and (bool(gang.placeholders.seen) or gang.key in recorded)
+
+    def charges(self) -> Iterator[Charge]:
+        """All that is charged right after `recover`. Each `Decision` then has the changes."""
+        for name, claim in self._state.ledger.claims.items():
+            if claim.owner and not claim.promised:
+                pod = self._state.cluster.pods.get(name)
+                yield Charge(claim.owner, claim.charged, pod.started if pod else None, claim.planned)
+
+    def queues_of(self, namespace: str) -> set[str]:
+        """The leaves in which it has work waiting."""
+        return {lane.queue for lane in self._state.backlog.lanes.values() if lane.head.owner.namespace == namespace}
 
     def audit(self) -> Audit:
         ledger = self._state.ledger

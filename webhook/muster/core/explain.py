@@ -39,7 +39,7 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
     ask = asks.get(uid) or asks.get(MINIMUM)
     if ask is None or ask.lane.reason is None:
         return
-    reason, order = ask.lane.reason, FairOrder(state.ledger, state.backlog)
+    reason, order = ask.lane.reason, FairOrder(state.ledger, state.backlog, state.past, state.now)
     explanation.queue, explanation.cause = ask.owner.queue, explanation.cause or str(reason)
     explanation.place = _place(state, order, ask)
     _foresee(explanation, state, ask)

@@ -14,6 +14,7 @@ from muster.core.state.journal import touch_claimants
 from muster.core.state.members import Member
 from muster.core.state.seats import Held
 from muster.core.state.whole import LONE, State
+from muster.core.values.actions import Charge
 from muster.core.values.constraints import Node
 from muster.core.values.model import Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import QueueSpec, Tree
@@ -27,8 +28,8 @@ def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> No
     state.ledger.configure(tree, removed)
     for path in removed:
         state.ledger.accounts.queue(path)
-    for lane in state.backlog.lanes.values():
-        state.ledger.accounts.of(lane.head.owner)
+    for owner in {*(lane.head.owner for lane in state.backlog.lanes.values()), *state.observed.owners()}:
+        state.ledger.accounts.of(owner)
     state.cluster.lasting_work_changed()  # What it leaves of each max.
     state.cluster.version += (tree.flavors, tree.topology) != (old.tree.flavors, old.tree.topology)
     state.agenda.note(Change.TREE_CHANGED)
@@ -87,7 +88,9 @@ def put_pod(state: State, pod: Pod) -> bool:
         node = "" if pod.outcome else pod.node or pod.nominated
         leaves_by = pod.gone_by if pod.is_leaving else None
         claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=leaves_by, daemon=pod.daemon)
-        return _put_unmanaged(state, pod.uid, claim if node else None) or gang is not None
+        is_news = state.observed.put(pod.uid, pod if pod.observed and not pod.outcome else None)
+        return _put_unmanaged(state, pod.uid, claim if node else None) or is_news or gang is not None
+    state.observed.put(pod.uid, None)
     state.cluster.set_pod(pod.uid, None if pod.outcome else seen)
     _join(state, pod)
     return True
@@ -105,6 +108,7 @@ def remove_pod(state: State, uid: str, last: Pod | None) -> None:
 
 def forget_pod(state: State, uid: str) -> None:
     state.cluster.set_pod(uid, None)
+    state.observed.put(uid, None)
     if not (gang := state.gang_of.pop(uid, None)):
         _put_unmanaged(state, uid, None)
     elif member := gang.members.all.get(uid):
@@ -163,6 +167,8 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     gang.has_run = gang.has_run or bool(last.node)
     if member.release:
         gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
+    if (cause := member.eviction or gang.evicting) and cause.preempted and (claim := state.ledger.claims.get(last.uid)):
+        state.decision.preempted.append(Charge(gang.owner, claim.charged, member.pod.started))
     gang.remove_member(last.uid)
     try_again(state, gang)
     if membership(member.pod).leader and not gang.lone:

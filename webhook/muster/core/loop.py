@@ -7,6 +7,7 @@ from muster.core.gangs.jobs import follow_job
 from muster.core.gangs.life import step, wake
 from muster.core.gangs.retention import retire
 from muster.core.gangs.telling import tell
+from muster.core.observing import judge_observed
 from muster.core.preempt.lowered_max import enforce_maxima
 from muster.core.queue_records import save_queues
 from muster.core.results import try_again
@@ -30,14 +31,16 @@ def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Deci
     for key in agenda.retries.take():
         try_again(state, key)
     if agenda.everyone.take():
+        note_claims(state)
         _wake_everyone(state)
-    if is_done := _admit(state, FairOrder(state.ledger, state.backlog)):
+    if is_done := _admit(state, FairOrder(state.ledger, state.backlog, state.past, now)):
         publish_expected_starts(state)
         state.backlog.reservations.just_ended.clear()
     pace.renew()
     for gang in agenda.untold.each(pace.is_over):
         if not (gang.touched or gang in agenda.changed.due or pace.puts_off(gang, agenda.untold, gang)):
             attend(state, gang, tell, gang)
+    judge_observed(state)
     save_queues(state)
     save_history(state)
     agenda.drop_dead_timers()

@@ -4,12 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 
 from muster.core.quota.accounts import Queue
+from muster.core.state.agenda import NEVER
 from muster.core.state.whole import State
 from muster.core.values.actions import SaveQueue
 from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.queues import Acl, lineage
-from muster.core.values.records import QueueRecord
-from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, tally
+from muster.core.values.records import PastUsage, QueueRecord
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, is_for_fit_alone, tally
 
 
 def save_queues(state: State) -> None:
@@ -25,13 +26,17 @@ def save_queues(state: State) -> None:
     busy = state.books.busy_queues() if not accounts.draining.keys().isdisjoint(paths) else set()
     for path in sorted(paths, key=len, reverse=True):
         queue, record = accounts.queues.get(path), None
+        past, again = state.past.to_store(queue, state.now) if queue else ((), None)
+        state.agenda.queues.sleep(path, until=NEVER if again is None else again)
         stays = (
             path in accounts.tree.queues
+            or path in state.observed.shown
+            or (past and path not in accounts.draining)
             or path in state.backlog.waiting
             or (path in busy and path in accounts.draining)
         )
         if queue and (stays or queue.applications or queue.children):
-            record = _record_of(state, queue, promised.get(path, NOTHING))
+            record = _record_of(state, queue, promised.get(path, NOTHING), past)
         elif queue:
             accounts.forget(queue)
         if record and record != state.saved_queues.get(path):
@@ -42,7 +47,7 @@ def save_queues(state: State) -> None:
             state.do(SaveQueue(path, None))
 
 
-def _record_of(state: State, queue: Queue, promised: Amounts) -> QueueRecord:
+def _record_of(state: State, queue: Queue, promised: Amounts, past: tuple[PastUsage, ...]) -> QueueRecord:
     accounts, path = state.ledger.accounts, queue.path
     draining = accounts.draining.get(path)
     used = {name: left for name, amount in queue.used.items() if (left := amount - promised.get(name, 0))}
@@ -58,13 +63,21 @@ def _record_of(state: State, queue: Queue, promised: Amounts) -> QueueRecord:
         draining=draining is not None,
         over_max_since=state.over_max_since.get(path),
         reservations=state.backlog.reservations.records_of(path),
-        drains_under=draining and replace(draining, acl=Acl()),  # It takes no new work, so who may submit is moot.
+        drains_under=draining and replace(draining, acl=Acl(), admins=Acl()),  # It takes no new work.
+        paused=queue.properties.paused,
+        observed=_worth_storing(state, queue, _real(state.observed.shown.get(path, NOTHING))),
+        past=past,
+        capacity=NOTHING if queue.parent else _real(state.ledger.capacity),
     )
 
 
 def _worth_storing(state: State, queue: Queue, used: Amounts) -> Resources:
     """Pods for other schedulers can make up any number of resources, and a parent's record is everyone's."""
     if len(used) <= MAX_RESOURCES:
-        return FrozenMap(used)
+        return FrozenMap(used) if used else NOTHING
     real = {name for name in used if state.ledger.capacity.get(name) or name in queue.max or name in queue.guaranteed}
     return FrozenMap({name: used[name] for name in (*sorted(real), *sorted(used.keys() - real)[:MAX_RESOURCES])})
+
+
+def _real(amounts: Amounts) -> Resources:
+    return FrozenMap({name: amount for name, amount in amounts.items() if amount and not is_for_fit_alone(name)})

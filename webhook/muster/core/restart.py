@@ -18,6 +18,7 @@ from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
 from muster.core.gangs.repair import restore_breaks
 from muster.core.gangs.retention import note_ended, retire
 from muster.core.intake import set_tree
+from muster.core.observing import judge_observed
 from muster.core.preempt.preemption import promise
 from muster.core.state.agenda import Change
 from muster.core.state.gang import MINIMUM, Declaration, Gang
@@ -43,7 +44,7 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
     for gang in state.gangs.values():
         note_stranded(state, gang, list(gang.members.all))
     live = [gang for gang in state.gangs.values() if _declare(gang)]
-    _restore_queues(state, list(queues))
+    _restore_queues(state, queues := list(queues))
     for gang in live:
         attend(state, gang, _restore_held, gang, now)
     # Room that only a record or a nomination speaks for is taken after all room that is really held.
@@ -63,6 +64,10 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
             gang.run = new_run(state, gang.owner, gang.declared.timing)
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     state.ledger.journal.clear()  # Everyone is woken anyway.
+    state.decision.charges.clear()
+    state.decision.preempted.clear()
+    state.past.restore(queues)
+    judge_observed(state, quietly=True)
     state.agenda.note(Change.TREE_CHANGED)
 
 
@@ -96,6 +101,8 @@ def _declare(gang: Gang) -> bool:
         settings = record.timeout, record.on_timeout, record.topology, record.elastic
         spec = GangSpec(groups, *settings, preferred=spec.preferred, flavors=spec.flavors)
         owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
+    elif record and member.is_ordered and gang.placeholders.seen:  # If it was moved since, its seats are given back.
+        owner = dataclasses.replace(owner, queue=record.queue)
     gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
     gang.minimum = declared_minimum(gang)
     return founder is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from muster.doctor import installation, job_probe, limits, probe
+from muster.doctor import installation, job_probe, limits, opting_in, probe
 from muster.doctor.finding import Finding, Level
 from muster.kube.client import Api, ApiError
 from muster.setup.install import installed_settings
@@ -18,12 +18,13 @@ _CHECKS = {
     "hand-over": probe.hand_over,
     "job-retries": job_probe.uncounted_eviction,
     "limits": limits.known_limits,
+    "autoscaler": limits.unseen_autoscaler,
 }
 
 
-async def examine(api: Api) -> AsyncIterator[tuple[str, Finding]]:
+async def examine(api: Api, *, namespace_too: bool = False) -> AsyncIterator[tuple[str, Finding]]:
     settings = await installed_settings(api)
-    for name, check in _CHECKS.items():
+    for name, check in (_CHECKS | ({"opting-in": opting_in.what_would_change} if namespace_too else {})).items():
         try:
             async for finding in check(api, settings):
                 yield name, finding

@@ -8,6 +8,7 @@ from muster.catalog.directory import is_opted_in
 from muster.doctor.finding import Finding, Level, some
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
+from muster.kube.lease import LEASE
 from muster.kube.watch import Mirror
 from muster.settings import Settings
 
@@ -76,3 +77,23 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
             yield Finding(Level.WARNING, f"{problem}: {some(found)}", fix)
     if not any(found for found, _, _ in limits):
         yield Finding(Level.OK, "no known limit applies")
+
+
+async def unseen_autoscaler(api: Api, _: Settings) -> AsyncIterator[Finding]:
+    lease = await api.find(LEASE) or {}
+    if lease.get("metadata", {}).get("annotations", {}).get(names.AUTOSCALING) == "true":
+        return
+    marks = {
+        key
+        for node in await _all(api, "nodes", k8s.Object)
+        for key in (*node.metadata.labels, *node.metadata.annotations)
+    }
+    deployments = " ".join(each.metadata.name for each in await _all(api, "deployments", k8s.Object))
+    has_status = await api.find(path("configmaps", "kube-system", "cluster-autoscaler-status"))
+    signs = {
+        "Cluster Autoscaler": has_status or "cluster-autoscaler" in deployments,
+        "Karpenter": "karpenter.sh/nodepool" in marks or "karpenter" in deployments,
+    }
+    if found := [name for name, is_there in signs.items() if is_there]:
+        problem = f"{some(found)} adds no node for a pod that waits at the gate, and --autoscaling is off"
+        yield Finding(Level.WARNING, problem, "set --autoscaling, or the chart's value autoscaling")

@@ -37,7 +37,7 @@ _GROUPS = {
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/coordination.k8s.io/v1": ("leases",),
     "apis/admissionregistration.k8s.io/v1": ("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
-    "apis/muster.sh/v1alpha1": ("gangs", "queueusages"),
+    "apis/muster.sh/v1alpha1": ("gangs", "queueusages", "usagereports"),
 }
 _PREFIX = {resource: prefix for prefix, resources in _GROUPS.items() for resource in resources}
 

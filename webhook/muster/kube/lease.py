@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,6 +30,8 @@ class Lease:
     def __init__(self, api: Api, identity: str, side: SideThread | None = None) -> None:
         """With `side`, the requests are made there, and `api` has to be of that loop."""
         self._api, self._identity, self._side = api, identity, side
+        self.notes: Callable[[], dict[str, str]] = dict  # For the Lease's annotations.
+        self.last_led = 0.0  # When the leader before this term last renewed it, by that one's clock.
         self._valid_until = 0.0
         self._renewed = asyncio.Event()
         self._term: int | None = None
@@ -99,12 +101,15 @@ class Lease:
         taken = holder not in ("", self._identity) or (version == "deleted" and self._term is None)
         if taken and time.monotonic() < self._seen[1] + DURATION:
             return False
+        if time.monotonic() >= self._valid_until and spec.get("renewTime"):
+            self.last_led = datetime.fromisoformat(spec["renewTime"]).timestamp()
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
         if holder != self._identity:
             spec |= {"acquireTime": now, "leaseTransitions": term + 1}
         if found:
-            await self._api.once("PUT", LEASE, found | {"spec": spec}, timeout=_REQUEST_TIMEOUT)
+            meta = found["metadata"] | {"annotations": self.notes()}
+            await self._api.once("PUT", LEASE, found | {"metadata": meta, "spec": spec}, timeout=_REQUEST_TIMEOUT)
         else:
             body = {"metadata": {"name": names.LEASE}, "spec": spec}
             await self._api.once("POST", path("leases", names.SYSTEM_NAMESPACE), body, timeout=_REQUEST_TIMEOUT)

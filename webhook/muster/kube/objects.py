@@ -265,10 +265,10 @@ class ContainerStatus(Slim, frozen=True):
     name: str = ""
     resources: Requirements | None = None
     allocated_resources: Quantities = {}
+    state: ContainerState = ContainerState()
 
 
 class InitStatus(ContainerStatus, frozen=True):
-    state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
 
@@ -354,6 +354,7 @@ class JobSpec(Slim, frozen=True):
 class JobStatus(Status, frozen=True):
     succeeded: int = 0
     failed_indexes: str = ""
+    ready: int = 0
 
 
 class Job(Object, frozen=True):

@@ -84,6 +84,7 @@ class Watch(Generic[T]):
         self.is_served = self.is_listing = False
         self.version = ""
         self.versions: dict[str, str] = {}  # By UID.
+        self.failing: tuple[float, str] | None = None  # Since when, and why.
         self.aside: dict[str, str] = {}  # The cause, by UID.
         self.on_aside: Callable[[Metadata, str], None] = lambda *_: None
         self._aside_gauge = metrics.SET_ASIDE.labels(url.rpartition("/")[2])
@@ -111,6 +112,10 @@ class Watch(Generic[T]):
                     self.version = ""
                 if status != 410:
                     log.warning("watching %s failed: %r", self._url, error)
+                    self.failing = (
+                        self.failing[0] if self.failing else time.time(),
+                        f"{self._url}: {str(error) or 'no answer'}",
+                    )
             has_worked = self.version not in ("", version) or time.monotonic() - started >= _ABSENT_RECHECK
             failures = 0 if has_worked else failures + 1
             await asyncio.sleep(pause_after(error, failures) if failures or error else 0)
@@ -151,7 +156,7 @@ class Watch(Generic[T]):
         except ApiError as error:
             if error.status != 404 or not self._may_be_absent:  # A peer's CRD may not be installed, or not yet.
                 raise
-            self.is_served = False
+            self.is_served, self.failing = False, None
         for uid in self.versions.keys() - seen:
             self._gone(uid, None)
         self.is_listing = False
@@ -190,6 +195,7 @@ class Watch(Generic[T]):
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         params |= {**self._selectors, "resourceVersion": self.version}
         async with self._api.open("GET", self._url, params=params, timeout=seconds + _WATCH_SLACK) as stream:
+            self.failing = None
             async for line in _lines(stream):
                 self._handle(decode(_EVENTS, line))
 

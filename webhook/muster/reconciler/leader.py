@@ -18,6 +18,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
 from muster.kube.lease import Lease
 from muster.reconciler import placeholders
+from muster.reconciler.accounting import Accounting
 from muster.reconciler.read import audit
 from muster.reconciler.read.facts import Facts
 from muster.reconciler.write.writer import Writer
@@ -38,6 +39,7 @@ class Leader:
         self._api, self._lease, self._facts, self._tasks = api.guarded(lease.held), lease, facts, tasks
         self._image = settings.placeholder_image
         self._writer = Writer(self._api, facts, self._image, tasks)
+        self._accounting = Accounting(self._api, facts, self._writer.outbox)
         self._releasing: set[str] = set()
 
     async def run(self, audit_every: float) -> None:
@@ -45,8 +47,11 @@ class Leader:
         await self._catch_up()
         for pod in facts.pods.untracked.values():  # The last leader ended between a finalizer and an eviction.
             self._writer.evictions.track_again(pod)
+        usage = await self._accounting.load()
         for record in await facts.recover(time.time):
             metrics.QUEUES.set(record.path, record)
+        self._accounting.start(usage, self._lease.last_led)
+        self._tasks.create_task(self._accounting.run())
         self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))
         log.info("leading")
@@ -68,17 +73,19 @@ class Leader:
         facts.changed.clear()
         with metrics.DECISION_SECONDS.time():
             decision = facts.core.decide(time.time(), time.thread_time)
+        self._accounting.take(decision, time.time())
         notes, facts.pods.notes = facts.pods.notes, []
         for action in (*notes, *decision.actions):
             writer.carry_out(action)
         for key, error in decision.errors:
             log.error("%r is set aside", str(key), exc_info=error)
         metrics.SET_ASIDE.labels("gangs").set(facts.core.set_aside())
-        while facts.set_aside:
-            writer.notices.warn(*facts.set_aside.popleft())
+        while facts.events:
+            writer.notices.tell(facts.events.popleft())
         metrics.SEATS_LOST.inc(decision.seats_lost)
         if facts.tree_is_new:
             facts.tree_is_new = False
+            self._accounting.renew_copies()
             writer.outbox.insist("queue file", "", partial(facts.directory.queues.remember, self._api))
         while facts.unopened:
             key = facts.unopened.pop()

@@ -13,7 +13,7 @@ from muster import names
 from muster.core.values.causes import Cause
 from muster.core.values.model import Key, OnTimeout, Phase
 from muster.core.values.queues import QueueSpec
-from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord, ReservationRecord
+from muster.core.values.records import GangRecord, GroupRecord, PastUsage, PromiseRecord, QueueRecord, ReservationRecord
 from muster.core.values.resources import decode_frozen, quantities
 from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.kube.client import Api, Json, path
@@ -98,6 +98,10 @@ class _QueueStatus(_Fields):
     draining: bool
     over_max_since: datetime | None = None
     reservations: list[ReservationRecord] = []
+    paused: bool = False
+    observed: Quantities = {}
+    capacity: Quantities = {}
+    past_usage: str = ""
 
 
 def gang_url(key: Key) -> str:
@@ -211,6 +215,10 @@ def queue_object(record: QueueRecord) -> Json:
         draining=record.draining,
         over_max_since=_date(record.over_max_since),
         reservations=list(record.reservations),
+        paused=record.paused,
+        observed=dict(quantities(record.observed)),
+        capacity=dict(quantities(record.capacity)),
+        past_usage=msgspec.json.encode(record.past).decode() if record.past else "",
     )
     return _object("QueueUsage", spec, status)
 
@@ -230,6 +238,10 @@ def queue_record(found: Json) -> QueueRecord:
         draining=status.draining,
         over_max_since=_seconds(status.over_max_since),
         reservations=tuple(status.reservations),
+        paused=status.paused,
+        observed=amounts(status.observed),
+        capacity=amounts(status.capacity),
+        past=msgspec.json.decode(status.past_usage or "[]", type=tuple[PastUsage, ...], dec_hook=decode_frozen),
         drains_under=msgspec.json.decode(spec.drains_under or "null", type=QueueSpec | None, dec_hook=decode_frozen),
     )
 

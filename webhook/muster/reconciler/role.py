@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from muster import metrics
+from muster import metrics, names
 from muster.kube.client import Api, back_off
 from muster.kube.lease import Deposed, Lease
 from muster.reconciler.leader import Leader
@@ -13,6 +13,7 @@ from muster.settings import Settings
 
 log = logging.getLogger(__name__)
 _TIDY_EVERY = 60
+_ENDED_KEPT = 1800  # A leader writes its usage more often.
 
 
 async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
@@ -39,6 +40,10 @@ async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every
 async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
     async with asyncio.TaskGroup() as tasks:
         facts = Facts(api, settings, tasks)
+        lease.notes = lambda: {
+            names.AUTOSCALING: str(settings.autoscaling).lower(),
+            names.BLIND_TO: facts.failing_watch(),
+        }
         await facts.start()
         tasks.create_task(lease.run())
         ready.set()
@@ -46,5 +51,6 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
             facts.pods.notes.clear()
+            facts.pods.forget_ended_before(time.time() - _ENDED_KEPT)
             facts.unopened = set(filter(facts.unopened_pod_group, facts.unopened))
         await Leader(api, lease, facts, settings, tasks).run(audit_every)

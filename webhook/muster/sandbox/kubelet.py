@@ -138,7 +138,8 @@ class Kubelets:
             self._switch_off(name)
 
     async def end(self, pod: Pod, exit_code: int = 0, reason: str = "") -> None:
-        state = {"terminated": {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}}
+        ending = {"exitCode": exit_code, "finishedAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        state = {"terminated": ending | {"reason": "Error" if exit_code else "Completed"}}
         await self._report(pod, "Failed" if exit_code else "Succeeded", state, reason)
 
     def _seen(self, pod: Pod) -> None:

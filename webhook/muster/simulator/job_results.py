@@ -88,11 +88,11 @@ def job_table(jobs: Sequence[JobResult]) -> str:
     for job in jobs:
         name = job.name if uses[job.name] == 1 else f"{job.namespace}/{job.name}"
         times = job.submitted, job.started, job.ended, job.expected
-        writer.writerow((_as_text(name), job.queue, *map(_seconds, times)))
+        writer.writerow((as_text(name), job.queue, *map(_seconds, times)))
     return text.getvalue()
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. An apostrophe keeps it text."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
     return "'" + shown if name.lstrip().startswith(_FORMULA_STARTS) else shown

@@ -12,45 +12,28 @@ from muster.core.values.explanation import Explanation, largest_holders
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Tally, add, tally
 from muster.core.values.timing import show_duration
-from muster.dialects import jobs, spark, timing
-from muster.dialects.pods import assigned_gang, submitted
+from muster.dialects import timing
+from muster.dialects.pods import assigned_gang
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, ApiError, Json
 from muster.kube.shapes import request_of
-from muster.kube.watch import Mirror
-from muster.reconciler import records
 from muster.views import times
+from muster.views.finding_work import NotFound as NotFound
+from muster.views.finding_work import find_work, if_allowed, is_gated
 from muster.views.replay import read_cluster
 
-_KINDS = {
-    "pod": ("pod", "pods", "po"),
-    "gang": ("gang", "gangs", "gang.muster.sh"),
-    "job": ("job", "jobs", "job.batch"),
-    "spark": ("spark", "sparkapp", "sparkapplication", "sparkapplications"),
-}
 _WAITS = "waits"
-_SPARK_NAMES = ("spark-app-selector", "spark-app-name", "sparkoperator.k8s.io/app-name")
-
-
-class NotFound(Exception):
-    pass
 
 
 async def investigate(api: Api, subject: str) -> Explanation:
-    listed = Mirror(api, path("pods", api.namespace), k8s.Pod)
-    await listed.list()
-    pods = sorted(listed.everything(), key=lambda pod: submitted(pod.metadata))
-    gangs = [each["spec"] | each["status"] for each in await _if_allowed(api, "gangs", api.namespace)]
-    kind, name, own, job = await _find(api, subject, pods, gangs)
-    pod = min(own, key=lambda pod: (pod.has_ended, not _is_gated(pod), bool(pod.spec.node_name)), default=None)
-    gang_name = assigned_gang(pod.metadata) if pod else jobs.gang_name(job) if job else name
-    gang: Json = next((each for each in gangs if each["name"] == gang_name), {})
+    work = await find_work(api, subject)
+    kind, name, pod, job, gang, pods = work.kind, work.name, work.pod, work.job, work.gang, work.neighbours
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{kind} {api.namespace}/{name}", _WAITS, queue)
     if job and job.spec.suspend and names.HELD in job.metadata.annotations:
         uid, found.cause = job.metadata.uid, gang.get("message", "")
         cause = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
-    elif pod and _is_gated(pod):
+    elif pod and is_gated(pod):
         uid, found.cause, cause = pod.metadata.uid, _said(pod), _cause_on(pod)
     else:
         found.state, found.cause = _state(pod, job), (pod and pod.unschedulable) or gang.get("message", "")
@@ -82,51 +65,6 @@ def as_json(found: Explanation) -> Json:
         "limitToPassSeconds": fields.pop("limit_to_pass"),
     }
     return fields | timed
-
-
-async def _find(
-    api: Api, subject: str, pods: list[k8s.Pod], gangs: list[Json]
-) -> tuple[str, str, list[k8s.Pod], k8s.Job | None]:
-    asked, _, name = subject.rpartition("/")
-    kinds = [kind for kind, spellings in _KINDS.items() if asked.lower() in ("", *spellings)]
-    if not kinds or not name:
-        raise NotFound(f"{subject!r} is not NAME or KIND/NAME, with one of {', '.join(_KINDS)}; -n gives the namespace")
-    for kind in kinds:
-        own = [pod for pod in pods if name in _names(kind, pod.metadata)]
-        if kind in ("gang", "job") and (job := await _job(api, kind, name, gangs)):
-            return kind, name, [pod for pod in pods if pod.metadata.controller.uid == job.metadata.uid], job
-        if own or (kind == "gang" and any(each["name"] == name for each in gangs)):
-            return kind, name, own, None
-    what = "pod, gang, Job or Spark application" if kinds[1:] else kinds[0]
-    raise NotFound(f"there is no {what} {name!r} in namespace {api.namespace}; -n names another namespace")
-
-
-def _names(kind: str, meta: k8s.Metadata) -> list[str | None]:
-    if kind == "spark":
-        return [meta.labels.get(key) for key in _SPARK_NAMES if spark.role(meta)]
-    return [meta.name] if kind == "pod" else [assigned_gang(meta), meta.labels.get(names.GANG)] * (kind == "gang")
-
-
-async def _job(api: Api, kind: str, name: str, gangs: list[Json]) -> k8s.Job | None:
-    if kind == "gang" and not any(each["name"] == name for each in gangs):
-        return None
-    found = (msgspec.convert(each, k8s.Job) for each in await _if_allowed(api, "jobs", api.namespace))
-    return next((job for job in found if name == (job.metadata.name if kind == "job" else jobs.gang_name(job))), None)
-
-
-async def _if_allowed(api: Api, resource: str, namespace: str = "") -> list[Json]:
-    try:
-        if resource == "jobs":
-            return list((await api.get(path(resource, namespace)))["items"])
-        return await records.stored(api, resource, namespace)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return []
-
-
-def _is_gated(pod: k8s.Pod) -> bool:
-    return pod.is_gated_by(names.GATE) and not pod.has_ended
 
 
 def _said(pod: k8s.Pod) -> str:
@@ -184,16 +122,16 @@ async def _add_from_namespace(
     waiting: dict[str, int] = {}
     for each in pods:
         meta, queue = each.metadata, each.metadata.annotations.get(names.ASSIGNED_QUEUE, "")
-        if _is_gated(each) and queue == found.queue:
+        if is_gated(each) and queue == found.queue:
             waiting.setdefault(assigned_gang(meta) or meta.name, each.spec.priority)
-        elif not (_is_gated(each) or each.has_ended) and binding in lineage(queue):
+        elif not (is_gated(each) or each.has_ended) and binding in lineage(queue):
             who = assigned_gang(meta) or meta.controller.name or meta.name
             add(held[f"{meta.namespace}/{who}"], request_of(each.spec))
     found.holders = largest_holders(held, cause.resources)
     if pod and (own := gang.get("name") or pod.metadata.name) in waiting:
         line = sorted(waiting, key=lambda name: -waiting[name])
         found.place = f"{line.index(own) + 1} of the {len(line)} from this namespace in queue {found.queue}"
-    for usage in await _if_allowed(api, "queueusages"):
+    for usage in await if_allowed(api, "queueusages"):
         if usage["spec"]["path"] == binding:
             limits, used = usage["spec"]["max"].items(), usage["status"]["used"]
             found.numbers = "; ".join(f"{binding} uses {used.get(n, 0)} of its max of {most} {n}" for n, most in limits)

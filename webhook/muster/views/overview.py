@@ -37,7 +37,11 @@ def preemption_events(api: Api, namespace: str, changed: Changed) -> Mirror[Even
 
 def _shown(fields: Json) -> Json:
     """Without what is stored only for a restart."""
-    return {key: value for key, value in fields.items() if key not in ("promises", "reservations", "drainsUnder")}
+    return {
+        key: value
+        for key, value in fields.items()
+        if key not in ("promises", "reservations", "drainsUnder", "pastUsage")
+    }
 
 
 def queues_in(records: Mirror[Record]) -> list[Json]:

@@ -44,6 +44,8 @@ def step(state: State, gang: Gang) -> None:
     if gang.phase is Phase.RUNNING:
         clock.follow_clock(state, gang)
         clock.follow_protection(state, gang)
+    if gang.phase in (Phase.PREEMPTING, Phase.RESERVING) and _was_moved_or_held(gang):
+        give_back(gang)
     if gang.promised:
         promised_room.follow(state, gang, touched)
     if gang.phase is Phase.RESERVING:
@@ -73,6 +75,13 @@ def step(state: State, gang: Gang) -> None:
         start_job(state, gang)
     if not gang.touched:
         _rest(state, gang)
+
+
+def _was_moved_or_held(gang: Gang) -> bool:
+    if not (founder := gang.founder()) or not (declared := membership(founder)).is_ordered:
+        return False
+    is_held = gang.job is not None and gang.job.held and declared.hold is not None
+    return is_held or declared.owner.queue != gang.owner.queue
 
 
 def _has_ended(gang: Gang) -> bool:

@@ -35,5 +35,6 @@ def tidy(state: State) -> None:
             del state.gangs[gang.key]
             state.ended.pop(gang, None)
     state.ledger.journal.clear()
+    state.decision.preempted.clear()
     state.agenda.changed.take()
     state.agenda.jobs.take()

@@ -26,6 +26,7 @@ class Submission:
     groups: tuple[str, ...] = ()
     queue: str = ""  # As the pod names it.
     tags: Mapping[str, str] = field(default_factory=dict)
+    is_exempt: bool = False  # From ACLs, as a workload is that is older than the opt-in.
 
     @property
     def namespace(self) -> str:
@@ -153,8 +154,10 @@ class Placer:
             if properties.serves(who.namespace):
                 return ""
             return f"namespace {who.namespace!r} may not submit to queue {path}: its submit.namespaces does not list it"
-        if who.user and not any(
-            queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues
+        if (
+            who.user
+            and not who.is_exempt
+            and not any(queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues)
         ):
             return f"user {who.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
         return ""

@@ -19,7 +19,9 @@ class Flavors:
         self._devices: dict[str, set[str]] = {name: set() for name in self.all}
         self._applied: dict[tuple[Shape, str], Shape] = {}
         specs = [each for spec in tree.queues.values() for each in (spec, spec.template) if each] if self.all else []
-        for name in {name for spec in specs for name in (*spec.max, *spec.guaranteed)}:
+        for name in {
+            name for spec in specs for name, amount in (*spec.max.items(), *spec.guaranteed.items()) if amount
+        }:
             resource, _, flavor = name.partition("@")
             if "/" in resource and flavor in self.all:
                 self._devices[flavor].add(resource)

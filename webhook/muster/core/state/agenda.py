@@ -34,7 +34,7 @@ class Change(StrEnum):
     NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
     DAEMON_CHANGED = auto()
     LASTING_WORK_CHANGED = auto()  # A service, or a pod that muster does not manage.
-    NODE_CHANGED = auto()
+    NODE_CHANGED = auto()  # The root queue, whose record has the cluster's size.
     NAMESPACE_RELABELLED = auto()
     RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
     BUDGET_CHANGED = auto()
@@ -104,7 +104,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.NEIGHBOUR_CHANGED: (Need.NEIGHBOURS,),
     Change.DAEMON_CHANGED: (Need.OTHER_NODES,),
     Change.LASTING_WORK_CHANGED: (Need.LASTING_WORK,),
-    Change.NODE_CHANGED: (Need.ROOM, Need.OTHER_NODES, Need.VICTIMS, Whom.THE_FORECAST),
+    Change.NODE_CHANGED: (Need.ROOM, Need.OTHER_NODES, Need.VICTIMS, Whom.THE_FORECAST, Whom.THE_QUEUES_RECORD),
     Change.NAMESPACE_RELABELLED: (Need.NEIGHBOURS,),
     Change.RESOURCE_QUOTA_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.BUDGET_CHANGED: (Need.VICTIMS,),

@@ -6,6 +6,7 @@ from muster.core.state.agenda import Change, Need
 from muster.core.state.books import Books
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Namespace, Pod
+from muster.core.values.queues import ROOT
 from muster.core.values.resources import Amounts
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Cluster:
         self._ledger.set_node(name, node)
         self.version += 1
         self.lasting_version += 1
-        self._note(Change.NODE_CHANGED)
+        self._note(Change.NODE_CHANGED, ROOT)
 
     def daemon_changed(self) -> None:
         self.version += 1

@@ -29,6 +29,8 @@ def note_claims(state: State) -> None:
                 in_quota[claim.owner, claim.app, claim.charged] += sign
                 if claim.promised:  # A queue's record leaves promised room out.
                     changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
+                else:
+                    state.decision.charges[claim.owner, claim.charged, claim.planned] += sign
             if claim and claim.unborn:
                 changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
             if claim and claim.is_lasting:
@@ -45,7 +47,10 @@ def note_claims(state: State) -> None:
         changes[Change.ROOM_FREED, None] = None
     if any(on_nodes.values()):
         changes[Change.USAGE_CHANGED, ROOT] = None
-    for (owner, app, _), net in in_quota.items():
+    is_caught_up = state.past.catch_up(state.now)
+    for (owner, app, charged), net in in_quota.items():
+        if net and not is_caught_up:
+            state.past.note(owner, charged, net, state.now)
         if net:
             state.backlog.moved.add(owner.queue)
             changes[Change.QUEUE_CHANGED, owner.queue] = None

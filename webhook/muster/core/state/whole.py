@@ -9,7 +9,9 @@ from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.state.history import History
 from muster.core.state.members import Member
+from muster.core.state.observed import Observed
 from muster.core.state.pace import Pace
+from muster.core.state.past_usage import Past
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
 from muster.core.values.model import Job, Key
@@ -29,6 +31,8 @@ class State:
         self.backlog = Backlog(self.agenda)
         self.timeline = Timeline(self.agenda)
         self.history = History(self.agenda)
+        self.past = Past(self.ledger)
+        self.observed = Observed(self.books)
         self.pace = Pace(self.agenda)
         self.is_unfinished = False  # The last decision ran out of its budget.
         self.aside: dict[Gang, Waiting] = {}  # Those whose handling raised an error.

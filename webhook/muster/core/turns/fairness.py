@@ -9,6 +9,7 @@ from typing import NamedTuple
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
 from muster.core.state.backlog import Ask, Backlog, Lane
+from muster.core.state.past_usage import ITSELF, Past
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import NOTHING, Amounts
 
@@ -29,8 +30,8 @@ class Lead(NamedTuple):
 class FairOrder:
     """For one decision, during which neither the tree nor the nodes change."""
 
-    def __init__(self, ledger: Ledger, backlog: Backlog) -> None:
-        self._ledger, self._backlog = ledger, backlog
+    def __init__(self, ledger: Ledger, backlog: Backlog, past: Past | None = None, now: float = 0) -> None:
+        self._ledger, self._backlog, self._past, self._now = ledger, backlog, past, now
         self._pools: dict[Queue, Amounts] = {}
         self._weights: dict[Queue, float] = {}
         self._standings: dict[Queue, _Standing] = {}
@@ -103,15 +104,17 @@ class FairOrder:
         return [queue.children[path] for path in self._backlog.active.get(queue.path, ())]
 
     def place_in_leaf(self, leaf: Queue, ask: Ask) -> tuple[float, ...]:
-        share = 0.0
+        share = earlier = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
+            if self._past and leaf.properties.half_life and ask.owner.user:
+                earlier = round(_share(self._past.of(leaf, ask.owner.user, self._now), self._pool(leaf)), 9)
         # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
         length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
         if leaf.properties.sort_by_priority:
-            return -ask.priority, share, length, ask.created
+            return -ask.priority, earlier, share, length, ask.created
         if leaf.properties.fair:
-            return share, -ask.priority, length, ask.created
+            return earlier, share, -ask.priority, length, ask.created
         return length, ask.created, -ask.priority
 
     def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
@@ -128,6 +131,9 @@ class FairOrder:
 
     def _weighted_share(self, queue: Queue) -> float:
         assert queue.parent
+        if queue not in self._shares and self._past and queue.parent.properties.half_life:
+            usage = self._past.of(queue, ITSELF, self._now)
+            self._shares[queue] = _share(usage, self._pool(queue.parent)) / self._weight(queue)
         if queue not in self._shares:
             for above in (each for each in queue.parent.lineage() if each not in self._ignored):
                 self._ignored[above] = self._exhausted(above)

@@ -113,13 +113,7 @@ def review(state: State, holder: Holder) -> None:
     if not (reservation := reservations.held.get(holder)):
         return
     ask, outlook = ask_of(state, holder), None
-    is_current = (
-        ask and ask.owner.queue == reservation.queue and reservations.of_lane.get(ask.lane) in (None, reservation)
-    )
-    is_current = (
-        is_current and ask and ask.choice == reservation.choice and bool(ask.choice) == bool(ledger.flavors.all)
-    )
-    if ask and is_current and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
+    if ask and _may_keep(state, ask, reservation):
         contest = contest_of(ledger, ask, None)
         if contest.nodes and isinstance(result := still_lacks_seats(state, ask) or plan(ledger, ask.demand), NoRoom):
             outlook = look_ahead(state, ask, contest_of(ledger, ask, result))
@@ -135,6 +129,17 @@ def review(state: State, holder: Holder) -> None:
         reservations.remove(each)
     _bar_those_who_delay(state, reservation, outlook)
     _keep(state, reservation, ask, outlook)
+
+
+def _may_keep(state: State, ask: Ask, reservation: Reservation) -> bool:
+    ledger = state.ledger
+    return (
+        (ask.owner.queue, ask.choice) == (reservation.queue, reservation.choice)
+        and bool(ask.choice) == bool(ledger.flavors.all)
+        and state.backlog.reservations.of_lane.get(ask.lane) in (None, reservation)
+        and not ledger.accounts.leaf(ask.owner).properties.paused
+        and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn)
+    )
 
 
 def _bar_those_who_delay(state: State, reservation: Reservation, outlook: Outlook) -> None:

@@ -26,6 +26,7 @@ from muster.core.turns.outlook import is_behind_lasting_work, plain_shape, still
 from muster.core.turns.reserving import offer_reservation, starves_at
 from muster.core.values.actions import Announce
 from muster.core.values.reasons import (
+    PAUSED,
     BehindStarving,
     NoRoom,
     OverMax,
@@ -60,6 +61,10 @@ def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
         _wait(state, lane, lane.reason, (), state.now + BETWEEN_SLICES)
         return
     state.backlog.reservations.leave_line(lane)
+    if ledger.accounts.leaf(head.owner).properties.paused:
+        lane.by_choice = {}
+        _wait(state, lane, PAUSED, (), NEVER)
+        return
     namespace, wants = head.owner.namespace, head.demand.wants
     if ledger.repelling and not head.by_labels and ledger.repels(namespace, (want.labels for want in wants)):
         state.backlog.remove(head)

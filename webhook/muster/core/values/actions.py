@@ -1,5 +1,6 @@
 """What the core asks for. It goes on as if each action were carried out, until a `Result` says otherwise."""
 
+from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from muster.core.values.flavors import Pinning
 from muster.core.values.model import Job, Key, Owner, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.resources import Resources
 from muster.core.values.timing import ExpectedStart, HistoryRecord, Run
 
 
@@ -163,12 +165,22 @@ class Result:
     evicted: tuple[str, ...] = ()  # The pods of an `Evict` or a `Preempt` that are on their way out.
 
 
+class Charge(NamedTuple):
+    owner: Owner
+    amounts: Resources
+    since: float | None  # None where nobody knows.
+    is_seat: bool = False
+
+
 @dataclass(slots=True)
 class Decision:
     """The core's only output."""
 
     actions: list[Action] = field(default_factory=list)
     seats_lost: int = 0
+    # How many more such claims there are than before, by owner, charge, and whether no pod is bound to it yet.
+    charges: Counter[tuple[Owner, Resources, bool]] = field(default_factory=Counter)
+    preempted: list[Charge] = field(default_factory=list)  # Victims that have left.
     errors: list[tuple[Key, Exception]] = field(default_factory=list)  # Each has set that gang aside.
     # New or changed. A gang's minimum goes by the gang's key and an empty UID, and a pod by itself by its UID.
     expected_starts: dict[tuple[Key, str], ExpectedStart] = field(default_factory=dict)

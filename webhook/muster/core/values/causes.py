@@ -30,6 +30,8 @@ class Code(StrEnum):
     WRITE_REFUSED = "WriteRefused"
     BROKE_UP = "BrokeUp"
     SET_ASIDE = "SetAside"
+    PAUSED = "Paused"
+    ON_HOLD = "OnHold"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,8 @@ REMEDIES: dict[str, str] = {
     Code.SCALING_UP: "wait for new nodes, and see the autoscaler's events on the pods in muster-placeholders",
     Code.BROKE_UP: "see its GangBroken Event; if members are only slow to start, raise muster.sh/timeout",
     Code.SET_ASIDE: "correct what the cause names, or report it as a fault; muster tries again when the work changes",
+    Code.PAUSED: "have the queue's property paused removed, or go to another queue with `muster move`",
+    Code.ON_HOLD: "let it go on with `muster release`",
     Code.SEAT_REFUSED: "remove what refuses the placeholder; muster tries again by itself",
     Code.WRITE_REFUSED: "let muster's reconciler past the policy or webhook that refuses it; it tries again by itself",
 }

@@ -84,6 +84,7 @@ class Membership:
     workload: str = ""  # What would replace it, if that is of a kind whose size muster watches.
     origin: str = ""  # The object above its controller, where a gang has several controllers.
     coming: tuple[Shape, ...] = ()  # Its later siblings in order, where their volumes set them apart from it.
+    is_ordered: bool = False  # Somebody has held, released, moved or reprioritised it.
 
 
 class Outcome(Enum):
@@ -119,6 +120,12 @@ class Pod:
     lingers: bool = False  # Its grace period is longer than `LONGEST_GRACE`.
     flavor: str = ""  # As it was written on the pod at its release.
     shares_devices: bool = False  # With other work, so that they would not come free with it.
+    observed: Membership | None = None  # What it would be, in a namespace that muster only observes.
+
+    @property
+    def started(self) -> float | None:
+        """For a pod that muster released."""
+        return max(self.run.started, self.created) if self.run else None
 
     @property
     def is_leaving(self) -> bool:

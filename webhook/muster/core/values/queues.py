@@ -74,6 +74,7 @@ class QueueSpec:
     user_limits: Mapping[str, Limit] = field(default_factory=dict)
     group_limits: Mapping[str, Limit] = field(default_factory=dict)  # In the order of the file.
     template: "QueueSpec | None" = None  # For the leaves that rules create below it.
+    admins: Acl = Acl()  # They are in `acl` too.
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,6 +143,7 @@ BROKE_UP = Waiting(
     "the gang was evicted because it was not whole in time; it pauses, longer each time, and then queues again",
     Code.BROKE_UP,
 )
+PAUSED = Waiting("its queue is paused, and admits no work", Code.PAUSED)
 
 Reason = (
     OverMax | TooManyApplications | NoRoom | OverResourceQuota | MissingMembers | BehindStarving | Refused | Waiting

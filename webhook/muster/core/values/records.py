@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from muster.core.values.causes import Cause
 from muster.core.values.model import OnTimeout, Phase
 from muster.core.values.queues import QueueSpec
-from muster.core.values.resources import NOTHING, Resources
+from muster.core.values.resources import NOTHING, FrozenMap, Resources
 from muster.core.values.timing import ExpectedStart, Run
+
+_NO_AVERAGE: FrozenMap[float] = FrozenMap()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,14 @@ class ReservationRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class PastUsage:
+    user: str  # Empty for the queue itself.
+    at: float
+    average: FrozenMap[float] = _NO_AVERAGE  # Of what was in use until then, with older use counting less.
+    using: Resources = NOTHING  # From then on.
+
+
+@dataclass(frozen=True, slots=True)
 class QueueRecord:
     path: str
     used: Resources = NOTHING
@@ -80,3 +90,7 @@ class QueueRecord:
     over_max_since: float | None = None
     reservations: tuple[ReservationRecord, ...] = ()
     drains_under: QueueSpec | None = None  # What the queue file said of a draining queue.
+    paused: bool = False
+    observed: Resources = NOTHING  # In use in namespaces that muster only observes.
+    past: tuple[PastUsage, ...] = ()
+    capacity: Resources = NOTHING  # Of the nodes, for the root.

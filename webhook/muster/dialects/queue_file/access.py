@@ -27,6 +27,10 @@ def read_acl(reader: Reader, queue: Node) -> Acl:
     return Acl(submit.users | admin.users, submit.groups | admin.groups)
 
 
+def read_admins(reader: Reader, queue: Node) -> Acl:
+    return _one_acl(reader, queue.get("adminacl"), "adminacl")
+
+
 def _one_acl(reader: Reader, node: Node, key: str) -> Acl:
     """An alias can give one long list to thousands of queues, so each is read and kept once."""
     if isinstance(node.value, str) and len(node.value) > _NAMES_COPIED and node.value in reader.acls:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import deque
+import time
 from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from muster.dialects import volcano, yunikorn
 from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
+from muster.kube.events import Event
 from muster.kube.shapes import quota_left, selector_of
 from muster.kube.watch import Mirror, Watch
 from muster.reconciler import records
@@ -30,6 +31,7 @@ from muster.reconciler.read.surroundings import Need
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
+_FAILING_AFTER = 5.0
 
 
 class Facts:
@@ -44,19 +46,21 @@ class Facts:
         nodes = NodeFacts(api, self.pods.surroundings, self._observe)
         self.tree_is_new = True
         self._api, self._tasks = api, tasks
-        self._opted_in: set[str] = set()
+        self.opted_in: set[str] = set()
+        self.newly_opted_in: set[str] = set()
+        self._observed: set[str] = set()
         devices = self.pods.surroundings.devices
         devices.observe = self._observe
         self._context: list[Watch[Any]] = [
             *(devices.inventory.classes, devices.inventory.slices, devices.claims, devices.templates),
             nodes.nodes,
             nodes.storage,
-            *workload_facts.watches(api, self._observe),
+            *workload_facts.watches(api, self._observe, self.pods.members.owners),
             Mirror(api, path("resourcequotas"), k8s.ResourceQuota, self._resource_quota),
             Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
             *self.pods.surroundings.mirrors.values(),
         ]
-        self.set_aside: deque[tuple[k8s.Reference, str, str]] = deque(maxlen=1000)  # Events to write.
+        self.events = self.pods.events
         for watch in (*self._context, self.jobs.watch, self.pods.watch):
             watch.on_aside = partial(self._note_aside, watch)
 
@@ -84,6 +88,11 @@ class Facts:
         self.core.recover(gangs, queues, clock(), runs)
         return queues
 
+    def failing_watch(self) -> str:
+        failing = (self.pods.watch.failing, self.jobs.watch.failing, *(each.failing for each in self._context))
+        found = filter(None, failing)
+        return next((why[:300] for since, why in found if time.time() > since + _FAILING_AFTER), "")
+
     def served_by_dra(self, node: str) -> Container[str]:
         return self.pods.surroundings.devices.inventory.on(node) if node else ()
 
@@ -92,12 +101,16 @@ class Facts:
             self.changed.set()
 
     def _note_aside(self, watch: Watch[Any], meta: k8s.Metadata, words: str) -> None:
-        self.set_aside.append((k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid), "SetAside", words))
+        self.events.append(
+            Event(k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid), "SetAside", words, time.time())
+        )
         self.changed.set()
 
     def _tree(self, tree: Tree) -> None:
         self._observe(tree)
         self.pods.read_dependants(("queues", "", ""))
+        for name in self._observed if self.pods.watch.versions else ():
+            self._tasks.create_task(self.pods.read_namespace_again(name))
         self.jobs.read_gangs_again()
         self.tree_is_new = True
 
@@ -108,8 +121,11 @@ class Facts:
         except Invalid as error:
             log.error("namespace %s: %s", name, error)
         self._observe(NamespaceSeen(name, model.Namespace(FrozenMap(found.metadata.labels), quota) if found else None))
-        if opted_in != (name in self._opted_in):
-            self._opted_in ^= {name}
+        now = opted_in, self.directory.observes(name)
+        if now != (name in self.opted_in, name in self._observed):
+            for members, is_in in zip((self.opted_in, self._observed), now, strict=True):
+                members.add(name) if is_in else members.discard(name)
+            self.newly_opted_in.add(name)
             for each in self.pods.surroundings.mirrors[volcano.POD_GROUPS].all(name):
                 self._note_pod_group((volcano.POD_GROUPS, name, each.metadata.name))
             for reader in (self.jobs, self.pods):
@@ -118,7 +134,7 @@ class Facts:
 
     def unopened_pod_group(self, key: model.Key) -> k8s.PodGroup | None:
         found: k8s.PodGroup | None = self.pods.surroundings.mirrors[volcano.POD_GROUPS].get(key.name, key.namespace)
-        return found if found and found.status.phase in ("", "Pending") and key.namespace in self._opted_in else None
+        return found if found and found.status.phase in ("", "Pending") and key.namespace in self.opted_in else None
 
     def _note_pod_group(self, need: Need) -> None:
         if need[0] == volcano.POD_GROUPS and self.unopened_pod_group(key := model.Key(*need[1:])):

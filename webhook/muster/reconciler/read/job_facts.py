@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -12,11 +13,14 @@ from muster.core.door import Core
 from muster.core.quota.placement import Unplaced
 from muster.core.values.constraints import Shape
 from muster.core.values.facts import JobGone, WorkloadScaled
-from muster.core.values.model import Job, Key, Membership, Owner
+from muster.core.values.model import GangSpec, Job, Key, Membership, Owner
 from muster.dialects import jobs, kueue, timing
+from muster.dialects.orders import NONE, orders_of
+from muster.dialects.pods import requested_queue
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
+from muster.reconciler.read.owners import Workload, owner_of
 from muster.reconciler.read.pod_facts import PodFacts
 from muster.reconciler.read.surroundings import Need
 
@@ -52,6 +56,7 @@ class JobFacts:
         self._gangs.pop(uid, None)
         self._needs.pop(uid, None)
         self._core.observe(WorkloadScaled(uid, 0))
+        self._pods.members.owners.set(uid)
         self._pods.members.job_timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
@@ -66,7 +71,14 @@ class JobFacts:
             self._deleted(meta.uid)
             if held and meta.uid in self.watch.versions:
                 self.abandoned[meta.uid] = fact
+            if not is_over and self._directory.observes(meta.namespace):
+                self._pods.members.owners.set(
+                    meta.uid, Workload(owner_of(meta), requested_queue(meta), gang=self._would_be(job))
+                )
             return
+        orders = orders_of(meta)
+        self._pods.members.owners.set(meta.uid, Workload(owner_of(meta), orders=orders))
+        self._pods.note_orders(k8s.Reference("batch/v1", "Job", meta.namespace, meta.name, meta.uid), orders)
         self.abandoned.pop(meta.uid, None)
         if names.HELD in meta.annotations and not held:
             self.abandoned[meta.uid] = fact
@@ -81,6 +93,12 @@ class JobFacts:
         if self._core.observe(fact) or is_scaled or meta.uid in self.abandoned:
             self._changed()
 
+    def _would_be(self, job: k8s.Job) -> GangSpec | None:
+        if names.GANG in job.metadata.labels or kueue.queue(job.metadata):
+            with suppress(ValueError):  # The webhook has said that it would be refused.
+                return jobs.gang_spec(job, self._pods.surroundings.defaults(job.metadata.namespace))
+        return None
+
     def _as_gang(self, job: k8s.Job, fact: Job) -> Job:
         owner, gang = self._owner(job), jobs.gang_name(job)
         template, surroundings, needs = job.spec.template, self._pods.surroundings, list[Need]()
@@ -94,12 +112,15 @@ class JobFacts:
         self._needs.pop(fact.uid, None)
         if needs:
             self._needs[fact.uid] = needs
-        member = Membership(owner, str(Key(fact.namespace, gang)), gang, group.name, spec, workload=fact.uid)
+        app = str(Key(fact.namespace, owner_of(job.metadata) or gang))
+        member = Membership(owner, app, gang, group.name, spec, workload=fact.uid)
         if isinstance(found, Shape):
             member = replace(member, spec=replace(spec, groups=(replace(group, shape=found),)))
         else:
             member = replace(member, hold=found)
         chosen, priority = self._class_of(template, owner), self._directory.workload_priority(template.metadata)
+        if (orders := orders_of(job.metadata)) != NONE:
+            member, priority = orders.applied_to(member), priority if orders.priority is None else orders.priority
         return replace(
             fact,
             member=replace(member, timing=timing.of_job(job)),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from muster import names
-from muster.catalog.directory import Directory
+from muster.catalog.directory import RECOVERY_QUEUE, Directory
 from muster.core.quota.placement import QUEUE_PATH, Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
@@ -12,6 +12,7 @@ from muster.core.values.reasons import Waiting
 from muster.core.values.timing import Timing
 from muster.dialects import native, spark, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
+from muster.dialects.orders import NONE, Orders, orders_of
 from muster.dialects.pods import (
     assigned_gang,
     from_pod_group,
@@ -21,10 +22,9 @@ from muster.dialects.pods import (
     stamped_groups,
 )
 from muster.kube import objects as k8s
+from muster.reconciler.read.owners import Owners, workload_of
 from muster.reconciler.read.surroundings import Need, Surroundings
-from muster.reconciler.read.workload_facts import workload_of
 
-RECOVERY_QUEUE = "root.@recovery@"  # For pods that run already and that no rule places.
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
 _UNKNOWN = "nobody"
 _owner = lru_cache(maxsize=4096)(Owner)
@@ -58,11 +58,16 @@ class Members:
         self.drivers: dict[Need, Driver] = {}
         self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
         self.job_timings: dict[str, Timing] = {}  # By the UID of each Job that has not finished.
+        self.owners = Owners(surroundings.tell)
         self._directory, self._surroundings = directory, surroundings
 
     def of(self, pod: k8s.Pod, gated: bool, needs: list[Need]) -> Membership | None:
         if not (member := self._untimed(pod.metadata, gated, needs)):
             return None
+        if pod.metadata.owner_references and not spark.role(pod.metadata) and not yunikorn.application(pod.metadata):
+            member = self._as_part_of_its_owner(pod.metadata, member, needs)
+        if gated and (orders := self.orders(pod.metadata, needs)) != NONE:
+            member = orders.applied_to(member)
         found = timing.of_pod(pod, self.job_timings.get(pod.metadata.controller.uid))
         if member.gang and (owner := pod.metadata.controller).uid:
             workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(pod.metadata)
@@ -70,6 +75,29 @@ class Members:
             member = replace(member, workload=workload, origin=origin)
         # muster did not start an adopted pod, and never stops one.
         return replace(member, timing=replace(found, limit=None) if member.adopted else found)
+
+    def orders(self, meta: k8s.Metadata, needs: list[Need]) -> Orders:
+        """An executor's annotations are unchecked while the webhook is down."""
+        if not (meta.owner_references or names.ORDERS in meta.annotations) or spark.role(meta) == spark.EXECUTOR:
+            return NONE
+        own, of_job = orders_of(meta), self.owners.above(meta, needs).orders
+        return own if of_job == NONE else own.over(of_job)
+
+    def observed(self, pod: k8s.Pod, needs: list[Need]) -> Membership | None:
+        """Nobody has stamped it, so it is placed as for an unknown user whom every ACL lets in."""
+        meta, workload = pod.metadata, self.owners.above(pod.metadata, needs)
+        try:
+            marks = Marks(meta.controller.uid, MEMBERS, workload.gang) if workload.gang else self._marks(meta, needs)
+            queue = self._directory.place(meta.namespace, requested_queue(meta) or workload.queue, "", ()).queue
+        except (Invalid, Unplaced):  # The webhook has said that it would be refused.
+            return None
+        gang = "" if marks.optional and not marks.spec else marks.gang
+        member = Membership(_owner(queue, meta.namespace), _app(meta, marks.gang), gang, marks.group, marks.spec)
+        return None if is_node_pod(meta) else self._as_part_of_its_owner(meta, member, needs)
+
+    def _as_part_of_its_owner(self, meta: k8s.Metadata, member: Membership, needs: list[Need]) -> Membership:
+        top = self.owners.top_of(meta, self.owners.above(meta, needs))
+        return replace(member, app=_app(meta, top)) if top else member
 
     def _untimed(self, meta: k8s.Metadata, gated: bool, needs: list[Need]) -> Membership | None:
         role, stamped = spark.role(meta), _stamped_owner(meta)

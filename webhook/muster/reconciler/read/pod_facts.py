@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -13,19 +14,21 @@ from typing import Any
 from muster import names
 from muster.catalog.directory import Directory
 from muster.core.door import Core
-from muster.core.values.actions import Announce
+from muster.core.values.actions import Announce, Charge
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape
 from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
-from muster.core.values.resources import FrozenMap
+from muster.core.values.resources import FrozenMap, on_flavor
 from muster.dialects import kueue, native, spark, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid
+from muster.dialects.orders import NONE, Orders, orders_of
 from muster.dialects.pods import submitted
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
+from muster.kube.events import Event
 from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
 from muster.kube.watch import Watch
 from muster.reconciler import placeholders
@@ -37,6 +40,7 @@ from muster.reconciler.read.surroundings import Need, Surroundings
 log = logging.getLogger(__name__)
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+_EVENTS_LAST = 3600
 _OUTCOMES = {"Succeeded": Outcome.SUCCEEDED, "Failed": Outcome.FAILED}
 
 
@@ -52,6 +56,9 @@ class PodFacts:
         self.abandoned: dict[str, Pod] = {}  # Gated, but not muster's to admit: opted out, or ended.
         self.untracked: dict[str, Pod] = {}  # Without their Job's finalizer, and not on their way out.
         self.notes: list[Announce] = []  # Events that reading gave rise to.
+        self.events: deque[Event] = deque(maxlen=10_000)  # The same, about any object.
+        self._told: deque[Event] = deque(maxlen=64)
+        self._ended: dict[str, tuple[Charge, float]] | None = {}
         self.barriers: set[str] = set()
         self.inferring: dict[str, asyncio.Task[None]] = {}
         self._api, self._core, self._directory = api, core, directory
@@ -160,11 +167,39 @@ class PodFacts:
             size = sum(group.minimum for group in member.spec.groups) if member.spec else 0
             member = replace(member, coming=self.surroundings.siblings_of(pod, bare, size, needs))
         fact = _fact(pod, shape, member)
+        if member and (orders := self.members.orders(meta, [])) != NONE:
+            fact = fact if orders.priority is None else replace(fact, priority=orders.priority)
+            self.note_orders(k8s.Reference("v1", "Pod", meta.namespace, meta.name, meta.uid), orders_of(meta))
+        if not member and self._directory.observes(meta.namespace):
+            fact = replace(fact, observed=self.members.observed(pod, needs))
+        if self._ended is not None and fact.outcome and member and fact.started:
+            self._note_ended(pod, fact)
         if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
             fact = self._with_devices(pod, fact, needs)
         if member and gated and meta.controller.uid and meta.uid not in self.said:
             self._note_ignored_markers(pod, fact)
         return fact, needs
+
+    def note_orders(self, about: k8s.Reference, orders: Orders) -> None:
+        for deed in (each for each in orders.log if time.time() < each.at + _EVENTS_LAST):
+            if (event := Event(about, deed.reason, deed.message, deed.at, once=True)) not in self._told:
+                self._told.append(event)
+                self.events.append(event)
+                self._changed()
+
+    def take_ended(self) -> list[tuple[Charge, float]]:
+        """Pods that ended before this reconciler led, with the time. It is asked once."""
+        ended, self._ended = self._ended or {}, None
+        return list(ended.values())
+
+    def forget_ended_before(self, moment: float) -> None:
+        self._ended = {uid: each for uid, each in (self._ended or {}).items() if each[1] >= moment}
+
+    def _note_ended(self, pod: k8s.Pod, fact: Pod) -> None:
+        ends = [each.state.terminated.finished_at for each in pod.status.container_statuses if each.state.terminated]
+        if self._ended is not None and fact.member and (last := max(filter(None, ends), default="")):
+            charge = Charge(fact.member.owner, on_flavor(fact.shape.plain_charge, fact.flavor), fact.started)
+            self._ended[fact.uid] = charge, datetime.fromisoformat(last).timestamp() + 0.5  # It is rounded down.
 
     def _with_devices(self, pod: k8s.Pod, fact: Pod, needs: list[Need]) -> Pod:
         member = fact.member
@@ -183,7 +218,7 @@ class PodFacts:
             self.untracked[meta.uid] = fact
         if self._core.observe(fact):
             self._changed()
-        self._keep(meta.uid, pod if (gated or RULES in needs) and not fact.outcome else None, needs)
+        self._keep(meta.uid, pod if (gated or fact.observed or RULES in needs) and not fact.outcome else None, needs)
         self.abandoned.pop(meta.uid, None)
         if gated and (member is None or fact.outcome):
             self.abandoned[meta.uid] = fact

@@ -31,7 +31,7 @@ class Surroundings:
             return self.mirrors[resource]
 
         self.listeners = [changed]
-        self.devices = DeviceClaims(api, self._tell)
+        self.devices = DeviceClaims(api, self.tell)
         self.mirrors: dict[str, Mirror[Any]] = {}
         self._offered: Counter[Need] = Counter()  # By how many nodes.
         self._free: dict[str, dict[str, k8s.PersistentVolume]] = {}  # By StorageClass.
@@ -62,7 +62,7 @@ class Surroundings:
         for name in set(before) ^ (now := set(after)):
             self._offered[kind, "", name] += 1 if name in now else -1
             if self._offered[kind, "", name] == (name in now):
-                self._tell((kind, "", name))
+                self.tell((kind, "", name))
 
     def with_volumes(
         self, shape: Shape, spec: k8s.PodSpec, namespace: str, needs: list[Need], pod: str = ""
@@ -97,8 +97,8 @@ class Surroundings:
         if resource == "persistentvolumes":
             self._note_free(name, found if isinstance(found, k8s.PersistentVolume) else None)
         elif resource == "storageclasses":
-            self._tell((volumes.DEFAULT_CLASS, "", ""))
-        self._tell((resource, namespace, name))
+            self.tell((volumes.DEFAULT_CLASS, "", ""))
+        self.tell((resource, namespace, name))
 
     def _note_free(self, name: str, volume: k8s.PersistentVolume | None) -> None:
         touched = {storage for storage, free in self._free.items() if free.pop(name, None)}
@@ -106,8 +106,8 @@ class Surroundings:
             self._free.setdefault(volume.spec.storage_class_name, {})[name] = volume
             touched.add(volume.spec.storage_class_name)
         for storage in touched:
-            self._tell((volumes.FREE_VOLUMES, "", storage))
+            self.tell((volumes.FREE_VOLUMES, "", storage))
 
-    def _tell(self, need: Need) -> None:
+    def tell(self, need: Need) -> None:
         for listener in self.listeners:
             listener(need)

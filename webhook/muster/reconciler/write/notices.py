@@ -2,10 +2,8 @@
 
 import itertools
 import re
-import secrets
 import time
 from collections.abc import Callable, Hashable, Mapping
-from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
@@ -18,13 +16,12 @@ from muster.core.values.reasons import Reason, brief, cause_of
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
 from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
+from muster.kube.events import LONGEST_MESSAGE, Event, write_event
 from muster.kube.objects import Affinity, Reference, Toleration
 from muster.reconciler import records
 from muster.reconciler.write.ordering import Outbox, Write, refusal_of
 
-_LONGEST_MESSAGE = 1000
 _EVENTS_WAITING = 10_000
-_ORDINARY = ("Waiting", "GangShrunk")
 
 
 def waiting_label(pod: Pod, text: str | None) -> Json:
@@ -67,15 +64,15 @@ class Notices:
         self._reasons.pop(pod.uid, None)
         self._outbox.cancel("reason", pod.uid, pod.namespace)
 
-    def announce(self, about: Pod | Job, reason: str, message: str) -> None:
-        write = partial(self._event, _reference(about), reason, message, time.time())
+    def announce(self, about: Pod | Job, reason: str, message: str, notes: dict[str, str] | None = None) -> None:
+        write = partial(write_event, self._api, Event(_reference(about), reason, message, time.time(), notes=notes))
         self._put("event", next(self._serial), Announce(about, reason, message), write, about.namespace)
         metrics.EVENTS_DROPPED.inc(self._outbox.trim("event", _EVENTS_WAITING))
 
-    def warn(self, about: Reference, reason: str, message: str) -> None:
-        """For an object that the core does not know."""
-        write = partial(refusal_of, partial(self._event, about, reason, message, time.time()))
-        self._outbox.put("warning", about.uid, write, about.namespace)
+    def tell(self, event: Event) -> None:
+        """For what the core does not know of."""
+        write = partial(refusal_of, partial(write_event, self._api, event))
+        self._outbox.put("notice", (event.about.uid, event.when * event.once), write, event.about.namespace)
 
     def save_gang(self, key: Key, record: GangRecord | None) -> None:
         self._put("gang", key, Save(key, record), partial(self.write_gang, key, record), key.namespace)
@@ -116,7 +113,7 @@ class Notices:
     async def _explain(self, pod: Pod) -> None:
         if not (reason := self._reasons.get(pod.uid)):
             return
-        message, refused = str(reason)[:_LONGEST_MESSAGE], {}
+        message, refused = str(reason)[:LONGEST_MESSAGE], {}
         if self._pods.said.get(pod.uid, message) != message:
             try:
                 if not await self._write_reason(pod, reason, message):
@@ -127,7 +124,9 @@ class Notices:
             else:
                 if pod.uid in self._pods.said:
                     self._pods.said[pod.uid] = message
-                await refusal_of(partial(self._event, _reference(pod), "Waiting", message, time.time()))
+                await refusal_of(
+                    partial(write_event, self._api, Event(_reference(pod), "Waiting", message, time.time()))
+                )
         if self._reasons.get(pod.uid) is reason:
             del self._reasons[pod.uid]
         self._report(Result(Explain(pod, reason), refused))
@@ -145,19 +144,3 @@ class Notices:
             {"metadata": meta, "status": {"conditions": [condition]}},
         )
         return await self._api.unless({404, 409}, "PATCH", url, patch, content_type=STRATEGIC)
-
-    async def _event(self, about: Reference, reason: str, message: str, when: float) -> None:
-        stamp = f"{datetime.fromtimestamp(when, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        event = {
-            "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
-            "involvedObject": about,
-            "type": "Normal" if reason in _ORDINARY else "Warning",
-            "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
-            "source": {"component": "muster"},
-            "reportingComponent": "muster",
-            "firstTimestamp": stamp,
-            "lastTimestamp": stamp,
-            "count": 1,
-        }
-        await self._api.ensure(path("events", about.namespace or "default"), event)

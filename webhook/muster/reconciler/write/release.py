@@ -16,7 +16,11 @@ def final_marks(pod: Pod, move: Move | None) -> Json:
     """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
     run = run_note(pod.uid, move.run) if move and move.run else None
     marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
-    if move and pod.member and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner):
+    if (
+        move
+        and pod.member
+        and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner or pod.member.is_ordered)
+    ):
         marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
     if move and move.gang and pod.labels.get(names.GANG, move.gang) != move.gang:
         marks["annotations"][names.ASSIGNED_GANG] = move.gang

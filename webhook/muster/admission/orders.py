@@ -1,0 +1,106 @@
+"""Judges a hold, release, move or change of priority, and signs it with the caller's name."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from muster import names
+from muster.admission.context import Context
+from muster.admission.review import Caller, Request, Verdict
+from muster.core.quota.placement import Unplaced
+from muster.core.values.queues import lineage
+from muster.dialects import jobs, spark
+from muster.dialects.marks import Invalid, quoted
+from muster.dialects.orders import Deed, Orders, orders_of
+from muster.dialects.pods import stamped_groups
+from muster.kube import objects as k8s
+from muster.kube.shapes import request_of
+
+_DEEDS_KEPT, _HIGHEST = 5, 10**9
+
+
+async def judge(context: Context, request: Request, *, is_administrator: bool = False) -> Verdict:
+    job = request.read(k8s.Job, old=True) if request.kind.kind == "Job" else None
+    pod = job.spec.template if job else request.read(k8s.Pod, old=True)
+    meta, who = request.read(k8s.Object).metadata, request.user_info
+    before, asked = orders_of(job.metadata if job else pod.metadata), orders_of(meta)
+    own = replace(pod.metadata, namespace=request.namespace)
+    await context.catch_up(own)
+    submitter = Caller(own.annotations.get(names.USER, ""), stamped_groups(own))
+    queue = before.queue or (
+        context.place(own, submitter).queue if job else own.annotations.get(names.ASSIGNED_QUEUE, "")
+    )
+    original = _own_priority(context, pod, queue)
+    after = replace(before, held_by=asked.held_by and (before.held_by or who.username), priority=asked.priority)
+
+    def administers(path: str) -> bool:
+        specs = filter(None, map(context.directory.tree.queues.get, lineage(path)))
+        return is_administrator or any(spec.admins.grants(who.username, who.groups) for spec in specs)
+
+    if asked.queue != before.queue:
+        queue = _target(context, own, who, asked.queue, is_administrator=is_administrator)
+        size = jobs.size(job) if job and jobs.gang_name(job) else 1
+        if over := context.over_max(request.namespace, queue, {n: a * size for n, a in request_of(pod.spec).items()}):
+            raise Invalid(f"it {over}")
+        is_raised = after.priority is not None and after.priority > original
+        after = replace(after, queue=queue, priority=None if is_raised and not administers(queue) else after.priority)
+    was, now = (original if each.priority is None else each.priority for each in (before, after))
+    if abs(now) > _HIGHEST and now != was:
+        raise Invalid(f"a priority is between -{_HIGHEST} and {_HIGHEST}")
+    if now > was and not administers(queue):
+        raise Invalid(
+            f"raising a priority, here from {was}, needs the adminacl of queue {queue} or a cluster administrator"
+        )
+    deeds = [Deed(time.time(), reason, f"{who.username} {did}") for reason, did in _deeds(before, after, was, now)]
+    if any(deed.reason != "Released" for deed in deeds):
+        _check_that_it_waits(pod, job)
+    verdict = Verdict()
+    signed = replace(after, log=(*before.log, *deeds)[-_DEEDS_KEPT:]).encode()
+    verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
+    return verdict
+
+
+def _own_priority(context: Context, pod: k8s.Pod, queue: str) -> int:
+    directory = context.directory
+    if (by_label := directory.workload_priority(pod.metadata)) is not None:
+        return by_label
+    named = directory.classes.get(pod.spec.priority_class_name or directory.default_class(queue or "root"))
+    default = next((each for each in directory.classes.all() if each.global_default), None)
+    return pod.spec.priority if pod.metadata.uid else (named or default or k8s.PriorityClass()).value
+
+
+def _target(context: Context, meta: k8s.Metadata, who: Caller, asked: str, *, is_administrator: bool) -> str:
+    """Where the rules would put the caller's own work if it named that queue. An administrator may name any leaf."""
+    name, tree = asked.lower(), context.directory.tree
+    leaves = [path for path, spec in tree.queues.items() if not spec.is_parent and f".{path}".endswith(f".{name}")]
+    if is_administrator and len(leaves) == 1:
+        return leaves[0]
+    try:
+        placed = context.directory.place(meta.namespace, asked, who.username, who.groups)
+    except Unplaced as error:
+        raise Invalid(f"it cannot move to {quoted(asked)}: {str(error).partition(': ')[2] or error}") from None
+    if not f".{placed.queue}".endswith(f".{name}"):
+        cause = placed.warning.partition(": ")[2] or "there is no queue file, so each namespace has one queue"
+        raise Invalid(f"it cannot move to {quoted(asked)}: {cause}")
+    return placed.queue
+
+
+def _deeds(before: Orders, after: Orders, was: int, now: int) -> Iterator[tuple[str, str]]:
+    if bool(before.held_by) != bool(after.held_by):
+        yield ("Held", "put it on hold") if after.held_by else ("Released", "released it")
+    if before.queue != after.queue:
+        yield "Moved", f"moved it to queue {after.queue}"
+    if was != now:
+        yield "PriorityChanged", f"changed its priority from {was} to {now}"
+
+
+def _check_that_it_waits(pod: k8s.Pod, job: k8s.Job | None) -> None:
+    if job and (jobs.is_finished(job) or (jobs.gang_name(job) and job.status.ready)):
+        raise Invalid("the Job has started, and only waiting work can be held, moved or given another priority")
+    if not job and (pod.has_ended or not pod.is_gated_by(names.GATE)):
+        raise Invalid(
+            "the pod does not wait for muster, and only waiting work can be held, moved or given another priority"
+        )
+    if spark.role(pod.metadata) == spark.EXECUTOR:
+        raise Invalid("a Spark executor goes with its driver")

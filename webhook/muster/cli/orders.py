@@ -1,0 +1,66 @@
+"""hold, release, move and priority. Each is an edit with the caller's own rights, which the webhook judges."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from muster.cli import access
+from muster.cli.options import fail, printable
+
+if TYPE_CHECKING:
+    from muster.kube.client import Api
+
+Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: POD, job/NAME or gang/NAME.")]
+
+
+def hold(
+    work: Work, namespace: access.Namespace = None, kubeconfig: access.Kubeconfig = None, context: access.Context = None
+) -> None:
+    """Keep waiting work from starting. It keeps its age."""
+    _order(work, "is on hold", namespace, kubeconfig, context, held_by="you")
+
+
+def release(
+    work: Work, namespace: access.Namespace = None, kubeconfig: access.Kubeconfig = None, context: access.Context = None
+) -> None:
+    """Let work that is on hold start."""
+    _order(work, "is released", namespace, kubeconfig, context, held_by="")
+
+
+def move(
+    work: Work,
+    queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A leaf that you may submit to.")],
+    namespace: access.Namespace = None,
+    kubeconfig: access.Kubeconfig = None,
+    context: access.Context = None,
+) -> None:
+    """Move waiting work to another queue. It keeps its age."""
+    if not queue:
+        raise typer.BadParameter("it is empty", param_hint="QUEUE")
+    _order(work, f"has moved to queue {queue}", namespace, kubeconfig, context, queue=queue)
+
+
+def priority(
+    work: Work,
+    number: Annotated[int, typer.Argument(metavar="NUMBER", min=-(10**9), max=10**9, help="Higher goes first.")],
+    namespace: access.Namespace = None,
+    kubeconfig: access.Kubeconfig = None,
+    context: access.Context = None,
+) -> None:
+    """Change the priority of waiting work. Raising it needs the queue's adminacl, or a cluster administrator."""
+    _order(work, f"has priority {number}", namespace, kubeconfig, context, priority=number)
+
+
+def _order(
+    work: str, result: str, namespace: str | None, kubeconfig: str | None, context: str | None, **change: Any
+) -> None:
+    from muster.views.finding_work import NotFound
+    from muster.views.ordering import Refused, order
+
+    async def give(api: "Api") -> str:
+        return await order(api, work, change)
+
+    try:
+        typer.echo(printable(f"{access.with_cluster(give, kubeconfig, context, namespace)} {result}"))
+    except (NotFound, Refused) as error:
+        fail(error)

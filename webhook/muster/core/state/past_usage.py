@@ -1,0 +1,115 @@
+"""Usage that decays with fairshare.half-life, for queues and for the users of a fair leaf.
+
+Each is a moving average of what was in use. It is exact without sampling, since it is brought up to date whenever
+that changes.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from muster.core.quota.accounts import Queue
+from muster.core.room.ledger import Ledger
+from muster.core.values.model import Owner
+from muster.core.values.queues import parent_of
+from muster.core.values.records import PastUsage, QueueRecord
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, total
+
+# In half-lives. Work counts as if it ran this long at least, or one burst would take all that is free.
+_LOOK_AHEAD = 1 / 16
+FORGOTTEN_AFTER = 10
+_USERS_STORED, _STORED_EVERY = 1000, 30.0
+ITSELF = ""  # In place of a user.
+
+
+class Past:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._entries: dict[str, dict[str, PastUsage]] = {}  # By queue and user.
+        self._stored: dict[str, tuple[float, tuple[PastUsage, ...]]] = {}
+        self._changed: set[str] = set()
+        self._accounts: object = None  # Whose claims the entries follow.
+        self._is_on = False
+
+    def restore(self, records: Iterable[QueueRecord]) -> None:
+        self._entries = {each.path: {entry.user: entry for entry in each.past} for each in records if each.past}
+        self._accounts = None
+
+    def catch_up(self, now: float) -> bool:
+        """After a restart or with a new tree, takes what is in use from the claims. Returns whether it did."""
+        accounts = self._ledger.accounts
+        if accounts is self._accounts:
+            return False
+        specs = (each for spec in accounts.tree.queues.values() for each in (spec, spec.template) if each)
+        self._accounts, self._is_on = accounts, any(spec.properties.half_life for spec in specs)
+        if not self._is_on:
+            self._entries, self._stored = {}, {}
+        parents = set(map(parent_of, self._entries))
+        for path, entries in self._entries.items():
+            queue = accounts.queue(path, is_parent=path in parents)
+            for entry in list(entries.values()):
+                self._add(queue, entry.user, {name: -amount for name, amount in entry.using.items()}, now)
+        held: dict[Owner, list[Amounts]] = {}
+        for claim in self._ledger.claims.values() if self._is_on else ():
+            if claim.owner:
+                held.setdefault(claim.owner, []).append(claim.charged)
+        for owner, parts in held.items():
+            self.note(owner, total(parts), 1, now)
+        return True
+
+    def note(self, owner: Owner, amounts: Amounts, times: int, now: float) -> None:
+        if self._is_on:
+            change = {name: amount * times for name, amount in amounts.items()}
+            for queue, user in self._followed(owner):
+                self._add(queue, user, change, now)
+
+    def of(self, queue: Queue, user: str, now: float) -> Mapping[str, float]:
+        if not (entry := self._entries.get(queue.path, {}).get(user)):
+            return NOTHING
+        half_life = _half_life(queue, user)
+        return _average(entry, now + _LOOK_AHEAD * half_life, half_life)
+
+    def to_store(self, queue: Queue, now: float) -> tuple[tuple[PastUsage, ...], float | None]:
+        """Also returns when to ask again. A leaf with many users is not gone through at every event."""
+        entries, (at, stored) = self._entries.get(path := queue.path), self._stored.get(path, (float("-inf"), ()))
+        if not entries:
+            return (), None
+        due = at + min(_STORED_EVERY, len(entries) / 10)
+        if path in self._changed and now < due:
+            return stored, due
+        idle = (e for e in entries.values() if not e.using) if path in self._changed or not queue.applications else ()
+        ends = {each.user: each.at + FORGOTTEN_AFTER * _half_life(queue, each.user) for each in idle}
+        for user in (user for user, end in ends.items() if now >= end):
+            del entries[user]
+            self._changed.add(path)
+        if path in self._changed:
+            self._changed.remove(path)
+            largest = sorted(
+                entries.values(), key=lambda e: (e.user != ITSELF, -self.of(queue, e.user, now).get("cpu", 0))
+            )
+            self._stored[path] = now, (stored := tuple(largest[:_USERS_STORED]))
+        if not entries:
+            del self._entries[path], self._stored[path]
+        return stored, max(ends.values()) if entries and not queue.applications and ends else None
+
+    def _followed(self, owner: Owner) -> Iterator[tuple[Queue, str]]:
+        leaf = self._ledger.accounts.leaf(owner)
+        if leaf.properties.fair and leaf.properties.half_life and owner.user:
+            yield leaf, owner.user
+        yield from ((queue, ITSELF) for queue in leaf.lineage() if queue.parent and queue.parent.properties.half_life)
+
+    def _add(self, queue: Queue, user: str, change: Amounts, now: float) -> None:
+        entries = self._entries.setdefault(queue.path, {})
+        entry = entries.get(user) or PastUsage(user, now)
+        using = FrozenMap({name: amount for name, amount in total((entry.using, change)).items() if amount})
+        entries[user] = PastUsage(user, now, FrozenMap(_average(entry, now, _half_life(queue, user))), using)
+        self._changed.add(queue.path)
+
+
+def _half_life(queue: Queue, user: str) -> float:
+    """A parent's orders its children."""
+    return (queue if user or not queue.parent else queue.parent).properties.half_life
+
+
+def _average(entry: PastUsage, now: float, half_life: float) -> dict[str, float]:
+    kept = 0.5 ** (max(now - entry.at, 0) / half_life) if half_life else 0
+    names = entry.average.keys() | entry.using.keys()
+    return {name: entry.average.get(name, 0) * kept + entry.using.get(name, 0) * (1 - kept) for name in names}

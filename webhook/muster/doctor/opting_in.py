@@ -1,0 +1,117 @@
+"""What opting in would change in one namespace. Its workloads and pods go through the real admission, offline."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from muster import names
+from muster.admission.app import rehearse
+from muster.admission.context import Context
+from muster.admission.review import Caller, Kind, Request
+from muster.catalog.directory import RECOVERY_QUEUE, Directory
+from muster.core.values.resources import Tally, add, show, tally
+from muster.dialects import jobs, kueue
+from muster.doctor.finding import Finding, Level, some
+from muster.kube import objects as k8s
+from muster.kube.client import Api, Json, path
+from muster.kube.shapes import request_of
+from muster.kube.watch import Mirror
+from muster.settings import Settings
+
+_WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "CronJob", "Job")
+_A_CONTROLLER = Caller("system:kube-controller-manager")
+
+
+async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    directory, namespace = Directory(api, settings.queues_from), api.namespace
+    await directory.read_once()
+    if not directory.namespaces.get(namespace):
+        yield Finding(Level.FAULT, f"there is no namespace {namespace}", "correct the name after -n")
+        return
+    context = Context(settings, directory, Mirror(api, "", k8s.PodGroup))
+    directory.queues.settled.set()
+    placed: dict[str, list[str]] = defaultdict(list)
+    used: dict[str, Tally] = defaultdict(tally)
+    findings = []
+    async for name, pod, is_running in _pods_to_come(api, namespace):
+        request = Request("", Kind("Pod"), "CREATE", namespace, _A_CONTROLLER, msgspec.Raw(msgspec.json.encode(pod)))
+        stored, verdict = await rehearse(context, request)
+        queue = stored["metadata"].get("annotations", {}).get(names.ASSIGNED_QUEUE, "")
+        if is_running:
+            add(used[queue or RECOVERY_QUEUE], request_of(msgspec.convert(pod["spec"], k8s.PodSpec)))
+            continue
+        if verdict.refusal:
+            findings.append(
+                Finding(Level.WARNING, f"the pods of {name} would be refused: {verdict.refusal}", "correct it first")
+            )
+            continue
+        placed[queue].append(name)
+        findings += (
+            Finding(Level.WARNING, f"{name}: {each}", "change it, or accept that") for each in verdict.warnings
+        )
+        if (scheduler := pod["spec"].get("schedulerName")) != stored["spec"].get("schedulerName"):
+            findings.append(Finding(Level.OK, f"the pods of {name} would go to the default scheduler, not {scheduler}"))
+    for queue, workloads in placed.items():
+        words = (
+            f"older workloads have no submitter, so no ACL applies to them; new pods of {some(workloads)} would go to"
+        )
+        if queue == RECOVERY_QUEUE:
+            yield Finding(
+                Level.WARNING, f"{words} {queue}, which has no limits", "give them a queue, or add a rule for them"
+            )
+        else:
+            yield Finding(Level.OK, f"{words} {queue}")
+    for queue, amounts in used.items():
+        if over := context.over_max(namespace, queue, amounts):
+            has, most = (show({over.resource: amount}) for amount in (over.needs, over.limit))
+            problem = (
+                f"running pods would stay, and take {over.queue} to {has}, past its max of {most}; new ones would wait"
+            )
+            findings.append(Finding(Level.WARNING, problem, "raise the max first"))
+    for finding in (*findings, *await _others(api, namespace)):
+        yield finding
+    if not (placed or findings):
+        yield Finding(Level.OK, f"namespace {namespace} has no older workload that opting in would affect")
+
+
+async def _pods_to_come(api: Api, namespace: str) -> AsyncIterator[tuple[str, Json, bool]]:
+    """A pod of each workload that has no stamp, and the pods that run, with whether it is one of those."""
+    for kind in _WORKLOADS:
+        for each in (await api.get(path(f"{kind.lower()}s", namespace)))["items"]:
+            meta = msgspec.convert(each["metadata"], k8s.Metadata)
+            template = each["spec"].get("jobTemplate", each)["spec"]["template"]
+            own = template.get("metadata", {})
+            is_over = kind == "Job" and jobs.is_finished(msgspec.convert(each, k8s.Job))
+            if not (is_over or meta.controller.kind in _WORKLOADS or names.USER in own.get("annotations", {})):
+                yield f"{kind.lower()}/{meta.name}", {"metadata": own, "spec": template["spec"]}, False
+    for each in (await api.get(path("pods", namespace)))["items"]:
+        pod = msgspec.convert(each, k8s.Pod)
+        if pod.spec.node_name and not pod.has_ended and pod.metadata.controller.kind != "DaemonSet":
+            yield f"pod/{pod.metadata.name}", each, True
+
+
+async def _others(api: Api, namespace: str) -> list[Finding]:
+    async def listed(resource: str) -> list[Json]:
+        return list((await api.get(path(resource, namespace)))["items"])
+
+    found_jobs = (msgspec.convert(each, k8s.Job) for each in await listed("jobs"))
+    stranded = [
+        j.metadata.name
+        for j in found_jobs
+        if j.spec.suspend and kueue.queue(j.metadata) and names.HELD not in j.metadata.annotations
+    ]
+    quotas, budgets = (
+        [each["metadata"]["name"] for each in found]
+        for found in (await listed("resourcequotas"), await listed("poddisruptionbudgets"))
+    )
+    checks = (
+        (
+            stranded,
+            "muster would not resume these Jobs, which wait for Kueue",
+            "let them finish first, or create them again",
+        ),
+        (quotas, "these ResourceQuotas would count waiting pods too", "use a queue's max instead"),
+        (budgets, "these disruption budgets would keep their pods from being preempted", "give their queue a max"),
+    )
+    return [Finding(Level.WARNING, f"{problem}: {some(found)}", fix) for found, problem, fix in checks if found]

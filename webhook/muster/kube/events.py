@@ -1,0 +1,39 @@
+"""Events, as muster writes them."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from muster.kube.client import Api, path
+from muster.kube.objects import Reference
+
+LONGEST_MESSAGE = 1000
+_ORDINARY = ("Waiting", "GangShrunk", "Held", "Released", "Moved", "PriorityChanged")
+
+
+class Event(NamedTuple):
+    about: Reference
+    reason: str
+    message: str
+    when: float
+    once: bool = False  # Whoever writes it again finds it there.
+    notes: dict[str, str] | None = None  # The same, for programs.
+
+
+async def write_event(api: Api, event: Event) -> None:
+    about, stamp = event.about, f"{datetime.fromtimestamp(event.when, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    suffix = hashlib.sha256(repr(event).encode()).hexdigest()[:16] if event.once else secrets.token_hex(8)
+    body = {
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{suffix}", "annotations": event.notes},
+        "involvedObject": about,
+        "type": "Normal" if event.reason in _ORDINARY else "Warning",
+        "reason": event.reason,
+        "message": event.message[:LONGEST_MESSAGE],
+        "source": {"component": "muster"},
+        "reportingComponent": "muster",
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    }
+    await api.ensure(path("events", about.namespace or "default"), body)
