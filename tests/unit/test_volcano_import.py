@@ -58,3 +58,21 @@ def test_what_does_not_carry_over_is_said():
 def test_bad_input_gives_no_file(objects, cause):
     result = imported(*objects)
     assert result.text is None and any(cause in finding.message for finding in result.findings)
+
+
+def test_a_kind_in_lower_case_is_a_queue_too():
+    result = imported(volcano("a"), volcano("b").replace('"Queue"', '"queue"'))
+    assert list(parse_queues(result.text).tree.queues) == ["root", "root.a", "root.b"]
+
+
+@pytest.mark.parametrize(
+    ("others", "lines"),
+    [
+        pytest.param([volcano("b", deserved={"cpu": "1"})], [1], id="only the queue without a guarantee"),
+        pytest.param([volcano("b")], [1, 3], id="the weight is 1 by default"),
+        pytest.param([volcano("b", deserved={"cpu": "1"}, reclaimable=False)], [], id="nobody to reclaim from"),
+    ],
+)
+def test_reclaim_by_weight_alone_is_said_to_be_lost(others, lines):
+    findings = imported(volcano("a", weight=3), *others).findings
+    assert [each.line for each in findings if "takes no room back" in each.message] == lines

@@ -1,64 +1,42 @@
 """Turns Volcano's Queue objects into a `queues.yaml`, and says what does not carry over."""
 
-import io
 import re
-from dataclasses import dataclass, field
-from typing import Any
-
-from ruamel.yaml import YAML
 
 from muster.core.quota.placement import MAX_DEPTH
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import FrozenMap, Resources, quantities
+from muster.dialects.imported import Branch, Imported, has_errors, queue_file, refusal
 from muster.dialects.marks import quoted
-from muster.dialects.queue_file.parse import parse_queues
 from muster.dialects.queue_file.reader import Finding, Reader
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
 
 _CARRIED = ("parent", "capability", "deserved", "guarantee", "weight", "reclaimable", "priority", "dequeueStrategy")
 
 
-@dataclass(frozen=True, slots=True)
-class Imported:
-    text: str | None  # None if any finding is an error.
-    findings: tuple[Finding, ...]
-
-
-@dataclass(slots=True)
-class _Branch:
-    settings: dict[str, Any] = field(default_factory=dict)
-    properties: dict[str, str] = field(default_factory=dict)
-    children: dict[str, "_Branch"] = field(default_factory=dict)
-
-    def written(self, name: str) -> dict[str, Any]:
-        queues = [child.written(name) for name, child in self.children.items()]
-        whole = {"name": name, **self.settings, "properties": self.properties, "queues": queues}
-        return {key: value for key, value in whole.items() if value}
-
-
 def import_queues(text: str) -> Imported:
     try:
-        objects = [each for each in objects_in(load_documents(text)) if each.get("kind").value == "Queue"]
+        return _import([each for each in objects_in(load_documents(text)) if _is_queue(each)])
     except YamlError as error:
         return Imported(None, (Finding(error.line, error.message),))
+
+
+def _is_queue(node: Node) -> bool:
+    kind = node.get("kind").value
+    return isinstance(kind, str) and kind.lower() == "queue"
+
+
+def _import(objects: list[Node]) -> Imported:
     reader = Reader()
     if not objects:
         reader.findings.add(Finding(1, "there is no object of kind Queue here"))
     root = _Importer(reader, objects).root
-    out, yaml = io.StringIO(), YAML()
-    yaml.indent(sequence=4, offset=2)
-    if not any(finding.is_error for finding in reader.findings):
-        yaml.dump({"partitions": [{"name": "default", "queues": [root.written(ROOT)]}]}, out)
-        problems = parse_queues(out.getvalue()).errors
-        reader.findings.update(Finding(objects[0].line, f"the result is not valid: {p.message}") for p in problems)
-    failed = any(finding.is_error for finding in reader.findings)
-    return Imported(None if failed else out.getvalue(), tuple(sorted(reader.findings)))
+    return refusal(reader) if has_errors(reader) else queue_file(reader, objects[0].line, root)
 
 
 class _Importer:
     def __init__(self, reader: Reader, objects: list[Node]) -> None:
         self._reader = reader
-        self.root = _Branch({"submitacl": "*"})  # Volcano has no ACLs.
+        self.root = Branch({"submitacl": "*"})  # Volcano has no ACLs.
         self._by_name: dict[str, Node] = {}
         for node in objects:
             name = reader.text(node.get("metadata").get("name"), "metadata.name")
@@ -73,11 +51,22 @@ class _Importer:
                 if taken.setdefault(tuple(steps), name) != name:
                     reader.error(node, f"Queues {quoted(name)} and {quoted(taken[tuple(steps)])} have the same path")
                 self._fill(self._branch(steps), name, node)
+        self._warn_of_weights_alone({name: self._branch(list(steps)) for steps, name in taken.items()})
 
-    def _branch(self, steps: list[str]) -> _Branch:
+    def _warn_of_weights_alone(self, branches: dict[str, Branch]) -> None:
+        """Volcano's proportion plugin lets a queue reclaim up to the share that its weight gives it."""
+        leaves = {name: branch for name, branch in branches.items() if not branch.children}
+        reclaimable = {name for name, leaf in leaves.items() if "preemption.policy" not in leaf.properties}
+        for name, leaf in leaves.items():
+            has_victims = len(reclaimable) > (name in reclaimable)
+            if has_victims and "guaranteed" not in leaf.settings["resources"]:
+                what = "a weight alone orders work but takes no room back; to reclaim, give it resources.guaranteed"
+                self._reader.warn(self._by_name[name].get("spec").get("weight"), f"Queue {quoted(name)}: {what}")
+
+    def _branch(self, steps: list[str]) -> Branch:
         branch = self.root
         for step in steps:
-            branch = branch.children.setdefault(step.lower().replace(".", "_dot_"), _Branch())
+            branch = branch.children.setdefault(step.lower().replace(".", "_dot_"), Branch())
         return branch
 
     def _parents(self, name: str, node: Node) -> list[str]:
@@ -115,7 +104,7 @@ class _Importer:
             self._branch(steps[:depth]).properties.setdefault("weight", weight if float(weight) > 1 else "1")
         return steps
 
-    def _fill(self, branch: _Branch, name: str, node: Node) -> None:
+    def _fill(self, branch: Branch, name: str, node: Node) -> None:
         reader, spec = self._reader, node.get("spec")
 
         def lost(where: Node, what: str) -> None:
