@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 importers = typer.Typer(help="Turn another scheduler's queues into a queues.yaml.", no_args_is_help=True)
 importers.command("volcano")(files.import_volcano)
+importers.command("kueue")(files.import_kueue)
 
 _PANELS: dict[str, list[Any]] = {
     "Try": [play.demo, play.sandbox],
