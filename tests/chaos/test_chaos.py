@@ -141,6 +141,7 @@ async def test_no_promise_is_broken(seed):
             working = tasks.create_task(work.run())
             survived = await strike(lab, seed, Faults(lab, random.Random(seed), balancer, reconcilers, relay), hostile)
             working.cancel()
+        print(f"\nseed {seed}: {survived.total()} faults {dict(survived)}; {work.submitted} jobs")
 
         def honest(found):
             return [each for each in found if gang_of(each)[0] == lab.ns and "steady" not in each.metadata.name]
@@ -170,7 +171,4 @@ async def test_no_promise_is_broken(seed):
     assert not checker.broken and short <= checker.started  # P1 and P3
     assert not silent_waits(events)
     assert len(checker.started) > FAULTS / 2 and all(checker.peak_cpu[path] for path in MAX_CPU)
-    print(
-        f"\nseed {seed}: {survived.total()} faults survived {dict(survived)}; {work.submitted} jobs, "
-        f"{len(checker.started)} starts of gangs and {len(events)} events checked"
-    )
+    print(f"seed {seed}: {len(checker.started)} starts of gangs and {len(events)} events checked")
