@@ -316,7 +316,7 @@ class Lab:
             f"{pod.metadata.namespace}/{pod.metadata.name} {pod.status.phase} {pod.status.reason} "
             f"node={pod.spec.node_name} nominated={pod.status.nominated_node_name} "
             f"{pod.status.condition('PodScheduled').message}"
-            for pod in self.kubelets.pods.values()
+            for pod in sorted(self.kubelets.pods.values(), key=lambda pod: pod.has_ended)
         ]
         return "\n".join([*rows[:60], await self.box.kubectl("get", "gangs,queueusages", "-A"), *self.log()[-15:]])
 

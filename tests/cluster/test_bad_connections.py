@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 import pytest
 
@@ -65,3 +66,22 @@ async def test_one_namespaces_writes_take_no_slot_from_another(lab, relay, troub
         assert "an internal error" in (await lab.until(lambda: lab.events("WriteRefused")))[0]
     is_over.set()
     await lab.until_running("stuck", 60, timeout=60)
+
+
+async def test_a_placeholder_whose_answer_was_lost_does_not_come_back_after_its_hand_over(lab, relay):
+    await lab.nodes(1, 1)
+    tries = Counter()
+
+    async def lose_answers(request):
+        if request.method != "POST" or not request.path.endswith("/muster-placeholders/pods"):
+            return None
+        tries[name := (await request.json())["metadata"]["name"]] += 1
+        if tries[name] > 1:
+            return None
+        (await relay.send(request)).close()
+        return refusal(504, "the answer was lost", **{"Retry-After": "2"})
+
+    relay.rules.append(lose_answers)
+    await lab.create(*gang("g", 2))
+    await lab.until(lambda: list(tries.values()) == [2, 2] and len(lab.running("g")) == 2)
+    await lab.stays(lambda: len(lab.checker.placeholders_made) == 2, 0.5)

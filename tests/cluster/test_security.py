@@ -50,9 +50,9 @@ async def test_what_muster_wrote_cannot_be_changed(lab, full):
 
 async def test_relabelling_a_waiting_pod_as_an_executor_does_not_move_it(lab, full):
     await lab.kubectl("--as=eve", "label", "pod", "running", "spark-role=executor", "spark-app-selector=x")
-    await lab.kubectl(
-        "--as=eve", "label", "pod", "waiting", "spark-role=executor", "spark-app-selector=x", "queue=rich"
-    )
+    await lab.kubectl("--as=eve", "label", "pod", "waiting", "spark-role=executor", "spark-app-selector=x")
+    with pytest.raises(SandboxError, match="muster move"):
+        await lab.kubectl("--as=eve", "label", "pod", "waiting", "queue=rich")
     await lab.stays(lambda: lab.gated("waiting"), 1)
 
 

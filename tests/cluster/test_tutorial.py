@@ -12,8 +12,8 @@ from tests.cluster.conftest import VERSION
 ROOT = Path(__file__).parents[2]
 
 
-def steps():
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+def steps(page="tutorial"):
+    blocks = re.findall(r"```console\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     return re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks), re.MULTILINE)
 
 

@@ -65,6 +65,7 @@ class Writer:
         self._api, self._facts, self._image = api, facts, placeholder_image
         self._slots = Slots()
         self._reserving_since: dict[Key, float] = {}
+        self._creating: dict[str, asyncio.Event] = {}  # By placeholder, and set when the last try is over.
         self._expired: set[str] = set()  # Pods that are still stopping, which the core may ask for again.
         for kind in get_args(Action):  # An alert on a rate cannot see a series that begins at 1.
             metrics.REFUSALS.labels(kind.__name__)
@@ -149,11 +150,13 @@ class Writer:
         refused, failed = await self._drop(action.drop, action.gang.namespace), dict[str, str]()
 
         async def create(new: NewPlaceholder) -> None:
+            self._creating[new.name] = asyncio.Event()
             try:
                 if not failed:
                     await self._create(action.gang, new)
             except Exception as error:
                 failed[new.name] = words_of(error)
+            self._creating.pop(new.name).set()
 
         if action.create and not refused:
             self._reserving_since.setdefault(action.gang, time.monotonic())
@@ -177,6 +180,9 @@ class Writer:
 
     async def _drop(self, dropped: Iterable[str], namespace: str) -> dict[str, str]:
         urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in dropped}
+        # A create whose answer was lost is tried again, and would bring back what was deleted meanwhile.
+        for is_over in list(filter(None, map(self._creating.get, urls))):
+            await is_over.wait()
         return _without_names(await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0), namespace))
 
     async def _nominate(self, node: str, pod: Pod) -> None:
