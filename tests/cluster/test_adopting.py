@@ -85,7 +85,9 @@ async def test_older_workloads_go_on_whatever_the_acls_say(lab):
     await lab.create(cron_job("nightly", queue="team"))
     old = await lab.until_running("", 2)
     said = (await lab.muster("doctor", "-n", lab.ns))[1]
-    assert "cronjob/nightly, deployment/placed would go to root.team" in said and "root.@recovery@, which has no" in said
+    assert (
+        "cronjob/nightly, deployment/placed would go to root.team" in said and "root.@recovery@, which has no" in said
+    )
 
     await label(lab, "true")
     await lab.until_equal(lab.used, 2)

@@ -39,7 +39,12 @@ async def member(lab):
 
 @pytest.mark.parametrize(
     ("bodies", "name"),
-    [([pod("w-0", 2)], "w-0"), (gang("w", 2), "gang/w"), ([job("w", 2, as_gang=True)], "job/w"), ([job("w", 2)], "job/w")],
+    [
+        ([pod("w-0", 2)], "w-0"),
+        (gang("w", 2), "gang/w"),
+        ([job("w", 2, as_gang=True)], "job/w"),
+        ([job("w", 2)], "job/w"),
+    ],
     ids=["pod", "gang", "gang-job", "plain-job"],
 )
 async def test_held_work_is_passed_survives_a_restart_and_keeps_its_age(lab, member, bodies, name):

@@ -72,6 +72,10 @@ def random_tree(number, flavors=()):
             for each in leaves
         ]
     leaves = [replace(each, properties=replace(each.properties, min_runtime=choose([0, 0, 30]))) for each in leaves]
+    if number % 4 == 0:
+        parents, leaves = (
+            [replace(q, properties=replace(q.properties, half_life=5)) for q in qs] for qs in (parents, leaves)
+        )
     return tree(*parents, *leaves, quota_preemption=choose([False, True]), flavors=flavors)
 
 
@@ -229,6 +233,20 @@ class Healthy(RuleBasedStateMachine):
         self.world.set_tree(replace(queues, queues=kept))
         self.world.lag, lag = 0, self.world.lag
         self.world.run().lag = lag
+
+    @rule(leaf=one_of(*LEAVES), seconds=one_of(0, 30))
+    def a_queue_is_paused_for_a_while(self, leaf, seconds):
+        self._rest()
+        world, before = self.world, self.world.tree
+        if spec := before.queues.get(f"root.{leaf}"):
+            paused = replace(spec, properties=replace(spec.properties, paused=True))
+            world.lag, lag = 0, world.lag
+            world.set_tree(replace(before, queues=before.queues | {spec.path: paused}))
+            world.run().add(name := f"paused-{next(world.serial)}", queue=leaf)
+            assert world.run(seconds).gated(name)
+            world.delete(name)
+            world.set_tree(before)
+            world.run().lag = lag
 
     @rule(cpu=one_of(0, 2, 1000))
     def the_resource_quota_changes(self, cpu):

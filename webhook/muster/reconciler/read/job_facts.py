@@ -53,10 +53,13 @@ class JobFacts:
             self.watch.tell(job)
 
     def _deleted(self, uid: str, _: object = None) -> None:
+        self._pods.members.owners.set(uid)
+        self._forget(uid)
+
+    def _forget(self, uid: str) -> None:
         self._gangs.pop(uid, None)
         self._needs.pop(uid, None)
         self._core.observe(WorkloadScaled(uid, 0))
-        self._pods.members.owners.set(uid)
         self._pods.members.job_timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
@@ -68,13 +71,14 @@ class JobFacts:
         fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=meta.created)
         is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)
         if is_over or not self._directory.manages(meta.namespace):
-            self._deleted(meta.uid)
+            self._forget(meta.uid)
             if held and meta.uid in self.watch.versions:
                 self.abandoned[meta.uid] = fact
-            if not is_over and self._directory.observes(meta.namespace):
-                self._pods.members.owners.set(
-                    meta.uid, Workload(owner_of(meta), requested_queue(meta), gang=self._would_be(job))
-                )
+            if self._directory.observes(meta.namespace) and not is_over:
+                observed = Workload(owner_of(meta), requested_queue(meta), gang=self._would_be(job), is_observed=True)
+                self._pods.members.owners.set(meta.uid, observed)
+            else:
+                self._pods.members.owners.set(meta.uid)
             return
         orders = orders_of(meta)
         self._pods.members.owners.set(meta.uid, Workload(owner_of(meta), orders=orders))

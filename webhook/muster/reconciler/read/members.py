@@ -86,6 +86,8 @@ class Members:
     def observed(self, pod: k8s.Pod, needs: list[Need]) -> Membership | None:
         """Nobody has stamped it, so it is placed as for an unknown user whom every ACL lets in."""
         meta, workload = pod.metadata, self.owners.above(pod.metadata, needs)
+        if meta.controller.kind == "Job" and not workload.is_observed:  # It may yet turn out to be a gang.
+            return None
         try:
             marks = Marks(meta.controller.uid, MEMBERS, workload.gang) if workload.gang else self._marks(meta, needs)
             queue = self._directory.place(meta.namespace, requested_queue(meta) or workload.queue, "", ()).queue

@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     queue: str = ""
     orders: Orders = NONE
     gang: GangSpec | None = None  # That a Job would be, in a namespace that is only observed.
+    is_observed: bool = False
 
 
 _UNKNOWN = Workload()

@@ -218,7 +218,8 @@ class PodFacts:
             self.untracked[meta.uid] = fact
         if self._core.observe(fact):
             self._changed()
-        self._keep(meta.uid, pod if (gated or fact.observed or RULES in needs) and not fact.outcome else None, needs)
+        may_change = gated or RULES in needs or (not member and self._directory.observes(meta.namespace))
+        self._keep(meta.uid, pod if may_change and not fact.outcome else None, needs)
         self.abandoned.pop(meta.uid, None)
         if gated and (member is None or fact.outcome):
             self.abandoned[meta.uid] = fact
