@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from muster.core.values.constraints import Taint, Toleration
-from muster.core.values.flavors import Flavor
+from muster.core.values.constraints import NodeFilter, NodeTerm, Taint, Toleration
+from muster.core.values.flavors import Flavor, equalities
 from muster.core.values.resources import FrozenMap
 from muster.dialects.queue_file.parse import parse_queues
 from tests.cluster import objects
-from tests.unit.builders import GPU, node, queue, roles, shape, sized, tree
+from tests.unit.builders import GPU, amounts, node, queue, roles, shape, sized, tree
 from tests.unit.world import World
 
 H100, A100 = f"{GPU}@h100", f"{GPU}@a100"
@@ -67,6 +67,29 @@ def test_work_without_gpus_keeps_off_them_and_gets_no_toleration():
     world.add_many("p", 6, cpu=16)
     assert where(world.run(), "p") == "aap"
     assert next(pod for pod in world.live("p") if pod.node).node == "plain"
+
+
+@pytest.mark.parametrize(
+    ("resource", "expected"), [("google.com/tpu", "p"), ("nvidia.com/mig-1g.5gb", "p"), ("example.com/nic", "h")]
+)
+def test_other_accelerators_are_spared_too(resource, expected):
+    special = replace(node("h", model="h100"), allocatable=amounts(4, pods=9, **{resource: 4}))
+    world = World([special, node("plain")], tree(queue("q"), flavors=FLAVORS))
+    world.add("p")
+    assert where(world.run(), "p") == expected
+
+
+def test_a_max_of_no_gpus_does_not_close_a_tainted_pool_that_has_none():
+    tainted = node("h", taints=(Taint("dear", "", "NoSchedule"),), model="h100")
+    world = World([tainted], tree(queue("q", max=gpus(h100=0, a100=8)), flavors=FLAVORS))
+    world.add("p")
+    assert where(world.run(), "p") == "h"
+
+
+def test_work_that_selects_a_tainted_flavor_without_naming_it_is_told_of_the_taint():
+    world = fleet(queue("q"))
+    world.add("p", shape=shape(nodes=NodeFilter((NodeTerm(equalities({"model": "h100"})),))))
+    assert "does not tolerate the taint dear" in str(world.run().reason("p"))
 
 
 def test_a_driver_and_its_workers_go_to_different_flavors():

@@ -3,37 +3,68 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from itertools import product
+from itertools import accumulate, chain, product
 
 from msgspec.structs import replace
 
 from muster.core.room.fit import Want
+from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Choice
 from muster.core.state.whole import State
-from muster.core.values.constraints import Shape
-from muster.core.values.resources import total
+from muster.core.values.constraints import Shape, Toleration
+from muster.core.values.resources import NOTHING, FrozenMap, total
 
 _CHOICES_TRIED = 32
 
 
 def variants(state: State, ask: Ask) -> Iterator[Ask]:
-    """In order, but those within a guarantee first. Where there are no flavors, the ask itself."""
+    """In the order in which to try them. Where there are no flavors, the ask itself."""
     if not state.ledger.flavors.all:
         yield ask
         return
-    choices = _choices(state, ask)
+    choices, full = _in_order(state, ask), list[Choice]()
+    for choice in choices if _fits_by_count(ask) else ():
+        if _has_seats(state, ask, choice[0]):
+            # It passes the full ones, whose plans would only say why. It needs no victims, so they keep their order.
+            found = variant(state, ask, choice)
+            if not state.ledger.blocker(ask.owner, ask.gang.app, found.request):
+                yield found
+            else:
+                full.append(choice)
+            break
+        full.append(choice)
+    yield from (variant(state, ask, choice) for choice in chain(full, choices))
+
+
+def _fits_by_count(ask: Ask) -> bool:
+    is_bound = ask.by_labels or ask.demand.topology or ask.demand.avoid or ask.size[0].minds_neighbours
+    return not is_bound and len(ask.shapes) == 1 and len({seat.group for seat in ask.seats}) == 1
+
+
+def _has_seats(state: State, ask: Ask, flavor: str) -> bool:
+    ledger, (shape, count) = state.ledger, ask.size
+    shape = ledger.flavors.apply(shape, flavor)
+    if not (devices := FrozenMap({name: 1 for name in shape.request if "/" in name})):
+        return ledger.seats_for(shape) >= count
+    # One ranking of the nodes with a free device serves pods of every size. One for each would push out those in use.
+    nodes = reversed(ledger.ranking(Shape(devices, shape.nodes)).with_room)
+    seats = accumulate(seats_in(ledger.rooms[name].free, shape.request) for _, name in nodes)
+    return any(each >= count for each in seats)
+
+
+def _in_order(state: State, ask: Ask) -> Iterator[Choice]:
+    """Those within a guarantee come first."""
     floors = [queue for queue in state.ledger.accounts.leaf(ask.owner).lineage() if queue.guaranteed]
     later = []
-    for each in (variant(state, ask, choice) for choice in choices):
-        guarantors = {
-            name: q for q in reversed(floors) for name in q.guaranteed if "@" in name and name in each.request
-        }
-        within = [queue.used[name] + each.request[name] <= queue.guaranteed[name] for name, queue in guarantors.items()]
+    for choice in _choices(state, ask):
+        request = variant(state, ask, choice).request if floors else NOTHING
+        guarantors = {name: q for q in reversed(floors) for name in q.guaranteed if "@" in name and name in request}
+        within = [queue.used[name] + request[name] <= queue.guaranteed[name] for name, queue in guarantors.items()]
         if not floors or (within and all(within)):
-            yield each
+            yield choice
         else:
-            later.append(each)
+            later.append(choice)
     yield from later
 
 
@@ -87,6 +118,10 @@ def _options(state: State, ask: Ask, group: str, shapes: list[Shape]) -> list[st
 
 
 def _any(state: State, shape: Shape) -> list[str]:
-    ledger = state.ledger
-    with_nodes = (name for name in ledger.flavors.all if ledger.matching(ledger.flavors.apply(shape, name).nodes))
-    return [next(with_nodes, "")]
+    """One with nodes that it may use, or else with nodes that only a taint keeps it off."""
+    ledger, tolerant = state.ledger, dataclasses.replace(shape.nodes, tolerations=(Toleration(operator="Exists"),))
+    for each in (shape, dataclasses.replace(shape, nodes=tolerant)):
+        for name in (*ledger.flavors.all, ""):
+            if ledger.matching(ledger.flavors.apply(each, name).nodes):
+                return [name]
+    return [""]

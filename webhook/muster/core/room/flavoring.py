@@ -1,5 +1,6 @@
 """Which flavor a node has, and what a pod becomes on one. The empty name stands for the nodes that have none."""
 
+import re
 from dataclasses import replace
 from itertools import takewhile
 
@@ -10,6 +11,8 @@ from muster.core.values.resources import DEVICE_CLASS
 
 _REMEMBERED = 4096
 _NONE = Flavor("")
+# Not every extended resource: plain nodes have some too, such as network interfaces.
+_ACCELERATOR = re.compile(rf"gpu|{DEVICE_CLASS}|/(tpu|npu|mig-|neuron|gaudi|ascend)", re.IGNORECASE)
 
 
 class Flavors:
@@ -17,26 +20,26 @@ class Flavors:
         self.all = {flavor.name: flavor for flavor in tree.flavors}
         self.token = object()  # Is replaced whenever an answer may change.
         self._devices: dict[str, set[str]] = {name: set() for name in self.all}
+        self._guessed: dict[str, set[str]] = {}  # From limits of zero, until a node shows what the flavor has.
         self._applied: dict[tuple[Shape, str], Shape] = {}
         specs = [each for spec in tree.queues.values() for each in (spec, spec.template) if each] if self.all else []
-        for name in {
-            name for spec in specs for name, amount in (*spec.max.items(), *spec.guaranteed.items()) if amount
-        }:
+        for name, amount in {each for spec in specs for each in (*spec.max.items(), *spec.guaranteed.items())}:
             resource, _, flavor = name.partition("@")
             if "/" in resource and flavor in self.all:
-                self._devices[flavor].add(resource)
+                (self._devices if amount else self._guessed).setdefault(flavor, set()).add(resource)
 
     def of(self, node: Node) -> str:
         name = flavor_of(self.all.values(), node.labels)
-        devices = {n for n, amount in node.allocatable.items() if amount and ("gpu" in n or DEVICE_CLASS in n)}
-        if name and not devices <= self._devices[name]:
+        devices = {n for n, amount in node.allocatable.items() if amount and _ACCELERATOR.search(n)}
+        was_guessed = bool(self._guessed.pop(name, ()))
+        if name and (was_guessed or not devices <= self._devices[name]):
             self._devices[name] |= devices
             self.token, self._applied = object(), {}
         return name
 
     def is_last_resort(self, shape: Shape, name: str) -> bool:
         """Work that needs none of a flavor's devices keeps off it while it can, and off its tainted nodes always."""
-        devices = self._devices.get(name)
+        devices = self._devices.get(name) or self._guessed.get(name)
         return bool(devices and not shape.flavors and devices.isdisjoint(shape.plain_charge))
 
     def apply(self, shape: Shape, name: str) -> Shape:
