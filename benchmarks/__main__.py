@@ -7,7 +7,21 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import backlog, chart, core, failover, gangs, isolation, kueue, mixed, scale, trace, webhook
+from benchmarks import (
+    backlog,
+    chart,
+    core,
+    failover,
+    gangs,
+    isolation,
+    kueue,
+    lingjun,
+    mixed,
+    openb,
+    scale,
+    trace,
+    webhook,
+)
 from benchmarks.contenders import MUSTER
 
 SUITES = {
@@ -20,28 +34,35 @@ SUITES = {
     "backlog": backlog,
     "isolation": isolation,
 }
+_OF_TRACES = {
+    "trace": (Path.is_file, "the path of an SWF log, or of philly.csv"),
+    "openb": (Path.is_dir, f"the directory that holds {openb.NODES} and {openb.PODS}"),
+    "lingjun": (Path.is_file, "the path of Lingjun's topo.csv"),
+}
 
 
 def main():
     parser = argparse.ArgumentParser("make bench", description=__doc__)
-    suites = f"{', '.join(SUITES)}, or trace FILE with an SWF log or philly.csv. Default: gangs."
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=suites)
+    suites = f"{', '.join(SUITES)}, trace FILE with an SWF log or philly.csv, openb DIRECTORY or lingjun FILE."
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{suites} Default: gangs.")
     parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
     parser.add_argument("--only", metavar="TEXT", default="", help="Run the contenders whose name has this text.")
-    parser.add_argument("--rounds", type=int, default=3, help="Of the gangs suite, which reports medians.")
+    parser.add_argument("--rounds", type=int, default=3, help="Of the gangs, openb and lingjun suites.")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
     parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
     parser.add_argument("--nodes", type=int, help="Of the backlog or trace suite. Guarantees are scaled to match.")
     options = parser.parse_intermixed_args()
-    for name in ("first", "nodes"):
+    for name in ("first", "nodes", "rounds"):
         if (count := getattr(options, name)) is not None and count < 1:
             parser.error(f"--{name} must be at least 1")
-    if "trace" in options.suites:
-        after = options.suites.index("trace") + 1
-        if after == len(options.suites) or not Path(options.suites[after]).is_file():
-            parser.error("trace needs the path of an SWF log, or of philly.csv")
-        options.trace = Path(options.suites.pop(after))
-    if unknown := set(options.suites) - {"trace", *SUITES}:
+    paths = {}
+    for name, (exists, what) in _OF_TRACES.items():
+        if name in options.suites:
+            after = options.suites.index(name) + 1
+            if after == len(options.suites) or not exists(Path(options.suites[after])):
+                parser.error(f"{name} needs {what}")
+            paths[name] = Path(options.suites.pop(after))
+    if unknown := set(options.suites) - {*paths, *SUITES}:
         parser.error(f"no suite is named {min(unknown)}")
     if options.kueue and not (options.kueue[0].is_file() and options.kueue[1].is_dir()):
         parser.error("--kueue needs Kueue's binary and the directory that holds its CRDs")
@@ -49,9 +70,9 @@ def main():
     options.contenders = {name: start for name, start in everyone.items() if options.only in name}
     print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in options.suites or ["gangs"]:
-        if name == "trace":
+        if name in paths:
             try:
-                rows, charted = trace.run(options.trace, options.first, options.nodes)
+                rows, charted = _replay(name, paths[name], options)
             except (OSError, ValueError) as error:
                 parser.exit(1, f"{error}\n")
         else:
@@ -60,6 +81,12 @@ def main():
         print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
         if charted:
             options.chart.write_text(chart.bars(*charted))
+
+
+def _replay(name, path, options):
+    if name == "trace":
+        return trace.run(path, options.first, options.nodes)
+    return openb.run(path, options.rounds, options.only) if name == "openb" else lingjun.run(path, options.rounds), None
 
 
 def as_markdown(rows):
