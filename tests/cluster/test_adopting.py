@@ -126,7 +126,7 @@ async def test_a_shared_operator_needs_no_trust_and_its_pods_are_one_application
     await lab.nodes(8)
     mine, theirs = ({"submit.namespaces": each} for each in (f"{lab.ns[:5]}*", "elsewhere"))
     await lab.queues(queue("mine", properties=mine, maxapplications=1), queue("theirs", properties=theirs))
-    with pytest.raises(SandboxError, match="submit.namespaces does not list it"):
+    with pytest.raises(SandboxError, match="does not list it"):
         await lab.create_as("operator", pod("stolen", queue="theirs"))
     top = await lab.create(thing("v1", "ConfigMap", "cluster"))
     for name in ("worker-a", "worker-b", "worker-c"):

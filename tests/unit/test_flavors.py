@@ -205,3 +205,16 @@ def test_check_catches(flavors, limits, words):
 def test_cpu_on_a_flavor_is_in_cores_too():
     text = objects.queue_file(objects.queue("q", max={"vcore@spot": "1500m"}), flavors=[{"name": "spot"}])
     assert parse_queues(text).tree.queues["root.q"].max == {"cpu@spot": 1500}
+
+
+def test_work_that_waits_for_one_flavors_quota_takes_another_flavor_once_that_has_a_node():
+    world = World([node("a0", 16, 8, model="a100")], tree(queue("q", max=gpus(a100=4)), flavors=FLAVORS))
+    world.add("first", **wanting(4))
+    world.run().add("second", **wanting(4))
+    world.run().set_node("h0", node("h0", 16, 8, model="h100"))
+    assert where(world.run(), "second") == "h"
+
+
+def test_a_max_of_zero_on_a_flavor_forbids_it_even_alone():
+    text = objects.queue_file(objects.queue("q", max={H100: 0}), flavors=[{"name": "h100", "nodeSelector": {"a": "b"}}])
+    assert parse_queues(text).tree.queues["root.q"].max == {H100: 0}

@@ -9,7 +9,7 @@ from muster.core.values.model import Membership, Owner
 from muster.core.values.queues import ROOT, Properties
 from muster.core.values.reasons import PAUSED
 from muster.dialects.orders import Orders
-from muster.dialects.queue_file.parse import parse
+from muster.dialects.queue_file.parse import parse_queue_file
 from tests.cluster.objects import queue as written
 from tests.cluster.objects import queue_file
 from tests.unit.builders import queue, sized, tree
@@ -151,9 +151,9 @@ def test_past_usage_is_forgotten_in_the_end():
 )
 def test_submit_namespaces_outweighs_every_acl(namespace, user, is_placed):
     text = queue_file(written("ml", written("team"), properties={"submit.namespaces": "ml-*, ops"}), acl="admin")
-    placer, who = Placer(parse(text).tree), Submission(user, (), "team", {"namespace": namespace})
+    placer, who = Placer(parse_queue_file(text).tree), Submission(user, (), "team", {"namespace": namespace})
     if is_placed:
         assert placer.place(who).queue == "root.ml.team"
     else:
-        with pytest.raises(Unplaced, match="submit.namespaces"):
+        with pytest.raises(Unplaced, match="does not list it"):
             placer.place(who)

@@ -40,7 +40,7 @@ class Meter:
         for (day, _), sheet in stored.items():
             for row in sheet.rows:
                 own = self._row(day, row.who)
-                own.used, own.seats, own.preempted = row.used, row.seats, row.preempted
+                own.used, own.seats, own.preempted = dict(row.used), dict(row.seats), dict(row.preempted)
         latest = {shard: sheet for (_, shard), sheet in sorted(stored.items(), key=lambda item: item[0])}
         vanished = {row.who: Counter(row.using) for sheet in latest.values() for row in sheet.rows if row.using}
 

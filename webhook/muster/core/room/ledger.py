@@ -16,7 +16,7 @@ from muster.core.values.reasons import OverMax, OverResourceQuota, Reason
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, covers, on_flavor, tally
 
 _FILTERS_REMEMBERED = 512
-_RANKINGS_REMEMBERED = 64
+_RANKINGS_REMEMBERED = 256
 _FEW_NODES = 4
 
 

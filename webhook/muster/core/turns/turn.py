@@ -155,6 +155,7 @@ def _find_room(state: State, order: FairOrder, kept: list[_Answer], unfit: list[
         waits, until = waits + more, min(until, when)
     ask, reason = (kept[0] if kept else shown)[:2]
     if ask.choice:
+        waits += (Need.OTHER_NODES,)  # They may be of a flavor that had none.
         ask.lane.choice, ask.lane.by_choice = ask.choice, {each.ask.choice: each.ask.findings for each in everyone}
         for each in everyone:
             each.ask.findings.reason = each.reason

@@ -109,7 +109,7 @@ class Reader:
         problems = len(self.findings)
         found = {_in_kubernetes_words(key): self._amount(key, each, what) for key, each in written.items()}
         amounts = FrozenMap({name: amount for name, amount in found.items() if amount is not None})
-        if amounts and not any(amounts.values()):
+        if amounts and not any(amounts.values()) and not any("@" in name for name in amounts):
             if len(self.findings) == problems:
                 hint = "to forbid a resource, add another above zero, such as pods: 10000"
                 self.warn(node, f"{what} has only zeros, which sets nothing, as in YuniKorn; {hint}")
