@@ -5,7 +5,7 @@ import json
 import pytest
 
 from muster.sandbox.kubelet import STOP_SECONDS
-from tests.cluster.objects import GPU, driver, gang, job, pod, pods, queue
+from tests.cluster.objects import GPU, cron_job, driver, gang, job, pod, pods, queue, replicated, thing
 
 
 async def explained(lab, subject, cause, waiting=None, kubeconfig=None):
@@ -55,7 +55,7 @@ async def test_fair_share(lab):
     await lab.until_reason("rival", "not enough cpu")
     found = await explained(lab, "more", "not enough cpu")
     assert "root.a holds 75% of the shared room against a fair share of 50%" in found["share"]
-    assert "1 matching nodes have 0 cpu free" in found["numbers"]
+    assert "the one matching node has 0 cpu free" in found["numbers"]
 
 
 @pytest.mark.parametrize(
@@ -153,3 +153,56 @@ async def test_the_reason_on_a_pod_is_written_only_when_its_cause_changes(lab):
         await lab.until_equal(lab.used, left)
     assert lab.pod("large").metadata.resource_version == version
     assert "not enough cpu" in await lab.kubectl("describe", "pod", "large")
+
+
+async def test_pods_that_were_refused_and_a_rollout_that_waits_for_itself(lab):
+    await lab.nodes(4)
+    await lab.queues(queue("team", max=2))
+    await lab.create(job("j", 1, queue="taem"), replicated("Deployment", "web", 2, queue="team"))
+    await lab.until_running("web", 2)
+    assert (await explained(lab, "job/j", "root.team", waiting=""))["code"] == "PodsRefused"
+    await lab.kubectl("set", "image", "deployment/web", "main=newer")
+    found = await explained(lab, "deploy/web", "max of 2 cpu", "web")
+    assert "keeps 2 old pods" in found["cause"] and "maxUnavailable to 1" in found["remedy"]
+    await lab.kubectl(
+        "patch", "deployment", "web", "-p", '{"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}}'
+    )
+    await lab.kubectl("rollout", "status", "deployment/web", "--timeout=60s")
+
+
+async def test_a_file_is_explained_before_it_is_submitted_and_then_goes_that_way(lab, tmp_path):
+    await lab.nodes(8)
+    await lab.queues(queue("ml", max=4), queue("default"))
+    await lab.create(pod("holder", 2, queue="ml", notes={"muster.sh/time-limit": "1h"}))
+    await lab.until_running("holder", 1)
+    bodies = [
+        thing("v1", "Service", "unrelated"),
+        *gang("pair", 2),
+        job("train", 3, as_gang=True, queue="ml"),
+        replicated("Deployment", "web", 5),
+        job("huge", 5, as_gang=True, queue="ml"),
+        cron_job("nightly", queue="lm", nodeSelector={"pool": "none"}),
+    ]
+    (file := tmp_path / "work.yaml").write_text("\n---\n".join(map(json.dumps, bodies)))
+    code, output = await lab.muster("explain", "-f", file, "-n", lab.ns, "-o", "json")
+    pair, train, web, huge, nightly = found = json.loads(output)["work"]
+    assert [each["state"].removeprefix("would ") for each in found] == [
+        "start now",
+        "wait",
+        "wait",
+        "be refused",
+        "wait",
+    ]
+    assert (pair["queue"], train["queue"], code) == ("root.default", "root.ml", 1) and train["expectedStart"]
+    assert web["note"].startswith("4 of its 5 pods") and "exceeds the max" in huge["cause"]
+    assert nightly["code"] == "NoNodeMatches" and "root.default" in nightly["warnings"][0]
+    assert len(lab.pods()) == 1 and not lab.checker.placeholders_made
+
+    await lab.create(*bodies[1:3])
+    await lab.until_running("pair", 2)
+    await lab.create(*bodies[3:5])
+    await lab.until(lambda: lab.counts("web", "train") == (4, 0) and lab.reason("web"))
+    await lab.grant(f"system:serviceaccount:{lab.ns}:default", {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]})
+    kubeconfig = await lab.box.kubeconfig_of(lab.ns, "default")
+    output = (await lab.muster("explain", "-f", file, "-n", lab.ns, kubeconfig=kubeconfig))[1]
+    assert f"job {lab.ns}/train would be accepted\n  Queue:      root.ml" in output

@@ -1,5 +1,6 @@
 """Stamps the submitter on a workload's pod template, because its pods will arrive as a controller."""
 
+import time
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -199,9 +200,9 @@ def _prepare_job(
         if is_held != job.spec.suspend:
             verdict.put("/spec/suspend", is_held)
         notes = {key: text for key, text in job.metadata.annotations.items() if key != names.HELD}
-        verdict.change(
-            "/metadata/annotations", job.metadata.annotations, notes | ({names.HELD: "true"} if is_held else {})
-        )
+        if is_held:  # creationTimestamp has whole seconds, which cannot order a burst of Jobs.
+            notes |= {names.HELD: "true", names.SUBMITTED: f"{time.time():.6f}"}
+        verdict.change("/metadata/annotations", job.metadata.annotations, notes)
     if not is_gang:
         return {}
     (group,) = (spec := jobs.gang_spec(job, Defaults(request.namespace))).groups

@@ -88,6 +88,10 @@ class Core:
         if gang := self._state.gang_of.get(uid):
             explain.elaborate(explanation, self._state, gang, uid)
 
+    def is_granted(self, uid: str) -> bool:
+        """Whether the pod or Job has its room, or has been promised it."""
+        return uid in self._state.gang_of and explain.is_granted(self._state.gang_of[uid], uid)
+
     def wake_all(self) -> None:
         """Has the next decision look at everything. That is never needed, which is what tests use it to show."""
         self._state.agenda.note(Change.TREE_CHANGED)

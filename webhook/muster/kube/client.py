@@ -50,6 +50,13 @@ def path(resource: str, namespace: str = "", name: str = "", subresource: str = 
     return "/" + "/".join(filter(None, (prefix, namespace and f"namespaces/{namespace}", plural, name, subresource)))
 
 
+def url_of(body: Json, namespace: str = "", *, named: bool = True) -> str:
+    kind, version, meta = body["kind"].lower(), body["apiVersion"], body["metadata"]
+    plural = kind.removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
+    resource = plural if version == "v1" else f"{version}/{plural}"
+    return path(resource, meta.get("namespace", namespace), meta["name"] if named else "")
+
+
 def _segment(name: str) -> str:
     """Names come from users, and must not lead anywhere else. Kubernetes forbids the same ones."""
     if name in (".", "..") or "/" in name or "%" in name:

@@ -9,6 +9,7 @@ from muster import names
 from muster.bundled import bundled
 from muster.core.values.model import Key
 from muster.kube.client import Api, Json, path
+from muster.kube.client import url_of as url_of
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, Settings
 
 _IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget")
@@ -50,13 +51,6 @@ def _point(hook: Json, settings: Settings, url: str | None) -> None:
     if hook["name"] == "queues.muster.sh":
         hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = settings.queues_from.namespace
         hook["matchConditions"][0]["expression"] = f"object.metadata.name == '{settings.queues_from.name}'"
-
-
-def url_of(body: Json, namespace: str = "", *, named: bool = True) -> str:
-    kind, version, meta = body["kind"].lower(), body["apiVersion"], body["metadata"]
-    plural = kind.removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
-    resource = plural if version == "v1" else f"{version}/{plural}"
-    return path(resource, meta.get("namespace", namespace), meta["name"] if named else "")
 
 
 def as_yaml(objects: list[Any]) -> str:

@@ -1,66 +1,89 @@
 """`muster explain`: finds what was named, and says as much as the caller's rights allow."""
 
 import time
-from collections import defaultdict
 from datetime import datetime
 
 import msgspec
 
 from muster import names
-from muster.core.values.causes import Cause, remedy
-from muster.core.values.explanation import Explanation, largest_holders
-from muster.core.values.queues import ROOT, lineage
-from muster.core.values.resources import Tally, add, tally
+from muster.core.values.causes import Cause, Code, remedy
+from muster.core.values.explanation import Explanation
 from muster.core.values.timing import show_duration
 from muster.dialects import timing
-from muster.dialects.pods import assigned_gang
+from muster.dialects.pods import submitted
+from muster.dialects.workload_gangs import deployment_of
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json
-from muster.kube.shapes import request_of
 from muster.views import times
+from muster.views.explain_namespace import add_from_namespace
 from muster.views.finding_work import NotFound as NotFound
-from muster.views.finding_work import find_work, if_allowed, is_gated
+from muster.views.finding_work import Work, find_work, is_gated
+from muster.views.refused_pods import refusal_of_pods
 from muster.views.replay import read_cluster
 
-_WAITS = "waits"
+WAITS = "waits"
+_SHORT_OF_ROOM = (Code.AT_MAX, Code.NO_ROOM, Code.BEHIND_SERVICE, Code.AT_RESOURCE_QUOTA)
 
 
 async def investigate(api: Api, subject: str) -> Explanation:
     work = await find_work(api, subject)
-    kind, name, pod, job, gang, pods = work.kind, work.name, work.pod, work.job, work.gang, work.neighbours
+    pod, job, gang = work.pod, work.job, work.gang
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
-    found = Explanation(f"{kind} {api.namespace}/{name}", _WAITS, queue)
+    found = Explanation(f"{work.kind} {api.namespace}/{work.name}", WAITS, queue)
+    recorded = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
     if job and job.spec.suspend and names.HELD in job.metadata.annotations:
-        uid, found.cause = job.metadata.uid, gang.get("message", "")
-        cause = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
+        meta, found.cause, cause = job.metadata, gang.get("message", ""), recorded
     elif pod and is_gated(pod):
-        uid, found.cause, cause = pod.metadata.uid, _said(pod), _cause_on(pod)
+        meta, found.cause, cause = pod.metadata, _said(pod), _cause_on(pod)
+    elif refusal := await refusal_of_pods(api, work):
+        found.state = "has too few pods" if any(not each.has_ended for each in work.pods) else "has no pods"
+        found.cause, found.code = f"its pods are refused: {refusal}", Code.PODS_REFUSED
+        found.remedy = remedy(found.code)
+        return found
+    elif pod and recorded.code == Code.BROKEN and not pod.has_ended:
+        meta, found.state, found.cause, cause = pod.metadata, "is not whole", gang["message"], recorded
     else:
         found.state, found.cause = _state(pod, job), (pod and pod.unschedulable) or gang.get("message", "")
         found.note = _time_left(pod, job)
         return found
-    found.code = cause.code
+    found.code, found.since = cause.code, submitted(meta)
     try:
-        await _add_from_whole_cluster(api, found, uid)
+        await _add_from_whole_cluster(api, found, meta.uid)
     except* ApiError as errors:
         if any(isinstance(error, ApiError) and error.status != 403 for error in errors.exceptions):
             raise
-        await _add_from_namespace(api, found, cause, pod, pods, gang)
+        await add_from_namespace(api, found, cause, work)
     found.cause = found.cause or "muster has given no reason yet; `muster doctor` shows whether its reconciler runs"
-    found.remedy = remedy(found.code)
+    _notice_rollout(found, work)
+    found.remedy = remedy(found.code) if found.code else "run `muster doctor`"
+    if found.code == Code.BROKEN and (due := gang.get("repairDeadline")):
+        when = times.moment(datetime.fromisoformat(due).timestamp(), time.time())
+        found.note = f"unless it is whole by {when}, it gives up its lost seats or is evicted"
     return found
+
+
+def _notice_rollout(found: Explanation, work: Work) -> None:
+    """A Deployment keeps its old pods until new ones are ready, and those may be waiting for that very room."""
+    if not (work.pod and found.code in _SHORT_OF_ROOM and (name := deployment_of(work.pod.metadata))):
+        return
+    kin = (each for each in work.neighbours if deployment_of(each.metadata) == name and not each.has_ended)
+    old = [each for each in kin if each.metadata.controller.uid != work.pod.metadata.controller.uid]
+    if staying := sum(bool(each.spec.node_name and not each.metadata.deletion_timestamp) for each in old):
+        found.code = Code.OWN_OLD_PODS
+        found.cause += f"; its rollout keeps {staying} old pod{'s' * (staying > 1)} running until new ones are ready"
 
 
 def waits(found: Explanation) -> bool:
     """Whether it is muster that it waits for."""
-    return found.state == _WAITS
+    return found.state == WAITS
 
 
 def as_json(found: Explanation) -> Json:
     fields: Json = msgspec.to_builtins(found)
-    start = fields.pop("expected_start")
+    start, since = fields.pop("expected_start"), fields.pop("since")
     timed = {
         "expectedStart": None if start is None else times.rfc3339(start),
+        "waitingSince": None if since is None else times.rfc3339(since),
         "expectedFrom": fields.pop("expected_from"),
         "limitToPassSeconds": fields.pop("limit_to_pass"),
     }
@@ -106,32 +129,3 @@ async def _add_from_whole_cluster(api: Api, found: Explanation, uid: str) -> Non
     core = await read_cluster(api)
     core.decide(time.time())
     core.explain(found, uid)
-
-
-async def _add_from_namespace(
-    api: Api, found: Explanation, cause: Cause, pod: k8s.Pod | None, pods: list[k8s.Pod], gang: Json
-) -> None:
-    found.note = "your rights show only this namespace; an administrator also sees the whole line, and preemption"
-    if start := gang.get("expectedStart"):
-        found.expected_start = datetime.fromisoformat(start).timestamp()
-        found.expected_from = times.RESTS_ON[gang["expectedFrom"]]
-    else:
-        found.expected_from = "its Gang record gives none" if gang else "a pod on its own has no Gang record to show it"
-    binding = cause.queue or ROOT
-    held: dict[str, Tally] = defaultdict(tally)
-    waiting: dict[str, int] = {}
-    for each in pods:
-        meta, queue = each.metadata, each.metadata.annotations.get(names.ASSIGNED_QUEUE, "")
-        if is_gated(each) and queue == found.queue:
-            waiting.setdefault(assigned_gang(meta) or meta.name, each.spec.priority)
-        elif not (is_gated(each) or each.has_ended) and binding in lineage(queue):
-            who = assigned_gang(meta) or meta.controller.name or meta.name
-            add(held[f"{meta.namespace}/{who}"], request_of(each.spec))
-    found.holders = largest_holders(held, cause.resources)
-    if pod and (own := gang.get("name") or pod.metadata.name) in waiting:
-        line = sorted(waiting, key=lambda name: -waiting[name])
-        found.place = f"{line.index(own) + 1} of the {len(line)} from this namespace in queue {found.queue}"
-    for usage in await if_allowed(api, "queueusages"):
-        if usage["spec"]["path"] == binding:
-            limits, used = usage["spec"]["max"].items(), usage["status"]["used"]
-            found.numbers = "; ".join(f"{binding} uses {used.get(n, 0)} of its max of {most} {n}" for n, most in limits)

@@ -28,7 +28,10 @@ class Code(StrEnum):
     SCALING_UP = "ScalingUp"
     SEAT_REFUSED = "SeatRefused"
     WRITE_REFUSED = "WriteRefused"
+    BROKEN = "Broken"
     BROKE_UP = "BrokeUp"
+    PODS_REFUSED = "PodsRefused"
+    OWN_OLD_PODS = "OwnOldPods"
     SET_ASIDE = "SetAside"
     PAUSED = "Paused"
     ON_HOLD = "OnHold"
@@ -46,7 +49,7 @@ REMEDIES: dict[str, str] = {
     Code.EXCEEDS_MAX: "ask for less, submit to another queue, or have the max raised",
     Code.AT_MAX_APPLICATIONS: "wait for an application under that limit to end, or have maxapplications raised",
     Code.AT_RESOURCE_QUOTA: "delete waiting or running pods in this namespace, or have the ResourceQuota raised",
-    Code.NO_ROOM: "wait for work on matching nodes to end, or add nodes; after starvation.delay, room is kept",
+    Code.NO_ROOM: "wait for work on matching nodes to end, or add nodes",
     Code.NEVER_FITS: "ask for fewer or smaller pods, loosen their constraints, or add nodes",
     Code.NO_NODE_MATCHES: "correct the selector or affinity, or add a node that has those labels",
     Code.TAINTED: "add a toleration for that taint, or wait for room on other nodes",
@@ -61,6 +64,9 @@ REMEDIES: dict[str, str] = {
     Code.NO_POD_GROUP: "create the PodGroup, and install its CRD if that is missing",
     Code.OTHER_GATE: "have the controller that owns the other gate in spec.schedulingGates lift it",
     Code.SCALING_UP: "wait for new nodes, and see the autoscaler's events on the pods in muster-placeholders",
+    Code.BROKEN: "have the lost member created again, and free or add a node that fits it, before the gang's timeout",
+    Code.PODS_REFUSED: "correct what the cause names; its controller tries again by itself",
+    Code.OWN_OLD_PODS: "let old pods go first: set strategy.rollingUpdate.maxUnavailable to 1 or more, or add room",
     Code.BROKE_UP: "see its GangBroken Event; if members are only slow to start, raise muster.sh/timeout",
     Code.SET_ASIDE: "correct what the cause names, or report it as a fault; muster tries again when the work changes",
     Code.PAUSED: "have the queue's property paused removed, or go to another queue with `muster move`",

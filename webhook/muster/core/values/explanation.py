@@ -26,6 +26,8 @@ class Explanation:
     expected_from: str = ""  # What that rests on, or why it is unknown.
     limit_to_pass: float | None = None  # In seconds, for work that is kept back for a reservation.
     flavors: list[str] = field(default_factory=list)  # Why it waits on each, where it has a choice.
+    since: float | None = None  # When it was submitted.
+    warnings: list[str] = field(default_factory=list)  # From admission, for work that is not submitted yet.
 
 
 def largest_holders(held: dict[str, Tally], resources: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ from muster.core.values.facts import JobGone, WorkloadScaled
 from muster.core.values.model import GangSpec, Job, Key, Membership, Owner
 from muster.dialects import jobs, kueue, timing
 from muster.dialects.orders import NONE, orders_of
-from muster.dialects.pods import requested_queue
+from muster.dialects.pods import requested_queue, submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
@@ -68,7 +68,7 @@ class JobFacts:
     def _put(self, job: k8s.Job) -> None:
         meta = job.metadata
         held = job.spec.suspend and names.HELD in meta.annotations
-        fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=meta.created)
+        fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=submitted(meta))
         is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)
         if is_over or not self._directory.manages(meta.namespace):
             self._forget(meta.uid)

@@ -1,0 +1,39 @@
+"""Why a workload's controller could not make its pods. Only the controller has heard the refusal."""
+
+from muster.dialects import jobs
+from muster.kube.client import Api, ApiError, Json, path
+from muster.views.finding_work import Work
+
+_PREFIX = "Error creating: "
+
+
+async def refusal_of_pods(api: Api, work: Work) -> str:
+    try:
+        return (await _refusal(api, work)).removeprefix(_PREFIX)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return ""
+
+
+async def _refusal(api: Api, work: Work) -> str:
+    live = sum(not each.has_ended for each in work.pods)
+    if work.job:
+        is_short = not jobs.is_finished(work.job) and live < jobs.pods_wanted(work.job)
+        return await _last_event(api, work.job.metadata.uid) if is_short else ""
+    if work.kind not in ("deployment", "replicaset", "statefulset"):
+        return ""
+    found: Json = await api.find(path(f"{work.kind}s", api.namespace, work.name)) or {}
+    if work.kind == "statefulset":
+        return await _last_event(api, found["metadata"]["uid"]) if found and live < found["spec"]["replicas"] else ""
+    conditions = found.get("status", {}).get("conditions", ())
+    return str(next((each["message"] for each in conditions if each["type"] == "ReplicaFailure"), ""))
+
+
+async def _last_event(api: Api, uid: str) -> str:
+    events = (await api.get(path("events", api.namespace), fieldSelector=f"involvedObject.uid={uid}"))["items"]
+    tries = [each for each in events if each.get("reason") in ("FailedCreate", "SuccessfulCreate")]
+    last: Json = max(
+        tries, key=lambda each: (each.get("lastTimestamp") or "", each["reason"] == "FailedCreate"), default={}
+    )
+    return str(last["message"]) if last.get("reason") == "FailedCreate" else ""
