@@ -15,6 +15,8 @@ import msgspec
 from kubernetes_asyncio import client, config
 from kubernetes_asyncio.client.rest import RESTClientObject
 
+from muster.kube import credentials
+
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
@@ -214,19 +216,32 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     """Uses the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     configuration = client.Configuration()
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    namespace, attempts, one_at_a_time = "", 0, asyncio.Lock()
 
     async def log_in() -> str:
-        """Returns the context's namespace."""
+        """Returns the context's namespace. Requests that are refused together make a plugin prompt only once."""
+        nonlocal namespace, attempts
+        seen = attempts
+        async with one_at_a_time:
+            if attempts == seen:
+                try:
+                    namespace = await load()
+                finally:
+                    attempts += 1
+        return namespace
+
+    async def load() -> str:
         try:
             if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(configuration)
                 return ""
-            loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-            return str((loader.current_context or {})["context"].get("namespace") or "")
+            return await credentials.load(kubeconfig, context, configuration)
         except Exception as error:  # The library lets through whatever a malformed file causes.
             raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
 
-    namespace = await log_in()
+    await log_in()
+    # Python 3.13 asks for key identifiers, which older EKS clusters' CAs lack. Chain, dates and name are still checked.
+    configuration.disable_strict_ssl_verification = True
     configuration.connection_pool_maxsize = 0  # Callers bound their requests. Here, slow ones would hold up the rest.
     try:
         transport = RESTClientObject(configuration)
