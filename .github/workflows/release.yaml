@@ -1,0 +1,47 @@
+# For a tag such as v0.1.0, builds the image and the chart, and attaches both to a draft release.
+name: release
+
+on:
+  push:
+    tags: ["v[0-9]*"]
+
+permissions:
+  contents: write
+
+jobs:
+  build:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+
+      - uses: azure/setup-helm@v4
+        with:
+          version: v3.19.0
+
+      - name: Check that the package and the chart have the tag's version
+        run: |
+          version=${GITHUB_REF_NAME#v}
+          expect() { grep -qwF -- "$2" "$1" || { echo "::error file=$1::expected '$2'"; exit 1; }; }
+          expect pyproject.toml "version = \"$version\""
+          expect manifests/values.yaml "image: muster:$version #"
+          echo "VERSION=$version" >> "$GITHUB_ENV"
+
+      - name: Build the chart
+        run: |
+          helm lint --strict --kube-version 1.34.0 manifests
+          helm package manifests --version "$VERSION" --app-version "$VERSION" --destination dist
+
+      - name: Build the image
+        run: |
+          docker build --tag "muster:$VERSION" .
+          docker run --rm --read-only "muster:$VERSION" manifests --image "muster:$VERSION" > dist/muster.yaml
+          docker save --output "dist/muster-image-$VERSION-amd64.tar" "muster:$VERSION"
+          gzip dist/*.tar
+
+      - name: Draft the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" dist/* --draft --verify-tag --generate-notes
