@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test lint spark clients browser fuzz chaos real-node bench
+.PHONY: demo sandbox unit test lint helm spark clients browser fuzz chaos real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -20,6 +20,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The chart's life cycle, with Helm 3 and Helm 4.
+helm: .venv/has-dev
+	$(PYTEST) tests/helm
 
 # Needs Java 17 or later.
 spark: .venv/has-dev .venv/has-spark

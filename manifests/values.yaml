@@ -1,5 +1,6 @@
-# Each value is the flag of `muster manifests` that has its name. An empty one leaves the default.
+# An empty value leaves the default.
 
+# Each of these is the flag of `muster manifests` that has its name.
 image: muster:0.1.0 # None is published: build one from the Dockerfile.
 url: "" # https://HOST:PORT, if muster runs outside the cluster.
 queuesFrom: "" # NAMESPACE/CONFIGMAP
@@ -7,3 +8,20 @@ autoscaling: false
 placeholderImage: ""
 replaceSchedulers: []
 trustedControllers: []
+webhookPort: 0 # The default is 8443. A private GKE cluster needs 10250.
+
+# For the webhook, the reconciler and the Job that runs at `helm uninstall`, as in a pod's spec.
+imagePullSecrets: [] # With placeholderImage, for placeholders too. Put the Secrets in muster-placeholders as well.
+nodeSelector: {}
+tolerations: []
+
+# Requests and limits, laid over those in base/workloads.yaml.
+resources:
+  webhook: {}
+  reconciler: {}
+  uninstall: {}
+
+podMonitor: # Needs the Prometheus Operator's CRD.
+  enabled: false
+  labels: {} # Those that your Prometheus selects PodMonitors by.
+  interval: ""

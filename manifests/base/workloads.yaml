@@ -1,3 +1,11 @@
+# GKE admits a system-cluster-critical pod only where a quota covers that class. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: muster-critical-pods, namespace: muster-system}
+spec:
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}]
+---
 apiVersion: v1
 kind: Service
 metadata: {name: muster-webhook, namespace: muster-system}

@@ -6,14 +6,35 @@
 {{- with .Values.placeholderImage }}{{ $flags = append $flags (print "--placeholder-image=" .) }}{{ end }}
 {{- if .Values.autoscaling }}{{ $flags = append $flags "--autoscaling" }}{{ end }}
 {{- $queues := .Values.queuesFrom | default "muster-system/muster-queues" | splitList "/" }}
+{{- $port := int .Values.webhookPort }}
+{{- if and $port .Values.url }}{{ fail "webhookPort: with url, give the port in the URL" }}{{ end }}
 
 {{- range $file := (.Files.Get "kustomization.yaml" | fromYaml).resources }}
 {{- range $text := $.Files.Get $file | splitList "\n---\n" }}
   {{- $object := fromYaml $text }}
   {{- if eq $object.kind "Deployment" }}
-    {{- $container := first $object.spec.template.spec.containers }}
+    {{- $pod := $object.spec.template.spec }}
+    {{- $container := first $pod.containers }}
     {{- $_ := set $container "image" $.Values.image }}
     {{- $_ = set $container "args" (concat $container.args $flags) }}
+    {{- $_ = merge $pod (include "muster.podValues" $ | fromYaml) }}
+    {{- with get ($.Values.resources | default dict) (trimPrefix "muster-" $object.metadata.name) }}
+      {{- $_ = mergeOverwrite $container.resources . }}
+    {{- end }}
+    {{- range $container.ports }}
+      {{- if and $port (eq .name "webhook") (ne $port (int .containerPort)) }}
+        {{- $_ = set . "containerPort" $port }}
+        {{- $_ = set $container "args" (append $container.args (print "--webhook-address=:" $port)) }}
+        {{- if lt $port 1024 }}
+          {{- $sysctl := dict "name" "net.ipv4.ip_unprivileged_port_start" "value" (toString $port) }}
+          {{- $_ = set $pod.securityContext "sysctls" (list $sysctl) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- /* The API server copies these to each placeholder. Kubernetes' own pause image needs none. */}}
+  {{- if and (eq $object.kind "ServiceAccount") (eq $object.metadata.name "muster-placeholder") $.Values.placeholderImage }}
+    {{- with $.Values.imagePullSecrets }}{{ $_ := set $object "imagePullSecrets" . }}{{ end }}
   {{- end }}
   {{- if eq $object.metadata.name "muster-queues" }}
     {{- $_ := set $object.metadata "namespace" (first $queues) }}
@@ -28,9 +49,11 @@
       {{- $_ = set (first $hook.matchConditions) "expression" (printf "object.metadata.name == '%s'" (last $queues)) }}
     {{- end }}
   {{- end }}
-  {{- /* Helm needs the release's namespace before it can install anything. */}}
-  {{- $exists := and (eq $object.kind "Namespace") (eq $object.metadata.name $.Release.Namespace) }}
-  {{- $unused := and $.Values.url (has $object.kind (list "Deployment" "Service" "PodDisruptionBudget")) }}
+  {{- $exists := false }}
+  {{- if has $object.kind (list "Namespace" "CustomResourceDefinition") }}
+    {{- $exists = include "muster.isProvided" (list $ $object) }}
+  {{- end }}
+  {{- $unused := and $.Values.url (has $object.kind (list "Deployment" "Service" "PodDisruptionBudget" "ResourceQuota")) }}
   {{- if not (or $exists $unused) }}
 ---
 {{ toYaml $object }}

@@ -5,6 +5,25 @@ annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+{{- $names := dict }}
+{{- range $file := (.Files.Get "kustomization.yaml" | fromYaml).resources }}
+{{- range $text := $.Files.Get $file | splitList "\n---\n" }}
+  {{- $object := fromYaml $text }}
+  {{- $_ := set $names $object.kind (append (get $names $object.kind | default list) $object.metadata.name) }}
+{{- end }}
+{{- end }}
+{{- if .Values.url }}
+{{- /* The quota that GKE asks for otherwise comes with the Deployments. */}}
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  namespace: muster-system
+  {{- include "muster.removal" . | nindent 2 }}
+spec:
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}]
+{{- end }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -18,11 +37,11 @@ metadata:
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicybindings]
-    resourceNames: [muster, muster-pods, muster-new-pods, muster-records]
+    resourceNames: {{ concat $names.MutatingWebhookConfiguration $names.ValidatingWebhookConfiguration $names.ValidatingAdmissionPolicyBinding | uniq | toJson }}
     verbs: [delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings, rolebindings]
-    resourceNames: [muster-webhook, muster-reconciler, muster-queues]
+    resourceNames: {{ concat $names.ClusterRoleBinding $names.RoleBinding | uniq | toJson }}
     verbs: [delete]
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [muster-queues], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [muster-reconciler], verbs: [get]}
@@ -50,10 +69,14 @@ spec:
       priorityClassName: system-cluster-critical
       restartPolicy: Never
       securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+      {{- include "muster.podValues" . | nindent 6 }}
       containers:
         - name: muster
           image: {{ quote .Values.image }}
           args: [uninstall, --release-only]
+          {{- with (.Values.resources | default dict).uninstall }}
+          resources: {{ toJson . }}
+          {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -2,32 +2,40 @@
 
 import asyncio
 import json
+import ssl
 import sys
+from datetime import UTC, datetime, timedelta
 
+import aiohttp
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from ruamel.yaml import YAML
 
 from muster.admission.serving import SECRET, host_of
 from muster.bundled import bundled
 from muster.core.values.model import Key
 from muster.core.values.timing import HistoryRecord
-from muster.kube.client import path
+from muster.kube.client import connect, path
 from muster.reconciler.records import HISTORY_URL, history_object
 from muster.sandbox import binaries
 from muster.sandbox.binaries import SandboxError
-from muster.sandbox.kubelet import sleeper
+from muster.sandbox.cluster import sandbox
 from muster.settings import Settings
 from tests.cluster.balancer import refusal
+from tests.cluster.conftest import VERSION
 from tests.cluster.objects import driver, job, pod, pods, priority_class, queue, thing
+from tests.unit.test_credentials import answer, kubeconfig
 
 CHART = bundled("manifests")
 
 
-async def helm(box, *arguments):
-    programs = await binaries.fetch("helm", ["kubernetes-helm"])
+async def helm(box, *arguments, exit_code=0):
+    programs = await binaries.fetch("helm-4", ["kubernetes-helm=4"])
     command = [programs / "helm", *arguments]
     process = box.plane.run(f"helm-{len(box.plane.processes)}", command, KUBECONFIG=str(box.plane.kubeconfig))
-    assert await process.ended(90) == 0, process.output()
+    assert await process.ended(90) == exit_code, process.output()
     return "\n".join(line for line in process.output().splitlines() if not line.startswith("WARNING"))
 
 
@@ -53,9 +61,12 @@ async def test_kustomize_renders_what_muster_manifests_prints(lab):
             "replaceSchedulers[0]": ("--replace-scheduler", "volcano"),
             "trustedControllers[0]": ("--trusted-controller", "system:serviceaccount:a:b"),
             "autoscaling": ("--autoscaling", True),
+            "webhookPort": ("--webhook-port", 10250),
         },
+        {"image": ("--image", "muster"), "webhookPort": ("--webhook-port", 443)},
+        {"image": ("--image", "muster"), "webhookPort": ("--webhook-port", 8443)},
     ],
-    ids=["defaults", "outside the cluster", "every setting"],
+    ids=["defaults", "outside the cluster", "every setting", "a privileged port", "the default port"],
 )
 async def test_the_chart_renders_what_muster_manifests_prints(lab, settings):
     values = [f"--set={key}={str(value).lower()}" for key, (_, value) in settings.items()]
@@ -64,8 +75,31 @@ async def test_the_chart_renders_what_muster_manifests_prints(lab, settings):
     assert by_name(await helm(lab.box, "template", "muster", CHART, "--no-hooks", *values)) == by_name(printed)
 
 
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ("webhookPort=8080", "webhookPort"),
+        ("webhookPort=65536", "webhookPort"),
+        ("webhookPort=10250,url=https://127.0.0.1", "give the port in the URL"),
+        ("podMonitor.enabled=true,url=https://127.0.0.1", "no pods to monitor"),
+        ("imagePullSecrets[0]=bare", "imagePullSecrets"),
+        ("resources.limits.cpu=1", "limits"),
+        ("nodeSelector.gpu=true", "nodeSelector"),
+        ("tolerations[0].efect=NoSchedule", "efect"),
+    ],
+)
+async def test_the_chart_refuses_a_bad_value(box, values, cause):
+    assert cause in await helm(box, "template", "muster", CHART, f"--set={values}", exit_code=1)
+
+
+@pytest.mark.parametrize("flags", ["8080", "0", "10250 --url=https://127.0.0.1"])
+async def test_manifests_refuses_a_bad_port(lab, flags):
+    code, output = await lab.muster("manifests", "--webhook-port", *flags.split())
+    assert code == 2 and "--webhook-port" in output
+
+
 async def test_the_deployments_pass_restricted_pod_security(lab):
-    _, printed = await lab.muster("manifests", "--image=muster")
+    _, printed = await lab.muster("manifests", "--image=muster", "--webhook-port=443")
     deployments = [each for (kind, _, _), each in by_name(printed).items() if kind == "Deployment"]
     assert len(deployments) == 2
     for each in deployments:
@@ -111,6 +145,7 @@ async def test_uninstall_leaves_nothing_behind_while_muster_is_down(bare):
     await bare.api.apply(HISTORY_URL, history_object(HistoryRecord()))
     code, output = await bare.muster("uninstall", "--yes")
     assert code == 0 and "released 2 waiting pods and Jobs" in output, output
+    assert not await bare.api.find(path("namespaces", name="muster-placeholders"))
     await assert_nothing_is_left(bare)
     assert await bare.api.find(path("configmaps", "muster-system", "muster-queues"))
     assert not await bare.api.find(HISTORY_URL)
@@ -118,29 +153,6 @@ async def test_uninstall_leaves_nothing_behind_while_muster_is_down(bare):
         1,
         "muster: muster is not installed in this cluster; `muster manifests` prints what installs it\n",
     )
-
-
-async def test_removing_the_chart_leaves_nothing_behind_while_muster_is_down(bare):
-    lab, box = bare, bare.box
-
-    async def run_hook(hook):
-        meta = hook.metadata
-        if meta.namespace != "muster-system":
-            return await sleeper(hook)
-        spec = (await box.api.get(path("pods", meta.namespace, meta.name)))["spec"]
-        kubeconfig = await box.kubeconfig_of(meta.namespace, spec["serviceAccountName"])
-        command = [sys.executable, "-m", "muster", *spec["containers"][0]["args"]]
-        return await box.plane.run(meta.name, command, KUBECONFIG=str(kubeconfig)).ended()
-
-    box.kubelets.runtime = run_hook
-    release = ("muster", "--namespace=muster-system")
-    await helm(box, "install", *release, CHART, "--create-namespace", f"--set=url=https://127.0.0.1:{box.webhook_port}")
-    await box.start_roles()
-    await helm(box, "upgrade", *release, CHART, "--reuse-values")
-    assert not await refusal(lab)
-    await strand_work(lab)
-    await helm(box, "uninstall", *release)
-    await assert_nothing_is_left(lab)
 
 
 async def test_queues_can_come_from_yunikorns_config_map(bare):
@@ -186,3 +198,48 @@ async def test_doctor_finds_each_fault(bare):
     code, found = await findings(lab)
     faults = [each["check"] for each in found if each["level"] == "fault"]
     assert (code, faults) == (1, ["install", "rbac", "certificate", "webhook", "reconciler", "queues", "hand-over"])
+
+
+def certificate_as_of_old_eks(name):
+    """A CA and a leaf without key identifiers, and the leaf's key."""
+    now, pem = datetime.now(UTC), serialization.Encoding.PEM
+    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+
+    def issue(subject, own_key, extension, critical):
+        names = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("kubernetes", subject))
+        dates = now - timedelta(hours=1), now + timedelta(hours=1)
+        builder = x509.CertificateBuilder(*names, own_key.public_key(), x509.random_serial_number(), *dates)
+        return builder.add_extension(extension, critical).sign(ca_key, hashes.SHA256()).public_bytes(pem)
+
+    return (
+        issue("kubernetes", ca_key, x509.BasicConstraints(True, None), True),
+        issue("kube-apiserver", key, x509.SubjectAlternativeName([x509.DNSName(name)]), False),
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    )
+
+
+async def test_a_plugin_logs_in_to_a_cluster_whose_ca_has_no_key_identifiers(tmp_path, monkeypatch):
+    ca, leaf, key, other_ca = (tmp_path / name for name in ("ca", "leaf", "key", "other-ca"))
+    for file, content in zip((ca, leaf, key), certificate_as_of_old_eks("eks.test"), strict=True):
+        file.write_bytes(content)
+    other_ca.write_bytes(certificate_as_of_old_eks("eks.test")[0])
+
+    def as_in_python_3_13(*arguments, create=ssl.create_default_context, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    async with sandbox(VERSION, [f"--tls-sni-cert-key={leaf},{key}:eks.test,misnamed.test"]) as box:
+        if sys.version_info < (3, 13):
+            monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+        token = json.loads(box.plane.kubeconfig.read_text())["users"][0]["user"]["token"]
+
+        async def ask(trusted, name):
+            cluster = {"server": box.plane.url, "certificate-authority": str(trusted), "tls-server-name": name}
+            async with connect(kubeconfig(tmp_path / f"{trusted.name}-{name}", answer(token=token), cluster)) as api:
+                return await api.once("GET", path("namespaces"))
+
+        assert await ask(ca, "eks.test")
+        for trusted, name in ((other_ca, "eks.test"), (ca, "misnamed.test")):
+            with pytest.raises(aiohttp.ClientConnectorCertificateError):
+                await ask(trusted, name)

@@ -33,6 +33,12 @@ def manifests(
     placeholder_image: options.PlaceholderImage = DEFAULT_PLACEHOLDER_IMAGE,
     replace_scheduler: options.ReplaceScheduler = None,
     trusted_controller: options.TrustedController = None,
+    webhook_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="PORT", min=1, max=65535, help="Of the webhook's pods: 8443, or 10250 for a private GKE cluster."
+        ),
+    ] = None,
 ) -> None:
     """Print the YAML that installs muster, for `kubectl apply -f -`."""
     from muster.setup import install
@@ -40,9 +46,13 @@ def manifests(
     settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     if url is not None and not (url.startswith("https://") and urlsplit(url).hostname):
         raise typer.BadParameter(f"{url!r} is not https://HOST:PORT", param_hint="--url")
+    if webhook_port == 8080:
+        raise typer.BadParameter("8080 serves the probes and the metrics", param_hint="--webhook-port")
+    if webhook_port and url:
+        raise typer.BadParameter("with --url, give the port in the URL", param_hint="--webhook-port")
     if not image and not url:
         typer.echo("muster: no image is published; build one from the Dockerfile and pass it as --image", err=True)
-    typer.echo(install.as_yaml(install.manifests(settings, image, url)), nl=False)
+    typer.echo(install.as_yaml(install.manifests(settings, image, url, webhook_port)), nl=False)
 
 
 def serve(

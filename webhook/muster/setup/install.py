@@ -12,10 +12,13 @@ from muster.kube.client import Api, Json, path
 from muster.kube.client import url_of as url_of
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, Settings
 
-_IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget")
+_IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget", "ResourceQuota")
+_FIRST_UNPRIVILEGED_PORT = 1024
 
 
-def manifests(settings: Settings, image: str | None = None, url: str | None = None) -> list[Json]:
+def manifests(
+    settings: Settings, image: str | None = None, url: str | None = None, webhook_port: int | None = None
+) -> list[Json]:
     folder, yaml = bundled("manifests"), YAML(typ="safe")
     files = yaml.load(folder / "kustomization.yaml")["resources"]
     objects: list[Json] = [each for name in files for each in yaml.load_all(folder / name)]
@@ -24,6 +27,8 @@ def manifests(settings: Settings, image: str | None = None, url: str | None = No
             (container,) = each["spec"]["template"]["spec"]["containers"]
             container["image"] = image or container["image"]
             container["args"] += settings.flags()
+            if webhook_port:
+                _listen_on(each["spec"]["template"]["spec"], webhook_port)
         if each["metadata"]["name"] == names.QUEUES_CONFIGMAP:
             each["metadata"]["namespace"] = settings.queues_from.namespace
             for rule in each.get("rules", ()):
@@ -43,6 +48,18 @@ async def installed_settings(api: Api) -> Settings:
     flags = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
     images = (flag.partition("=")[2] for flag in flags if flag.startswith("--placeholder-image="))
     return Settings(next(sources, DEFAULT_QUEUES), placeholder_image=next(images, DEFAULT_PLACEHOLDER_IMAGE))
+
+
+def _listen_on(pod: Json, number: int) -> None:
+    """The Service finds the port by its name, so old and new pods both serve while it changes."""
+    (container,) = pod["containers"]
+    for port in container["ports"]:
+        if port["name"] == "webhook" and port["containerPort"] != number:
+            port["containerPort"] = number
+            container["args"].append(f"--webhook-address=:{number}")
+            if number < _FIRST_UNPRIVILEGED_PORT:
+                sysctl = {"name": "net.ipv4.ip_unprivileged_port_start", "value": str(number)}
+                pod["securityContext"]["sysctls"] = [sysctl]
 
 
 def _point(hook: Json, settings: Settings, url: str | None) -> None:

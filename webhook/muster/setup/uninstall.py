@@ -1,12 +1,13 @@
 """Removes muster with the caller's own rights, so that it works while muster is down."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from muster import names
 from muster.kube import edits
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, path
+from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.watch import Mirror
 from muster.settings import Settings
 from muster.setup.install import manifests, url_of
@@ -27,6 +28,7 @@ _MADE_AT_RUN_TIME = (
 )
 _SETTLES_IN = 2.0  # API servers go by cached webhooks, policies and rights.
 _ROUNDS = 15
+_GOES_IN = 60.0
 
 
 async def uninstall(api: Api, settings: Settings, say: Callable[[str], None], *, release_only: bool = False) -> None:
@@ -50,13 +52,25 @@ async def uninstall(api: Api, settings: Settings, say: Callable[[str], None], *,
     if release_only:
         return
     keeps_queues = await api.find(path("configmaps", names.SYSTEM_NAMESPACE, names.QUEUES_CONFIGMAP))
+    if keeps_queues:
+        objects = [each for each in objects if url_of(each) != path("namespaces", name=names.SYSTEM_NAMESPACE)]
     for each in reversed(objects):
-        if not (keeps_queues and each["kind"] == "Namespace" and each["metadata"]["name"] == names.SYSTEM_NAMESPACE):
-            await api.delete(url_of(each))
+        await api.delete(url_of(each))
     for resource, name in _MADE_AT_RUN_TIME:
         await api.delete(path(resource, names.SYSTEM_NAMESPACE, name))
+    for each in await _lingering(api, objects):
+        say(f"{each['kind']} {each['metadata']['name']} is still terminating. Let it go before you install again.")
     kept = f" Namespace {names.SYSTEM_NAMESPACE} stays, because it holds your queue file." if keeps_queues else ""
     say(f"muster is uninstalled.{kept}")
+
+
+async def _lingering(api: Api, deleted: list[Json]) -> list[Json]:
+    """Waits for what Kubernetes must empty first, which would break the next install. Returns what has not gone."""
+    left = [each for each in deleted if each["kind"] in ("Namespace", "CustomResourceDefinition")]
+    deadline = time.monotonic() + _GOES_IN
+    while (left := [each for each in left if await api.find(url_of(each))]) and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+    return left
 
 
 async def _release(api: Api) -> set[str]:
