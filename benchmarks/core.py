@@ -10,15 +10,18 @@ import random
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from datetime import datetime
 from statistics import median
 
 import msgspec
 
 from benchmarks.rig import megabytes
 from benchmarks.samples import stored_pod
-from muster.core.values.actions import HandOver, Preempt, Reserve, Result
+from muster.core.values.actions import HandOver, Preempt, Reserve, Result, SaveQueue
 from muster.core.values.facts import PodGone
+from muster.core.values.flavors import Flavor
 from muster.core.values.model import Membership, Outcome, Owner, Placeholder, Pod
+from muster.core.values.queues import ROOT, Properties
 from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
 from muster.reconciler.read.facts import Facts
@@ -27,6 +30,8 @@ from muster.settings import Settings
 from tests.unit.builders import node, queue, shape, sized, tree
 
 PODS_A_NODE, GANG, PAGE = 30, 6, 500
+DAY, STARTED = 86_400, datetime.fromisoformat(stored_pod()["metadata"]["creationTimestamp"]).timestamp() + 60
+FLAVORS = tuple(Flavor(name, FrozenMap(kind=name)) for name in ("new", "old"))
 FULL = {"nodes": 5000, "orgs": 40, "teams": 50}
 TENTH = {"nodes": 500, "orgs": 10, "teams": 20}
 
@@ -38,6 +43,7 @@ def _pages(nodes, leaves):
         job = number // GANG
         marks = {"muster.sh/gang": f"g{job}", "muster.sh/task-group": "members"} if job % 5 else {}
         notes = {"muster.sh/assigned-queue": leaves[job % len(leaves)], "muster.sh/user": "ann"}
+        notes["muster.sh/time-limit"] = f"{DAY + job}s"
         meta = {
             "name": f"job-{job}-{number}",
             "namespace": "ns",
@@ -57,10 +63,13 @@ def _pages(nodes, leaves):
 
 class _Run:
     def __init__(self, nodes, orgs, teams):
-        self.nodes, self.now, self.serial, self.rng = nodes, 2e9, itertools.count(), random.Random(1)
+        self.nodes, self.now, self.serial, self.rng = nodes, STARTED, itertools.count(), random.Random(1)
         self.leaves = [f"root.o{org}.t{team}" for org in range(orgs) for team in range(teams)]
-        queues = [queue(f"o{org}") for org in range(orgs)] + [queue(leaf[5:]) for leaf in self.leaves]
-        self.tree = tree(*queues, queue("owed", guaranteed=10**6, preemption_delay=0))
+        paths = [*(f"o{org}" for org in range(orgs)), *(leaf[5:] for leaf in self.leaves)]
+        queues = [queue(path, half_life=7 * DAY) for path in paths]
+        whole = tree(*queues, queue("owed", guaranteed=10**6, preemption_delay=0), flavors=FLAVORS)
+        root = replace(whole.queues[ROOT], properties=Properties(half_life=7 * DAY))
+        self.tree = replace(whole, queues=whole.queues | {ROOT: root})
 
     async def cold_start(self):
         pages = list(_pages(self.nodes, self.leaves))
@@ -78,20 +87,20 @@ class _Run:
         watch.pages = from_memory
         opted_in = k8s.Namespace(k8s.OwnedMetadata("ns", labels={"muster.sh/enabled": "true"}))
         facts.directory.namespaces.by_namespace[""] = {"ns": opted_in}
-        before, started = megabytes(os.getpid()), time.perf_counter()
+        before, started = megabytes(os.getpid()), time.process_time()
         self.core.observe(self.tree)
         self.resize_nodes(PODS_A_NODE + 8)
         await watch.list()
         self.core.recover({}, (), self.now)
         self.decide()
-        figures["Cold start, s"] = time.perf_counter() - started
+        figures["Cold start, s"] = time.process_time() - started
         figures["Memory a pod, KB"] = 1000 * (megabytes(os.getpid()) - before) / (self.nodes * PODS_A_NODE)
         assert len(self.core.audit().bound) == self.nodes * PODS_A_NODE
         return figures
 
     def resize_nodes(self, cpus):
         for number in range(self.nodes):
-            self.core.observe(node(f"n{number}", cpus, memory=2**40, pods=110))
+            self.core.observe(node(f"n{number}", cpus, memory=2**40, pods=110, kind=FLAVORS[number % 2].name))
 
     def decide(self):
         self.now += 0.001
@@ -135,26 +144,30 @@ class _Run:
         return 1e6 * median(_seconds(life) for _ in range(500)) / 3
 
     def plan(self, members):
-        pods, started = self.submit(self.leaves[0], members, 4), time.perf_counter()
+        pods, started = self.submit(self.leaves[0], members, 4), time.process_time()
         (reserve,) = (action for action in self.decide() if isinstance(action, Reserve))
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
         assert len(reserve.create) == members
         self.withdraw(pods)
         return 1000 * seconds
 
     def event_when_full(self):
-        """Every node is full and every queue has work waiting, which all wants the room of a pod that ends."""
-        waiting = [pod for leaf in self.leaves for pod in self.submit(leaf)]
+        """Every node is full and every queue has starving work, which all wants the room of a pod that ends."""
+        waiting = [pod for leaf in self.leaves for _ in range(2) for pod in self.submit(leaf)]
         self.decide()
+        self.now += 601
+        assert any(isinstance(each, SaveQueue) and each.record.reservations for each in self.decide())
         lone = [pod for pod in self.core.contents().pods if pod.node and not pod.member.gang]
+        started = []
 
         def turn_over():
             self.core.observe(replace(lone.pop(), outcome=Outcome.SUCCEEDED))
-            (started,) = self.bind(self.decide())
-            waiting.remove(replace(started, gated=True, node=""))
+            started.extend(self.bind(self.decide()))
 
-        seconds = median(_seconds(turn_over) for _ in range(9))
-        self.withdraw(waiting)
+        seconds = median(_seconds(turn_over) for _ in range(99))
+        assert len(started) == 99
+        running = {pod.uid for pod in started}
+        self.withdraw(pod for pod in waiting if pod.uid not in running)
         return 1000 * seconds
 
     def event_of_a_member(self):
@@ -178,17 +191,17 @@ class _Run:
 
     def preempt(self, members):
         self.submit("root.owed", members, 2)
-        started = time.perf_counter()
+        started = time.process_time()
         (preempt,) = (action for action in self.decide() if isinstance(action, Preempt))
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
         assert sum(len(each.pods) for each in preempt.evictions) >= 2 * members
         return seconds
 
 
 def _seconds(work):
-    started = time.perf_counter()
+    started = time.process_time()
     work()
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def measure(size):

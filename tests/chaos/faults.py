@@ -97,7 +97,7 @@ class WriteFaults:
     """Each lasts a moment, for one kind of write. It returns how many it hit."""
 
     def __init__(self, rng, relay):
-        self.rng, self.relay = rng, relay
+        self.rng, self.relay, self.unnominated = rng, relay, set()
 
     async def during(self, treat):
         part, hit = self.rng.choice(_WRITTEN), []
@@ -115,7 +115,13 @@ class WriteFaults:
 
     async def refuse_writes(self):
         status, words = self.rng.choice([(403, "a policy says no"), (500, "an internal error"), (429, "slow down")])
-        return await self.during(lambda _: asyncio.sleep(0, refusal(status, words)))
+
+        async def refuse(request):
+            if b"nominatedNodeName" in await request.read():
+                self.unnominated.add(request.path.split("/")[-2])
+            return refusal(status, words)
+
+        return await self.during(refuse)
 
     async def slow_writes(self):
         return await self.during(lambda _: asyncio.sleep(self.rng.uniform(0.5, 4)))

@@ -50,9 +50,9 @@ async def history(lab, since):
     return sorted(events, key=lambda event: int(event["object"]["metadata"]["resourceVersion"]))
 
 
-def judge(events):
+def judge(events, unnominated):
     checker = Checker()
-    checker.max_cpu = MAX_CPU
+    checker.max_cpu, checker.unnominated = MAX_CPU, unnominated
     for event in events:
         if event["object"]["kind"] == "Pod":
             checker(msgspec.convert(event["object"], Pod), event["type"] == "DELETED")
@@ -100,13 +100,12 @@ async def prepare(lab):
     return theirs
 
 
-async def strike(lab, seed, faults, hostile):
+async def strike(lab, faults, writes, hostile):
     """Returns the faults by kind. One for writes counts only if a write ran into it."""
-    survived, rng = Counter(), random.Random(seed)
-    writes = WriteFaults(rng, faults.relay)
+    survived = Counter()
 
     async def spoil_writes():
-        for fault in in_random_order(rng, [writes.refuse_writes, writes.slow_writes, writes.lose_answers]):
+        for fault in in_random_order(writes.rng, [writes.refuse_writes, writes.slow_writes, writes.lose_answers]):
             survived[fault.__name__] += bool(await fault())
 
     async def attack():
@@ -136,10 +135,12 @@ async def test_no_promise_is_broken(seed):
             relay.reroute(each.process)
         since = (await lab.api.get(path("pods")))["metadata"]["resourceVersion"]
         hostile = Hostile(lab, random.Random(seed), await prepare(lab))
-        work = Work(lab, random.Random(seed))
+        work, writes = Work(lab, random.Random(seed)), WriteFaults(random.Random(seed), relay)
         async with asyncio.TaskGroup() as tasks:
             working = tasks.create_task(work.run())
-            survived = await strike(lab, seed, Faults(lab, random.Random(seed), balancer, reconcilers, relay), hostile)
+            survived = await strike(
+                lab, Faults(lab, random.Random(seed), balancer, reconcilers, relay), writes, hostile
+            )
             working.cancel()
         print(f"\nseed {seed}: {survived.total()} faults {dict(survived)}; {work.submitted} jobs")
 
@@ -167,7 +168,7 @@ async def test_no_promise_is_broken(seed):
         await lab.close()  # P7, and that the state was never rebuilt for an error or for drift.
         events = await history(lab, since)
 
-    checker = judge(events)
+    checker = judge(events, writes.unnominated)
     assert not checker.broken and short <= checker.started  # P1 and P3
     assert not silent_waits(events)
     assert len(checker.started) > FAULTS / 2 and all(checker.peak_cpu[path] for path in MAX_CPU)

@@ -31,6 +31,10 @@ def is_placeholder(pod):
     return pod.metadata.labels.get("muster.sh/placeholder") == "true"
 
 
+def seats_of(placeholder):
+    return len(json.loads(placeholder.metadata.annotations.get("muster.sh/seat", "{}")).get("sharedBy", [0]))
+
+
 def declared_size(pod):
     notes = pod.metadata.annotations
     if groups := notes.get("muster.sh/task-groups"):
@@ -45,6 +49,7 @@ class Checker:
         self.placeholders_made = []
         self.peak_cpu = Counter()
         self.started, self.lost_nodes = set(), set()
+        self.unnominated = set()  # Pods whose nomination was refused. A hand-over goes on without it.
         self._live, self._queues, self._most_held = {}, {}, Counter()
         self._kin = defaultdict(dict)
 
@@ -69,7 +74,7 @@ class Checker:
 
     def _seats(self, gang):
         kin = self._kin[gang].values()
-        bound = (each.spec.node_name for each in kin if is_placeholder(each))
+        bound = (each.spec.node_name for each in kin if is_placeholder(each) for _ in range(seats_of(each)))
         nominated = (each.status.nominated_node_name for each in kin if is_gated(each))
         return Counter(filter(None, bound)), Counter(filter(None, nominated))
 
@@ -82,7 +87,8 @@ class Checker:
             return
         self.started.add(gang)
         placeholders, nominations = self._seats(gang)
-        if (held := min(self._most_held[gang], (placeholders + nominations).total())) < size:
+        excused = sum(each.metadata.name in self.unnominated for each in self._kin[gang].values())
+        if (held := min(self._most_held[gang], (placeholders + nominations).total() + excused)) < size:
             self.broken.append(f"P1: {pod.metadata.name} started with {held} of {size} seats held")
 
     def _check_quota(self, cause):

@@ -20,7 +20,7 @@ from muster.kube.shapes import amounts, request_of
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import free_port, until
 from muster.setup.install import url_of
-from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder
+from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder, seats_of
 from tests.cluster.objects import PEERS, definition, pod_group_definition, pods, queue_file, resource_quota, thing
 
 PLACEHOLDERS = "muster-placeholders"
@@ -337,7 +337,7 @@ class Lab:
                     continue
                 is_daemon = pod.metadata.controller.kind == "DaemonSet"
                 if is_placeholder(pod) or (pod.metadata.namespace in managed and not is_daemon):
-                    actual.update(request_of(pod.spec))
+                    actual.update(request_of(pod.spec) | {"pods": seats_of(pod)})
                     if queue := pod.metadata.annotations.get("muster.sh/assigned-queue"):
                         actual.update({step: request_of(pod.spec).get("cpu", 0) for step in lineage(queue)})
             usage = await self.usage()

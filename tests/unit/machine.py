@@ -14,7 +14,7 @@ from unittest import mock
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from muster.core.turns import seat_watch
+from muster.core.turns import crowds
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint
 from muster.core.values.flavors import Flavor
@@ -105,7 +105,7 @@ class Healthy(RuleBasedStateMachine):
 
     @initialize(cpus=st.lists(one_of(2, 4, 4, 6), min_size=1, max_size=4), queues=ANY, seed=ANY, grace=one_of(0, 2))
     def open(self, cpus, queues, seed, grace):
-        self.any_backlog_is_long = mock.patch.object(seat_watch, "MANY_LANES", seed % 2 * seat_watch.MANY_LANES)
+        self.any_backlog_is_long = mock.patch.object(crowds, "MANY_LANES", seed % 2 * crowds.MANY_LANES)
         self.any_backlog_is_long.start()
         self.flavors = ODD * (seed % 5 < 2)
         nodes = [node(f"n{index}", cpu, kind=str(index % 2)) for index, cpu in enumerate(cpus)]
@@ -421,7 +421,7 @@ class Faulty(Healthy):
 
     @rule(number=ANY)
     def a_placeholder_is_lost(self, number):
-        self._strike().delete_placeholder(pick(self.world.placeholders, number))
+        self._strike().delete_placeholder(pick(self.world.placeholders, number) or "")
 
     @rule(number=ANY)
     def a_node_is_cordoned_or_uncordoned(self, number):

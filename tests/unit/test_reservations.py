@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from muster.core.turns import seat_watch
+from muster.core.turns import crowds
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
 from muster.core.values.reasons import cause_of
@@ -262,7 +262,7 @@ def assert_nothing_is_forgotten(world):
 @pytest.mark.parametrize("seed", range(2))
 def test_a_long_backlog_is_told_less_often_and_nothing_in_it_is_forgotten(seed, monkeypatch):
     writes = overload(seed).tries[Write.REASON]
-    monkeypatch.setattr(seat_watch, "MANY_LANES", 0)
+    monkeypatch.setattr(crowds, "MANY_LANES", 0)
     assert overload(seed).tries[Write.REASON] < writes
     overload(seed, assert_nothing_is_forgotten)
 

@@ -6,6 +6,7 @@ import pytest
 
 from muster.core.state import agenda
 from muster.core.state.agenda import Change, Need, Whom
+from muster.core.turns import crowds
 from muster.core.values.constraints import PodTerm, Requirement
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
 from muster.core.values.reasons import is_hopeless
@@ -152,6 +153,16 @@ def a_reservation_passes_to_the_next_in_line():
     world.add("next", 4, user="bob")
     world.run(20).delete("large")
     assert [each.pod for each in world.run().queue_records["root.q"].reservations] == ["next"]
+
+
+@story((Change.TURN_TAKEN, Need.NEXT_TURN))
+def room_for_two_comes_free_where_too_many_wait_to_be_woken_at_once():
+    world = World([2])
+    world.add("large", 2)
+    for number in range(crowds.MANY_LANES + 5):
+        world.add(f"small-{number}", user=f"u{number}")
+    world.run().finish("large")
+    assert len(world.run().running()) == 2
 
 
 @story((Change.ESTIMATE_CHANGED, Need.SHORTER_ESTIMATE))

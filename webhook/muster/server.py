@@ -14,11 +14,9 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from muster.admission.role import run_webhook
 from muster.kube.client import connect
 from muster.kube.lease import Lease
 from muster.kube.side_thread import SideThread
-from muster.reconciler.role import run_reconciler
 from muster.settings import Address, Settings
 
 log = logging.getLogger(__name__)
@@ -52,7 +50,6 @@ def tune_collector() -> None:
 
 
 async def serve(settings: Settings, process: Process) -> None:
-    tune_collector()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -66,14 +63,19 @@ async def serve(settings: Settings, process: Process) -> None:
         await side.run(web.TCPSite(status, *process.status_address).start())
         api = await stack.enter_async_context(connect())
         roles = []
-        if process.webhook:
+        if process.webhook:  # Each role loads its own code only.
+            from muster.admission.role import run_webhook
+
             address, lifetime = process.webhook_address, process.certificate_lifetime
             roles.append(run_webhook(api, settings, address, lifetime, readiness["webhook"]))
         if process.reconciler:
+            from muster.reconciler.role import run_reconciler
+
             # No two live processes have the same port, so one that restarts can take its own Lease back at once.
             identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
             lease = Lease(await side.run(side_stack.enter_async_context(connect())), identity, side)
             roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
+        tune_collector()
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(role) for role in roles]
             await stopping.wait()

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 from muster.cli import access, options
+from muster.kube.lean_import import skip_the_models
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ def serve(
     """Run the webhook, the reconciler or both. Credentials come from $KUBECONFIG, else from the pod."""
     import uvloop
 
+    skip_the_models()
     from muster import server
     from muster.kube.client import NoCluster
 

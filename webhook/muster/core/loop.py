@@ -113,8 +113,9 @@ def _settle(state: State, order: FairOrder) -> bool:
         count_seats(state, size)
     for lane in due_a_turn(state, agenda.lanes.take()) if agenda.lanes.due else ():
         state.backlog.wake(lane)
-    for line in agenda.lines.take():
-        call_next(state, order, line)
+    while agenda.lines.due:
+        for line in agenda.lines.take():
+            call_next(state, order, line)
     return True
 
 

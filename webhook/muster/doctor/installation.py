@@ -114,7 +114,11 @@ async def webhook(api: Api, settings: Settings) -> AsyncIterator[Finding]:
         if error.status != 404:
             raise
     problem = "the API server does not reach the webhook, so new pods in opted-in namespaces are refused"
-    yield Finding(Level.FAULT, problem, f"{_LOGS}webhook, and let the control plane through to its port, 8443")
+    yield Finding(
+        Level.FAULT,
+        problem,
+        f"{_LOGS}webhook, and let the control plane through to its port (private GKE needs --webhook-port 10250)",
+    )
 
 
 async def reconciler(api: Api, _: Settings) -> AsyncIterator[Finding]:

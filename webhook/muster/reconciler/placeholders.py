@@ -1,14 +1,14 @@
 """Placeholder pods: what one looks like, and what a watched one says."""
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import msgspec
 
 from muster import names
-from muster.core.values.actions import NewPlaceholder
+from muster.core.values.actions import NewPlaceholder, pod_of
 from muster.core.values.constraints import (
     MATCHES_NOTHING,
     NodeFilter,
@@ -31,12 +31,13 @@ _LONGEST_SHAPE = 100_000  # Annotations have 256 KiB in all.
 _KEEP_THE_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
-class _Seat(msgspec.Struct):
+class _Seat(msgspec.Struct, omit_defaults=True, rename="camel"):
     namespace: str
     gang: str
     group: str
     node: str
     deadline: float
+    shared_by: tuple[int, ...] = ()  # The numbers of its seats, if it holds several.
 
 
 def priority_class(priority: int) -> Json:
@@ -77,14 +78,23 @@ def idle_pod(name: str, image: str, request: dict[str, str] | None = None) -> Js
     return {"metadata": {"name": name}, "spec": spec}
 
 
-def build(gang: Key, new: NewPlaceholder, image: str, now: float, served_by_dra: Container[str] = ()) -> Json:
+def build(
+    gang: Key,
+    new: NewPlaceholder,
+    image: str,
+    now: float,
+    served_by_dra: Container[str] = (),
+    others: Sequence[NewPlaceholder] = (),
+) -> Json:
     """It asks for no DRA device, which would come free only some time after the hand-over."""
-    shape = new.shape
+    shape, numbers = new.shape, tuple(int(number) for each in (new, *others) if (number := each.name.partition("#")[2]))
     left_out = (name for name in shape.request if name in served_by_dra or name.startswith(DEVICE_CLASS))
     held = shape.request.keys() - {"pods", *shape.uncharged, *left_out}
-    pod = idle_pod(new.name, image, quantities({name: shape.request[name] for name in held}))
+    pod = idle_pod(
+        pod_of(new.name), image, quantities({name: shape.request[name] * (1 + len(others)) for name in held})
+    )
     seat_of = hashlib.sha256(str(gang).encode()).hexdigest()[:16]
-    seat = _Seat(*gang, new.group, new.node, new.deadline)
+    seat = _Seat(*gang, new.group, new.node, new.deadline, numbers)
     pod["metadata"] |= {
         "labels": {names.PLACEHOLDER: "true", names.SEAT_OF: seat_of, names.TASK_GROUP: new.group},
         "annotations": {names.SEAT: msgspec.json.encode(seat).decode(), names.SHAPE: _encode(shape), **_KEEP_THE_NODE},
@@ -153,13 +163,18 @@ def _selector(selector: Selector | None) -> Json | None:
 
 
 def read(pod: k8s.Pod) -> Placeholder | None:
+    return next(iter(read_all(pod)), None)
+
+
+def read_all(pod: k8s.Pod) -> list[Placeholder]:
+    """One for each seat that it holds."""
     notes, status = pod.metadata.annotations, pod.status
     try:
         seat, shape = msgspec.json.decode(notes[names.SEAT], type=_Seat), _decode(notes[names.SHAPE])
     except (KeyError, msgspec.DecodeError):
-        return None
+        return []
     turned_away = status.phase == "Failed" and status.reason != "DeadlineExceeded"
-    return Placeholder(
+    whole = Placeholder(
         pod.metadata.name,
         Key(seat.namespace, seat.gang),
         seat.group,
@@ -170,6 +185,7 @@ def read(pod: k8s.Pod) -> Placeholder | None:
         refusal=f"the kubelet said {status.reason}: {status.message}" if turned_away else _scheduler_refusal(pod),
         ended=pod.has_ended or pod.metadata.deletion_timestamp is not None,
     )
+    return [replace(whole, name=f"{whole.name}#{number}") for number in seat.shared_by] or [whole]
 
 
 def _scheduler_refusal(pod: k8s.Pod) -> str:

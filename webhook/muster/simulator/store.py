@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from muster.core.values import facts
+from muster.core.values.actions import pod_of
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
 from muster.core.values.queues import Tree
@@ -18,6 +19,7 @@ class Store:
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.placeholders: dict[str, Placeholder] = {}
+        self._shared: dict[str, dict[str, None]] = {}  # Their names, by pod.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}
         self.namespaces: dict[str, Namespace] = {}
@@ -97,12 +99,15 @@ class Store:
     def put_placeholder(self, placeholder: Placeholder) -> None:
         self._replace(placeholder.name, self.placeholders.get(placeholder.name), placeholder)
         self.placeholders[placeholder.name] = placeholder
+        self._shared.setdefault(pod_of(placeholder.name), {})[placeholder.name] = None
         self.publish(placeholder.name, placeholder)
 
     def delete_placeholder(self, name: str) -> None:
-        if placeholder := self.placeholders.pop(name, None):
-            self._replace(name, placeholder, None)
-            self.publish(name, facts.PlaceholderGone(placeholder))
+        """With all the seats that share its pod."""
+        for each in self._shared.pop(pod_of(name), ()):
+            placeholder = self.placeholders.pop(each)
+            self._replace(each, placeholder, None)
+            self.publish(each, facts.PlaceholderGone(placeholder))
 
     def fits(self, each: Pod | Placeholder, name: str) -> bool:
         """By resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""

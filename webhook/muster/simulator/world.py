@@ -26,6 +26,7 @@ from muster.core.values.actions import (
     Save,
     SaveHistory,
     SaveQueue,
+    by_pod,
 )
 from muster.core.values.model import Key, Outcome, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
@@ -152,10 +153,11 @@ class World(Store):
         match action:
             case Reserve(gang, drop, create):
                 yield from self._drop(drop, may)
-                for new in create:
-                    if refused or not may(Write.CREATE_PLACEHOLDER, gang, new.name):
+                for seats in by_pod(create).values():
+                    if refused or not may(Write.CREATE_PLACEHOLDER, gang, seats[0].name):
                         break
-                    self.put_placeholder(Placeholder(new.name, gang, new.group, new.shape, new.node, new.deadline))
+                    for new in seats:
+                        self.put_placeholder(Placeholder(new.name, gang, new.group, new.shape, new.node, new.deadline))
                     yield
             case HandOver(node, pods, placeholders):
                 for pod in pods:

@@ -1,7 +1,9 @@
 """Puts a seat on a node, by a placeholder or a nomination, and takes it off again."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from muster.core.state.phases import Step
 from muster.core.state.seats import Held, Nominated, Seat, Unplaced
 from muster.core.state.whole import State
 from muster.core.values.actions import NewPlaceholder, Nominate, Reserve
+from muster.core.values.constraints import Shape
 from muster.core.values.model import Phase
 
 
@@ -21,20 +24,46 @@ def hold(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
         gang.move(Step.GRANTED)
     by_nomination = state.ledger.accounts.leaf(gang.owner).properties.by_nomination
     allowed = len(placed) == 1 or (by_nomination and not gang.retry.without_nomination)
-    put = nominate if allowed and all(seat.pod and node for seat, node in placed) else reserve
+    if allowed and all(seat.pod and node for seat, node in placed):
+        for seat, node in placed:
+            nominate(state, gang, seat, node)
+        return
+    names = _shared_names(state, gang, placed)
     for seat, node in placed:
-        put(state, gang, seat, node)
+        reserve(state, gang, seat, node, names.get(seat.id, ""))
 
 
-def reserve(state: State, gang: Gang, seat: Seat, node: str) -> None:
+def _shared_names(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> dict[str, str]:
+    """Like members that exist are handed their seats on a node in one batch, so one pod can hold those seats."""
+    if gang.spec.elastic or any(seat.shape.order_matters for seat, _ in placed):
+        return {}
+    alike: dict[tuple[str, str, Shape], list[Seat]] = defaultdict(list)
+    for seat, node in placed:
+        if seat.pod and node and not seat.shape.minds_neighbours:
+            alike[node, seat.group, seat.shape].append(seat)
+    pods = ((_new_name(state, gang, seats[0], node), seats) for (node, *_), seats in alike.items() if seats[1:])
+    return {seat.id: f"{pod}#{number}" for pod, seats in pods for number, seat in enumerate(seats)}
+
+
+def _new_name(state: State, gang: Gang, seat: Seat, node: str) -> str:
     # A create can succeed and still time out, and its retry must not reserve twice. So the name is fixed, and
     # since it covers the node and the size, a placeholder that has it already is the one that was meant.
-    stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.key.name.lower()[:40]).strip("-")
-    seat, name, placeholders = gang.on_its_flavor(seat, node), "", gang.placeholders
-    while not name or name in placeholders.seen:
+    name, seen = "", gang.placeholders.seen
+    while not name or name in seen or f"{name}#0" in seen:
         gang.serial += 1
-        identity = (gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.serial, int(state.now))
-        name = f"{stem or 'gang'}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+        identity = (*gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.serial, int(state.now))
+        name = f"{_stem(gang.key.name)}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
+    return name
+
+
+@lru_cache(maxsize=64)
+def _stem(name: str) -> str:
+    return "".join(c if c.isascii() and c.isalnum() else "-" for c in name.lower()[:40]).strip("-") or "gang"
+
+
+def reserve(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> None:
+    seat, placeholders = gang.on_its_flavor(seat, node), gang.placeholders
+    name = name or _new_name(state, gang, seat, node)
     deadline = None if seat.extra else gang.repair_deadline if seat.lost else gang.deadline
     deadline = deadline or state.now + gang.timeout
     labels, topology = gang.want(seat).labels, gang.spec.topology

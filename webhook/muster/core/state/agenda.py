@@ -46,6 +46,7 @@ class Change(StrEnum):
     ESTIMATE_CHANGED = auto()  # The user's, recurring job's or queue's key in the history.
     HISTORY_CHANGED = auto()
     SCALE_UP_ENDED = auto()
+    TURN_TAKEN = auto()  # A lane has been served, has gone to sleep, or has gone.
     QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
     TREE_CHANGED = auto()
 
@@ -67,6 +68,7 @@ class Need(StrEnum):
     SHORTER_ESTIMATE = auto()  # The key in the history.
     TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
+    NEXT_TURN = auto()  # A crowd has sent its first lane, and may then send another.
     FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
     OTHER_SIZE = auto()  # The workload, which may then not make the pod that a seat is kept for.
     NO_PODS = auto()  # The Job's UID.
@@ -116,6 +118,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.ESTIMATE_CHANGED: (Need.SHORTER_ESTIMATE,),
     Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
     Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
+    Change.TURN_TAKEN: (Need.NEXT_TURN,),
     Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX, Whom.THE_FORECAST),
     Change.TREE_CHANGED: (Whom.EVERYONE,),
 }
@@ -215,6 +218,9 @@ class Agenda:
             elif sleepers := self._sleepers.get((woken, subject) if woken in _BY_SUBJECT else woken):
                 for work, items in sleepers.items():
                     work.due.update(dict.fromkeys(itertools.filterfalse(unless, items)) if unless else items)
+
+    def sleepers(self, wait: Wait, work: WorkList[T]) -> dict[T, None]:
+        return self._sleepers.get(wait, {}).get(work, {})
 
     def is_awaited(self, wait: Wait) -> bool:
         return wait in self._sleepers

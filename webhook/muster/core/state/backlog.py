@@ -14,11 +14,12 @@ from muster.core.room.fit import Demand
 from muster.core.state.agenda import NEVER, Agenda, Change, Need, Wait
 from muster.core.state.books import count
 from muster.core.state.gang import Gang
+from muster.core.state.lane_tree import LaneTree
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
-from muster.core.values.queues import lineage, parent_of
+from muster.core.values.queues import lineage
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
 from muster.core.values.resources import Resources
 from muster.core.values.timing import ExpectedStart, Timing
@@ -82,6 +83,7 @@ class Lane:
     backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
     choice: Choice = ()  # That its reason is about.
     by_choice: dict[Choice, "Lane"] = field(default_factory=dict)  # See `Ask.findings`.
+    crowds: tuple[Hashable, ...] = ()
 
     @property
     def head(self) -> Ask:
@@ -101,13 +103,13 @@ class Backlog:
         self.expected: dict[Holder, ExpectedStart] = {}  # As they were last told.
         self.forecasts_at = 0.0  # And no sooner.
         # The rest is what the fair order reads.
-        self.awake: dict[str, dict[Lane, None]] = {}  # By leaf.
-        self.active: dict[str, dict[str, None]] = {}  # The children with a lane awake below them, by parent.
+        self.turns = LaneTree()  # The lanes that are awake.
+        self.crowds: dict[Hashable, LaneTree] = {}  # Many that sleep for the same thing, and are called one by one.
+        self.awake: dict[str, dict[Lane, None]] = self.turns.by_leaf
+        self.active = self.turns.branches
         self.contending: dict[str, int] = {}  # Sleeping lanes that lack room shared with the queue's siblings.
-        self.wanted: dict[str, int] = {}  # Lanes awake, by resource.
         self.lacking: dict[str, int] = {}  # Lanes asleep for lack of it on nodes, by resource.
-        self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
-        self.roused: list[Lane] = []  # Those that have woken, or have another head, since then.
+        self.roused: list[Lane] = []  # Those that have woken, or have another head, since the order last looked.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
 
@@ -135,6 +137,7 @@ class Backlog:
         if not self._asks[ask.gang]:
             del self._asks[ask.gang]
         self._count_waiting(ask, -1)
+        self._agenda.note(Change.TURN_TAKEN)
         if (holder := (ask.gang.key, ask.name)) in self.reservations.held:
             self._agenda.note(Change.HOLDER_LEFT, holder)
         if not lane.asks:
@@ -165,7 +168,26 @@ class Backlog:
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False
+            self._leave_crowds(lane)
             self._set_awake(lane, 1)
+
+    def note_moved(self, leaf: str) -> None:
+        """Its usage or its line has changed, and with that its place in every order."""
+        self.turns.moved.add(leaf)
+        for crowd in self.crowds.values():
+            crowd.moved.add(leaf)
+
+    def join_crowd(self, key: Hashable, lane: Lane) -> None:
+        if lane.is_asleep and key not in lane.crowds:
+            self.crowds.setdefault(key, LaneTree()).add(lane)
+            lane.crowds += (key,)
+
+    def _leave_crowds(self, lane: Lane) -> None:
+        for key in lane.crowds:
+            self.crowds[key].remove(lane)
+            if not self.crowds[key].lanes:
+                del self.crowds[key]
+        lane.crowds = ()
 
     def set_scaling(self, gang: Gang, is_scaling: bool) -> None:
         if is_scaling:
@@ -175,7 +197,7 @@ class Backlog:
             self._agenda.note(Change.SCALE_UP_ENDED)
 
     def _count_waiting(self, ask: Ask, sign: int) -> None:
-        self.moved.add(ask.owner.queue)
+        self.note_moved(ask.owner.queue)
         for path in lineage(ask.owner.queue):
             count(self.waiting, path, sign)
         self._agenda.note(Change.QUEUE_CHANGED, ask.owner.queue)
@@ -196,20 +218,8 @@ class Backlog:
             count(self.contending, path, sign)
 
     def _set_awake(self, lane: Lane, sign: int) -> None:
-        for name in lane.request:
-            count(self.wanted, name, sign)
-        self.moved.add(lane.queue)
         if sign > 0:
-            self.awake.setdefault(lane.queue, {})[lane] = None
-            for path in lineage(lane.queue):
-                self.active.setdefault(parent_of(path), {})[path] = None
-            return
-        del self.awake[lane.queue][lane]
-        if not self.awake[lane.queue]:
-            del self.awake[lane.queue]
-        for path in lineage(lane.queue):
-            if path in self.awake or path in self.active:
-                break
-            del self.active[parent_of(path)][path]
-            if not self.active[parent_of(path)]:
-                del self.active[parent_of(path)]
+            self.turns.add(lane)
+        else:
+            self.turns.remove(lane)
+            self._agenda.note(Change.TURN_TAKEN)

@@ -52,7 +52,7 @@ def note_claims(state: State) -> None:
         if net and not is_caught_up:
             state.past.note(owner, charged, net, state.now)
         if net:
-            state.backlog.moved.add(owner.queue)
+            state.backlog.note_moved(owner.queue)
             changes[Change.QUEUE_CHANGED, owner.queue] = None
         if net > 0:
             changes[Change.APPLICATION_STARTED, app] = None

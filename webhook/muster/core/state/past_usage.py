@@ -15,7 +15,7 @@ from muster.core.values.resources import NOTHING, Amounts, FrozenMap, total
 
 # In half-lives. Work counts as if it ran this long at least, or one burst would take all that is free.
 _LOOK_AHEAD = 1 / 16
-FORGOTTEN_AFTER = 10
+FORGOTTEN_AFTER, RESOLUTION = 10, 0.001
 _USERS_STORED, _STORED_EVERY = 1000, 30.0
 ITSELF = ""  # In place of a user.
 
@@ -25,6 +25,8 @@ class Past:
         self._ledger = ledger
         self._entries: dict[str, dict[str, PastUsage]] = {}  # By queue and user.
         self._stored: dict[str, tuple[float, tuple[PastUsage, ...]]] = {}
+        self._shares: dict[str, tuple[PastUsage, float, Amounts, float]] = {}
+        self.shortest_half_life = float("inf")
         self._changed: set[str] = set()
         self._accounts: object = None  # Whose claims the entries follow.
         self._is_on = False
@@ -39,7 +41,8 @@ class Past:
         if accounts is self._accounts:
             return False
         specs = (each for spec in accounts.tree.queues.values() for each in (spec, spec.template) if each)
-        self._accounts, self._is_on = accounts, any(spec.properties.half_life for spec in specs)
+        self.shortest_half_life = min(filter(None, (spec.properties.half_life for spec in specs)), default=float("inf"))
+        self._accounts, self._is_on, self._shares = accounts, self.shortest_half_life < float("inf"), {}
         if not self._is_on:
             self._entries, self._stored = {}, {}
         parents = set(map(parent_of, self._entries))
@@ -67,6 +70,17 @@ class Past:
         half_life = _half_life(queue, user)
         return _average(entry, now + _LOOK_AHEAD * half_life, half_life)
 
+    def share(self, queue: Queue, pool: Amounts, now: float) -> float:
+        """Its dominant one. An average moves slowly, so it is worked out again only when that could show."""
+        entry, known = self._entries.get(queue.path, {}).get(ITSELF), self._shares.get(queue.path)
+        if not entry:
+            return 0
+        if not (known and known[0] is entry and now <= known[1] and known[2] == pool):
+            usage = self.of(queue, ITSELF, now)
+            share = max((used / pool[name] for name, used in usage.items() if pool.get(name)), default=0)
+            known = self._shares[queue.path] = entry, now + RESOLUTION * _half_life(queue, ITSELF), pool, share
+        return known[3]
+
     def to_store(self, queue: Queue, now: float) -> tuple[tuple[PastUsage, ...], float | None]:
         """Also returns when to ask again. A leaf with many users is not gone through at every event."""
         entries, (at, stored) = self._entries.get(path := queue.path), self._stored.get(path, (float("-inf"), ()))
@@ -88,6 +102,7 @@ class Past:
             self._stored[path] = now, (stored := tuple(largest[:_USERS_STORED]))
         if not entries:
             del self._entries[path], self._stored[path]
+            self._shares.pop(path, None)
         return stored, max(ends.values()) if entries and not queue.applications and ends else None
 
     def _followed(self, owner: Owner) -> Iterator[tuple[Queue, str]]:

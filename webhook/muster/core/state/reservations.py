@@ -69,7 +69,7 @@ class Reservations:
         self.in_account: dict[AccountKey, dict[Reservation, None]] = {}
         self.lines: dict[Line, list[Any]] = {}  # Lanes that have waited long enough, each behind its place.
         self.just_ended: dict[Reservation, Contest] = {}  # In this decision.
-        self._places: dict[Hashable, tuple[Line, Any]] = {}
+        self._places: dict[Hashable, dict[Line, Any]] = {}
         self._by_queue: dict[str, dict[Reservation, None]] = {}
         self._agenda, self._last = agenda, 0
 
@@ -118,12 +118,11 @@ class Reservations:
     def stand_in_line(self, lane: Hashable, line: Line, place: tuple[object, ...]) -> None:
         entry = (*place, id(lane), lane)
         insort(self.lines.setdefault(line, []), entry)
-        self._places[lane] = line, entry
+        self._places.setdefault(lane, {})[line] = entry
         self._agenda.note(Change.LINE_CHANGED, line)
 
     def leave_line(self, lane: Hashable) -> None:
-        if found := self._places.pop(lane, None):
-            line, entry = found
+        for line, entry in self._places.pop(lane, {}).items():
             del self.lines[line][bisect_left(self.lines[line], entry)]
             if not self.lines[line]:
                 del self.lines[line]

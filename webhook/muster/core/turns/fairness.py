@@ -3,13 +3,14 @@
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
 from muster.core.state.backlog import Ask, Backlog, Lane
-from muster.core.state.past_usage import ITSELF, Past
+from muster.core.state.lane_tree import LaneTree
+from muster.core.state.past_usage import Past
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import NOTHING, Amounts
 
@@ -28,10 +29,13 @@ class Lead(NamedTuple):
 
 
 class FairOrder:
-    """For one decision, during which neither the tree nor the nodes change."""
+    """Of the lanes that are awake, or of a crowd. It holds for as long as neither the tree nor the nodes change."""
 
-    def __init__(self, ledger: Ledger, backlog: Backlog, past: Past | None = None, now: float = 0) -> None:
-        self._ledger, self._backlog, self._past, self._now = ledger, backlog, past, now
+    def __init__(
+        self, ledger: Ledger, backlog: Backlog, past: Past | None = None, now: float = 0, among: LaneTree | None = None
+    ) -> None:
+        self._ledger, self._backlog, self._past, self.now = ledger, backlog, past, now
+        self._among = among or backlog.turns
         self._pools: dict[Queue, Amounts] = {}
         self._weights: dict[Queue, float] = {}
         self._standings: dict[Queue, _Standing] = {}
@@ -43,17 +47,26 @@ class FairOrder:
 
     def next_lane(self) -> Lane | None:
         self._forget_what_moved()
-        if not self._backlog.awake:
+        if not self._among.lanes:
             return None
         queue = self._ledger.accounts.queues[ROOT]
-        while queue.path not in self._backlog.awake:
+        while queue.path not in self._among.by_leaf:
             children = self._active(queue)
             queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
         return self._first_in(queue)
 
+    def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
+        """In order, and without the branches for which `lead_over_rivals` would find one."""
+        self._forget_what_moved()
+        if queue.path in self._among.by_leaf:
+            yield queue
+        for child in sorted(self._active(queue), key=self._place_among_siblings):
+            if not self._lead(child):
+                yield from self.leaves_without_a_lead(child)
+
     def _first_in(self, leaf: Queue) -> Lane:
         """From a heap whose entries are checked as they come up, so that a turn need not rank every lane."""
-        awake, heap = self._backlog.awake[leaf.path], self._heaps.setdefault(leaf.path, [])
+        awake, heap = self._among.by_leaf[leaf.path], self._heaps.setdefault(leaf.path, [])
         if not heap:
             heap += sorted((self.place_in_leaf(leaf, lane.head), next(self._serial), lane) for lane in awake)
         while True:
@@ -67,13 +80,13 @@ class FairOrder:
 
     def _forget_what_moved(self) -> None:
         """Most turns change one branch, and ranking all the others again would make a decision quadratic."""
-        paths = {step for leaf in self._backlog.moved for step in lineage(leaf)} if self._places else set()
-        self._backlog.moved.clear()
-        for lane in self._backlog.roused if self._heaps else ():
-            if lane.asks and (heap := self._heaps.get(lane.queue)):
-                place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
-                heapq.heappush(heap, (place, next(self._serial), lane))
-        self._backlog.roused.clear()
+        moved = self._among.moved
+        paths = {step for leaf in moved for step in lineage(leaf)} if self._places else set()
+        if self._among is self._backlog.turns:
+            self._add_roused()
+        for leaf in moved if self._among is not self._backlog.turns else ():
+            self._heaps.pop(leaf, None)
+        moved.clear()
         queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
         if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
             self._ignored.clear()
@@ -82,33 +95,49 @@ class FairOrder:
             for known in (self._standings, self._shares, self._places):
                 known.pop(queue, None)
 
+    def _add_roused(self) -> None:
+        for lane in self._backlog.roused if self._heaps else ():
+            if lane.asks and (heap := self._heaps.get(lane.queue)):
+                place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
+                heapq.heappush(heap, (place, next(self._serial), lane))
+        self._backlog.roused.clear()
+
     def lead_over_rivals(self, leaf: Queue) -> Lead | None:
         """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
-        for queue in leaf.lineage():
-            if queue.parent:
-                pool, awake = self._pool(queue.parent), self._backlog.active.get(queue.parent.path, ())
-                rivals = [
-                    sibling
-                    for path, sibling in queue.parent.children.items()
-                    if sibling is queue
-                    or (sibling.applications and (path in self._backlog.contending or path in awake))
-                ]
-                together, weights = sum(_share(q.used, pool) for q in rivals) or 1, sum(map(self._weight, rivals))
-                parts = {q.path: (_share(q.used, pool) / together, self._weight(q) / weights) for q in rivals}
-                behind = [path for path, (held, fair) in parts.items() if round(fair - held, 9) > 0]
-                if round(parts[queue.path][0] - parts[queue.path][1], 9) > 0:
-                    return Lead(queue.path, *parts[queue.path], behind)
-        return None
+        return next(filter(None, map(self._lead, leaf.lineage())), None)
+
+    def _lead(self, queue: Queue) -> Lead | None:
+        if not queue.parent:
+            return None
+        awake, contending = self._backlog.active.get(queue.parent.path, ()), self._backlog.contending
+        rivals = [
+            sibling
+            for path, sibling in queue.parent.children.items()
+            if sibling is queue or (sibling.applications and (path in contending or path in awake))
+        ]
+        shares = list(map(self._held, rivals))
+        together, weights = sum(shares) or 1, sum(map(self._weight, rivals))
+        held, fair = self._held(queue) / together, self._weight(queue) / weights
+        if round(held - fair, 9) <= 0:
+            return None
+        owed = (self._weight(each) / weights - share / together for each, share in zip(rivals, shares, strict=True))
+        return Lead(queue.path, held, fair, [q.path for q, gap in zip(rivals, owed, strict=True) if round(gap, 9) > 0])
+
+    def _held(self, queue: Queue) -> float:
+        assert queue.parent
+        if self._past and queue.parent.properties.half_life:
+            return self._past.share(queue, self._pool(queue.parent), self.now)
+        return _share(queue.used, self._pool(queue.parent))
 
     def _active(self, queue: Queue) -> list[Queue]:
-        return [queue.children[path] for path in self._backlog.active.get(queue.path, ())]
+        return [queue.children[path] for path in self._among.branches.get(queue.path, ())]
 
     def place_in_leaf(self, leaf: Queue, ask: Ask) -> tuple[float, ...]:
         share = earlier = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
             if self._past and leaf.properties.half_life and ask.owner.user:
-                earlier = round(_share(self._past.of(leaf, ask.owner.user, self._now), self._pool(leaf)), 9)
+                earlier = round(_share(self._past.of(leaf, ask.owner.user, self.now), self._pool(leaf)), 9)
         # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
         length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
         if leaf.properties.sort_by_priority:
@@ -132,8 +161,7 @@ class FairOrder:
     def _weighted_share(self, queue: Queue) -> float:
         assert queue.parent
         if queue not in self._shares and self._past and queue.parent.properties.half_life:
-            usage = self._past.of(queue, ITSELF, self._now)
-            self._shares[queue] = _share(usage, self._pool(queue.parent)) / self._weight(queue)
+            self._shares[queue] = self._held(queue) / self._weight(queue)
         if queue not in self._shares:
             for above in (each for each in queue.parent.lineage() if each not in self._ignored):
                 self._ignored[above] = self._exhausted(above)
@@ -146,10 +174,11 @@ class FairOrder:
     def _standing(self, queue: Queue) -> _Standing:
         if queue not in self._standings:
             children = self._active(queue)
-            heads = [lane.head for lane in self._backlog.awake.get(queue.path, ())]
+            heads = [lane.head for lane in self._among.by_leaf.get(queue.path, ())]
             below = [self._standing(child) for child in children]
+            is_read = not (self._past and queue.parent and queue.parent.properties.half_life)
             self._standings[queue] = _Standing(
-                self._rescaled_usage(queue, children) if children else queue.used,
+                self._rescaled_usage(queue, children) if children and is_read else queue.used,
                 queue.properties.seen_from_parent(max([s.priority for s in below] + [ask.priority for ask in heads])),
                 min([s.oldest for s in below] + [ask.created for ask in heads]),
             )
@@ -169,7 +198,7 @@ class FairOrder:
 
     def _exhausted(self, queue: Queue) -> set[str]:
         names = {name for name, free in self._ledger.free.items() if free <= 0}
-        names.update(self._backlog.lacking.keys() - self._backlog.wanted.keys())
+        names.update(self._backlog.lacking.keys() - self._among.wanted.keys())
         names.update(name for above in queue.lineage() for name, most in above.max.items() if above.used[name] >= most)
         return names
 

@@ -4,7 +4,7 @@ A reservation floats. It is a time and an amount, planned again as things change
 its holder until that starts, unless work of a higher priority has waited long enough too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from muster.core.gangs.variants import variant
 from muster.core.preempt.rights import outranks
@@ -14,12 +14,14 @@ from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.backlog import Ask, Lane
 from muster.core.state.reservations import Contest, Holder, Line, Outlook, Reservation
 from muster.core.state.whole import State
+from muster.core.turns import crowds
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.outlook import contest_of, look_ahead, still_lacks_seats
 from muster.core.values.constraints import NodeFilter
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom, Reason
 
+_ALL_LEAVES = ""  # In a line, for the crowd of all lines with its contest.
 _IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100  # They are stored in its record.
 
 
@@ -51,8 +53,9 @@ def offer_reservation(
         return (), due
     lines = {each: (each.owner.queue, contest_of(state.ledger, each, reason)) for each, reason in lacking}
     if not (next_in := [each for each, line in lines.items() if _is_next(state, order, each, line)]):
-        reservations.stand_in_line(ask.lane, lines[ask], (-ask.priority, ask.created))
-        return (Need.TURN_TO_RESERVE,) * (len(lines) > 1), NEVER
+        for line in dict.fromkeys(lines.values()):
+            reservations.stand_in_line(ask.lane, line, (-ask.priority, ask.created))
+        return (), NEVER
     outlooks = {each: found for each in next_in if (found := look_ahead(state, each, lines[each][1]))}
     if not outlooks:
         return ((Need.USAGE, ROOT),), NEVER  # A pod in its way has outstayed its grace period.
@@ -70,12 +73,40 @@ def offer_reservation(
 
 def call_next(state: State, order: FairOrder, line: Line) -> None:
     """Wakes only the first lane of those that wait for a reservation on the same room."""
+    (leaf, contest), backlog, work = line, state.backlog, state.agenda.lines
+    if leaf == _ALL_LEAVES:
+        work.sleep(line, (Need.TURN_TO_RESERVE,) if contest in backlog.crowds else ())
+        _call_the_crowd(state, order, contest)
+        return
+    lane = _first_in(state, line)
+    is_crowded = crowds.is_crowded(state)
+    if lane and is_crowded:
+        backlog.join_crowd(contest, lane)
+    if contest in backlog.crowds or (_ALL_LEAVES, contest) in work.waits:
+        work.due[_ALL_LEAVES, contest] = None
+    work.sleep(line, (*[Need.TURN_TO_RESERVE] * (not is_crowded), (Need.QUOTA, leaf)) if lane else ())
+    if lane and _is_next(state, order, lane.head, line):
+        backlog.wake(lane)
+
+
+def _first_in(state: State, line: Line) -> Lane | None:
     waiting = state.backlog.reservations.lines.get(line)
-    state.agenda.lines.sleep(line, (Need.TURN_TO_RESERVE, (Need.QUOTA, line[0])) if waiting else ())
-    if waiting:
-        lane: Lane = waiting[0][-1]
-        if _is_next(state, order, lane.head, line):
+    return waiting[0][-1] if waiting else None
+
+
+def _call_the_crowd(state: State, order: FairOrder, contest: Contest) -> None:
+    """While the room is reserved only a higher priority can take it over, and that is first in fair order."""
+    if not (crowd := state.backlog.crowds.get(contest)):
+        return
+    among, root = crowds.order_of(state, crowd), state.ledger.accounts.queues[ROOT]
+    if any(rivals(state, contest)):
+        leaves: Iterable[str] = [lane.queue for lane in filter(None, [among.next_lane()])]
+    else:
+        leaves = (each.path for each in among.leaves_without_a_lead(root))
+    for leaf in leaves:
+        if (lane := _first_in(state, (leaf, contest))) and _is_next(state, order, lane.head, (leaf, contest)):
             state.backlog.wake(lane)
+            return
 
 
 def _is_next(state: State, order: FairOrder, ask: Ask, line: Line) -> bool:

@@ -5,6 +5,7 @@ There they sleep on, with the reason that they had.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import cast
 
 from muster.core.gangs.clock import prospect
 from muster.core.gangs.variants import variant
@@ -14,13 +15,13 @@ from muster.core.state.backlog import Ask, Lane
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import State
 from muster.core.turns.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
+from muster.core.turns.crowds import is_crowded, order_of
 from muster.core.turns.outlook import plain_shape
 from muster.core.turns.reserving import starves_at
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import BehindStarving
 from muster.core.values.timing import Run
 
-MANY_LANES = 50
 Size = tuple[Shape, int]
 
 
@@ -28,10 +29,38 @@ def count_seats(state: State, size: Size) -> None:
     agenda = state.agenda
     if not agenda.is_awaited((Need.SEATS, size)):
         agenda.sizes.sleep(size)
-    elif state.ledger.seats_for(size[0]) >= size[1]:
+    elif state.ledger.seats_for(size[0]) < size[1]:
+        agenda.sizes.sleep(size, (Need.ROOM,))
+    elif not is_crowded(state):
+        agenda.note(Change.ROOM_FOR_SIZE, size)
+        agenda.sizes.sleep(size, (Need.ROOM,))
+    else:
         screen = _Screen(state)
-        agenda.note(Change.ROOM_FOR_SIZE, size, screen.keeps_back if len(state.backlog.lanes) > MANY_LANES else None)
-        agenda.sizes.sleep(size, (Need.ROOM, *screen.waits))
+        first = _first_of_the_crowd(state, size, screen)
+        passed_over = (state.backlog.crowds[Need.SEATS, size].lanes.__contains__) if first else screen.keeps_back
+        agenda.note(Change.ROOM_FOR_SIZE, size, passed_over)
+        agenda.sizes.sleep(size, (Need.ROOM, *screen.waits, *[Need.NEXT_TURN] * bool(first)))
+        for lane in first:
+            state.backlog.wake(lane)
+
+
+def _first_of_the_crowd(state: State, size: Size, screen: "_Screen") -> list[Lane]:
+    """With the holders of reservations, which go ahead of any that the screen keeps back."""
+    if not (crowd := state.backlog.crowds.get((Need.SEATS, size))):
+        return []
+    holders = [cast(Lane, each.lane) for each in state.backlog.reservations.on_nodes if each.lane in crowd.lanes]
+    first = order_of(state, crowd).next_lane()
+    assert first
+    return holders if first in holders or screen.keeps_back(first) else [first, *holders]
+
+
+def join_crowds(state: State, lane: Lane, waits: Iterable[Wait]) -> None:
+    """For the sizes that it is short of. Any other would call it again at once."""
+    for wait in waits if is_crowded(state) else ():
+        if isinstance(wait, tuple) and wait[0] is Need.SEATS:
+            shape, count = cast(Size, wait[1])
+            if state.ledger.seats_for(shape) < count:
+                state.backlog.join_crowd(wait, lane)
 
 
 def due_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
@@ -39,7 +68,7 @@ def due_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
     screens: dict[Size, _Screen] = {}
     for lane in (lane for lane in woken if lane.asks):
         reason = lane.reason
-        if not (isinstance(reason, BehindStarving) and lane.is_asleep and len(state.backlog.lanes) > MANY_LANES):
+        if not (isinstance(reason, BehindStarving) and lane.is_asleep and is_crowded(state)):
             yield lane
             continue
         size = variant(state, lane.head, lane.choice).size

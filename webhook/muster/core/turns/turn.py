@@ -24,6 +24,7 @@ from muster.core.turns.backfill import Passage, limit_to_pass, reservations_ahea
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.outlook import is_behind_lasting_work, plain_shape, still_lacks_seats
 from muster.core.turns.reserving import offer_reservation, starves_at
+from muster.core.turns.seat_watch import join_crowds
 from muster.core.values.actions import Announce
 from muster.core.values.reasons import (
     PAUSED,
@@ -270,3 +271,4 @@ def _wait(state: State, lane: Lane, reason: Reason, waits: tuple[Wait, ...], unt
             ask.gang.untold[ask.name] = state.agenda.untold.due[ask.gang] = None
     state.backlog.put_to_sleep(lane, reason)
     state.backlog.wait_for(lane, waits, until)
+    join_crowds(state, lane, waits)

@@ -1,7 +1,7 @@
 """What the core asks for. It goes on as if each action were carried out, until a `Result` says otherwise."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from muster.core.values.timing import ExpectedStart, HistoryRecord, Run
 
 @dataclass(frozen=True, slots=True)
 class NewPlaceholder:
-    name: str
+    name: str  # Seats that share one pod are named POD#NUMBER. To drop one of them is to drop them all.
     group: str
     shape: Shape
     node: str  # Empty when it is left to kube-scheduler, so that an autoscaler sees it.
@@ -24,6 +24,17 @@ class NewPlaceholder:
     deadline: float
     labels: Labels  # Those of the pod that it stands for.
     topology: str
+
+
+def by_pod(seats: Iterable[NewPlaceholder]) -> dict[str, list[NewPlaceholder]]:
+    found: dict[str, list[NewPlaceholder]] = {}
+    for each in seats:
+        found.setdefault(pod_of(each.name), []).append(each)
+    return found
+
+
+def pod_of(placeholder: str) -> str:
+    return placeholder.partition("#")[0]
 
 
 @dataclass(frozen=True, slots=True)

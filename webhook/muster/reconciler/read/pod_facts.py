@@ -63,7 +63,7 @@ class PodFacts:
         self.inferring: dict[str, asyncio.Task[None]] = {}
         self._api, self._core, self._directory = api, core, directory
         self._spawn, self._changed = spawn, changed
-        self._placeholders: dict[str, Placeholder] = {}
+        self._placeholders: dict[str, list[Placeholder]] = {}
         self._kept: dict[str, tuple[k8s.Pod, list[Need]]] = {}
         self._dependants: dict[Need, dict[str, None]] = {}
         self._driver_needs: dict[str, Need] = {}
@@ -110,19 +110,21 @@ class PodFacts:
         self._changed()
 
     def _put_placeholder(self, pod: k8s.Pod) -> bool:
-        if placeholder := placeholders.read(pod):
-            if self._placeholders.get(pod.metadata.uid) == placeholder:
+        if seats := placeholders.read_all(pod):
+            if self._placeholders.get(pod.metadata.uid) == seats:
                 return True
-            self._placeholders[pod.metadata.uid] = placeholder
-            self._core.observe(placeholder)
+            self._placeholders[pod.metadata.uid] = seats
+            for each in seats:
+                self._core.observe(each)
         elif pod.is_gated_by(names.BARRIER):
             self.barriers.add(pod.metadata.name)
         self._changed()
-        return placeholder is not None
+        return bool(seats)
 
     def _deleted(self, uid: str, last: k8s.Pod | None) -> None:
-        if placeholder := self._placeholders.pop(uid, None):
-            self._core.observe(PlaceholderGone(placeholder))
+        if seats := self._placeholders.pop(uid, None):
+            for each in seats:
+                self._core.observe(PlaceholderGone(each))
         elif last and (known := self._core.pod(uid)):
             self._core.observe(PodGone(uid, _fact(last, known.shape, known.member)))
         else:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from functools import partial
 from typing import Protocol, TypeVar, get_args
 
@@ -28,6 +28,8 @@ from muster.core.values.actions import (
     Save,
     SaveHistory,
     SaveQueue,
+    by_pod,
+    pod_of,
 )
 from muster.core.values.model import Job, Key, Pod
 from muster.kube import edits
@@ -149,25 +151,25 @@ class Writer:
     async def _reserve(self, action: Reserve) -> Result:
         refused, failed = await self._drop(action.drop, action.gang.namespace), dict[str, str]()
 
-        async def create(new: NewPlaceholder) -> None:
-            self._creating[new.name] = asyncio.Event()
+        async def create(seats: list[NewPlaceholder]) -> None:
+            self._creating[name := pod_of(seats[0].name)] = asyncio.Event()
             try:
                 if not failed:
-                    await self._create(action.gang, new)
+                    await self._create(action.gang, *seats)
             except Exception as error:
-                failed[new.name] = words_of(error)
-            self._creating.pop(new.name).set()
+                failed[seats[0].name] = words_of(error)
+            self._creating.pop(name).set()
 
         if action.create and not refused:
             self._reserving_since.setdefault(action.gang, time.monotonic())
-            await self._each({new.name: new for new in action.create}, create, action.gang.namespace)
+            await self._each(by_pod(action.create), create, action.gang.namespace)
         return Result(action, refused | _without_names(failed))
 
-    async def _create(self, gang: Key, new: NewPlaceholder) -> None:
+    async def _create(self, gang: Key, new: NewPlaceholder, *others: NewPlaceholder) -> None:
         twin = placeholders.priority_class(new.priority)
         if not self._facts.directory.classes.get(twin["metadata"]["name"]):
             await self._api.ensure(path("priorityclasses"), twin)
-        pod = placeholders.build(gang, new, self._image, time.time(), self._facts.served_by_dra(new.node))
+        pod = placeholders.build(gang, new, self._image, time.time(), self._facts.served_by_dra(new.node), others)
         for tries_left in reversed(range(_NEW_CLASS_TRIES)):
             try:
                 return await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
@@ -178,12 +180,13 @@ class Writer:
                 await asyncio.sleep(_NEW_CLASS_PAUSE)
         return None
 
-    async def _drop(self, dropped: Iterable[str], namespace: str) -> dict[str, str]:
-        urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in dropped}
+    async def _drop(self, dropped: Sequence[str], namespace: str) -> dict[str, str]:
+        urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in map(pod_of, dropped)}
         # A create whose answer was lost is tried again, and would bring back what was deleted meanwhile.
         for is_over in list(filter(None, map(self._creating.get, urls))):
             await is_over.wait()
-        return _without_names(await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0), namespace))
+        refused = await self._each(urls, partial(self._api.delete, gracePeriodSeconds=0), namespace)
+        return _without_names({name: refused[pod_of(name)] for name in dropped if pod_of(name) in refused})
 
     async def _nominate(self, node: str, pod: Pod) -> None:
         await edits.nominate(self._api, pod.namespace, pod.name, pod.uid, node, may_be_bound=not pod.gated)
@@ -246,4 +249,4 @@ class Writer:
 
 def _without_names(refused: dict[str, str]) -> dict[str, str]:
     """Each try has another placeholder, and the same cause."""
-    return {name: words.replace(name, "<placeholder>") for name, words in refused.items()}
+    return {name: words.replace(pod_of(name), "<placeholder>") for name, words in refused.items()}
