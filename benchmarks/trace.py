@@ -1,5 +1,6 @@
 """Replays a real log: an SWF log beside EASY and strict order, or the Philly trace with its queues."""
 
+import os
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +21,7 @@ def run(file, first=None, nodes=None):
         return trace_philly.run(file, first, nodes)
     arrivals, size = _read(file, first, nodes or _stated_size(file))
     contenders = {"muster": arrivals, "muster, no limits": [replace(each, limit=None) for each in arrivals]}
-    with ProcessPoolExecutor(len(contenders)) as pool:
+    with ProcessPoolExecutor(min(len(contenders), len(os.sched_getaffinity(0)))) as pool:
         runs = {name: pool.submit(_muster, name, each, size) for name, each in contenders.items()}
         rows = {name: run.result() for name, run in runs.items()}
     rows |= {"EASY": model(arrivals, size, backfill=True), "Strict order": model(arrivals, size, backfill=False)}
