@@ -20,7 +20,7 @@ def bars(rows, headings):
         left, most = _NAMES + _PANEL * column, max(_length(figures[heading]) for figures in rows.values()) or 1
         parts.append(f'<text x="{left}" y="20" font-weight="bold">{heading}</text>')
         for row, (name, figures) in enumerate(rows.items()):
-            top, width = 34 + _ROW * row, (_PANEL - 60) * _length(figures[heading]) / most
+            top, width = 34 + _ROW * row, (_PANEL - 75) * _length(figures[heading]) / most
             colour = "#2f7d6d" if name.startswith("muster") else "#aab2bd"
             parts.append(f'<rect x="{left}" y="{top}" width="{width:.1f}" height="18" fill="{colour}"/>')
             parts.append(f'<text x="{left + width + 6:.1f}" y="{top + 14}">{rounded(figures[heading])}</text>')
