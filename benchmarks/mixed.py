@@ -6,8 +6,10 @@ import random
 import time
 from statistics import fmean
 
+from benchmarks.contenders import muster
 from benchmarks.rig import NAMESPACE, rig_of
 from muster.sandbox.processes import until
+from tests.cluster.objects import queue, queue_file
 
 NODES, CPUS, ARRIVALS, PATIENCE = 8, 8, 60, 300
 PARTLY_AFTER = 2  # Seconds between a gang's first and last bind.
@@ -61,5 +63,12 @@ async def _measure(contender):
     }
 
 
+async def _reserving_at_once(rig):
+    await muster(rig)
+    await rig.box.set_queues(queue_file(queue("open"), properties={"starvation.delay": "1s"}))
+
+
 async def run(options):
-    return {name: await _measure(contender) for name, contender in options.contenders.items()}
+    extra = {"muster, placeholders, delay 1 s": _reserving_at_once}
+    contenders = options.contenders | {name: start for name, start in extra.items() if options.only in name}
+    return {name: await _measure(contender) for name, contender in contenders.items()}
