@@ -23,6 +23,8 @@ from muster.core.values.flavors import Flavor
 from muster.core.values.model import Membership, Outcome, Owner, Placeholder, Pod
 from muster.core.values.queues import ROOT, Properties
 from muster.core.values.resources import FrozenMap
+from muster.core.values.timing import Run
+from muster.dialects import timing
 from muster.kube import objects as k8s
 from muster.reconciler.read.facts import Facts
 from muster.server import tune_collector
@@ -43,7 +45,8 @@ def _pages(nodes, leaves):
         job = number // GANG
         marks = {"muster.sh/gang": f"g{job}", "muster.sh/task-group": "members"} if job % 5 else {}
         notes = {"muster.sh/assigned-queue": leaves[job % len(leaves)], "muster.sh/user": "ann"}
-        notes["muster.sh/time-limit"] = f"{DAY + job}s"
+        notes["muster.sh/time-limit"] = "24h"
+        notes["muster.sh/run"] = timing.run_note(f"{number:036}", Run(STARTED - job % 3600, DAY))
         meta = {
             "name": f"job-{job}-{number}",
             "namespace": "ns",

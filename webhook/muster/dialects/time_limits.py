@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from muster import names
@@ -18,6 +19,7 @@ class Declared(NamedTuple):
     source: str
 
 
+@lru_cache(maxsize=256)
 def parse_limit(text: str) -> float:
     seconds = parse_duration(text.strip(), days=True)
     if not 1 <= seconds <= LONGEST:

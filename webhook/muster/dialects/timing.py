@@ -13,6 +13,7 @@ from muster.kube import objects as k8s
 _timing = lru_cache(maxsize=4096)(Timing)
 # A number, a hexadecimal id, or the five characters that Kubernetes adds to a generateName.
 _RUN_ID = re.compile(r"\d+|\d{8}t\d{4,6}z?|(?=.*\d)[0-9a-f]{4,}|[bcdfghjklmnpqrstvwxz24-9]{5}", re.IGNORECASE)
+_SEPARATOR = re.compile(r"[-_.]")
 _LATEST = 2.0**37  # Later than any run ends, and still a date.
 
 
@@ -49,7 +50,7 @@ def _series(meta: k8s.Metadata) -> str:
 
 @lru_cache(maxsize=4096)
 def _stem(name: str) -> str:
-    words = re.split(r"[-_.]", name)
+    words = _SEPARATOR.split(name)
     while words and _RUN_ID.fullmatch(words[-1]):
         words.pop()
     return name[: len("-".join(words))]
@@ -57,6 +58,9 @@ def _stem(name: str) -> str:
 
 class _Addressed(msgspec.Struct):
     pod: str
+
+
+_RUNS, _ADDRESSEES = msgspec.json.Decoder(Run), msgspec.json.Decoder(_Addressed)
 
 
 def run_note(uid: str, run: Run) -> str:
@@ -69,8 +73,8 @@ def run_of(pod: k8s.Pod) -> Run | None:
     if names.RUN not in notes or names.ASSIGNED_QUEUE not in notes or pod.is_gated_by(names.GATE):
         return None
     try:
-        run = msgspec.json.decode(notes[names.RUN], type=Run)
-        is_own = msgspec.json.decode(notes[names.RUN], type=_Addressed).pod == pod.metadata.uid
+        run = _RUNS.decode(notes[names.RUN])
+        is_own = _ADDRESSEES.decode(notes[names.RUN]).pod == pod.metadata.uid
     except (msgspec.DecodeError, RecursionError):
         return None
     times = (run.started, run.limit or 0, run.estimate or 0, *(start for _, start in run.passed))

@@ -11,12 +11,17 @@ from muster.core.values.constraints import MATCHES_NOTHING, NodeFilter, NodeTerm
 from muster.core.values.flavors import equalities
 from muster.core.values.resources import LARGEST, FrozenMap, Resources, add, parse_amount, tally, total
 from muster.kube import objects as k8s
+from muster.kube.memo import Memo
 
 _parse = lru_cache(maxsize=4096)(parse_amount)
 
 
 def amounts(quantities: k8s.Quantities) -> Resources:
     return FrozenMap({name: _parse(name, str(quantity)) for name, quantity in quantities.items()})
+
+
+_FEW = 16
+_plain_shapes = Memo[Shape]()
 
 
 class TooIntricate(ValueError):
@@ -96,6 +101,13 @@ def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
 
 
 def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
+    if spec.affinity or spec.topology_spread_constraints or len(spec.volumes) + len(spec.resource_claims) > _FEW:
+        return _shape_of(spec, namespace, labels)
+    parts = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.node_selector, spec.tolerations
+    return _plain_shapes.get((parts, spec.host_network), lambda: _shape_of(spec, namespace, labels))
+
+
+def _shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
     check_size(spec)
     affinity = spec.affinity or k8s.Affinity()
     tolerations = (core.Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)

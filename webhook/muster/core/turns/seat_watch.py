@@ -45,13 +45,15 @@ def count_seats(state: State, size: Size) -> None:
 
 
 def _first_of_the_crowd(state: State, size: Size, screen: "_Screen") -> list[Lane]:
-    """With the holders of reservations, which go ahead of any that the screen keeps back."""
+    """The holder of a reservation has its turn before those that could only try to pass it."""
     if not (crowd := state.backlog.crowds.get((Need.SEATS, size))):
         return []
-    holders = [cast(Lane, each.lane) for each in state.backlog.reservations.on_nodes if each.lane in crowd.lanes]
+    lanes = (cast(Lane, each.lane) for each in state.backlog.reservations.on_nodes)
+    holders = [lane for lane in lanes if lane in crowd.lanes or not lane.is_asleep]
     first = order_of(state, crowd).next_lane()
     assert first
-    return holders if first in holders or screen.keeps_back(first) else [first, *holders]
+    comes_later = reservations_ahead(state, first.head) if holders else screen.keeps_back(first)
+    return holders if comes_later or first in holders else [first, *holders]
 
 
 def join_crowds(state: State, lane: Lane, waits: Iterable[Wait]) -> None:

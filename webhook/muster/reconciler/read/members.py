@@ -22,11 +22,13 @@ from muster.dialects.pods import (
     stamped_groups,
 )
 from muster.kube import objects as k8s
+from muster.kube.memo import Memo
 from muster.reconciler.read.owners import Owners, workload_of
 from muster.reconciler.read.surroundings import Need, Surroundings
 
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
 _UNKNOWN = "nobody"
+_OF_ONE_POD = dict.fromkeys((names.RUN, names.SUBMITTED, names.CAUSE), "")
 _owner = lru_cache(maxsize=4096)(Owner)
 
 
@@ -58,23 +60,39 @@ class Members:
         self.drivers: dict[Need, Driver] = {}
         self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
         self.job_timings: dict[str, Timing] = {}  # By the UID of each Job that has not finished.
+        self._plain = Memo[tuple[Membership | None]]()
         self.owners = Owners(surroundings.tell)
         self._directory, self._surroundings = directory, surroundings
 
     def of(self, pod: k8s.Pod, gated: bool, needs: list[Need]) -> Membership | None:
-        if not (member := self._untimed(pod.metadata, gated, needs)):
+        meta, owner = pod.metadata, pod.metadata.controller
+        found = timing.of_pod(pod, self.job_timings.get(owner.uid))
+        if not (member := self._if_plain(meta, found) or self._untimed(meta, gated, needs)):
             return None
-        if pod.metadata.owner_references and not spark.role(pod.metadata) and not yunikorn.application(pod.metadata):
-            member = self._as_part_of_its_owner(pod.metadata, member, needs)
-        if gated and (orders := self.orders(pod.metadata, needs)) != NONE:
+        if meta.owner_references and not spark.role(meta) and not yunikorn.application(meta):
+            member = self._as_part_of_its_owner(meta, member, needs)
+        if gated and (orders := self.orders(meta, needs)) != NONE:
             member = orders.applied_to(member)
-        found = timing.of_pod(pod, self.job_timings.get(pod.metadata.controller.uid))
-        if member.gang and (owner := pod.metadata.controller).uid:
-            workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(pod.metadata)
-            origin = pod.metadata.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
+        if member.gang and owner.uid:
+            workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(meta)
+            origin = meta.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
             member = replace(member, workload=workload, origin=origin)
-        # muster did not start an adopted pod, and never stops one.
-        return replace(member, timing=replace(found, limit=None) if member.adopted else found)
+        if member.adopted:  # muster did not start it, and never stops it.
+            found = replace(found, limit=None)
+        return member if member.timing is found else replace(member, timing=found)
+
+    def _if_plain(self, meta: k8s.Metadata, found: Timing) -> Membership | None:
+        """For a stamped pod whose own marks say everything."""
+
+        def work_out() -> tuple[Membership | None]:
+            needs, stamped = list[Need](), _stamped_owner(meta)
+            member = self._declared(meta, stamped, needs) if stamped else None
+            return (replace(member, timing=found) if member and not needs else None,)
+
+        if names.ASSIGNED_QUEUE not in meta.annotations or spark.role(meta):
+            return None
+        notes = meta.annotations | _OF_ONE_POD
+        return self._plain.get((meta.namespace, meta.labels, notes, meta.owner_references), work_out)[0]
 
     def orders(self, meta: k8s.Metadata, needs: list[Need]) -> Orders:
         """An executor's annotations are unchecked while the webhook is down."""
