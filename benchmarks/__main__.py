@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import re
 from pathlib import Path
 
 import uvloop
@@ -19,13 +20,18 @@ from benchmarks import (
     mixed,
     openb,
     scale,
+    steady,
     trace,
+    trace_philly,
     webhook,
+    whole_nodes,
 )
 from benchmarks.contenders import MUSTER
 
 SUITES = {
     "gangs": gangs,
+    "whole-nodes": whole_nodes,
+    "steady": steady,
     "mixed": mixed,
     "webhook": webhook,
     "core": core,
@@ -36,6 +42,7 @@ SUITES = {
 }
 _OF_TRACES = {
     "trace": (Path.is_file, "the path of an SWF log, or of philly.csv"),
+    "past": (Path.is_file, "the path of philly.csv"),
     "openb": (Path.is_dir, f"the directory that holds {openb.NODES} and {openb.PODS}"),
     "lingjun": (Path.is_file, "the path of Lingjun's topo.csv"),
 }
@@ -43,10 +50,12 @@ _OF_TRACES = {
 
 def main():
     parser = argparse.ArgumentParser("make bench", description=__doc__)
-    suites = f"{', '.join(SUITES)}, trace FILE with an SWF log or philly.csv, openb DIRECTORY or lingjun FILE."
+    suites = (
+        f"{', '.join(SUITES)}, trace FILE with an SWF log or philly.csv, past FILE, openb DIRECTORY or lingjun FILE."
+    )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{suites} Default: gangs.")
     parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
-    parser.add_argument("--only", metavar="TEXT", default="", help="Run the contenders whose name has this text.")
+    parser.add_argument("--only", metavar="PATTERN", default="", help="Run the contenders whose name matches.")
     parser.add_argument("--rounds", type=int, default=3, help="Of the gangs, openb and lingjun suites.")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
     parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
@@ -67,7 +76,7 @@ def main():
     if options.kueue and not (options.kueue[0].is_file() and options.kueue[1].is_dir()):
         parser.error("--kueue needs Kueue's binary and the directory that holds its CRDs")
     everyone = MUSTER | (kueue.contenders(*(each.resolve() for each in options.kueue)) if options.kueue else {})
-    options.contenders = {name: start for name, start in everyone.items() if options.only in name}
+    options.contenders = {name: start for name, start in everyone.items() if re.search(options.only, name)}
     print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in options.suites or ["gangs"]:
         if name in paths:
@@ -84,6 +93,8 @@ def main():
 
 
 def _replay(name, path, options):
+    if name == "past":
+        return trace_philly.compare_half_lives(path, options.first or 10_000, options.nodes or 96), None
     if name == "trace":
         return trace.run(path, options.first, options.nodes)
     return openb.run(path, options.rounds, options.only) if name == "openb" else lingjun.run(path, options.rounds), None

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections import Counter
 from datetime import datetime
 
 from benchmarks.trace_replay import expected_starts, nodes_of, replay
@@ -52,6 +53,23 @@ def run(file, first, size):
         name = queue["path"].removeprefix("root.")
         table[name] = figures(queue["path"], queue["jobs"], queue["preempted"], gpus.get(name, 0))
     return table, (table, _CHARTED)
+
+
+def compare_half_lives(file, first, size):
+    """Queues are equal and have no guarantee, so that the order alone decides."""
+    rows = sorted(_rows(file), key=lambda row: row["timestamp"])[:first]
+    began = datetime.fromisoformat(rows[0]["timestamp"])
+    arrivals = [each for number, row in enumerate(rows) for each in arrivals_of(_job(number, row, began))]
+    hours = Counter()
+    for row in rows:
+        hours[row["cluster"]] += int(row["num_gpus"]) * float(row["duration"]) / 3600
+    table = {name: {"GPU-hours": each} for name, each in (("All", hours.total()), *hours.most_common())}
+    for heading, properties in (("present usage", {}), ("half-life 7d", {"fairshare.half-life": "7d"})):
+        leaves = [{"name": name} for name in sorted(hours)]
+        summary = replay(heading, leaves, nodes_of(size, {GPU: PER_NODE}), arrivals, properties)[0].summary()
+        for name, jobs in (("All", summary["jobs"]), *((q["path"][5:], q["jobs"]) for q in summary["queues"])):
+            table[name] |= {"Jobs": jobs["submitted"], f"Mean wait (s), {heading}": jobs["waitSeconds"]["mean"]}
+    return table
 
 
 def _rows(file):

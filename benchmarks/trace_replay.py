@@ -17,9 +17,9 @@ def nodes_of(count, resources):
     return [Node(f"node-{number}", amounts({"pods": 110, **resources}), FrozenMap()) for number in range(count)]
 
 
-def replay(name, leaves, nodes, arrivals):
+def replay(name, leaves, nodes, arrivals, properties=None):
     """Returns the result, and the seconds of CPU that it took."""
-    root = {"name": "root", "submitacl": "*", "queues": leaves}
+    root = {"name": "root", "submitacl": "*", "queues": leaves, "properties": properties or {}}
     tree = parse_queue_file(json.dumps({"partitions": [{"name": "default", "queues": [root]}]})).tree
     began, shown = time.process_time(), time.monotonic()
 

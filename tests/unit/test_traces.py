@@ -319,3 +319,12 @@ def test_the_benchmark_scales_guarantees_with_the_cluster(tmp_path):
     )
     full, small = (bench.run(tmp_path / "philly.csv", nodes=nodes)[0]["bb"] for nodes in (None, 2))
     assert [(row["Guarantee (%)"], row["Mean wait (s)"]) for row in (full, small)] == [(25, 0), (25, 30)]
+
+
+def test_a_job_that_lands_in_another_queue_than_it_names_gets_the_webhooks_warning():
+    queues = parse_queue_file(queue_file(queue("default"), queue("nlp"))).tree
+    workload = parse_workload(
+        "nodes: [{count: 1, resources: {cpu: 1}}]\njobs: [{name: a, queue: npl, resources: {cpu: 1}, runs: 1s}]"
+    )
+    (warning,) = Simulation(queues, workload).run(None).summary()["warnings"]
+    assert warning.startswith("a: ") and "root.default" in warning

@@ -197,10 +197,15 @@ def _show(summaries: Mapping[str, Any]) -> None:
         if evictions:
             out.print(
                 printable(
-                    "\n".join([f"\n{len(evictions)} evictions {'only ' * bool(runs[1:])}with {title}{more}:", *lines])
+                    "\n".join(
+                        [
+                            f"\n{len(evictions)} eviction{'s' * bool(evictions[1:])} {'only ' * bool(runs[1:])}with {title}{more}:",
+                            *lines,
+                        ]
+                    )
                 )
             )
-        for line in _refusals(title, run["refused"]):
+        for line in (*_refusals(title, run["refused"]), *(f"Warning: {w}" for w in run["warnings"][:_REFUSALS_SHOWN])):
             out.print(printable(line))
 
 

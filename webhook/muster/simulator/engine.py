@@ -158,8 +158,13 @@ class Simulation(World):
         if known and (unknown := set(arrival.shape.flavors).difference(known)):
             raise Unplaced(f"it names the flavor {min(unknown)[:80]!r}, and the flavors are {', '.join(known)}")
         who = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
+        if arrival.shape.flavors and not known:
+            self.result.warnings.setdefault("its flavor has no effect, since the queue file has no flavors", job.name)
         try:
-            return self._placer.place(who).queue
+            placed = self._placer.place(who)
+            if placed.warning:
+                self.result.warnings.setdefault(placed.warning, job.name)
+            return placed.queue
         except Unplaced:
             if job.queue or not arrival.traced:
                 raise

@@ -38,6 +38,9 @@ class Result:
     queues: dict[str, QueueResult] = field(default_factory=dict)
     evictions: list[Eviction] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, str] = field(
+        default_factory=dict
+    )  # That the webhook would give, with the first job to get each.
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
     jobs: list[JobResult] = field(default_factory=list)
     ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
@@ -96,5 +99,6 @@ class Result:
             "queues": queues,
             "evictions": [each._asdict() for each in self.evictions],
             "refused": self.refused,
+            "warnings": [f"{job}: {words}" for words, job in self.warnings.items()],
             "jobs": job_summary(self.jobs, end),
         }
