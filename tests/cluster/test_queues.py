@@ -122,7 +122,7 @@ async def test_a_rule_creates_a_queue_that_takes_the_namespaces_quota(lab):
     await lab.queues(queue("other"), placementrules=[{"name": "provided"}, rule])
     limited = await lab.namespace(annotations={f"{YK}namespace.quota": '{"cpu": "1.5"}'})
     await lab.create(*pods("p", 2), ns=limited)
-    await lab.until_reason("p", f"queue root.{limited} has left under its max of 1500m cpu")
+    await lab.until_reason("p", f"queue root.{limited} has left under its max of 1.5 cpu")
     assert "did you mean root.other?" in await lab.kubectl("create", "-f", "-", stdin=pod("typo", queue="otter"))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from muster.core.values.causes import Cause, Code
-from muster.core.values.resources import Resources, show, show_amount
+from muster.core.values.resources import Resources, show
 from muster.core.values.timing import show_duration
 
 _HOLD_A_SEAT = "hold a seat"
@@ -11,7 +11,7 @@ _BEHIND_SERVICE = "; it would fit only if a service or an unmanaged pod ended, s
 
 
 def _amount(resource: str, amount: int) -> str:
-    return f"{show_amount(resource, amount)} {resource}"
+    return show({resource: amount})
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ _BEYOND_ANY_SUM = 10**30  # The API server takes quantities of any size.
 
 _BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BYTE_UNITS = sorted([*_BINARY.items(), *((s, 10 ** _DECIMAL[s]) for s in "MGTPE")], key=lambda unit: -unit[1])
 _QUANTITY = re.compile(
     r"\+?(\d{1,400}(?:\.\d{0,400})?|\.\d{1,400}) *(?:[eE]([+-]?\d{1,10})|([KMGTPE]i|[numkMGTPE]?))", re.ASCII
 )
@@ -64,14 +65,29 @@ def parse_amount(resource: str, quantity: str) -> int:
 
 
 def show_amount(resource: str, amount: int) -> str:
-    """The quantity that `parse_amount` reads back as the same amount."""
-    if (resource := unflavored(resource)) == "cpu":
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")):
-        for suffix, size in (*_BINARY.items(), ("T", 10**12), ("G", 10**9), ("M", 10**6)):
+    """The quantity that `parse_amount` reads back as the same amount, in the largest unit that divides it."""
+    if unflavored(resource) == "cpu":
+        if amount % 1000 == 0:
+            return str(amount // 1000)
+        return f"{amount}m" if amount < 1000 else f"{amount // 1000}.{amount % 1000:03}".rstrip("0")
+    if amount and is_in_bytes(resource):
+        for suffix, size in _BYTE_UNITS:
             if amount % size == 0:
                 return f"{amount // size}{suffix}"
     return str(amount)
+
+
+def show_roughly(resource: str, amount: int) -> str:
+    """For figures that are only looked at. A sum of decimal and binary amounts has no short exact form."""
+    exact = show_amount(resource, amount)
+    if not is_in_bytes(resource) or len(exact.rstrip("KMGTPEi")) <= 4:
+        return exact
+    suffix, size = next(((suffix, size) for suffix, size in _BINARY.items() if amount >= size), ("", 1))
+    return f"{amount / size:.1f}{suffix}"
+
+
+def is_in_bytes(resource: str) -> bool:
+    return unflavored(resource) in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 @lru_cache(maxsize=4096)
@@ -98,7 +114,8 @@ def show(amounts: Amounts) -> str:
     wanted = {
         name: amount for name, amount in amounts.items() if name != "pods" and not is_for_fit_alone(name)
     } or amounts
-    return ", ".join(f"{quantity} {name}" for name, quantity in quantities(wanted).items())
+    named = (f"{quantity} {name}" for name, quantity in quantities(wanted).items())
+    return ", ".join("1 pod" if each == "1 pods" else each for each in named)
 
 
 def tally() -> Tally:

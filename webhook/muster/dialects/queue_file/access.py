@@ -51,7 +51,7 @@ def with_limits(reader: Reader, node: Node, spec: QueueSpec, ancestors: Sequence
         reader.mapping(entry, "a limit", _LIMIT_KEYS)
         limit = Limit(
             reader.resources(entry.get("maxresources"), "maxresources"),
-            reader.integer(entry.get("maxapplications"), "maxapplications"),
+            reader.max_applications(entry.get("maxapplications")),
         )
         if limit == Limit():
             reader.error(entry, "a limit needs maxresources or maxapplications above zero")

@@ -104,7 +104,7 @@ class _Hierarchy:
             path,
             max=reader.resources(resources.get("max"), f"the max of {path}"),
             guaranteed=reader.resources(resources.get("guaranteed"), f"guaranteed of {path}"),
-            max_applications=reader.integer(node.get("maxapplications"), "maxapplications"),
+            max_applications=reader.max_applications(node.get("maxapplications")),
             properties=read_properties(reader, node.get("properties"), inherited),
         )
         if over := excess(_on_all_flavors(spec.guaranteed), spec.max):

@@ -102,6 +102,11 @@ class Reader:
         self.error(node, f"{what} must be a whole number from {lowest} to {_INT32 - 1}, not {quoted(text)}")
         return 0
 
+    def max_applications(self, node: Node) -> int:
+        if isinstance(node.value, str) and re.fullmatch(r"[-+]?0+", node.value.strip()):
+            self.warn(node, 'maxapplications: 0 is no limit, as in YuniKorn; a queue with paused: "true" admits none')
+        return self.integer(node, "maxapplications")
+
     def resources(self, node: Node, what: str) -> Resources:
         written = dict(self.mapping(node, what))
         if {"cpu", "vcore"} <= written.keys():
