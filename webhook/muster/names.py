@@ -62,6 +62,9 @@ RUN = "muster.sh/run"
 UNTRACKED = "muster.sh/untracked"  # The Job's finalizer is off, for an eviction.
 EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.
 
+# On Events.
+PREEMPTION = "muster.sh/preemption"
+
 # On the Lease.
 AUTOSCALING = "muster.sh/autoscaling"
 BLIND_TO = "muster.sh/failing-watch"

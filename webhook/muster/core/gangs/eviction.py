@@ -11,7 +11,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
 from muster.core.state.seats import Promised
 from muster.core.state.whole import State
-from muster.core.values.actions import Evict, Fail
+from muster.core.values.actions import Evict, Fail, Party, Preemption
 from muster.core.values.model import Job, Pod
 
 RETRY_AFTER = 5.0
@@ -45,7 +45,17 @@ def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
         gang = state.gang_of[pod.uid]
         if gang.evicting and gang.job and not gang.job.waits_as_pods:  # So that it makes no pods until it has seats.
             jobs[gang.job.uid] = gang.job
-    return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted)
+    preemption = preemption_of(state.gang_of[pods[0].uid], eviction) if pods and eviction.preempted else None
+    return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted, preemption)
+
+
+def party_of(gang: Gang) -> Party:
+    named = gang.founder() if gang.lone else gang.job
+    return Party(gang.key.namespace, named.name if named else gang.key.name, gang.owner.queue)
+
+
+def preemption_of(victim: Gang, eviction: Eviction, *, seat: bool = False) -> Preemption:
+    return Preemption(party_of(victim), eviction.asker, eviction.decided, seat)
 
 
 def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:

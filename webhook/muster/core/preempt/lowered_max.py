@@ -86,4 +86,4 @@ def _evict_down_to_max(state: State, queue: Queue) -> None:
             del chosen[victim]
     message = f"preempted because queue {queue.path} has stayed above its max past quota.preemption.delay"
     for victim in chosen:
-        evict_victim(state, victim, Eviction(message, state.now, preempted=True))
+        evict_victim(state, victim, Eviction(message, state.now, preempted=True, decided=state.now))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from muster.core.gangs.asks import take_seats
-from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
+from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of, preemption_of
 from muster.core.gangs.holding import give_back, remove_seats
 from muster.core.gangs.telling import record_of
 from muster.core.preempt.rights import Rights
@@ -125,7 +125,8 @@ def try_preemption(state: State, ask: Ask, may_take: Callable[[Plan], bool] = la
     evictions = []
     for victim in victims:
         message = f"preempted for {who}: {rights.rule(_gang_of(state, victim))}"
-        evictions.append(evict_victim(state, victim, Eviction(message, AFTER_THE_RECORD, preempted=True)))
+        eviction = Eviction(message, AFTER_THE_RECORD, preempted=True, asker=party_of(ask.gang), decided=state.now)
+        evictions.append(evict_victim(state, victim, eviction))
     patience = EVICTION_PATIENCE + _PATIENCE_PER_POD * sum(len(victim.pods) for victim in victims)
     promise(state, ask, where, [each for each in evictions if each.pods], state.now + int(patience))
     return None
@@ -139,7 +140,8 @@ def evict_victim(state: State, victim: Victim, eviction: Eviction) -> Evict:
     """Takes the victim's unused seats, and marks its pods so that their room is counted as leaving."""
     gang = _gang_of(state, victim)
     if not victim.pods and (founder := gang.founder()):
-        state.do(Announce(founder, "Preempted", f"a seat that it was not using yet was {eviction.message}"))
+        message = f"a seat that it was not using yet was {eviction.message}"
+        state.do(Announce(founder, "Preempted", message, preemption_of(gang, eviction, seat=True)))
     for holder, seat in victim.seats:
         remove_seats(holder, holder.touched_seats([seat.id]))
     for each in victim.whole:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from muster.core.state.seats import mark
+from muster.core.values.actions import Party
 from muster.core.values.model import Pod, age, membership
 from muster.core.values.reasons import OTHER_GATE, Waiting
 
@@ -27,6 +28,8 @@ class Eviction(Struct, frozen=True, gc=False):
     preempted: bool = False
     by_failing: bool = False  # For a gated pod of a Hard gang that has timed out.
     expired: bool = False  # At its time limit. It is asked for by the gang as a whole.
+    asker: Party | None = None
+    decided: float = 0
 
 
 class Member(Struct, frozen=True, gc=False):

@@ -79,11 +79,29 @@ class Nominate:
 
 
 @dataclass(frozen=True, slots=True)
+class Party:
+    namespace: str
+    name: str  # Of its Job, gang or pod.
+    queue: str
+
+
+@dataclass(frozen=True, slots=True)
+class Preemption:
+    """It is the same on every Event of one victim, and stored there as JSON."""
+
+    victim: Party
+    asker: Party | None = None  # There is none for a lowered max, and none is known after a restart.
+    at: float = 0  # When it was decided.
+    seat: bool = False  # The Event is for a seat that no pod was using.
+
+
+@dataclass(frozen=True, slots=True)
 class Evict:
     pods: tuple[Pod, ...]
     suspend: tuple[Job, ...]  # Their pods go by suspending them.
     message: str
     preempted: bool = False
+    preemption: Preemption | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +147,7 @@ class Announce:
     about: Pod | Job
     reason: str
     message: str
+    preemption: Preemption | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,10 @@
 import logging
 from functools import partial
 
-from muster import metrics
-from muster.core.values.actions import Evict, Preempt, Result
+import msgspec
+
+from muster import metrics, names
+from muster.core.values.actions import Evict, Preempt, Preemption, Result
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
@@ -66,7 +68,7 @@ class Evictions:
         pods = _pods_of(step, action)
         metrics.EVICTIONS.inc(len(pods))
         for about in dict.fromkeys([step, *pods]):
-            self._notices.announce(about, reason, action.message)
+            self._notices.announce(about, reason, action.message, notes_of(action.preemption))
 
     async def _evict_uncounted(self, pod: Pod) -> bool:
         await self._evict(pod, dryRun=["All"])  # A budget may refuse for hours, and each try would risk the count.
@@ -87,6 +89,10 @@ class Evictions:
             "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
         }
         return await self._api.unless({404, 409}, "POST", path("pods", pod.namespace, pod.name, "eviction"), body)
+
+
+def notes_of(preemption: Preemption | None) -> dict[str, str] | None:
+    return {names.PREEMPTION: msgspec.json.encode(preemption).decode()} if preemption else None
 
 
 def keys_of(*actions: Evict) -> list[object]:

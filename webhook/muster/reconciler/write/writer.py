@@ -35,7 +35,7 @@ from muster.core.values.model import Job, Key, Pod
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler import placeholders
-from muster.reconciler.write.evictions import Evictions, keys_of
+from muster.reconciler.write.evictions import Evictions, keys_of, notes_of
 from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, words_of
 from muster.reconciler.write.release import final_marks, tied_to_flavor
@@ -100,8 +100,8 @@ class Writer:
                 self._start([pod.uid], partial(self._one, action, pod, partial(self._fail, action)))
             case Explain(pod, reason):
                 self.notices.explain(pod, reason)
-            case Announce(about, reason, message):
-                self.notices.announce(about, reason, message)
+            case Announce(about, reason, message, preemption):
+                self.notices.announce(about, reason, message, notes_of(preemption))
             case Save(gang, record):
                 self.notices.save_gang(gang, record)
                 if record is None:
