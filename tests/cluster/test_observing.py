@@ -13,7 +13,7 @@ from muster.bundled import bundled
 from muster.sandbox import binaries
 from muster.sandbox.cluster import Replica
 from muster.sandbox.processes import free_port
-from tests.cluster.objects import container, gang, pod, pods, queue, queue_file
+from tests.cluster.objects import container, gang, job, pod, pods, queue, queue_file
 
 MONITORING = bundled("manifests") / "monitoring"
 
@@ -31,6 +31,7 @@ async def test_queues_and_gangs_show_the_records_as_text_as_json_and_through_kub
     queues = {each["path"]: each for each in json.loads((await lab.muster("queues", "-o", "json"))[1])["queues"]}
     assert (queues["root.ml"]["used"]["cpu"], queues["root.ml"]["max"]) == ("3", {"cpu": "4"})
     assert re.search(r"└─ ml +cpu +█{15}·{5} +3 +- +4 ", (await lab.muster("queues"))[1])
+    assert re.search(r"root +cpu +█{8}·{12} +3 of 8 ", (await lab.muster("queues", "nlp"))[1])
     gangs = json.loads((await lab.muster("gangs", "-n", lab.ns, "-o", "json"))[1])["gangs"]
     assert [(each["name"], each["queue"]) for each in gangs] == [("second", "root.ml.nlp"), ("first", "root.ml.nlp")]
 
@@ -42,6 +43,28 @@ async def test_queues_and_gangs_show_the_records_as_text_as_json_and_through_kub
         command = [lab.box.plane.programs / "kubectl", *arguments]
         process = lab.box.plane.run(name, command, PATH=path, KUBECONFIG=str(lab.box.plane.kubeconfig))
         assert await process.ended(30) == 0 and expected in process.output()
+
+
+async def test_a_member_sees_their_queues_and_all_that_waits_and_is_told_what_is_missing_or_old(lab):
+    await lab.queues(queue("ours", properties={"paused": "true"}), queue("theirs"))
+    await lab.create(job("plain", 3, queue="ours"))
+    await lab.until(lambda: len(lab.gated("plain")) == 3)
+    viewer = await lab.viewer()
+
+    async def shows_ours(kubeconfig=None):
+        output = (await lab.muster("queues", "-n", lab.ns, kubeconfig=kubeconfig))[1]
+        return "ours (paused)" in output and "theirs" not in output and "muster:" not in output
+
+    await lab.until(lambda: shows_ours(viewer))
+    assert await shows_ours()
+    assert "ClusterRole muster-viewer" in (await lab.muster("gangs", "-A", kubeconfig=viewer))[1]
+    code, output = await lab.muster("gangs", "-n", f"{lab.ns}x")
+    assert code == 1 and f"did you mean {lab.ns}?" in output
+
+    await lab.box.reconciler.process.stop()
+    code, output = await lab.muster("gangs", "-n", lab.ns, kubeconfig=viewer)
+    assert code == 0 and re.search(r"job/plain +root.ours +3 ", output)
+    assert re.search(r"out of date since \S+Z .*reconciler has stopped", output)
 
 
 async def test_watching_shows_each_change(lab):

@@ -1,6 +1,7 @@
 """The commands that need no cluster, and what the others say without one."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -37,6 +38,21 @@ def test_check_draws_a_valid_tree():
 def test_check_exits_1_with_the_cause(content, cause):
     result = muster("check", "-", stdin=content)
     assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_check_warns_of_what_would_limit_nothing():
+    result = muster("check", "-", stdin=queue_file(queue("a", max={"gpu": 1}, maxapplications=0)))
+    assert result.exit_code == 0
+    assert "maxapplications: 0 is no limit" in result.stderr and "did you mean nvidia.com/gpu?" in result.stderr
+
+
+def test_help_names_no_python_type_and_cuts_nothing_off(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    names = [each.callback.__name__ for each in app.registered_commands]
+    helps = {name: muster(*name.split(), "--help").stdout for name in ("", "import", "import kueue", *names)}
+    assert all(text.startswith("Usage:") and not re.search(r"[<>…{}]", text) for text in helps.values())
+    assert "muster-system/muster-queues" in helps["serve"] and "text|json" in helps["queues"]
+    assert re.fullmatch(r"muster \d\S+\n", muster("--version").stdout)
 
 
 def test_what_import_prints_passes_check():

@@ -25,7 +25,12 @@ class Format(StrEnum):
 Namespace = Annotated[
     str | None, typer.Option("-n", "--namespace", help="Default: the context's.", rich_help_panel=_CLUSTER)
 ]
-AllNamespaces = Annotated[bool, typer.Option("-A", "--all-namespaces", rich_help_panel=_CLUSTER)]
+OnlyNamespace = Annotated[
+    str | None, typer.Option("-n", "--namespace", help="Default: all that you may see.", rich_help_panel=_CLUSTER)
+]
+AllNamespaces = Annotated[
+    bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.", rich_help_panel=_CLUSTER)
+]
 Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG.", rich_help_panel=_CLUSTER)]
 Context = Annotated[
     str | None, typer.Option(metavar="NAME", help="Default: the current one.", rich_help_panel=_CLUSTER)
@@ -61,9 +66,13 @@ def with_cluster(
 
 def _report(error: BaseException) -> NoReturn:
     from muster.kube.client import TRANSPORT_ERRORS, ApiError, NoCluster
+    from muster.views.finding_work import NotFound
+    from muster.views.rights import role_to_ask_for
 
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, NotFound):
+        fail(error)
     if isinstance(error, NoCluster):
         fail(f"no cluster to talk to ({error}); set KUBECONFIG, or start one with `muster sandbox`")
     if isinstance(error, TRANSPORT_ERRORS):
@@ -72,5 +81,8 @@ def _report(error: BaseException) -> NoReturn:
         raise error
     if error.status == 404:
         fail("muster is not installed in this cluster; `muster manifests` prints what installs it")
+    advice = role_to_ask_for(error)
+    if advice and "in the namespace" in error.message:  # RBAC says the same of one that does not exist.
+        advice = f"check the namespace's name, or {advice}"
     causes = {401: "the cluster does not accept your credentials", 403: "you lack the right to do this"}
-    fail(f"{causes.get(error.status, 'the cluster refused')}: {error.message}")
+    fail(f"{causes.get(error.status, 'the cluster refused')}: {error.message}{'; ' * bool(advice)}{advice}")

@@ -1,46 +1,68 @@
 """The commands that show what a cluster is doing."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.explain import explain as explain
-from muster.cli.options import fail
+from muster.cli.options import fail, warn
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
-    from muster.kube.watch import Mirror
-    from muster.views.overview import Changed, Record
+    from muster.kube.watch import Watch
+    from muster.views.freshness import Stale
 
 Watching = Annotated[bool, typer.Option("-w", "--watch", help="Show it again whenever it changes.")]
 _REDRAW_AFTER = 0.5
+_OTHERS_SHOWN = 50
+_FOR_ALL_QUEUES = "to see all, ask for the ClusterRole muster-viewer, bound cluster-wide"
 
 
 def queues(
     watch: Watching = False,
     output: access.Output = Format.TEXT,
-    namespace: access.Namespace = None,
+    namespace: access.OnlyNamespace = None,
     kubeconfig: access.Kubeconfig = None,
     context: access.Context = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Only this queue, with those above and below it.")
+    ] = None,
 ) -> None:
     """Show the queue tree, with what each queue uses, is guaranteed and may use at most."""
     from muster.cli.tables import console, queue_table
-    from muster.views.overview import queue_records, queues_in
+    from muster.views.finding_work import check_namespace
+    from muster.views.queues import Queues, named
 
-    def show(records: "Mirror[Record]") -> None:
-        found = queues_in(records)
-        if output is Format.JSON:
-            print_json({"queues": found})
-        else:
-            console().print(queue_table(found) if found else "No queues yet: the reconciler has not started.")
+    async def work(api: "Api") -> None:
+        changed = asyncio.Event()
+        source = Queues(api, namespace or "", lambda *_: changed.set())
+        await source.read()
+        if namespace:
+            await check_namespace(api)
 
-    with_cluster(
-        lambda api: _show(lambda changed: queue_records(api, changed), show, watch), kubeconfig, context, namespace
-    )
+        def show() -> None:
+            found = source.all()
+            found = named(found, name) if name and found else found
+            if output is Format.JSON:
+                print_json({"queues": found, "namespace": source.namespace or None})
+            elif found:
+                console().print(queue_table(found))
+                if source.is_copy and not namespace:
+                    warn(f"these are the queues of namespace {source.namespace}; {_FOR_ALL_QUEUES}")
+            elif source.namespace:
+                typer.echo(f"No queues for namespace {source.namespace}; is it labelled muster.sh/enabled=true?")
+            else:
+                typer.echo("No queues yet.")
+
+        await _show(api, source.watches, show, changed if watch else None)
+
+    with_cluster(work, kubeconfig, context, namespace)
 
 
 def gangs(
@@ -51,56 +73,93 @@ def gangs(
     kubeconfig: access.Kubeconfig = None,
     context: access.Context = None,
 ) -> None:
-    """List gangs, with their seats and why they wait."""
-    from muster.cli.tables import console, gang_table
-    from muster.views.overview import gang_records, gangs_in
+    """List gangs, with their seats and why they wait, and the other work that waits."""
+    from muster.cli.tables import console, gang_table, waiting_table
+    from muster.views.finding_work import check_namespace
+    from muster.views.following import Following
+    from muster.views.overview import gangs_in
+    from muster.views.work import LONE, as_json
 
     async def work(api: "Api") -> None:
-        def show(records: "Mirror[Record]") -> None:
-            found, hint = gangs_in(records), "" if everywhere else f" in namespace {api.namespace}; -A shows all"
-            if output is Format.JSON:
-                print_json({"gangs": found})
-            else:
-                console().print(gang_table(found) if found else f"No gangs{hint}.")
+        changed = asyncio.Event()
+        source = Following(api, "" if everywhere else api.namespace, lambda *_: changed.set(), running=False)
+        await source.read()
+        if not (everywhere or source.rows()):
+            await check_namespace(api)
 
-        await _show(lambda changed: gang_records(api, "" if everywhere else api.namespace, changed), show, watch)
+        def show() -> None:
+            found, hint = gangs_in(source.gangs), "" if everywhere else f" in namespace {api.namespace}; -A shows all"
+            recorded = {(each["namespace"], each["name"]) for each in found}
+            others = [row for row in source.rows() if row.waits and (row.namespace, row.gang) not in recorded]
+            if output is Format.JSON:
+                known = "pods" not in source.hidden
+                return print_json({"gangs": found, "otherWaiting": [*map(as_json, others)] if known else None})
+            found = [each for each in found if not each["name"].startswith(LONE)]
+            console().print(gang_table(found) if found else f"No gangs{hint}.")
+            if others:
+                console().print("\nOther work that waits:", waiting_table(others[:_OTHERS_SHOWN]))
+            if more := others[_OTHERS_SHOWN:]:
+                typer.echo(f"And {len(more)} more; -o json lists them all.")
+            if "pods" in source.hidden:
+                warn(f"what waits outside gangs is unknown, as you may not list pods; {source.hidden['pods']}")
+            return None
+
+        await _show(api, source.watches, show, changed if watch else None)
 
     with_cluster(work, kubeconfig, context, namespace)
 
 
 async def _show(
-    mirror: Callable[["Changed"], "Mirror[Record]"], show: Callable[["Mirror[Record]"], None], watch: bool
+    api: "Api", watches: Sequence["Watch[Any]"], show: Callable[[], None], changed: asyncio.Event | None
 ) -> None:
+    """Once, or with `changed` whenever the data or its age has."""
     from muster.cli.tables import console
+    from muster.views.freshness import CHECK_EVERY, Freshness
 
-    changed = asyncio.Event()
-    records = mirror(lambda *_: changed.set())
-    await records.list()
-    if not watch:
-        return show(records)
+    freshness = Freshness(api, watches)
+    await freshness.check()
+    if not changed:
+        show()
+        return _warn_of(freshness.problems())
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(records.run())
+        for each in watches:
+            tasks.create_task(each.run())
         while True:
             changed.clear()
             console().clear()
-            show(records)
-            await changed.wait()
+            show()
+            _warn_of(said := freshness.problems())
+            while not changed.is_set() and [p.why for p in said] == [p.why for p in freshness.problems()]:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), CHECK_EVERY)
+                await freshness.check()
             await asyncio.sleep(_REDRAW_AFTER)
+
+
+def _warn_of(problems: list["Stale"]) -> None:
+    from muster.cli.tables import roughly
+    from muster.views.times import rfc3339
+
+    for each in problems:
+        since = each.since and f"is out of date since {rfc3339(each.since)} ({roughly(time.time() - each.since)} ago)"
+        warn(f"this {since or 'may be out of date'}: {each.why}")
 
 
 def dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. With 0, any free port.")] = 8765,
-    namespace: Annotated[str | None, typer.Option("-n", "--namespace", help="Default: all.")] = None,
+    namespace: access.OnlyNamespace = None,
     kubeconfig: access.Kubeconfig = None,
     context: access.Context = None,
 ) -> None:
-    """Serve a live, read-only page of queues, gangs and preemptions to this machine alone."""
+    """Serve a live, read-only page of waiting work, queues, usage and preemptions to this machine alone."""
     from muster.dashboard.server import serve
 
     def announce(url: str) -> None:
         typer.echo(f"The dashboard is at {url} (Ctrl-C stops it)")
 
     try:
-        with_cluster(lambda api: serve(api, namespace or "", port, announce), kubeconfig, context, namespace)
+        with_cluster(
+            lambda api: serve(api, namespace or "", port, announce, kubeconfig, context), kubeconfig, context, namespace
+        )
     except OSError as error:
         fail(f"cannot listen on port {port}: {error.strerror}; choose another with --port")

@@ -1,21 +1,24 @@
 """`muster`, which is also `kubectl muster`. Commands import what they need, so that each starts quickly."""
 
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from muster.cli import files, inspect, operate, orders, play, simulate, usage
+from muster.cli.help import Command, Group
 
 app = typer.Typer(
+    cls=Group,
+    rich_markup_mode=None,
     help="Gangs, hierarchical queues and preemption for the stock kube-scheduler.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-importers = typer.Typer(help="Turn another scheduler's queues into a queues.yaml.", no_args_is_help=True)
-importers.command("volcano")(files.import_volcano)
-importers.command("kueue")(files.import_kueue)
+importers = typer.Typer(cls=Group, help="Turn another scheduler's queues into a queues.yaml.", no_args_is_help=True)
+importers.command("volcano", cls=Command)(files.import_volcano)
+importers.command("kueue", cls=Command)(files.import_kueue)
 
 _PANELS: dict[str, list[Any]] = {
     "Try": [play.demo, play.sandbox],
@@ -27,10 +30,26 @@ _PANELS: dict[str, list[Any]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         # So that a negative priority is not taken for an option.
-        app.command(rich_help_panel=panel, context_settings={"ignore_unknown_options": command is orders.priority})(
-            command
-        )
+        settings = {"ignore_unknown_options": command is orders.priority}
+        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
 app.add_typer(importers, name="import", rich_help_panel="Queue files")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"muster {version('kube-muster')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def complete_for_kubectl() -> None:

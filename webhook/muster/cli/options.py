@@ -43,8 +43,12 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
-def fail(message: object) -> NoReturn:
+def warn(message: object) -> None:
     typer.echo(f"muster: {printable(message)}", err=True)
+
+
+def fail(message: object) -> NoReturn:
+    warn(message)
     raise typer.Exit(1)
 
 

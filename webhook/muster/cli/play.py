@@ -35,9 +35,11 @@ def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version
 
 
 def sandbox(
-    nodes: Annotated[int, typer.Option(min=0, max=5000, help="Simulated nodes, in two zones.")] = 4,
-    cpus: Annotated[int, typer.Option(min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
-    gpus: Annotated[int, typer.Option(min=0, help="Of each node.")] = 4,
+    nodes: Annotated[
+        int, typer.Option(metavar="N", min=0, max=5000, help="Simulated nodes, in two zones. At most 5000.")
+    ] = 4,
+    cpus: Annotated[int, typer.Option(metavar="N", min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
+    gpus: Annotated[int, typer.Option(metavar="N", min=0, help="Of each node.")] = 4,
     version: Version = DEFAULT_VERSION,
 ) -> None:
     """Keep a real control plane up on this machine, with simulated nodes and muster installed."""

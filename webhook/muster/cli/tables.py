@@ -12,9 +12,13 @@ from rich.text import Text
 
 from muster.cli.files import branches
 from muster.cli.options import printable
+from muster.core.values.queues import ROOT, parent_of
+from muster.core.values.timing import show_duration
 from muster.kube.client import Json
 from muster.views.overview import bars
+from muster.views.queues import flags
 from muster.views.times import from_now
+from muster.views.work import Row
 
 _BAR = 20
 _PHASE_STYLES = {
@@ -56,15 +60,48 @@ def bar(filled: float, mark: float = 0) -> Text:
 
 def queue_table(queues: list[Json]) -> Table:
     drawn, by_path = branches(queue["path"] for queue in queues), {queue["path"]: queue for queue in queues}
-    rows = []
+    any_observed = any(queue.get("observed") for queue in queues)
+    rows, parents = [], set(map(parent_of, by_path))
     for path, branch in drawn.items():
-        queue = by_path[path]
-        name, counts = branch + " (draining)" * queue["draining"], [queue["applications"], queue["waiting"]]
+        queue, marks = by_path[path], flags(by_path[path])
+        name = Text.assemble(printable(branch), (f" ({', '.join(marks)})" * bool(marks), "yellow"))
+        most = f" of {queue['maxApplications']}" * bool(queue["maxApplications"])
+        counts = [f"{queue['applications']}{most}", queue["waiting"]]
         for each in bars(queue, queues[0]):
-            limits = each["guaranteed"] or "-", each["max"] or "-"
-            rows.append([name, each["resource"], bar(each["filled"], each["mark"]), each["used"], *limits, *counts])
-            name, counts = branch.rpartition("─ ")[0].replace("├", "│").replace("└", " "), ["", ""]
-    return table(("QUEUE", "RESOURCE", "", "USED", "GUARANTEED", "MAX", "APPS", "WAITING"), rows)
+            shown = each["shown"]
+            used = shown["used"] + (f" of {shown['capacity']}" if path == ROOT and "capacity" in shown else "")
+            cells = [each["resource"], bar(each["filled"], each["mark"]), Text(used, "red" * each["over"])]
+            cells += [shown.get(key, "-") for key in ("guaranteed", "max", *["observed"] * any_observed)]
+            rows.append([name, *cells, *counts])
+            name, counts = Text(_below(branch, is_parent=path in parents)), ["", ""]
+    headings = "QUEUE", "RESOURCE", "", "USED", "GUARANTEED", "MAX", *["OBSERVED"] * any_observed, "APPS", "WAITING"
+    return table(headings, rows)
+
+
+def _below(branch: str, *, is_parent: bool) -> str:
+    """The lines of the tree that go on past a queue's further resources."""
+    lead, fork, _ = branch.rpartition("─ ")
+    return lead.replace("├", "│").replace("└", " ") + " " * len(fork) + "│" * is_parent
+
+
+def waiting_table(rows: list[Row]) -> Table:
+    now = time.time()
+    cells = (
+        (
+            row.namespace,
+            f"{row.kind}/{row.name}",
+            row.queue,
+            row.waiting,
+            roughly(now - (row.since or now)),
+            row.message,
+        )
+        for row in rows
+    )
+    return table(("NAMESPACE", "WORK", "QUEUE", "PODS", "WAITED", "REASON"), cells)
+
+
+def roughly(seconds: float) -> str:
+    return show_duration(max(int(seconds), 0) if seconds < 600 else seconds // 60 * 60)
 
 
 def gang_table(gangs: list[Json]) -> Table:

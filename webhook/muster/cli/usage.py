@@ -31,7 +31,7 @@ def usage(
     ] = "7d",
     by: By = By.QUEUE,
     output: Annotated[Format, typer.Option("-o", "--output")] = Format.TEXT,
-    namespace: Annotated[str | None, typer.Option("-n", "--namespace", help="Default: all that you may see.")] = None,
+    namespace: access.OnlyNamespace = None,
     kubeconfig: access.Kubeconfig = None,
     context: access.Context = None,
 ) -> None:

@@ -1,12 +1,13 @@
 """muster's records as the commands and the dashboard show them, read with the caller's own credentials."""
 
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
 
-from muster.core.values.resources import parse_amount
+from muster.core.values.resources import is_for_fit_alone, parse_amount, show_roughly, unflavored
 from muster.kube.client import Api, Json, path
-from muster.kube.objects import Metadata, Object
+from muster.kube.objects import Object
 from muster.kube.watch import Mirror
+from muster.views.preemptions import Event as Event
+from muster.views.preemptions import preemptions_of
 
 Changed = Callable[..., None]
 _PHASES = ("Preempting", "Reserving", "Queued", "Running", "Finished")
@@ -15,12 +16,6 @@ _PHASES = ("Preempting", "Reserving", "Queued", "Running", "Finished")
 class Record(Object, frozen=True):
     spec: Json = {}
     status: Json = {}
-
-
-class Event(Object, frozen=True):
-    involved_object: Metadata = Metadata()
-    message: str = ""
-    last_timestamp: datetime | None = None
 
 
 def queue_records(api: Api, changed: Changed = lambda *_: None) -> Mirror[Record]:
@@ -45,8 +40,12 @@ def _shown(fields: Json) -> Json:
 
 
 def queues_in(records: Mirror[Record]) -> list[Json]:
+    return queues_of(records.everything())
+
+
+def queues_of(records: Iterable[Record]) -> list[Json]:
     """Parents first."""
-    queues = [_shown(each.spec | each.status) for each in records.everything() if "used" in each.status]
+    queues = [_shown(each.spec | each.status) for each in records if "used" in each.status]
     return sorted(queues, key=lambda queue: queue["path"].split("."))
 
 
@@ -67,35 +66,33 @@ def gangs_in(records: Mirror[Record]) -> list[Json]:
 
 def preemptions_in(events: Mirror[Event]) -> list[Json]:
     """The latest first."""
-    return [
-        {
-            "namespace": each.metadata.namespace,
-            "name": each.involved_object.name,
-            "message": each.message,
-            "time": each.metadata.creation_timestamp,
-        }
-        for each in sorted(events.everything(), key=lambda event: -event.metadata.created)
-    ]
+    return preemptions_of(events.everything())
 
 
 def bars(queue: Json, root: Json) -> list[Json]:
-    """For each resource that the queue limits, else for CPU: fractions of its max, or of what the whole tree uses."""
-    limited = {*queue["max"], *queue["guaranteed"]}
-    found = []
-    for name in sorted(limited or {"cpu"}, key=lambda name: (name != "cpu", name)):
-        used, guaranteed, most, overall = (
-            parse_amount(name, each.get(name, "0"))
-            for each in (queue["used"], queue["guaranteed"], queue["max"], root["used"])
-        )
-        whole = (most if name in queue["max"] else max(overall, guaranteed)) or 1
-        found.append(
-            {
-                "resource": name,
-                "used": queue["used"].get(name, "0"),
-                "guaranteed": queue["guaranteed"].get(name),
-                "max": queue["max"].get(name),
-                "filled": min(used / whole, 1),
-                "mark": min(guaranteed / whole, 1),
-            }
-        )
-    return found
+    """For each resource that the queue uses or limits: fractions of its max, or of the cluster if that is less."""
+    capacity, limited = root.get("capacity", {}), {*queue["max"], *queue["guaranteed"]}
+    seen = {*queue["used"], *queue.get("observed", ()), *filter(_is_scarce, queue.get("capacity", ()))}
+    shown = limited | {name for name in seen if unflavored(name) != "pods" and not is_for_fit_alone(name)}
+    ordered = sorted(shown or {"cpu"}, key=lambda name: (unflavored(name) != "cpu", unflavored(name), name))
+    return [_bar(name, queue, capacity) for name in ordered]
+
+
+def _is_scarce(resource: str) -> bool:
+    """Nodes also list what few pods ask for. A flavor's CPUs are of no interest until they are used or limited."""
+    return resource in ("cpu", "memory") or "/" in resource
+
+
+def _bar(name: str, queue: Json, capacity: Json) -> Json:
+    written = {key: queue.get(key, {}).get(name) for key in ("used", "guaranteed", "max", "observed")}
+    written |= {"used": written["used"] or "0", "capacity": capacity.get(name)}
+    amounts = {key: parse_amount(name, text) for key, text in written.items() if text is not None}
+    used, whole = amounts["used"], min((amounts[key] for key in ("max", "capacity") if key in amounts), default=None)
+    return {
+        "resource": name,
+        **written,
+        "filled": 0 if whole is None else min(used / (whole or 1), 1),
+        "mark": min(amounts.get("guaranteed", 0) / whole, 1) if whole else 0,
+        "over": used > amounts.get("max", used),
+        "shown": {key: show_roughly(name, amount) for key, amount in amounts.items()},
+    }
