@@ -1,71 +1,92 @@
-"""Serves the page, and the state that it polls for, from watches made with the user's own credentials."""
+"""Serves the page, and the answers that it asks for."""
 
 import asyncio
-import secrets
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError
-from muster.kube.watch import Mirror
+from muster.dashboard.explaining import Explainer
+from muster.dashboard.live import Live
+from muster.dashboard.selection import ROWS_AT_FIRST, Wish, select
+from muster.kube.client import Api, Json
 from muster.views import overview
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-_FILES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
+_STATIC = Path(__file__).parent / "static"
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}  # A system's own table may lack one.
+_FILES = {f"/{each.name}".removesuffix("index.html"): each for each in _STATIC.iterdir() if each.suffix in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-_PREEMPTIONS_SHOWN = 50
 
 
-class _State:
-    def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
-        self.version = secrets.token_hex(8)
-        self._queues = overview.queue_records(api, self._changed)
-        self._gangs = overview.gang_records(api, namespace, self._changed)
-        self._events = overview.preemption_events(api, namespace, self._changed)
-        self._hidden: list[str] = []
+class _Answers:
+    def __init__(self, live: Live, explainer: Explainer) -> None:
+        self._live, self._explainer = live, explainer
+        self.ready = asyncio.Event()
 
-    async def start(self, tasks: asyncio.TaskGroup) -> None:
-        """Gangs must be readable. A user with rights in one namespace goes without the rest."""
-        mirrors: dict[str, Mirror[Any]] = {"gangs": self._gangs, "queues": self._queues, "preemptions": self._events}
-        for name, mirror in mirrors.items():
-            try:
-                await mirror.list()
-            except ApiError as error:
-                if error.status != 403 or mirror is self._gangs:
-                    raise
-                self._hidden.append(name)
-            else:
-                tasks.create_task(mirror.run())
-
-    def _changed(self, *_: object) -> None:
-        self.version = secrets.token_hex(8)
-
-    async def respond(self, request: web.Request) -> web.Response:
-        try:  # Watches retry in silence, and the page must not look live while they do.
-            await self._api.once("GET", "/version", timeout=3)
-        except (ApiError, *TRANSPORT_ERRORS):
-            raise web.HTTPBadGateway(text="The cluster does not answer.") from None
-        if request.query.get("since") == self.version:
-            return web.Response(status=204)
-        queues = overview.queues_in(self._queues)
-        state = {
-            "version": self.version,
-            "namespace": self._namespace,
-            "hidden": self._hidden,
-            "queues": [queue | {"bars": overview.bars(queue, queues[0])} for queue in queues],
-            "gangs": overview.gangs_in(self._gangs),
-            "preemptions": overview.preemptions_in(self._events)[:_PREEMPTIONS_SHOWN],
+    async def view(self, request: web.Request) -> web.Response:
+        """What the page polls for. It takes the query of the page's own address."""
+        await self.ready.wait()
+        live, query = self._live, request.query
+        counts = {name: query.get(name, "") for name in ROWS_AT_FIRST}
+        wish = Wish(
+            query.get("q", ""),
+            set(query.getall("fold", ())),
+            set(query.getall("unfold", ())),
+            query.get("open", ""),
+            {name: int(count) for name, count in counts.items() if count.isdecimal() and len(count) < 9},
+        )
+        about = {
+            "now": time.time(),
+            "cluster": self._explainer.context,
+            "namespace": live.namespace,
+            "queuesOf": live.queues.namespace,
+            "knowsReservations": not live.queues.is_copy,
+            "hidden": live.hidden,
+            "stale": live.problems(),
+            "usage": live.usage,
         }
-        return web.Response(body=msgspec.json.encode(state), content_type="application/json")
+        return _json(about | select(live.contents(), wish))
+
+    async def state(self, request: web.Request) -> web.Response:
+        """Everything at once, for programs."""
+        await self.ready.wait()
+        live, stale = self._live, self._live.problems()
+        if any(each["code"] == "cluster" for each in stale):
+            raise web.HTTPBadGateway(text="The cluster does not answer.")
+        if request.query.get("since") == live.version and not stale:
+            return web.Response(status=204)
+        contents = live.contents()
+        state = {
+            "version": live.version,
+            "namespace": live.namespace,
+            "hidden": [*live.hidden],
+            "stale": stale,
+            "queues": [queue | {"bars": overview.bars(queue, contents.queues[0])} for queue in contents.queues],
+            "gangs": overview.gangs_in(live.work.gangs),
+            "preemptions": contents.preemptions,
+        }
+        return _json(state)
+
+    async def explain(self, request: web.Request) -> web.Response:
+        # A foreign site cannot read the answer, but could have the cluster listed again and again.
+        if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+            raise web.HTTPForbidden(text="Only the dashboard's own page may ask this.")
+        await self.ready.wait()
+        row = next((row for row in self._live.contents().rows if row.id == request.query.get("open")), None)
+        answer = await self._explainer.explain(row) if row else {"problem": "it neither waits nor runs any more"}
+        return _json(answer | {"asOf": time.time()})
+
+
+def _json(value: Json) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")
 
 
 @web.middleware
@@ -78,19 +99,31 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     return response
 
 
-async def _file(request: web.Request) -> web.FileResponse:
-    return web.FileResponse(Path(__file__).parent / _FILES[request.path])
+async def _file(request: web.Request) -> web.Response:
+    file = _FILES[request.path]
+    return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
 
-async def serve(api: Api, namespace: str, port: int, announce: Callable[[str], None]) -> None:
-    state, app = _State(api, namespace), web.Application(middlewares=[_guard])
-    app.add_routes([web.get("/state", state.respond), *(web.get(route, _file) for route in _FILES)])
-    runner = web.AppRunner(app, access_log=None)
+async def serve(
+    api: Api,
+    namespace: str,
+    port: int,
+    announce: Callable[[str], None],
+    kubeconfig: str | None = None,
+    context: str | None = None,
+) -> None:
+    """`kubeconfig` and `context` are what `api` was connected with."""
+    live, app = Live(api, namespace), web.Application(middlewares=[_guard])
+    answers = _Answers(live, Explainer(kubeconfig, context))
+    routes: dict[str, Handler] = {"/view": answers.view, "/state": answers.state, "/explain": answers.explain}
+    app.add_routes(web.get(route, handler) for route, handler in (routes | dict.fromkeys(_FILES, _file)).items())
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
         async with asyncio.TaskGroup() as tasks:
-            await state.start(tasks)
+            await live.start(tasks)
+            answers.ready.set()
             announce(f"http://127.0.0.1:{runner.addresses[0][1]}/")
     finally:
         await runner.cleanup()

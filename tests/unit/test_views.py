@@ -1,0 +1,198 @@
+"""What the commands and the page make of records, pods, Events and the Lease."""
+
+import msgspec
+import pytest
+
+from muster.core.values.resources import parse_amount, show, show_amount, show_roughly
+from muster.dashboard.selection import Contents, Wish, select
+from muster.kube import objects as k8s
+from muster.kube.client import ApiError
+from muster.reconciler.usage_records import DAY, Sheet, Who
+from muster.reconciler.usage_records import Row as Used
+from muster.views.finding_work import NotFound
+from muster.views.freshness import judge_lease
+from muster.views.overview import bars
+from muster.views.preemptions import Event, preemptions_of
+from muster.views.queues import flags, named
+from muster.views.rights import role_to_ask_for
+from muster.views.usage_days import by_day
+from muster.views.work import Row, subject_of
+
+GPU = "nvidia.com/gpu"
+
+
+def queue(path, **fields):
+    empty = {"used": {}, "max": {}, "guaranteed": {}, "applications": 0, "maxApplications": 0, "draining": False}
+    return {"path": path, **empty, **fields}
+
+
+@pytest.mark.parametrize(
+    ("resource", "written", "exact", "rough"),
+    [
+        ("cpu", "24010m", "24.01", "24.01"),
+        ("cpu@spot", "1001m", "1.001", "1.001"),
+        ("cpu", "0.5", "500m", "500m"),
+        ("cpu", "10000m", "10", "10"),
+        ("memory", "250000000Ki", "256G", "256G"),
+        ("memory", "1000Mi", "1000Mi", "1000Mi"),
+        ("memory@h100", "2048Mi", "2Gi", "2Gi"),
+        ("memory", "32843184Ki", "32843184Ki", "31.3Gi"),
+        ("hugepages-2Mi", "1000000001", "1000000001", "953.7Mi"),
+        ("memory", "0", "0", "0"),
+        (GPU, "1M", "1000000", "1000000"),
+    ],
+)
+def test_amounts_read_as_people_write_them_and_parse_back(resource, written, exact, rough):
+    amount = parse_amount(resource, written)
+    assert (show_amount(resource, amount), show_roughly(resource, amount)) == (exact, rough)
+    assert parse_amount(resource, exact) == amount
+
+
+def test_one_pod_is_singular():
+    assert [show({"pods": n}) for n in (1, 11)] == ["1 pod", "11 pods"]
+
+
+ROOT = queue("root", used={"cpu": "8", "pods": "4"}, capacity={"cpu": "32", GPU: "16", "pods": "440"})
+
+
+@pytest.mark.parametrize(
+    ("shown", "root", "filled"),
+    [
+        pytest.param(ROOT, ROOT, {"cpu": 0.25, GPU: 0}, id="the root, of the cluster"),
+        pytest.param(
+            queue("a", used={"cpu": "8", GPU: "8", "pods": "1"}), ROOT, {"cpu": 0.25, GPU: 0.5}, id="no limit"
+        ),
+        pytest.param(queue("a", used={"cpu": "8"}, max={"cpu": "16"}), ROOT, {"cpu": 0.5}, id="of its max"),
+        pytest.param(queue("a", used={"cpu": "8"}, max={"cpu": "999"}), ROOT, {"cpu": 0.25}, id="a max beyond reach"),
+        pytest.param(queue("a", used={"pods": "1"}, max={"pods": "0"}), ROOT, {"pods": 1}, id="a max of zero"),
+        pytest.param(queue("a", used={"cpu": "8"}), queue("root"), {"cpu": 0}, id="capacity is unknown"),
+    ],
+)
+def test_a_bar_is_a_part_of_what_the_queue_could_have(shown, root, filled):
+    assert {bar["resource"]: bar["filled"] for bar in bars(shown, root)} == filled
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"used": {"memory": "1Gi"}, "max": {"memory": "1G"}}, ["over its max"]),
+        ({"used": {"cpu": "1.5"}, "max": {"cpu": "1500m", GPU: "0"}, "applications": 3}, []),
+        ({"applications": 3, "maxApplications": 2, "paused": True}, ["over maxapplications", "paused"]),
+    ],
+)
+def test_a_queue_is_flagged(fields, expected):
+    assert flags(queue("root.a", **fields)) == expected
+
+
+TREE = [queue("root"), queue("root.data", paused=True), queue("root.ml"), queue("root.ml.nlp", paused=True)]
+
+
+def test_a_queue_is_named_by_the_end_of_its_path():
+    for name in ("ml", "NLP", "ml.nlp", "root.ml"):
+        assert [each["path"] for each in named(TREE, name)] == ["root", "root.ml", "root.ml.nlp"]
+    with pytest.raises(NotFound, match="did you mean nlp"):
+        named(TREE, "lp")
+
+
+@pytest.mark.parametrize(
+    ("owner", "labels", "notes", "subject"),
+    [
+        (None, {}, {}, "pod/p"),
+        (("Job", "j"), {}, {}, "job/j"),
+        (("Job", "j"), {"muster.sh/gang": "g-12345678"}, {"muster.sh/job-gang": "g"}, "job/j"),
+        (("Job", "j"), {"muster.sh/gang": "set"}, {}, "gang/set"),
+        (("ReplicaSet", "web-abc"), {"pod-template-hash": "abc"}, {}, "deployment/web"),
+        (("Workflow", "w"), {}, {}, "workflow/w"),
+    ],
+)
+def test_a_pod_is_in_the_row_of_its_job_gang_or_owner(owner, labels, notes, subject):
+    owners = (k8s.OwnerReference(*owner, "uid", True),) if owner else ()
+    meta = k8s.Metadata("p", "ns", labels=labels, annotations=notes, owner_references=owners)
+    assert str(subject_of(meta)) == f"ns/{subject}"
+
+
+def event(name, kind="Pod", **note):
+    victim = {"victim": {"namespace": "ns", "name": "g", "queue": "root.a"}}
+    notes = {"muster.sh/preemption": msgspec.json.encode(victim | note).decode()} if note else {}
+    body = {"metadata": {"name": name, "annotations": notes}, "involvedObject": {"name": name, "kind": kind}}
+    return msgspec.convert(body, Event)
+
+
+@pytest.mark.parametrize(
+    ("events", "rows"),
+    [
+        pytest.param([event("j", "Job", at=1), event("a", at=1), event("b", at=1)], [("g", 2, 0)], id="a Job"),
+        pytest.param([event("a", at=1), event("b", at=2)], [("g", 1, 0)] * 2, id="twice"),
+        pytest.param([event("a", at=1, seat=True), event("b", at=1)], [("g", 1, 1)], id="an unused seat"),
+        pytest.param([event("a"), event("b", at="soon")], [("b", 1, 0), ("a", 1, 0)], id="no data, or bad data"),
+    ],
+)
+def test_a_victim_counts_once(events, rows):
+    assert [(each["victim"], each["pods"], each["seats"]) for each in preemptions_of(events)] == rows
+
+
+@pytest.mark.parametrize(
+    ("holder", "blind_to", "now", "skew", "expected"),
+    [
+        ("a", "", 105, 0, None),
+        ("a", "", 111, 0, ("reconciler", 100)),
+        ("", "", 101, 0, ("reconciler", 100)),
+        ("a", "", 405, -300, None),
+        ("a", "pods: refused", 105, 0, ("blind", None)),
+    ],
+)
+def test_the_lease_says_whether_records_are_kept_up(holder, blind_to, now, skew, expected):
+    spec = {"holderIdentity": holder, "renewTime": "1970-01-01T00:01:40.000000Z"}
+    found = judge_lease({"metadata": {"annotations": {"muster.sh/failing-watch": blind_to}}, "spec": spec}, now, skew)
+    assert (found and (found.code, found.since)) == expected
+
+
+@pytest.mark.parametrize(
+    ("refused", "role"),
+    [
+        ('list resource "gangs" in API group "muster.sh" at the cluster scope', "muster-viewer, bound cluster-wide"),
+        ('list resource "pods" in API group "" in the namespace "ml"', "view in namespace ml"),
+        ('patch resource "jobs" in API group "batch" in the namespace "ml"', "edit in namespace ml"),
+        ('list resource "nodes" in API group "" at the cluster scope', "cluster-admin, bound cluster-wide"),
+        ("raise a priority", ""),
+    ],
+)
+def test_a_missing_right_names_its_role(refused, role):
+    advice = role_to_ask_for(ApiError(403, f'User "ann" cannot {refused}'.encode()))
+    assert advice.removeprefix("ask for the ClusterRole ") == role
+
+
+def work(name, queue="root.ml.nlp", **fields):
+    return Row(f"ns/job/{name}", "ns", "job", name, queue=queue, phase="Queued", waiting=1, **fields)
+
+
+@pytest.mark.parametrize(
+    ("wish", "waiting", "queues"),
+    [
+        (Wish(), ["train", "load"], ["root", "data", "ml", "nlp"]),
+        (Wish(folded={"root.ml"}), ["train", "load"], ["root", "data", "ml"]),
+        (Wish("ANN queued", folded={"root.ml"}), ["train"], ["root", "ml", "nlp"]),
+        (Wish("load-x7"), ["load"], ["root", "data"]),
+        (Wish("paused data"), [], ["root", "data"]),
+        (Wish(rows={"waiting": 0, "queues": 1}, opened="ns/job/load"), ["load"], ["root"]),
+    ],
+)
+def test_a_view_keeps_the_tree_and_the_open_row(wish, waiting, queues):
+    rows = [work("train", user="ann"), work("load", "root.data", aliases="load-x7k2p")]
+    view = select(Contents(TREE, rows, []), wish)
+    assert [each["name"] for each in view["waiting"]["rows"]] == waiting
+    assert [each["path"].rpartition(".")[2] for each in view["queues"]["rows"]] == queues
+    assert view["totals"]["waiting"] == 2
+
+
+def test_a_search_finds_a_victims_queue_and_a_fold_hides_no_trouble():
+    contents = Contents(TREE, [], preemptions_of([event("a", at=1), event("b")]))
+    assert select(contents, Wish("root.a"))["preemptions"]["total"] == 1
+    assert select(contents, Wish(folded={"root"}))["queues"]["rows"][0]["flags"] == ["2 paused below"]
+
+
+def test_usage_is_split_where_the_tree_forks_and_small_branches_are_summed():
+    rows = [Used(Who(f"root.org.t{n}.leaf", "ns", "ann"), {GPU: 3600 * n}) for n in range(1, 8)]
+    (chart,) = by_day([(1, Sheet(2 * DAY, rows))], range(3), None, 2.5 * DAY)["charts"]
+    expected = {f"root.org.t{n}": [0, n, 0] for n in range(3, 8)} | {"(others)": [0, 3, 0]}
+    assert {each["queue"]: each["hours"] for each in chart["series"]} == expected

@@ -1,0 +1,100 @@
+"""What the page knows of the cluster, from watches made with the user's own credentials."""
+
+import asyncio
+import secrets
+import time
+
+import msgspec
+
+from muster.dashboard.selection import Contents
+from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json
+from muster.views import overview, usage
+from muster.views.finding_work import check_namespace
+from muster.views.following import Following
+from muster.views.freshness import CHECK_EVERY, Freshness, Stale
+from muster.views.queues import Queues
+from muster.views.rights import role_to_ask_for
+from muster.views.usage_days import by_day
+
+_DAYS_SHOWN = 7
+_USAGE_EVERY, _USAGE_REST = 15.0, 50  # A large cluster's reports are read less often, by what they cost.
+
+
+class Live:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self.namespace = api, namespace
+        self._run, self._changes = secrets.token_hex(4), 0
+        self._contents: Contents | None = None
+        self._noticed: dict[str, float] = {}
+        self.hidden: dict[str, str] = {}  # What the viewer may not read, and the role that would show it.
+        self.usage: Json | None = None
+
+    @property
+    def version(self) -> str:
+        return f"{self._run}{self._changes:08x}"
+
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        api = self._api
+        self.queues = Queues(api, self.namespace, self._changed)
+        await self._read_work()
+        self._events = overview.preemption_events(api, self.namespace, self._changed)
+        watches = [*self.work.watches]
+        for name, read in (("queues", self.queues.read), ("preemptions", self._events.list)):
+            try:
+                await read()
+                watches += self.queues.watches if name == "queues" else [self._events]
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                self.hidden[name] = role_to_ask_for(error)
+        self.hidden |= self.work.hidden
+        self._freshness = Freshness(api, watches)
+        await self._freshness.check()
+        for work in (self._keep_checking(), self._keep_usage(), *(each.run() for each in watches)):
+            tasks.create_task(work)
+
+    async def _read_work(self) -> None:
+        """A user with rights in one namespace gets that one."""
+        try:
+            self.work = Following(self._api, self.namespace, self._changed)
+            await self.work.read()
+        except ApiError as error:
+            if error.status != 403 or self.namespace:
+                raise
+            self.namespace = self._api.namespace
+            await self._read_work()
+        if self.namespace:
+            await check_namespace(self._api)
+
+    def contents(self) -> Contents:
+        if self._contents is None:
+            rows = self.work.rows(self.queues.reservations())
+            self._contents = Contents(self.queues.all(), rows, overview.preemptions_in(self._events))
+        return self._contents
+
+    def problems(self) -> list[Json]:
+        """Where nobody knows since when, the time at which it was noticed here is the next best."""
+        found: list[Stale] = self._freshness.problems()
+        self._noticed = {each.code: self._noticed.get(each.code, time.time()) for each in found}
+        return [msgspec.to_builtins(each) | {"noticed": self._noticed[each.code]} for each in found]
+
+    def _changed(self, *_: object) -> None:
+        self._changes, self._contents = self._changes + 1, None
+
+    async def _keep_checking(self) -> None:
+        while True:
+            self.problems()
+            await asyncio.sleep(CHECK_EVERY)
+            await self._freshness.check()
+
+    async def _keep_usage(self) -> None:
+        while True:
+            days, spent = usage.days_since((_DAYS_SHOWN - 1) * 86400, time.time()), time.process_time()
+            try:
+                sheets, namespace = await usage.read(self._api, days, self.namespace or None)
+                found = await asyncio.to_thread(by_day, sheets, days, namespace, time.time())
+                self.usage = found | {"namespace": namespace, "asOf": time.time()}
+            except (ApiError, ValueError, *TRANSPORT_ERRORS) as error:
+                advice = isinstance(error, ApiError) and role_to_ask_for(error)
+                self.usage = {"problem": advice or str(error) or "the cluster does not answer"}
+            await asyncio.sleep(min(_USAGE_EVERY + _USAGE_REST * (time.process_time() - spent), 300))

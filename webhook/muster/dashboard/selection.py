@@ -1,0 +1,132 @@
+"""The part of a cluster that one view of the page shows, so that an answer is small however large the cluster is."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from typing import TypeVar
+
+from muster.core.values.queues import ROOT, lineage, parent_of
+from muster.kube.client import Json
+from muster.views import work
+from muster.views.overview import bars
+from muster.views.queues import flags
+from muster.views.work import Row
+
+T = TypeVar("T")
+ROWS_AT_FIRST = {"waiting": 10, "queues": 100, "running": 10, "planned": 10, "preemptions": 5}
+_OPEN_UP_TO = 60  # A larger tree starts folded.
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the page's address says."""
+
+    search: str = ""
+    folded: Collection[str] = ()
+    unfolded: Collection[str] = ()
+    opened: str = ""
+    rows: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def words(self) -> list[str]:
+        return self.search.lower().split()
+
+    def finds(self, *texts: str | None) -> bool:
+        text = " ".join(filter(None, texts)).lower()
+        return all(word in text for word in self.words)
+
+
+@dataclass(frozen=True)
+class Contents:
+    queues: list[Json]
+    rows: list[Row]
+    preemptions: list[Json]
+
+    @cached_property
+    def flags(self) -> dict[str, list[str]]:
+        return {each["path"]: flags(each) for each in self.queues}
+
+    @cached_property
+    def totals(self) -> Json:
+        since = (row.since for row in self.rows if row.waits and row.since)
+        return {
+            "waiting": sum(row.waiting for row in self.rows),
+            "running": sum(row.running for row in self.rows),
+            "held": sum(row.held for row in self.rows),
+            "oldest": min(since, default=None),
+            "preemptions": len(self.preemptions),
+            "cluster": bars(self.queues[0], self.queues[0]) if self.queues else [],
+        }
+
+
+def select(contents: Contents, wish: Wish) -> Json:
+    rows, preemptions = contents.rows, contents.preemptions
+    if wish.words:
+        rows = [row for row in rows if wish.finds(*_texts(row))]
+        keys = ("namespace", "victim", "name", "queue", "for", "forQueue", "message")
+        preemptions = [each for each in preemptions if wish.finds(*map(each.__getitem__, keys))]
+    waiting = [row for row in rows if row.waits]
+    lists = {
+        "waiting": waiting,
+        "running": sorted((row for row in rows if row.running), key=_soonest_end),
+        "planned": sorted((row for row in waiting if row.reserved or row.expected_start), key=_soonest_start),
+    }
+    involved = {row.queue for row in rows} | {each["queue"] or "" for each in preemptions} if wish.words else set()
+    return {
+        "totals": contents.totals,
+        **{name: _work(each, name, wish) for name, each in lists.items()},
+        "queues": _tree(contents, wish, involved),
+        "preemptions": _first(preemptions, "preemptions", wish, dict),
+    }
+
+
+def _texts(row: Row) -> tuple[str, ...]:
+    states = "waiting" * row.waits, "running" * bool(row.running), "reserved" * row.reserved
+    return f"{row.namespace}/{row.name}", row.id, row.gang, row.queue, row.user, row.phase, row.aliases, *states
+
+
+def _soonest_end(row: Row) -> tuple[float, float]:
+    return row.estimate_ends or row.limit_ends or inf, row.started or 0
+
+
+def _soonest_start(row: Row) -> tuple[bool, float]:
+    return not row.reserved, row.expected_start or inf
+
+
+def _first(items: Sequence[T], name: str, wish: Wish, shown: Callable[[T], Json]) -> Json:
+    return {"rows": [*map(shown, items[: wish.rows.get(name, ROWS_AT_FIRST[name])])], "total": len(items)}
+
+
+def _work(rows: list[Row], name: str, wish: Wish) -> Json:
+    """The open row stays, however far down it is."""
+    found = _first(rows, name, wish, work.as_json)
+    found["rows"] += [work.as_json(row) for row in rows[len(found["rows"]) :] if row.id == wish.opened]
+    return found
+
+
+def _tree(contents: Contents, wish: Wish, involved: set[str]) -> Json:
+    queues, marks = contents.queues, contents.flags
+    parents = set(map(parent_of, marks))
+    if wish.words:  # It looks into folded branches, and keeps the way to what it finds.
+        found = (path for path in marks if path in involved or wish.finds(path, *marks[path]))
+        kept, unfolded = {step for path in found for step in lineage(path)}, dict[str, bool]()
+    else:
+        by_default = len(queues) <= _OPEN_UP_TO
+        unfolded = {p: p not in wish.folded and (by_default or p == ROOT or p in wish.unfolded) for p in parents}
+        kept = {path for path in marks if all(map(unfolded.get, lineage(parent_of(path))))}
+    below = Counter((step, flag) for path in marks for flag in marks[path] for step in lineage(parent_of(path)))
+    kinds = sorted({flag for _, flag in below})
+
+    def shown(queue: Json) -> Json:
+        path = queue["path"]
+        hidden = [f"{below[path, flag]} {flag} below" for flag in kinds if below[path, flag]]
+        return queue | {
+            "bars": bars(queue, queues[0]),
+            "flags": marks[path] + hidden * (unfolded.get(path) is False),
+            "parent": path in parents,
+            "unfolded": unfolded.get(path),
+        }
+
+    return _first([each for each in queues if each["path"] in kept], "queues", wish, shown)
