@@ -30,8 +30,9 @@ async def earlier_days(lab):
         lab.cleanups.append(lambda day=day: lab.api.delete(usage_records.shard_url(day, 0)))
 
 
-async def test_an_empty_page_names_the_cluster_and_the_first_step(page):
-    await expect(page.locator("#welcome")).to_contain_text("muster has no work in sandbox")
+async def test_an_empty_page_names_the_cluster_and_the_first_step(lab, dashboard):
+    page = (await dashboard("-n", lab.ns)).page
+    await expect(page.locator("#welcome")).to_contain_text(f"muster has no work in namespace {lab.ns} of sandbox")
     await expect(page.locator("#welcome")).to_contain_text("muster.sh/enabled=true")
     await expect(page.locator("#status")).to_have_text("Live")
     await assert_fits_every_screen(page, "empty")
@@ -148,7 +149,9 @@ async def test_a_member_sees_their_namespace_and_what_they_may_not_read_is_unkno
     await lab.create(*gang("secret", 2, queue="theirs"), ns=await lab.namespace())
     await lab.until_running("secret", 2)
     await lab.create(*gang("mine", 2, queue="ours"))
-    page = (await dashboard("-n", lab.ns, kubeconfig=await lab.viewer())).page
+    viewer = await lab.viewer()
+    viewer.write_text(viewer.read_text().replace('"context": {', f'"context": {{"namespace": "{lab.ns}", '))
+    page = (await dashboard(kubeconfig=viewer)).page
     await expect(page.locator("#queues .name")).to_have_text(["root", "ours"])
     await row(page, "waiting", "mine").click()
     await expect(page.locator(".detail")).to_contain_text("To start")

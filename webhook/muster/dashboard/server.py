@@ -61,11 +61,12 @@ class _Answers:
         live, stale = self._live, self._live.problems()
         if any(each["code"] == "cluster" for each in stale):
             raise web.HTTPBadGateway(text="The cluster does not answer.")
-        if request.query.get("since") == live.version and not stale:
+        version = "".join([live.version, *(each["code"] for each in stale)])
+        if request.query.get("since") == version:
             return web.Response(status=204)
         contents = live.contents()
         state = {
-            "version": live.version,
+            "version": version,
             "namespace": live.namespace,
             "hidden": [*live.hidden],
             "stale": stale,

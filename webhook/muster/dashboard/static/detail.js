@@ -1,6 +1,7 @@
 // What `muster explain` says of the open row. That can cost a list of every pod, so it is asked only on a click.
 
 import { h } from "./dom.js";
+import { withCode } from "./parts.js";
 import { capital, clock, duration, fromNow } from "./words.js";
 
 const HEADINGS = {
@@ -36,7 +37,7 @@ export function detail(row, now) {
   const facts = Object.entries(factsOf(explanation, row, now)).filter(([, value]) => value?.length);
   const fact = ([key, value]) => {
     const heading = HEADINGS[key] ?? capital(key.replace(/_|(?=[A-Z])/g, " ").toLowerCase());
-    return h("div", { "data-key": key }, h("dt", heading), h("dd", [value].flat().map((line) => h("div", line))));
+    return h("div", { "data-key": key }, h("dt", heading), h("dd", [value].flat().map((line) => h("div", withCode(line)))));
   };
   return [h("dl", facts.map(fact)), h("p.note", command, ` at ${clock(asOf)} `, again)];
 }

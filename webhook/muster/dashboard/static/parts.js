@@ -26,5 +26,8 @@ export function more(list, { rows, total }) {
   return rows.length < total && h("p.more", { "data-key": `more-${list}` }, shown, h("button.link", data, "Show more"));
 }
 
+/** muster's sentences have commands in backticks. */
+export const withCode = (sentence) => sentence.split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", part) : part));
+
 /** It breaks after a dot, and elsewhere only if it must. */
 export const queuePath = (path) => path.split(/(?<=\.)/).flatMap((step) => [step, h("wbr")]);

@@ -1,6 +1,7 @@
 // Says whether the page is live, and if not, what is stale, since when and why.
 
 import { h, patch } from "./dom.js";
+import { withCode } from "./parts.js";
 import { capital, clock, duration } from "./words.js";
 
 /** `silence` is why the page's own server has given no answer since `view`. */
@@ -24,5 +25,5 @@ function problem({ code, why, since, noticed }) {
     h("span.age", ` (${duration(Date.now() / 1000 - time)} ago). `),
   ];
   const sentence = why.startsWith("muster") ? why : capital(why);
-  return h("p", when, h("span.why", sentence.split("`").map((part, n) => (n % 2 ? h("code", part) : part)), "."));
+  return h("p", when, h("span.why", withCode(sentence), "."));
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { track } from "./queues.js";
-import { count, duration, number } from "./words.js";
+import { count, duration, joined, number } from "./words.js";
 
 export function totals({ totals, hidden, now, namespace }) {
   const pods = (n) => (hidden.pods ? "unknown" : number(n));
@@ -15,16 +15,19 @@ export function totals({ totals, hidden, now, namespace }) {
     figure(`Pods waiting${scope}`, pods(totals.waiting), longest),
     figure(`Pods running${scope}`, pods(totals.running), totals.held > 0 && `${count(totals.held, "seat")} held`),
     figure(`Preemptions${scope}`, hidden.preemptions ? "unknown" : number(totals.preemptions)),
-    whole.map((bar) => figure(bar.resource, bar.shown.used, `of ${bar.shown.capacity ?? "unknown"}`, track(bar))),
+    whole.map((bar) => figure(bar.resource, bar.shown.used, size(bar.shown), track(bar))),
   );
 }
+
+const size = ({ capacity, observed }) => joined(capacity ? `of ${capacity}` : "no node reported", observed && `${observed} observed`);
 
 function figure(name, value, detail, bar) {
   return h("div", { "data-key": name }, h("dt", name), h("dd", h("b", value), detail && h("span", ` ${detail}`), bar));
 }
 
 export function welcome({ totals, hidden, cluster, namespace, usage }) {
-  const isUsed = totals.waiting || totals.running || totals.preemptions || usage?.charts?.length;
+  const isCharged = !namespace && totals.cluster.some((bar) => bar.used !== "0" || bar.observed);
+  const isUsed = totals.waiting || totals.running || totals.preemptions || isCharged || !usage || usage.charts?.length;
   const where = `${namespace ? `namespace ${namespace} of ` : ""}${cluster || "this cluster"}`;
   const label = `kubectl label namespace ${namespace || "NAME"} muster.sh/enabled=true`;
   return !isUsed && !hidden.pods && h(

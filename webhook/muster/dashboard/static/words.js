@@ -25,5 +25,7 @@ export function clock(seconds) {
 
 export const number = (n) => n.toLocaleString("en");
 export const count = (n, thing) => `${number(n)} ${thing}${n === 1 ? "" : "s"}`;
+/** A generated name differs from its like at the end, so the middle goes. */
+export const shortened = (name) => (name.length > 64 ? `${name.slice(0, 40)}…${name.slice(-16)}` : name);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");

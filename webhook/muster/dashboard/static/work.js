@@ -4,7 +4,7 @@ import { chosen } from "./address.js";
 import { detail } from "./detail.js";
 import { h } from "./dom.js";
 import { more, note, nothing, queuePath, section, table } from "./parts.js";
-import { count, duration, fromNow, joined } from "./words.js";
+import { count, duration, fromNow, joined, shortened } from "./words.js";
 
 export function waiting(view) {
   const { waiting, hidden, now } = view;
@@ -45,7 +45,7 @@ export function workRows(view, list, cellsOf) {
   const open = openRow(view);
   return view[list].rows.flatMap((row) => {
     const isOpen = open.list === list && open.row === row;
-    const button = h("button", { "aria-expanded": isOpen }, row.name);
+    const button = h("button", { "aria-expanded": isOpen, title: row.name }, shortened(row.name));
     const name = h("td.name", button, h("small", joined(`${row.kind} in ${row.namespace}`, row.user)));
     const data = { "data-key": row.id, "data-action": "open", "data-id": row.id, "data-list": list, "data-is-open": isOpen };
     const line = h(isOpen ? "tr.work.open" : "tr.work", data, name, cellsOf(row));
