@@ -122,6 +122,11 @@ async def test_the_address_holds_the_view_and_an_update_leaves_focus_and_selecti
     await page.get_by_label("Filter").fill("")
     await expect(page.locator("#queues .name")).to_have_text(["root", "data", "etl", "ml"])
 
+    await lab.nodes(8)
+    await expect(page.locator("#running .detail")).to_contain_text("Its state has changed")
+    await page.get_by_role("button", name="Ask again").click()
+    await expect(page.locator(".detail")).to_contain_text("does not wait")
+
 
 async def test_limits_flavors_and_long_names_fit_any_screen(lab, page):
     long, flavors = "x" * 63, [{"name": name, "nodeSelector": {"kind": name}} for name in ("h100", "a100")]

@@ -17,6 +17,7 @@ from muster.views.rights import role_to_ask_for
 from muster.views.usage_days import by_day
 
 _DAYS_SHOWN = 7
+_REST, _LONGEST_REST = 20, 2.0  # Times what the contents cost to make, and in seconds.
 _USAGE_EVERY, _USAGE_REST = 15.0, 50  # A large cluster's reports are read less often, by what they cost.
 
 
@@ -24,14 +25,11 @@ class Live:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self.namespace = api, namespace
         self._run, self._changes = secrets.token_hex(4), 0
-        self._contents: Contents | None = None
+        self._contents, self._rests_until = Contents([], [], []), 0.0
+        self.version = ""  # Of the contents.
         self._noticed: dict[str, float] = {}
         self.hidden: dict[str, str] = {}  # What the viewer may not read, and the role that would show it.
         self.usage: Json | None = None
-
-    @property
-    def version(self) -> str:
-        return f"{self._run}{self._changes:08x}"
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         api = self._api
@@ -67,9 +65,12 @@ class Live:
             await check_namespace(self._api)
 
     def contents(self) -> Contents:
-        if self._contents is None:
+        """In a busy cluster something has always changed, and each key of a search would pay for sorting it all."""
+        version, began = f"{self._run}{self._changes:08x}", time.monotonic()
+        if version != self.version and began >= self._rests_until:
             rows = self.work.rows(self.queues.reservations())
             self._contents = Contents(self.queues.all(), rows, overview.preemptions_in(self._events))
+            self.version, self._rests_until = version, began + min(_REST * (time.monotonic() - began), _LONGEST_REST)
         return self._contents
 
     def problems(self) -> list[Json]:
@@ -79,7 +80,7 @@ class Live:
         return [msgspec.to_builtins(each) | {"noticed": self._noticed[each.code]} for each in found]
 
     def _changed(self, *_: object) -> None:
-        self._changes, self._contents = self._changes + 1, None
+        self._changes += 1
 
     async def _keep_checking(self) -> None:
         while True:

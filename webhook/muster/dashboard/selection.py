@@ -34,8 +34,7 @@ class Wish:
         return self.search.lower().split()
 
     def finds(self, *texts: str | None) -> bool:
-        text = " ".join(filter(None, texts)).lower()
-        return all(word in text for word in self.words)
+        return all(map(_searchable(*texts).__contains__, self.words))
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,10 @@ class Contents:
     @cached_property
     def flags(self) -> dict[str, list[str]]:
         return {each["path"]: flags(each) for each in self.queues}
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [_searchable(*_texts(row)) for row in self.rows]
 
     @cached_property
     def totals(self) -> Json:
@@ -64,7 +67,7 @@ class Contents:
 def select(contents: Contents, wish: Wish) -> Json:
     rows, preemptions = contents.rows, contents.preemptions
     if wish.words:
-        rows = [row for row in rows if wish.finds(*_texts(row))]
+        rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, wish.words))]
         keys = ("namespace", "victim", "name", "queue", "for", "forQueue", "message")
         preemptions = [each for each in preemptions if wish.finds(*map(each.__getitem__, keys))]
     waiting = [row for row in rows if row.waits]
@@ -80,6 +83,10 @@ def select(contents: Contents, wish: Wish) -> Json:
         "queues": _tree(contents, wish, involved),
         "preemptions": _first(preemptions, "preemptions", wish, dict),
     }
+
+
+def _searchable(*texts: str | None) -> str:
+    return " ".join(filter(None, texts)).lower()
 
 
 def _texts(row: Row) -> tuple[str, ...]:

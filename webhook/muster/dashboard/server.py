@@ -61,10 +61,10 @@ class _Answers:
         live, stale = self._live, self._live.problems()
         if any(each["code"] == "cluster" for each in stale):
             raise web.HTTPBadGateway(text="The cluster does not answer.")
+        contents = live.contents()
         version = "".join([live.version, *(each["code"] for each in stale)])
         if request.query.get("since") == version:
             return web.Response(status=204)
-        contents = live.contents()
         state = {
             "version": version,
             "namespace": live.namespace,

@@ -33,13 +33,17 @@ export function detail(row, now) {
   const again = h("button.link", { "data-action": "again" }, "Ask again");
   if (!asked?.answer) return h("p.note", "Asking ", command, " …");
   if (problem) return h("p.note", `No answer: ${problem}. `, again);
-  if (asked.situation !== situation(row)) return h("p.note", `Its state has changed since ${clock(asOf)}. `, again);
+  const isOld = asked.situation !== situation(row);
   const facts = Object.entries(factsOf(explanation, row, now)).filter(([, value]) => value?.length);
   const fact = ([key, value]) => {
     const heading = HEADINGS[key] ?? capital(key.replace(/_|(?=[A-Z])/g, " ").toLowerCase());
     return h("div", { "data-key": key }, h("dt", heading), h("dd", [value].flat().map((line) => h("div", withCode(line)))));
   };
-  return [h("dl", facts.map(fact)), h("p.note", command, ` at ${clock(asOf)} `, again)];
+  return [
+    isOld && h("p.changed.waits", "Its state has changed since this was asked. ", again),
+    h("dl", { class: isOld ? "faint" : null }, facts.map(fact)),
+    h("p.note", command, ` at ${clock(asOf)} `, !isOld && again),
+  ];
 }
 
 function factsOf(found, row, now) {
