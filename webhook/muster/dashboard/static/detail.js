@@ -8,17 +8,18 @@ const HEADINGS = {
   cause: "Cause", remedy: "To start", pass: "To pass", expected: "Expected", waited: "Waited", holders: "Held by",
   numbers: "Numbers", flavors: "Flavors", place: "In line", share: "Fair share", preemption: "Preemption", note: "Note",
 };
-const SAID_OTHERWISE = ["subject", "state", "queue", "code", "expectedStart", "expectedFrom"];
+const SAID_OTHERWISE = ["subject", "state", "queue", "code", "expectedStart", "expectedFrom", "waitingSince"];
 
 let asked = null;
 
-const situation = (row) => [row.phase, row.code, row.queue].join();
+// That muster has since written down its first reason is no change.
+const differs = (was, row) => ["phase", "queue", "code"].some((key) => was[key] && was[key] !== row[key]);
 
 /** Asks once for each row that opens. With no row, the question that is under way is dropped. */
 export function follow(row, onAnswer) {
   if (asked?.id === row?.id) return;
   asked?.question.abort();
-  asked = row && { id: row.id, situation: situation(row), question: new AbortController() };
+  asked = row && { id: row.id, row, question: new AbortController() };
   if (!row) return;
   const own = asked;
   fetch(`explain?${new URLSearchParams({ open: row.id })}`, { signal: own.question.signal })
@@ -33,7 +34,7 @@ export function detail(row, now) {
   const again = h("button.link", { "data-action": "again" }, "Ask again");
   if (!asked?.answer) return h("p.note", "Asking ", command, " …");
   if (problem) return h("p.note", `No answer: ${problem}. `, again);
-  const isOld = asked.situation !== situation(row);
+  const isOld = differs(asked.row, row);
   const facts = Object.entries(factsOf(explanation, row, now)).filter(([, value]) => value?.length);
   const fact = ([key, value]) => {
     const heading = HEADINGS[key] ?? capital(key.replace(/_|(?=[A-Z])/g, " ").toLowerCase());
