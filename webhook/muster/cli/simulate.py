@@ -194,12 +194,13 @@ def _show(summaries: Mapping[str, Any]) -> None:
         evictions = [each for each in run["evictions"] if each["pod"] not in anyway]
         lines = [f"  at {clock(each['second'])}, {each['pod']}: {each['why']}" for each in evictions[:_EVICTIONS_SHOWN]]
         more = f"; the first {_EVICTIONS_SHOWN} follow, and -o json has all" * (len(evictions) > _EVICTIONS_SHOWN)
+        counted = f"{len(evictions)} eviction{'s' * bool(evictions[1:])}"
         if evictions:
             out.print(
                 printable(
                     "\n".join(
                         [
-                            f"\n{len(evictions)} eviction{'s' * bool(evictions[1:])} {'only ' * bool(runs[1:])}with {title}{more}:",
+                            f"\n{counted} {'only ' * bool(runs[1:])}with {title}{more}:",
                             *lines,
                         ]
                     )

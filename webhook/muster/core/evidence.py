@@ -90,5 +90,5 @@ def _holder(state: State, claim: Claim) -> str:
     if gang is None:
         return f"work outside the queues in {claim.namespace}"
     pod = gang.members.founder() if gang.lone else None
-    job = gang.job or (pod and state.cluster.jobs.get(pod.controller))
+    job = pod and state.cluster.jobs.get(pod.controller)
     return f"{claim.namespace}/{(job or pod or gang.key).name}"

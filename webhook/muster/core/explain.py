@@ -10,6 +10,7 @@ from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.forecast import Forecast, waits_for_room
 from muster.core.values.explanation import HOLDERS_SHOWN, Explanation
+from muster.core.values.explanation import largest_holders as largest_holders
 from muster.core.values.model import Phase
 from muster.core.values.reasons import REPAIRING, BehindStarving, cause_of, may_be_preempted_for
 from muster.core.values.timing import Basis

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from muster.core.gangs.aside import attend
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
 from muster.core.gangs.clock import new_run
-from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole
+from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
 from muster.core.gangs.repair import restore_breaks
@@ -247,7 +247,7 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
         return
     name = pod.name if pod and gang.lone else gang.key.name
     message = f"preempted for {gang.key.namespace}/{name}, as was planned before muster restarted"
-    eviction, whole = Eviction(message, AFTER_THE_RECORD, preempted=True), set(saved.whole)
+    eviction, whole = Eviction(message, AFTER_THE_RECORD, preempted=True, asker=party_of(gang)), set(saved.whole)
     victims: dict[Gang, list[Pod]] = defaultdict(list)
     for member in filter(None, map(state.member, saved.victims)):
         victims[state.gang_of[member.pod.uid]].append(member.pod)

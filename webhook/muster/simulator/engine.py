@@ -264,10 +264,9 @@ class Simulation(World):
         super().put_placeholder(placeholder)
         self._seats.setdefault(placeholder.gang, {})[placeholder.name] = None
 
-    def delete_placeholder(self, name: str) -> None:
-        key = self.placeholders[name].gang
-        super().delete_placeholder(name)
-        del self._seats[key][name]
+    def _remove_seat(self, placeholder: Placeholder) -> None:
+        super()._remove_seat(placeholder)
+        del self._seats[key := placeholder.gang][placeholder.name]
         if not self._seats[key]:
             del self._seats[key]
 

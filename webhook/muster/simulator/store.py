@@ -105,9 +105,11 @@ class Store:
     def delete_placeholder(self, name: str) -> None:
         """With all the seats that share its pod."""
         for each in self._shared.pop(pod_of(name), ()):
-            placeholder = self.placeholders.pop(each)
-            self._replace(each, placeholder, None)
-            self.publish(each, facts.PlaceholderGone(placeholder))
+            self._remove_seat(self.placeholders.pop(each))
+
+    def _remove_seat(self, placeholder: Placeholder) -> None:
+        self._replace(placeholder.name, placeholder, None)
+        self.publish(placeholder.name, facts.PlaceholderGone(placeholder))
 
     def fits(self, each: Pod | Placeholder, name: str) -> bool:
         """By resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""

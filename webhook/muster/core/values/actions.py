@@ -90,7 +90,7 @@ class Preemption:
     """It is the same on every Event of one victim, and stored there as JSON."""
 
     victim: Party
-    asker: Party | None = None  # There is none for a lowered max, and none is known after a restart.
+    asker: Party | None = None  # There is none for a lowered max.
     at: float = 0  # When it was decided.
     seat: bool = False  # The Event is for a seat that no pod was using.
 
