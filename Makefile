@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test lint helm spark clients browser fuzz chaos real-node bench
+.PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -13,7 +13,11 @@ unit: .venv/has-dev
 
 # Each worker has a control plane of its own, and spends most of its time waiting for it.
 test: .venv/has-dev
-	$(PYTEST) -n 4 --dist worksteal
+	$(PYTEST) -n 4 --dist worksteal -m 'not slow'
+
+# Installing, upgrading, certificates, failover, bad connections and the manual's walk-throughs.
+slow: .venv/has-dev
+	$(PYTEST) -n 4 --dist worksteal -m slow
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -24,6 +24,7 @@ def queues_of(found):
     return {each.metadata.annotations.get("muster.sh/assigned-queue") for each in found}
 
 
+@pytest.mark.slow
 async def test_the_migration_page_works_as_written_and_loses_no_pod(lab, tmp_path):
     await lab.nodes(8)
     lab.namespaces.append("research")

@@ -10,6 +10,8 @@ from muster.sandbox.kubelet import STOP_SECONDS
 from tests.cluster.balancer import balanced, no_pod_refused
 from tests.cluster.objects import driver, executor, gang, pod, queue, thing
 
+pytestmark = pytest.mark.slow
+
 
 def leads(replica):
     return lambda: replica.metric("muster_leader")
@@ -50,7 +52,7 @@ async def test_a_frozen_leader_that_wakes_up_deposed_decides_nothing(lab, standb
     finally:
         leader.process.send(signal.SIGCONT)  # It now reads of a gang that waits beside free room.
     await lab.until(lambda: any("no longer the leader" in line for line in lab.log()))
-    assert len(lab.checker.placeholders_made) == 2 and not await leads(leader)()
+    assert len(lab.checker.placeholders_made) == 1 and not await leads(leader)()
 
 
 async def test_a_leader_that_cannot_renew_its_lease_admits_nothing_until_it_can(lab):

@@ -9,6 +9,8 @@ import pytest
 from tests.cluster.objects import gang, pod, pods
 from tests.cluster.relay import refusal, relayed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def relay(lab):

@@ -5,6 +5,7 @@ import ssl
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import pytest
 from cryptography import x509
 
 from muster.admission import issuing
@@ -13,6 +14,8 @@ from muster.bundled import bundled
 from muster.kube.client import path
 from tests.cluster.balancer import balanced, no_pod_refused, refusal
 from tests.cluster.objects import thing
+
+pytestmark = pytest.mark.slow
 
 
 async def served(lab, port, host="127.0.0.1"):

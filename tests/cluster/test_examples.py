@@ -10,6 +10,8 @@ from muster.kube.client import path
 from tests.cluster.objects import pod, queue, thing
 from tests.cluster.test_operators import templates_in
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = "".join((ROOT / name).read_text() for name in ("README.md", "docs/workloads.md"))
 # A Volcano Job is nothing to muster until its controller has made a PodGroup.

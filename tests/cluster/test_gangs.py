@@ -4,7 +4,7 @@ import time
 import pytest
 
 from muster.kube.client import path
-from tests.cluster.checker import gang_of
+from tests.cluster.checker import cpu_of, gang_of, seats_of
 from tests.cluster.objects import (
     driver,
     executor,
@@ -245,3 +245,10 @@ async def test_a_restart_keeps_seats_deadlines_and_the_order_of_the_line(lab):
     await lab.finish("app")
     await lab.until_running("second", 2)
     assert len(lab.gated("third")) == 2
+
+
+async def test_members_on_one_node_share_a_placeholder_of_their_summed_size(lab):
+    await lab.nodes(3, 2)
+    await lab.create(*gang("g", 5))
+    await lab.until_running("g", 5)
+    assert sorted((cpu_of(each), seats_of(each)) for each in lab.checker.placeholders_made) == [(2, 2), (3, 3)]

@@ -28,6 +28,8 @@ from tests.cluster.conftest import VERSION
 from tests.cluster.objects import driver, job, pod, pods, priority_class, queue, thing
 from tests.unit.test_credentials import answer, kubeconfig
 
+pytestmark = pytest.mark.slow
+
 CHART = bundled("manifests")
 
 

@@ -23,6 +23,7 @@ async def settles_at(lab, expected, still_for=3):
     await lab.stays(lambda: counts(lab.box) == expected, still_for)
 
 
+@pytest.mark.slow
 async def test_the_six_steps_give_the_table_and_the_simulator_agrees(lab):
     await set_up_example(lab)
     for minute, (step, expected) in enumerate(zip(STEPS, TABLE, strict=True)):

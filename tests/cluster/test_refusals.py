@@ -3,6 +3,7 @@
 import json
 
 from muster.kube.client import MERGE, path
+from tests.cluster.checker import seats_of
 from tests.cluster.objects import gang, job, pod, pods, queue
 
 NOT_MUSTER = "!request.userInfo.username.endsWith('muster-reconciler')"
@@ -60,14 +61,14 @@ async def test_nobody_is_evicted_while_the_preemptors_record_is_refused(lab):
 
 
 async def test_placeholders_that_cannot_be_deleted_hold_up_nobody_else(lab):
-    await lab.nodes(30, 30, 4)
+    await lab.nodes(*[1] * 56, 4, 4)
     rule = "!request.name.startsWith('stuck')"
     lift = await lab.forbid("pods", rule, WORDS, ns="muster-placeholders", operation="DELETE")
     await lab.create(*gang("stuck", 60))
     await lab.until_reason("stuck", WORDS)
     await lab.create(*gang("other", 2))
     await lab.until_running("other", 2)
-    assert len(lab.placeholders("stuck")) == 60
+    assert sum(map(seats_of, lab.placeholders("stuck"))) == 60
     await lift()
     await lab.until_running("stuck", 60, timeout=60)
 

@@ -6,8 +6,12 @@ import sys
 from asyncio.subprocess import PIPE, STDOUT
 from pathlib import Path
 
+import pytest
+
 from muster.sandbox.processes import Process, until
 from tests.cluster.conftest import VERSION
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 

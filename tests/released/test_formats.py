@@ -332,6 +332,8 @@ def outline(report):
     for run in report["runs"]:
         for figures in (run["utilisation"], *(queue["shares"] for queue in run["queues"])):
             figures.update((name, isinstance(share, int | float)) for name, share in figures.items())
+        for eviction in run["evictions"]:  # Which of a job's pods goes depends on the work that each would lose.
+            eviction["pod"] = eviction["pod"].rstrip("0123456789")
         for queue in run["queues"]:
             queue["finished"] += queue.pop("running")
             queue["reason"] = queue["reason"].partition("; it would fit only")[0]

@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import muster
 from tests.released import release
+
+pytestmark = pytest.mark.slow
 
 _RUN = """
 import sys, pytest

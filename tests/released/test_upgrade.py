@@ -15,6 +15,24 @@ from tests.cluster.objects import executor, gang
 from tests.released import goldens, release, scenario
 from tests.released.goldens import assert_contains, steady
 
+pytestmark = pytest.mark.slow
+
+_CAPPED = {
+    "numbers": "root.capped uses 2 of its max of 2 cpu",
+    "place": "<place> of the 3 from this namespace in queue root.capped",
+}
+# The release garbled these sentences, left a held Job out of the line, and named holders on other nodes.
+CORRECTED = {
+    "explain-no-node": {
+        "numbers": "needs 1 cpu; no node matches",
+        "preemption": "no: it would not fit even if all other work left",
+    },
+    "explain-no-room": {"numbers": "needs 2 cpu; the one matching node has 0 cpu free"},
+    "explain-no-room-as-viewer": {"holders": ["team/filler holds 1 cpu"]},
+    "explain-over-max-as-viewer": _CAPPED,
+    "explain-held-job-as-viewer": _CAPPED,
+}
+
 
 @pytest.fixture
 async def bare():
@@ -55,6 +73,8 @@ async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare):
             "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
         )
         expected[name]["remedy"] = remedy(Code.BEHIND_SERVICE)
+    for name, corrected in CORRECTED.items():
+        expected[name] |= corrected
     assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
 
 
