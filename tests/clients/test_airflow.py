@@ -8,6 +8,7 @@ import pytest
 from muster.bundled import bundled
 from muster.kube.client import path
 from tests.clients.installed import PATIENCE, program
+from tests.cluster.checker import seats_of
 from tests.cluster.objects import pods, queue
 
 EXAMPLE = bundled("examples") / "airflow" / "dag.py"
@@ -65,7 +66,7 @@ async def test_a_job_queues_as_gated_pods_and_its_task_succeeds(lab, start, name
     job = await the_job(lab)
     assert job["status"]["succeeded"] == 3 and not job["status"].get("failed")
     assert job["metadata"]["generation"] == 1  # It was never suspended.
-    assert len(lab.checker.placeholders_made) == 3
+    assert sum(map(seats_of, lab.checker.placeholders_made)) == 3
 
 
 async def test_a_job_that_waits_suspended_fails_its_task(lab, start):

@@ -9,6 +9,7 @@ from muster.kube.client import path
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import free_port
 from tests.clients.installed import PATIENCE, package
+from tests.cluster.checker import seats_of
 from tests.cluster.objects import pods
 
 EXAMPLE = bundled("examples") / "flink"
@@ -79,7 +80,7 @@ async def test_a_session_waits_whole_and_its_task_managers_take_the_seats_held_f
     await lab.until_running("stream-taskmanager", 2, PATIENCE)
     await lab.until(lambda: not lab.placeholders())
     assert lab.gated("late")
-    assert len(lab.checker.placeholders_made) == 3
+    assert sum(map(seats_of, lab.checker.placeholders_made)) == 3
     assert not await lab.events("LargerThanSeat", "flink")
 
     await lab.box.kubectl("-n", "flink", "delete", "deployment", "stream")

@@ -8,6 +8,8 @@ from muster.kube.client import MERGE, ApiError, path
 from muster.sandbox.kubelet import STOP_SECONDS
 from tests.cluster.objects import driver, gang, job, member, pod, pod_group, pods, queue, task_groups, thing
 
+pytestmark = pytest.mark.slow
+
 YEAR = 365 * 86400
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from string import Template
 
+import pytest
 from ruamel.yaml import YAML
 
 from muster.bundled import bundled
@@ -14,6 +15,8 @@ from muster.sandbox import binaries
 from muster.sandbox.cluster import Replica
 from muster.sandbox.processes import free_port
 from tests.cluster.objects import container, gang, job, pod, pods, queue, queue_file
+
+pytestmark = pytest.mark.slow
 
 MONITORING = bundled("manifests") / "monitoring"
 
@@ -90,7 +93,7 @@ async def test_a_snapshot_holds_no_secret_and_shows_whom_a_new_tree_would_evict(
     for name, text in (files | {"snapshot": snapshot}).items():
         (tmp_path / name).write_text(text)
     _, output = await lab.muster("simulate", *(tmp_path / name for name in (*files, "snapshot")))
-    assert f"1 evictions only with {tmp_path / 'new'}" in output and f"{lab.ns}/a-2: preempted for {lab.ns}/b" in output
+    assert f"1 eviction only with {tmp_path / 'new'}" in output and f"{lab.ns}/a-2: preempted for {lab.ns}/b" in output
 
 
 async def test_metrics_follow_the_work_and_have_every_name_that_alerts_and_grafana_use(lab, tmp_path):

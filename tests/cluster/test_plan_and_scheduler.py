@@ -22,6 +22,8 @@ from muster.sandbox.kubelet import STOP_SECONDS
 from muster.settings import Settings
 from tests.cluster.objects import container, pod, thing
 
+pytestmark = pytest.mark.slow
+
 SEEDS, PODS = os.environ.get("MUSTER_SEEDS", "1,2").split(","), 45
 HOST, ZONE, DRIVER = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "disks.example.com"
 REQUIRED, SELECTED = "requiredDuringSchedulingIgnoredDuringExecution", "volume.kubernetes.io/selected-node"

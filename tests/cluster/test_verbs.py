@@ -37,6 +37,7 @@ async def member(lab):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bodies", "name"),
     [

@@ -9,6 +9,7 @@ from muster.sandbox.control_plane import API_SERVICE
 from muster.settings import Settings
 from muster.setup.install import as_yaml, manifests
 from tests.cluster.balancer import refusal
+from tests.cluster.checker import seats_of
 from tests.cluster.conftest import VERSION
 from tests.cluster.lab import Lab
 from tests.cluster.objects import gang, queue
@@ -62,7 +63,8 @@ async def test_the_shipped_deployments_run_gangs_in_turn():
             await lab.delete(pod)
         await lab.until_running("second", 3, timeout=90)
         await lab.until(lambda: not lab.placeholders())
-        assert len(lab.checker.started) == 2 and len(lab.checker.placeholders_made) == 6 and not lab.checker.broken
+        assert len(lab.checker.started) == 2
+        assert sum(map(seats_of, lab.checker.placeholders_made)) == 6 and not lab.checker.broken
 
         await box.kubectl("-n", "muster-system", "rollout", "status", "deploy/muster-reconciler", "--timeout=180s")
         code, output = await lab.muster("doctor")

@@ -38,12 +38,12 @@ class Result:
     queues: dict[str, QueueResult] = field(default_factory=dict)
     evictions: list[Eviction] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
-    warnings: dict[str, str] = field(
-        default_factory=dict
-    )  # That the webhook would give, with the first job to get each.
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
     jobs: list[JobResult] = field(default_factory=list)
     ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
+    warnings: dict[str, str] = field(
+        default_factory=dict
+    )  # That the webhook would give, with the first job to get each.
 
     def queue(self, path: str) -> QueueResult:
         return self.queues.get(path) or self.queues.setdefault(path, QueueResult())
