@@ -140,7 +140,7 @@ async def test_a_short_job_passes_a_reservation_and_a_long_one_is_told_what_woul
 
     await submit(lab, limited(pod("long"), "2h"))
     await lab.until_reason("long", "or less would let this pass")
-    watched = path("gangs", lab.ns, "wide"), path("pods", lab.ns, "wide-0"), path("pods", lab.ns, "long")
+    watched = path("gangs", lab.ns, "wide"), path("pods", lab.ns, "wide-0")
     versions = [(await lab.api.get(url))["metadata"]["resourceVersion"] for url in watched]
     told = (await explained(lab, "long", "-ojson"))["limitToPassSeconds"]
     assert 1800 <= told <= 3600

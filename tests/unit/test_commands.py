@@ -107,3 +107,18 @@ def test_without_a_cluster_a_command_says_so_in_one_line(command, tmp_path):
     for file, cause in (("missing", "no cluster to talk to"), ("silent", "cannot reach the cluster")):
         result = muster(*command.split(), "--kubeconfig", tmp_path / file)
         assert (result.exit_code, result.stderr.count("\n")) == (1, 1) and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: [", "not valid YAML"),
+        ("- 1", "not a Kubernetes object"),
+        ("apiVersion: v1\nkind: Pod", "no metadata"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {name: !secret x}", "line 3: it cannot be turned into JSON"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {name: 2026-13-45}", "cannot be turned into JSON"),
+    ],
+)
+def test_a_file_to_explain_that_is_no_manifest_gets_its_cause(text, cause):
+    result = muster("explain", "-f", "-", stdin=text)
+    assert result.exit_code == 1 and cause in result.output

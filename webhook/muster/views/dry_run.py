@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 
 import msgspec
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from muster import names
 from muster.dialects import jobs
@@ -36,7 +36,13 @@ def objects_of(text: str) -> list[Json]:
             raise YamlError(each.line, "the object has no metadata")
     yaml = YAML(typ="safe", pure=True)
     yaml.version = 1, 1  # As kubectl reads it.
-    return [item for each in yaml.load_all(text) if each for item in each.get("items", [each])]
+    try:
+        documents = msgspec.json.decode(msgspec.json.encode(list(yaml.load_all(text))))
+    except (YAMLError, TypeError, ValueError) as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        raise YamlError(line, f"it cannot be turned into JSON: {getattr(error, 'problem', error)}") from None
+    opened = (each["items"] if isinstance(each.get("items"), list) else [each] for each in documents if each)
+    return [item for items in opened for item in items]
 
 
 def is_understood(body: Json) -> bool:

@@ -8,6 +8,7 @@ from muster.core.values.resources import unflavored
 from muster.kube.client import Api, ApiError, Json, path
 from muster.reconciler import usage_records
 from muster.reconciler.usage_records import COPY, DAY, DAYS_KEPT, Row, Sheet, day_name
+from muster.views.finding_work import check_namespace
 
 _IN_GIB = ("memory", "ephemeral-storage", "hugepages-")
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
@@ -20,6 +21,8 @@ def days_since(seconds: float, now: float) -> range:
 
 async def read(api: Api, days: range, namespace: str | None) -> tuple[list[tuple[int, Sheet]], str | None]:
     """Also returns the namespace that it is limited to, as asked or by the caller's rights."""
+    if namespace:
+        await check_namespace(api)
     try:
         found = await usage_records.of_days(api, days)
     except ApiError as error:
