@@ -85,7 +85,10 @@ async def test_older_workloads_go_on_whatever_the_acls_say(lab):
         await lab.create(body)
     await lab.create(cron_job("nightly", queue="team"))
     old = await lab.until_running("", 2)
+    await lab.create(thing("v1", "ConfigMap", "cluster-autoscaler-status"), ns="kube-system")
+    lab.cleanups.append(lambda: lab.api.delete(path("configmaps", "kube-system", "cluster-autoscaler-status")))
     said = (await lab.muster("doctor", "-n", lab.ns))[1]
+    assert "Cluster Autoscaler adds no node" in said
     assert (
         "cronjob/nightly, deployment/placed would go to root.team" in said and "root.@recovery@, which has no" in said
     )

@@ -4,7 +4,8 @@ import secrets
 from dataclasses import dataclass, field
 
 import msgspec
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from muster import names
 from muster.dialects import jobs
