@@ -15,7 +15,7 @@ import msgspec
 from muster import metrics, names
 from muster.core.quota.placement import Unplaced
 from muster.core.values.actions import Decision, SaveQueue
-from muster.core.values.queues import lineage
+from muster.core.values.queues import ROOT, lineage
 from muster.kube.client import MERGE, Api, ApiError, path
 from muster.reconciler import records, usage_records
 from muster.reconciler.meter import Meter, Page
@@ -116,13 +116,13 @@ class Accounting:
             await self._api.ensure(path("usagereports", namespace), body | {"metadata": {"name": COPY}})
 
     def _queues_of(self, namespace: str, sheet: Sheet) -> list[str]:
-        """Those that it uses, waits in, is named by or would get by default, with their ancestors."""
+        """Those that it uses, waits in, is named by or would get by default. Any new work changes the root."""
         directory = self._facts.directory
         leaves = {row.who.queue for row in sheet.rows} | self._facts.core.queues_of(namespace)
         leaves |= {spec.path for spec in directory.tree.queues.values() if spec.properties.serves(namespace)}
         with suppress(Unplaced):
             leaves.add(directory.place(namespace, "", "", ()).queue)
-        paths = sorted({step for leaf in leaves for step in lineage(leaf)})[:_QUEUES_A_COPY]
+        paths = sorted({step for leaf in (ROOT, *leaves) for step in lineage(leaf)})[:_QUEUES_A_COPY]
         for each in paths:
             self._shown_in[each].add(namespace)
         return [each for each in paths if each in metrics.QUEUES.records]
