@@ -46,6 +46,7 @@ async def _start(binary, crds, by_topology, rig):
 
     await until(is_active, 60, 0.5)
     rig.marks = partial(_marks, by_topology)
+    rig.holds_quota.append(f"{_VERSION}/workloads")  # That of a deleted group waits for new pods.
 
 
 def _marks(by_topology, name, size, queue):

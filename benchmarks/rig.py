@@ -41,7 +41,7 @@ class Rig:
 
     def __init__(self, box, nodes, cpus):
         self.box, self.api, self.nodes, self.cpus = box, box.api, nodes, cpus
-        self.processes = []
+        self.processes, self.holds_quota = [], ["pods"]
         self.marks = lambda name, size, queue: ({}, {})
         self.created_at, self.bound_at = {}, {}
         box.kubelets.listeners.append(self._note)
@@ -103,6 +103,8 @@ async def rig_of(contender, nodes, cpus, *, pods_run):
         await box.add_namespace(NAMESPACE)
         await contender(rig)
         await rig.time_to_bind(rig.gang("warm-up", 2), 120)
-        await box.api.delete(path("pods", NAMESPACE), gracePeriodSeconds=0)
+        for resource in rig.holds_quota:
+            await box.api.delete(path(resource, NAMESPACE), gracePeriodSeconds=0)
+        await until(lambda: not box.pods(NAMESPACE), 60)
         await rig.until_idle()
         yield rig

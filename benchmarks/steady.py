@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 import time
 from statistics import median, quantiles
 
@@ -56,4 +57,9 @@ async def _measure(contender):
 
 
 async def run(options):
-    return {name: await _measure(contender) for name, contender in options.contenders.items() if name != PLAIN}
+    rows = {}
+    for name, contender in options.contenders.items():
+        if name != PLAIN:
+            rows[name] = await _measure(contender)
+            print(name, {key: round(value, 1) for key, value in rows[name].items()}, file=sys.stderr)
+    return rows
