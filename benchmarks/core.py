@@ -216,8 +216,8 @@ def measure(size):
     figures["Planning a gang, ms"] = median(run.plan(members) for _ in range(3))
     run.resize_nodes(PODS_A_NODE)
     figures["One event, full and with a backlog in every queue, ms"] = run.event_when_full()
-    figures["Planning its preemption, s"] = run.preempt(members)
     figures["One member's event, in a gang with one on every node, µs"] = run.event_of_a_member()
+    figures["Planning a gang's preemption, s"] = run.preempt(members)
     return figures
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import sys
 import time
 from datetime import datetime
 from statistics import median
@@ -52,7 +53,7 @@ async def _measure(rig, name, during):
         await during()
         for each in meters:
             each.cancel()
-    return {
+    figures = {
         "Lasted, s": time.perf_counter() - began,
         "Small pods": len(starts),
         "Their median, s": median(starts),
@@ -60,6 +61,8 @@ async def _measure(rig, name, during):
         "Longest health check, s": max(health),
         "Lease late by, s": max(b - a for a, b in itertools.pairwise(sorted(renewals))) - _RENEWED_EVERY,
     }
+    print(name, {key: round(value, 2) for key, value in figures.items()}, file=sys.stderr)
+    return figures
 
 
 async def run(_):

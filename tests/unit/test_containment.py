@@ -14,6 +14,7 @@ from muster.core.preempt import searching
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.turns import turn
 from muster.core.values.causes import Code
+from muster.core.values.constraints import PodTerm
 from muster.core.values.model import Key
 from muster.core.values.reasons import cause_of
 from muster.core.values.records import PromiseRecord
@@ -70,6 +71,29 @@ def test_a_small_pod_starts_while_a_large_search_for_victims_goes_on(monkeypatch
     assert world.running("small") and not world.victims
     monkeypatch.setattr(searching, "finish", None)  # It never falls back on one long piece of work.
     assert world.run(5).counts("big", "low") == (20, 0)
+
+
+@pytest.mark.parametrize("heavy", [1, 3])
+def test_work_that_is_long_at_every_try_leaves_turns_for_the_rest_of_its_tenant(monkeypatch, heavy):
+    def slow_plan(ledger, demand, *rest):
+        spent.append(0.5 * (len(demand.wants) > 1))
+        return plan(ledger, demand, *rest)
+
+    spent, world, plan = [], World([4, 60], tree(queue("q"), queue("other"))), turn.plan
+    monkeypatch.setattr(turn, "plan", slow_plan)
+    monkeypatch.setattr(turn, "still_lacks_seats", lambda *_: None)
+    world.stopwatch = partial(sum, spent)
+    apart = replace(shape(30), anti_affinity=(PodTerm("kubernetes.io/hostname", (), ("ns",)),))
+    for number in range(heavy):
+        world.add_gang(f"long{number}", 4 + number, shape=apart)
+    world.add("own")
+    for _ in range(40):  # Each of these wakes the gangs, which mind their neighbours.
+        world.add_many("other", 1, queue="other")
+        world.advance(world.now + 0.2)
+        while world.tick():
+            pass
+    assert world.running("own") and world.counts("other") == (40,)
+    assert {cause_of(world.reason(f"long{number}")).code for number in range(heavy)} == {Code.NEVER_FITS}
 
 
 def test_made_up_resources_do_not_swell_a_parents_record():

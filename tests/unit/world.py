@@ -243,7 +243,7 @@ class World(world.World):
     def _is_catching_up(self):
         state = self.core._state
         searches = (not lane.search.found for lane in state.backlog.lanes.values() if lane.search)
-        return state.is_unfinished or state.pace.resting or any(searches)
+        return state.is_unfinished or state.pace.resting or state.pace.culprits or any(searches)
 
     def tick(self):
         """Lets one thing happen, chosen at random. Returns whether there was one."""

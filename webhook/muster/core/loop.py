@@ -38,7 +38,7 @@ def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Deci
         state.backlog.reservations.just_ended.clear()
     pace.renew()
     for gang in agenda.untold.each(pace.is_over):
-        if not (gang.touched or gang in agenda.changed.due or pace.puts_off(gang, agenda.untold, gang)):
+        if not (gang.touched or gang in agenda.changed.due):
             attend(state, gang, tell, gang)
     judge_observed(state)
     save_queues(state)

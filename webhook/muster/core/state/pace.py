@@ -14,6 +14,7 @@ Item = TypeVar("Item", bound=Hashable)
 Stopwatch = Callable[[], float]  # Seconds of work, from any origin.
 Steps = Generator[None, None, T]  # Work that may be left at any yield, and go on later.
 Tenant = tuple[str, str]  # A namespace and a queue.
+Piece = tuple[WorkList[Any], Hashable]
 
 SLICE = 0.05
 _HEAVY = 0.1
@@ -34,7 +35,9 @@ def tenant_of(gang: Gang) -> Tenant:
 
 class Pace:
     def __init__(self, agenda: Agenda) -> None:
-        self.resting: dict[Tenant, dict[tuple[WorkList[Any], Hashable], None]] = {}  # With what has been put off.
+        self.resting: dict[Tenant, dict[Piece, None]] = {}  # With what has been put off.
+        self.culprits: dict[Tenant, dict[Piece, bool]] = {}  # What caused its rests, and whether that is due again.
+        self._under_way: Piece | None = None
         self._agenda, self._owed = agenda, dict[Tenant, float]()
         self._stopwatch: Stopwatch | None = None
         self._ends = NEVER
@@ -46,8 +49,17 @@ class Pace:
             if owed := self._owed.pop(tenant, 0):
                 self._agenda.rests.sleep(tenant, until=now + owed)
             else:
-                for work, item in self.resting.pop(tenant):
-                    work.due[item] = None
+                self._resume(tenant, now)
+
+    def _resume(self, tenant: Tenant, now: float) -> None:
+        """What caused a rest goes last, or it could take every turn that its tenant gets."""
+        put_off, culprits = self.resting.pop(tenant, {}), self.culprits.pop(tenant, {})
+        culprits.update((piece, True) for piece in put_off if piece in culprits)
+        if others := [piece for piece in put_off if piece not in culprits]:
+            self.culprits[tenant] = culprits
+            self._agenda.rests.sleep(tenant, until=now + SLICE)
+        for work, item in others or (piece for piece, is_due in culprits.items() if is_due):
+            work.due[item] = None
 
     def end(self) -> None:
         self._stopwatch, self._ends = None, NEVER
@@ -66,14 +78,18 @@ class Pace:
 
     def charge(self, gang: Gang, since: float) -> None:
         """One piece of work cannot be cut short. After a long one, others have the core for as long again."""
+        piece, self._under_way = self._under_way, None
         if self._stopwatch and (spent := self._stopwatch() - since) > _HEAVY:
             tenant = tenant_of(gang)
             self.resting.setdefault(tenant, {})
             self._owed[tenant] = self._owed.get(tenant, 0) + spent
             self._agenda.rests.due[tenant] = None
+            if piece:
+                self.culprits.setdefault(tenant, {}).setdefault(piece, False)
 
     def puts_off(self, gang: Gang, work: WorkList[Item], item: Item) -> bool:
         if not self.resting or (waiting := self.resting.get(tenant_of(gang))) is None:
+            self._under_way = work, item
             return False
         waiting[work, item] = None
         return True
