@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 import ssl
 from collections import Counter
 
@@ -11,7 +12,7 @@ from aiohttp import web
 from muster.kube.client import path
 from muster.kube.shapes import request_of
 from muster.sandbox.processes import free_port
-from tests.cluster.objects import GPU, container, gang, job, pod, pods, queue, thing
+from tests.cluster.objects import GPU, container, gang, job, member, pod, pods, queue, task_groups, thing
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -175,3 +176,17 @@ async def test_a_topology_gang_takes_the_tightest_zone_also_when_it_preempts(lab
     await lab.create(*gang("claim", 4, queue="owner", notes=together))
     assert nodes_of(await lab.until_running("claim", 4)) == {"n4": 2, "n5": 2}
     assert lab.counts("g", "filler") == (3, 2)
+
+
+async def test_a_large_gangs_placeholders_come_no_faster_than_the_scheduler_takes_them(lab):
+    await lab.nodes(60)
+    scheduler = lab.box.plane.processes["kube-scheduler"]
+    scheduler.send(signal.SIGSTOP)
+    try:
+        await lab.create(member("first", "g", "workers", groups=task_groups(workers=(60, 1))))
+        await lab.until(lambda: len(lab.placeholders()) == 60)  # One that is away only slows them down.
+    finally:
+        scheduler.send(signal.SIGCONT)
+    made = [each.metadata.created for each in lab.placeholders()]
+    assert max(made) - min(made) >= 2
+    await lab.until_running("first", 1)

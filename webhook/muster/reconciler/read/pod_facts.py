@@ -60,6 +60,7 @@ class PodFacts:
         self._told: deque[Event] = deque(maxlen=64)
         self._ended: dict[str, tuple[Charge, float]] | None = {}
         self.barriers: set[str] = set()
+        self.scheduled: dict[str, asyncio.Event] = {}  # By placeholder, and set once it is bound or refused.
         self.inferring: dict[str, asyncio.Task[None]] = {}
         self._api, self._core, self._directory = api, core, directory
         self._spawn, self._changed = spawn, changed
@@ -116,6 +117,8 @@ class PodFacts:
             self._placeholders[pod.metadata.uid] = seats
             for each in seats:
                 self._core.observe(each)
+            if (seats[0].bound or seats[0].refusal) and pod.metadata.name in self.scheduled:
+                self.scheduled[pod.metadata.name].set()
         elif pod.is_gated_by(names.BARRIER):
             self.barriers.add(pod.metadata.name)
         self._changed()

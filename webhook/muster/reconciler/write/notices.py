@@ -1,5 +1,6 @@
 """Writes that only inform: reasons on pods, Events and records."""
 
+import asyncio
 import itertools
 import re
 import time
@@ -43,6 +44,7 @@ class Versions(Protocol):
 class ShownPods(Protocol):
     said: dict[str, str]  # The reason that each gated pod shows now.
     rules: dict[str, tuple[tuple[Toleration, ...], Affinity | None]]
+    scheduled: dict[str, asyncio.Event]
 
     @property
     def watch(self) -> Versions: ...

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence, Sized
+from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar, get_args
 
@@ -43,6 +45,8 @@ from muster.reconciler.write.release import final_marks, tied_to_flavor
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
+_SIDE_BY_SIDE = WRITES_AT_ONCE // 2  # A large gang takes only some of the slots, so that small ones pass it.
+_SCHEDULER_PATIENCE = 1.0
 
 
 class Readers(Protocol):
@@ -143,8 +147,7 @@ class Writer:
                 if words is not None:
                     refused[name] = words
 
-        # A large gang takes only some of the slots, so that small ones pass it.
-        workers = min(len(items), WRITES_AT_ONCE // 2)
+        workers = min(len(items), _SIDE_BY_SIDE)
         await (work() if workers < 2 else asyncio.gather(*(work() for _ in range(workers))))
         return refused
 
@@ -162,8 +165,26 @@ class Writer:
 
         if action.create and not refused:
             self._reserving_since.setdefault(action.gang, time.monotonic())
-            await self._each(by_pod(action.create), create, action.gang.namespace)
+            await self._at_the_schedulers_pace(by_pod(action.create), create, action.gang.namespace, failed)
         return Result(action, refused | _without_names(failed))
+
+    async def _at_the_schedulers_pace(
+        self, pods: dict[str, T], create: Callable[[T], Awaitable[None]], namespace: str, failed: Sized
+    ) -> None:
+        """kube-scheduler has one line for everybody, and a large gang's placeholders must not fill it."""
+        left, scheduled = deque(pods.items()), self._facts.pods.scheduled
+
+        async def work() -> None:
+            while left and not failed:
+                name, item = left.popleft()
+                scheduled[name] = has_had_its_turn = asyncio.Event()
+                await self._slots.attempt(namespace, partial(create, item))
+                if left and not failed:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(has_had_its_turn.wait(), _SCHEDULER_PATIENCE)
+                del scheduled[name]
+
+        await asyncio.gather(*(work() for _ in range(min(len(pods), _SIDE_BY_SIDE))))
 
     async def _create(self, gang: Key, new: NewPlaceholder, *others: NewPlaceholder) -> None:
         twin = placeholders.priority_class(new.priority)
