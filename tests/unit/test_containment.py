@@ -12,7 +12,9 @@ import pytest
 
 from muster.core.preempt import searching
 from muster.core.quota.placement import Placer, Submission, Unplaced
+from muster.core.state import pace
 from muster.core.turns import turn
+from muster.core.values.actions import HandOver
 from muster.core.values.causes import Code
 from muster.core.values.constraints import PodTerm
 from muster.core.values.model import Key
@@ -66,9 +68,10 @@ def test_a_small_pod_starts_while_a_large_search_for_victims_goes_on(monkeypatch
     while not any(lane.search for lane in world.core._state.backlog.lanes.values()):
         assert world.tick()
     world.add("small", queue="small")
-    while world.tick():
-        pass
-    assert world.running("small") and not world.victims
+    while not world.running("small"):
+        world.advance(world.now + pace.SLICE + 0.005)  # By then the search is due again, and it is first in order.
+        world.tick() or world.decide()
+    assert not world.victims and any(lane.search for lane in world.core._state.backlog.lanes.values())
     monkeypatch.setattr(searching, "finish", None)  # It never falls back on one long piece of work.
     assert world.run(5).counts("big", "low") == (20, 0)
 
@@ -94,6 +97,29 @@ def test_work_that_is_long_at_every_try_leaves_turns_for_the_rest_of_its_tenant(
             pass
     assert world.running("own") and world.counts("other") == (40,)
     assert {cause_of(world.reason(f"long{number}")).code for number in range(heavy)} == {Code.NEVER_FITS}
+
+
+def test_two_tenants_whose_work_is_long_do_not_share_all_the_time_between_them(monkeypatch):
+    def slow_plan(ledger, demand, *rest):
+        spent.append(0.5 * (len(demand.wants) > 1))
+        return plan(ledger, demand, *rest)
+
+    spent, world, plan = [], World([60], tree(queue("a"), queue("b"), queue("q"))), turn.plan
+    world.add("first")
+    monkeypatch.setattr(turn, "plan", slow_plan)
+    monkeypatch.setattr(turn, "still_lacks_seats", lambda *_: None)
+    world.run().stopwatch = partial(sum, spent)
+    apart = replace(shape(30), anti_affinity=(PodTerm("kubernetes.io/hostname", (), ("ns",)),))
+    for name in "ab":
+        world.add_gang(name, 4, shape=apart, queue=name)
+    for number in range(20):
+        before = sum(spent)
+        if number == 12:
+            world.add("small")
+        world.edit("first", labels=FrozenMap(step=str(number)))
+        world.deliver()
+        world.advance(world.now + sum(spent) - before + pace.SLICE)
+    assert [action for action, _ in world.tasks if isinstance(action, HandOver)]
 
 
 def test_made_up_resources_do_not_swell_a_parents_record():

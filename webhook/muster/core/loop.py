@@ -45,7 +45,7 @@ def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Deci
     save_history(state)
     agenda.drop_dead_timers()
     state.backlog.roused.clear()
-    pace.end()
+    pace.end(now, is_done=is_done)
     state.is_unfinished = not is_done or agenda.has_work
     decision, state.decision = state.decision, Decision()
     return decision

@@ -18,6 +18,7 @@ Piece = tuple[WorkList[Any], Hashable]
 
 SLICE = 0.05
 _HEAVY = 0.1
+_CATCH_UP, _LONGEST_CATCH_UP = 0.01, 1.0
 
 
 def finish(steps: Steps[T]) -> T:
@@ -40,15 +41,18 @@ class Pace:
         self._under_way: Piece | None = None
         self._agenda, self._owed = agenda, dict[Tenant, float]()
         self._stopwatch: Stopwatch | None = None
-        self._ends = NEVER
+        self._ends = self._behind_since = NEVER
 
     def begin(self, now: float, stopwatch: Stopwatch | None) -> None:
         self._stopwatch = stopwatch
         self.renew()
+        # Tenants whose rests ended by turns would leave no time for anyone after them in the order.
+        is_behind = self._behind_since <= now < self._behind_since + _LONGEST_CATCH_UP
         for tenant in self._agenda.rests.take():
-            if owed := self._owed.pop(tenant, 0):
-                self._agenda.rests.sleep(tenant, until=now + owed)
+            if rest := self._owed.pop(tenant, 0) or _CATCH_UP * is_behind:
+                self._agenda.rests.sleep(tenant, until=now + rest)
             else:
+                self._behind_since = NEVER
                 self._resume(tenant, now)
 
     def _resume(self, tenant: Tenant, now: float) -> None:
@@ -61,8 +65,9 @@ class Pace:
         for work, item in others or (piece for piece, is_due in culprits.items() if is_due):
             work.due[item] = None
 
-    def end(self) -> None:
+    def end(self, now: float, *, is_done: bool) -> None:
         self._stopwatch, self._ends = None, NEVER
+        self._behind_since = NEVER if is_done else min(self._behind_since, now)
 
     def read(self) -> float:
         return self._stopwatch() if self._stopwatch else 0
@@ -77,12 +82,12 @@ class Pace:
         return self._stopwatch is not None and self._stopwatch() >= self._ends
 
     def charge(self, gang: Gang, since: float) -> None:
-        """One piece of work cannot be cut short. After a long one, others have the core for as long again."""
+        """One piece of work cannot be cut short. After a slice others catch up, and after more have as long again."""
         piece, self._under_way = self._under_way, None
-        if self._stopwatch and (spent := self._stopwatch() - since) > _HEAVY:
+        if self._stopwatch and (spent := self._stopwatch() - since) >= SLICE:
             tenant = tenant_of(gang)
             self.resting.setdefault(tenant, {})
-            self._owed[tenant] = self._owed.get(tenant, 0) + spent
+            self._owed[tenant] = self._owed.get(tenant, 0) + spent * (spent > _HEAVY)
             self._agenda.rests.due[tenant] = None
             if piece:
                 self.culprits.setdefault(tenant, {}).setdefault(piece, False)
