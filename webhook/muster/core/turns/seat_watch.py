@@ -37,8 +37,10 @@ def count_seats(state: State, size: Size) -> None:
     else:
         screen = _Screen(state)
         first = _first_of_the_crowd(state, size, screen)
-        passed_over = (state.backlog.crowds[Need.SEATS, size].lanes.__contains__) if first else screen.keeps_back
-        agenda.note(Change.ROOM_FOR_SIZE, size, passed_over)
+        if not first:
+            agenda.note(Change.ROOM_FOR_SIZE, size, screen.keeps_back)
+        elif Need.NEXT_TURN not in agenda.sizes.waits.get(size, ()):  # Woken with every call, they would never end.
+            agenda.note(Change.ROOM_FOR_SIZE, size, state.backlog.crowds[Need.SEATS, size].lanes.__contains__)
         agenda.sizes.sleep(size, (Need.ROOM, *screen.waits, *[Need.NEXT_TURN] * bool(first)))
         for lane in first:
             state.backlog.wake(lane)
