@@ -367,7 +367,8 @@ class Healthy(RuleBasedStateMachine):
         self.a_restart_starts_nothing()
         self._heal()
         world, idle_rounds = self.world, 0
-        while idle_rounds < (12 if self.autoscaling else 2):
+        # A lone pod that no new node helps holds its quota for a timeout on each flavor, twice, before it leaves a gap.
+        while idle_rounds < ((40 if self.flavors else 12) if self.autoscaling else 2):
             self._drain_round()
             running = [name for name in self.work if world.running(name)]
             idle_rounds = 0 if running else idle_rounds + 1

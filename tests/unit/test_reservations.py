@@ -2,9 +2,12 @@
 
 import random
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 import pytest
 
+from muster.core.state import pace
 from muster.core.turns import crowds
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
@@ -31,6 +34,13 @@ def reserved(size=4, queues=None, **fields):
     world.run().add_gang("wide", size, limit=HOUR, user="second", **fields)
     assert holders(world.run(DELAY)) == ["wide"]
     return world
+
+
+def test_a_restart_keeps_the_reservation_of_a_tenant_whose_work_takes_long():
+    world = reserved(queues=tree(leaf(), leaf("other")))
+    world.add("long", queue="other", limit=DAY)
+    world.run().stopwatch = partial(next, count(0, pace.SLICE))
+    assert world.restart().run(5).gated("long") and holders(world) == ["wide"]
 
 
 def teach(world, user, seconds):

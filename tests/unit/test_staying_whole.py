@@ -56,6 +56,20 @@ def test_a_member_that_starts_in_time_keeps_its_gang_and_counts_from_then():
     assert world.run(TIMEOUT).record("g").groups[0].running == 2 and not world.victims
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_spare_member_that_is_stuck_does_not_cut_a_later_repair_short(restarts):
+    world, (lost, _) = running_pair(6)
+    world.set_tree(tree(queue("q")))
+    world.scale("g", 3)
+    spare = world.add_replica("g", PAIR, cpu=2)
+    assert spare in world.run().running()
+    world.edit(spare, pending_since=world.now)
+    world.run(TIMEOUT + 10).delete(lost)
+    world = world.run(1).restart() if restarts else world.run(1)
+    assert not world.run(TIMEOUT - 10).victims
+    assert world.run(20).victims
+
+
 def test_a_gang_that_keeps_breaking_pauses_twice_as_long_each_time_also_over_a_restart():
     world, names = running_pair(4)
     pauses = []

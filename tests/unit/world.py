@@ -293,9 +293,10 @@ class World(world.World):
                 )
 
     def _is_too_wide(self, group):
-        return (
-            sum(each.allocatable["cpu"] // group.shape.request["cpu"] for each in self.nodes.values()) < group.minimum
-        )
+        seats = Counter()
+        for name, each in self.nodes.items():
+            seats[self.flavor_at(name)] += each.allocatable["cpu"] // group.shape.request["cpu"]
+        return max(seats.values(), default=0) < group.minimum
 
     def _check_start(self, action):
         starters = action.pods if isinstance(action, HandOver) else [action.job] if isinstance(action, Resume) else ()

@@ -22,6 +22,7 @@ from muster.core.turns.reserving import call_next, review
 from muster.core.turns.seat_watch import count_seats, due_a_turn
 from muster.core.turns.turn import try_lane
 from muster.core.values.actions import Decision
+from muster.core.values.model import Key
 
 
 def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Decision:
@@ -88,6 +89,8 @@ def _give_turn(state: State, order: FairOrder, lane: Lane) -> None:
 def _settle(state: State, order: FairOrder) -> bool:
     """Does all that must be done before the next turn. Returns False if it was cut short."""
     agenda, pace = state.agenda, state.pace
+    # Neither these nor a lost seat wait for the end of their tenant's rest, or others would get the room.
+    restored = _restored_holders(state) if agenda.reservations.due else ()
     while state.ledger.journal or agenda.changed.due or agenda.gangs.due or agenda.jobs.due:
         if state.ledger.journal:
             note_claims(state)
@@ -96,7 +99,7 @@ def _settle(state: State, order: FairOrder) -> bool:
         for gang in agenda.changed.each(pace.is_over):
             if gang in state.aside:
                 step_aside(state, gang)
-            elif gang.lost or not pace.puts_off(gang, agenda.changed, gang):  # Others must not get a lost seat.
+            elif gang.lost or gang.key in restored or not pace.puts_off(gang, agenda.changed, gang):
                 attend(state, gang, step, gang)
         for uid in agenda.jobs.take():
             follow_job(state, uid)
@@ -107,7 +110,7 @@ def _settle(state: State, order: FairOrder) -> bool:
         for holder in agenda.reservations.take():
             if not (gang := state.gangs.get(holder[0])) or holder[1] not in state.backlog.asks_of(gang):
                 review(state, holder)
-            elif not pace.puts_off(gang, agenda.reservations, holder):
+            elif gang.key in restored or not pace.puts_off(gang, agenda.reservations, holder):
                 attend(state, gang, review, holder)
     for size in agenda.sizes.take():
         count_seats(state, size)
@@ -117,6 +120,12 @@ def _settle(state: State, order: FairOrder) -> bool:
         for line in agenda.lines.take():
             call_next(state, order, line)
     return True
+
+
+def _restored_holders(state: State) -> set[Key]:
+    """Their reservations keep nobody back until they have been planned again."""
+    due = filter(None, map(state.backlog.reservations.held.get, state.agenda.reservations.due))
+    return {each.holder[0] for each in due if not each.outlook}
 
 
 def _wake_everyone(state: State) -> None:

@@ -41,7 +41,9 @@ def note_stuck(state: State, gang: Gang, touched: Iterable[str]) -> Member | Non
         state.look_again(gang, due)
         if member.stuck != (due is not None and state.now >= due):
             gang.put_member(replace(member, stuck=not member.stuck))
-            found = found if member.stuck else member
+            # After a restart, one that was stuck before the gang broke is no news: the repair keeps its time.
+            is_news = due is not None and due + gang.timeout > (gang.repair_deadline or 0)
+            found = member if is_news and not member.stuck else found
     return found
 
 
