@@ -43,6 +43,16 @@ def test_a_restart_keeps_the_reservation_of_a_tenant_whose_work_takes_long():
     assert world.restart().run(5).gated("long") and holders(world) == ["wide"]
 
 
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_work_of_one_age_and_no_known_end_is_taken_to_end_in_the_order_of_its_names(names):
+    world = World([3, 3], tree(leaf()))
+    for name in names:
+        world.add(name, {"a": 3, "b": 2}[name])
+    world.run().add("wide", 3)
+    world.run(DELAY).add("small")
+    assert world.run().running("small")  # Beside b, since the reservation counts on the node of a.
+
+
 def teach(world, user, seconds):
     world.add(name := f"lesson-{world.now}", user=user, limit=seconds + 1)
     world.run().run(seconds).finish(name)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from muster.core.state.agenda import NEVER, Agenda, Change
 from muster.core.state.gang import Gang
+from muster.core.values.model import Key
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import Basis, Run
 
@@ -17,6 +18,7 @@ _NEARLY_DONE = 1.1  # Like jobs differ a little, and each would otherwise open a
 class End(NamedTuple):
     at: float  # NEVER where nothing is known. Those are taken to end in the order in which they started.
     started: float
+    key: Key  # So that a restart finds the same order.
     serial: int
     basis: Basis
     gang: Gang
@@ -69,7 +71,8 @@ class Timeline:
                     del self._by_queue[path]
         if run:
             at, basis = expected_end(run, now)
-            end = self._ends[gang] = End(at, run.started, next(self._serial), basis, gang, run, gang.owner.queue)
+            end = End(at, run.started, gang.key, next(self._serial), basis, gang, run, gang.owner.queue)
+            self._ends[gang] = end
             for path in lineage(end.queue):
                 insort(self._by_queue.setdefault(path, []), end)
                 if before and before.at != at:
