@@ -223,6 +223,22 @@ def test_one_members_event_costs_the_same_in_a_gang_of_any_size(state):
     assert calls(60) == calls(6)
 
 
+def test_a_victim_on_every_node_costs_its_members_plus_the_nodes():
+    def calls(size):
+        world = World([2] * size, tree(queue("owed", guaranteed=2, preemption_delay=5), queue("q", guaranteed=1)))
+        world.check_quota = world.check_starts = False
+        for number in range(size):
+            world.add(f"fixed{number}", priority=9, shape=shape(1.5))
+        world.run().add_gang("wide", size, cpu=0.5)
+        world.run().add("claim", 0.5, queue="owed")
+        world.run(4)
+        count = count_calls(lambda: world.run(2))
+        assert len(world.victims) == size
+        return count
+
+    assert calls(80) <= 4 * calls(20)
+
+
 def count_calls(work):
     made = []
     sys.setprofile(lambda frame, event, _: made.append(1) if "/core/" in frame.f_code.co_filename else None)

@@ -26,7 +26,7 @@ class VictimSearch:
         self._ledger, self._ask, self._bounds = ledger, ask, bounds
         self._unseen = iter(candidates)
         self._candidates: list[Victim] = []
-        self._on_node: dict[str, list[Victim]] = defaultdict(list)
+        self._on_node: dict[str, dict[Victim, list[str]]] = defaultdict(dict)  # With its claims on that node.
 
     def cheapest(self) -> tuple[list[Victim], Plan] | None:
         return finish(self.steps())
@@ -48,8 +48,8 @@ class VictimSearch:
         for victim in self._unseen:
             if all(name in claims for name in victim.claims) and self._bounds.allow([victim]):
                 self._candidates.append(victim)
-                for node in {claims[name].node for name in victim.claims}:
-                    self._on_node[node].append(victim)
+                for name in victim.claims:
+                    self._on_node[claims[name].node].setdefault(victim, []).append(name)
                 if len(self._candidates) >= enough:
                     break
             yield
@@ -221,7 +221,9 @@ class VictimSearch:
     def _to_clear(self, node: str, single: Demand) -> list[Victim]:
         """The cheapest victims after which the seat fits on this node, or none."""
         room = self._ledger.rooms[node]
-        present = [victim for victim in self._on_node[node] if any(name in room.claims for name in victim.claims)]
+        present = [
+            victim for victim, names in self._on_node[node].items() if any(name in room.claims for name in names)
+        ]
         taken: list[Victim] = []
         for victim in present:
             if self._helps(room, single.wants[0], taken, victim) and self._bounds.allow([*taken, victim]):
@@ -237,13 +239,13 @@ class VictimSearch:
         return min(filter(None, (taken, [alone] if alone else [])), key=cost, default=[])
 
     def _helps(self, room: Room, want: Want, taken: list[Victim], victim: Victim) -> bool:
-        before, after = _free_without(room, taken), _free_without(room, [*taken, victim])
+        before, after = self._free_without(room, taken), self._free_without(room, [*taken, victim])
         short = [name for name, amount in want.shape.request.items() if before[name] < amount]
         return not short or any(after[name] > before[name] for name in short)
 
     def _fits(self, room: Room, single: Demand, victims: list[Victim]) -> bool:
         shape = single.wants[0].shape
-        if not covers(_free_without(room, victims), shape.request):
+        if not covers(self._free_without(room, victims), shape.request):
             return False
         if not shape.minds_neighbours and not self._ledger.repelling:
             return True
@@ -251,9 +253,8 @@ class VictimSearch:
             finish(self._release(victims))
             return isinstance(plan_within(self._ledger, single, {room.name: room}), dict)
 
-
-def _free_without(room: Room, victims: list[Victim]) -> dict[str, int]:
-    free = room.free.copy()
-    for name in {name for victim in victims for name in victim.claims} & room.claims.keys():
-        add(free, room.claims[name].shape.request)
-    return free
+    def _free_without(self, room: Room, victims: list[Victim]) -> dict[str, int]:
+        free, here = room.free.copy(), self._on_node[room.name]
+        for name in {name for victim in victims for name in here[victim]} & room.claims.keys():
+            add(free, room.claims[name].shape.request)
+        return free

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 
 from muster.core.gangs.clock import protected_until
@@ -30,7 +30,7 @@ class Kind(IntEnum):
     WHOLE = 3
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Victim:
     """The smallest thing that can go by itself."""
 
@@ -42,8 +42,9 @@ class Victim:
     priority: int = 0
     created: float = 0
     work: float = 0  # That would be lost: its dominant share of the cluster, times how long it has run.
+    part_of: Gang | None = None  # Whose whole victim has these claims too.
 
-    @property
+    @cached_property
     def prefers_to_stay(self) -> bool:
         return any(pod.prefers_to_stay for pod in self.pods)
 
@@ -59,7 +60,7 @@ def cost(victims: Iterable[Victim]) -> Cost:
     """Compared in order: the worst harm done, the highest priority hit by it, the work and the pods lost, their age."""
     victims = list(victims)
     worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
-    pods = len({pod.uid for victim in victims for pod in victim.pods})
+    pods = sum(len(victim.pods) for victim in _apart(victims))
     return (
         *worst,
         round(sum(victim.work for victim in victims), 9),
@@ -67,6 +68,13 @@ def cost(victims: Iterable[Victim]) -> Cost:
         len(victims),
         -min((victim.created for victim in victims), default=0),
     )
+
+
+def _apart(victims: Iterable[Victim]) -> list[Victim]:
+    """Without the parts of gangs that go whole, so that no claim is in two."""
+    distinct = dict.fromkeys(victims)
+    whole = {gang for victim in distinct for gang in victim.whole}
+    return [victim for victim in distinct if victim.part_of not in whole]
 
 
 def candidates(state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
@@ -130,14 +138,16 @@ def _parts(state: State, gang: Gang) -> Iterator[Victim]:
     for seat in gang.seats.all.values():
         # The seats of a Job, or of a lost member, are about to be used. Without them the gang would be partial.
         if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job)):
-            yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority)
+            part_of = None if isinstance(seat.hold, Promised) else gang
+            yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
     needed = Counter(gang.minimum)
     for pod in sorted(_staying(gang), key=age):
         member = membership(pod)
         needed[member.group] -= 1
         if not member.leader and (needed[member.group] < 0 or gang.spec.elastic) and not job_to_suspend(state, pod):
             kind = Kind.BEYOND_MINIMUM if needed[member.group] < 0 else Kind.EXECUTOR
-            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=_work(state, pod))
+            work = _work(state, pod)
+            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=work, part_of=gang)
 
 
 def _tied_together(state: State, gang: Gang) -> list[Gang]:
@@ -179,10 +189,15 @@ class _Toll:
     """What a set of victims takes from budgets and from queues that have a guarantee."""
 
     def __init__(self) -> None:
-        self.claims: set[str] = set()
         self.budgets: Counter[tuple[str, str]] = Counter()
         self.room: dict[Queue, Tally] = defaultdict(tally)
         self.shapes: dict[Queue, set[frozenset[str]]] = defaultdict(set)
+
+    def add(self, more: "_Toll") -> None:
+        self.budgets.update(more.budgets)
+        for queue, amounts in more.room.items():
+            add(self.room[queue], amounts)
+            self.shapes[queue] |= more.shapes[queue]
 
 
 class Bounds:
@@ -191,11 +206,13 @@ class Bounds:
     def __init__(
         self, state: State, floors: Callable[[Queue], list[Queue]], wanted: Iterable[str], short: Iterable[str]
     ) -> None:
-        self._state, self._taken = state, _Toll()
+        self._state = state
+        self.start_over()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
         self._claims = state.ledger.claims.copy()
         self._verdicts: dict[tuple[object, ...], bool] = {}
+        self._tolls: dict[Victim, _Toll] = {}  # A wide gang is weighed on each of its nodes, so it is added up once.
         self._usage: dict[Queue, Tally] = {}
         self._spent: Counter[tuple[str, str]] = Counter()
         for name, claim in state.ledger.leaving.items():
@@ -233,15 +250,14 @@ class Bounds:
         return False
 
     def take(self, victims: Iterable[Victim]) -> None:
-        more, base = self._toll_of(victims), self._taken
-        base.claims |= more.claims
-        base.budgets.update(more.budgets)
-        for queue, amounts in more.room.items():
-            add(base.room[queue], amounts)
-            base.shapes[queue] |= more.shapes[queue]
+        victims = list(victims)
+        self._taken.add(self._toll_of(victims))
+        for victim in victims:
+            self._taken_claims.update(victim.claims)
+            self._taken_from.update(victim.whole or [victim.part_of])
 
     def start_over(self) -> None:
-        self._taken = _Toll()
+        self._taken, self._taken_claims, self._taken_from = _Toll(), set[str](), set[Gang | None]()
 
     def _allowed(self, budget: tuple[str, str]) -> int:
         return 0 if budget == _SEVERAL else self._state.cluster.budgets[budget[0]][budget[1]].allowed
@@ -253,8 +269,17 @@ class Bounds:
 
     def _toll_of(self, victims: Iterable[Victim]) -> _Toll:
         toll = _Toll()
-        toll.claims = {name for victim in victims for name in victim.claims} - self._taken.claims
-        for name in toll.claims:
+        for victim in _apart(victims):
+            if len(victim.claims) > 1 and self._taken_from.isdisjoint(victim.whole):
+                if victim not in self._tolls:
+                    self._tolls[victim] = self._count(victim.claims, _Toll())
+                toll.add(self._tolls[victim])
+            else:
+                self._count((name for name in victim.claims if name not in self._taken_claims), toll)
+        return toll
+
+    def _count(self, claims: Iterable[str], toll: _Toll) -> _Toll:
+        for name in claims:
             claim = self._claims.get(name)
             if not (claim and claim.owner):  # It came after the search began.
                 continue
