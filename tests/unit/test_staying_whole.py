@@ -6,10 +6,10 @@ import pytest
 
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint, Volume
-from muster.core.values.model import Phase
+from muster.core.values.model import Outcome, Phase
 from muster.core.values.reasons import BROKE_UP, cause_of
 from muster.core.values.resources import FrozenMap
-from tests.unit.builders import amounts, node, on, queue, shape, sized, tree
+from tests.unit.builders import amounts, node, on, queue, roles, shape, sized, tree
 from tests.unit.world import World
 
 TIMEOUT = 150
@@ -39,6 +39,25 @@ def test_a_member_on_a_dead_node_is_not_counted_and_its_replacement_takes_the_sp
     world.edit(lost, gone_by=world.now + 30, disrupted=True)
     new = world.run().add_replica("g", PAIR, cpu=2)
     assert world.run(TIMEOUT + 10).running() == [kept, new]
+
+
+@pytest.mark.parametrize(
+    ("last_state", "is_kept"),
+    [
+        pytest.param({}, False, id="deleted"),
+        pytest.param({"outcome": Outcome.FAILED, "gone_by": 0}, False, id="deleted, and exits with an error"),
+        pytest.param({"outcome": Outcome.FAILED}, True, id="failed"),
+        pytest.param({"disrupted": True}, True, id="evicted"),
+    ],
+)
+def test_an_executors_seat_is_kept_unless_its_driver_let_it_go(last_state, is_kept):
+    world = World([2])
+    world.join("app", "driver", "driver", roles(("driver", 1, 1), ("executor", 1, 1), elastic=True), leader=True)
+    world.run().join("app", "executor", "executor", controller="driver")
+    world.run().add("rival", queue="other")
+    assert world.run().running() == ["driver", "executor"]
+    world.delete("executor", **last_state)
+    assert world.run().running() == (["driver"] if is_kept else ["driver", "rival"])
 
 
 def test_with_no_spare_the_rest_of_the_gang_goes_at_its_timeout():

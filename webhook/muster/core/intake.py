@@ -161,7 +161,9 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     if member is None:
         return
     is_deleted = last.outcome is None or (last.gone_by is not None and not last.has_succeeded)
-    is_lost = last.disrupted or (bool(last.controller) if is_deleted else last.outcome is Outcome.FAILED)
+    # A Spark driver deletes the executors that it has no more use for.
+    is_replaced = bool(last.controller) and not gang.spec.elastic
+    is_lost = last.disrupted or (is_replaced if is_deleted else last.outcome is Outcome.FAILED)
     if is_lost and member.is_admitted and not member.eviction and not member.stranded:
         gang.lost += (replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)),)
     gang.has_run = gang.has_run or bool(last.node)
