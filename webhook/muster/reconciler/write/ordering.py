@@ -120,16 +120,18 @@ class Outbox:
         namespace: str = "",
     ) -> None:
         """For a write that the core does not know of: tries until it is taken, and tells of the first refusal."""
+        self.put(kind, key, partial(self._try, kind, key, write, refused, namespace, 0), namespace)
 
-        async def try_once(failures: int) -> None:
-            if (words := await refusal_of(write)) is not None:
-                log.warning("a write for %s was refused: %s", kind, words)
-                if not failures:
-                    refused(words)
-                pause, again = min(2 ** min(failures, 10), _LONGEST_PAUSE), partial(try_once, failures + 1)
-                asyncio.get_running_loop().call_later(pause, self.put, kind, key, again, namespace)
-
-        self.put(kind, key, partial(try_once, 0), namespace)
+    async def _try(
+        self, kind: str, key: Hashable, write: Write, refused: Callable[[str], None], namespace: str, failures: int
+    ) -> None:
+        if (words := await refusal_of(write)) is not None:
+            log.warning("a write for %s was refused: %s", kind, words)
+            if not failures:
+                refused(words)
+            pause = min(2 ** min(failures, 10), _LONGEST_PAUSE)
+            again = partial(self._try, kind, key, write, refused, namespace, failures + 1)
+            asyncio.get_running_loop().call_later(pause, self.put, kind, key, again, namespace)
 
     def trim(self, kind: str, most: int) -> int:
         """Drops the oldest of the namespace that has most of that kind. Returns how many."""
