@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from muster.kube.client import path
-from muster.sandbox.cluster import sandbox
+from muster.sandbox.cluster import Replica, sandbox
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import free_port
 from tests.cluster.balancer import _copy
@@ -42,6 +42,7 @@ class Cluster:
         self.open_ports = None  # Those on which the control plane reaches pods. None is all.
         self.ran = {}  # The spec of each pod that ran in muster-system, by name.
         self._listeners = {}  # By pod name: the port that its flags ask for, and the one on loopback that it has.
+        self._replicas = {}  # By pod name.
 
     async def helm(self, *arguments, values=None):
         plane = self.box.plane
@@ -62,17 +63,27 @@ class Cluster:
         kubeconfig = await self.box.kubeconfig_of(SYSTEM, spec["serviceAccountName"])
         own = kubeconfig.rename(kubeconfig.with_name(f"{meta.name}.kubeconfig"))
         command, port = [sys.executable, "-m", "muster", *container["args"]], free_port()
+        status_port = free_port()
         if "serve" in command:
             asked = (flag.rpartition(":")[2] for flag in command if flag.startswith("--webhook-address="))
             self._listeners[meta.name] = int(next(asked, 8443)), port
-            command += [f"--webhook-address=127.0.0.1:{port}", f"--status-address=127.0.0.1:{free_port()}"]
+            command += [f"--webhook-address=127.0.0.1:{port}", f"--status-address=127.0.0.1:{status_port}"]
         env = release.environment() if container["image"] == RELEASED_IMAGE else {}
         process = self.box.plane.run(meta.name, command, KUBECONFIG=str(own), **env)
+        if "serve" in command:
+            self._replicas[meta.name] = Replica(process, port, status_port)
         try:
             return await process.ended()
         finally:
             self._listeners.pop(meta.name, None)
             process.send(signal.SIGTERM)
+
+    async def has_settled(self):
+        """The sandbox runs no probes, so a rollout is over before new processes listen and old ones have ended."""
+        alive = {name: each for name, each in self._replicas.items() if each.process.exit_code is None}
+        if alive.keys() != {pod.metadata.name for pod in self.box.pods(SYSTEM)}:
+            return False
+        return all([await each.get("/readyz") for each in alive.values()])
 
     async def tunnel(self, reader, writer):
         """The API server sends all that is meant for the cluster's network here, as it does to Konnectivity."""

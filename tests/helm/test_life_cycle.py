@@ -34,6 +34,7 @@ async def serving(cluster):
     for role in ("webhook", "reconciler"):
         await cluster.box.kubectl("-n", SYSTEM, "rollout", "status", f"deployment/muster-{role}", "--timeout=90s")
     await lab.until(lambda: len(cluster.box.pods(SYSTEM)) == 4)
+    await lab.until(cluster.has_settled, 90)
 
     async def is_admitted():
         try:
