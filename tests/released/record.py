@@ -10,7 +10,7 @@ from pathlib import Path
 from muster.kube.client import path
 from muster.sandbox.cluster import sandbox
 from tests.cluster.lab import PLACEHOLDERS, Lab
-from tests.released import api, goldens, release, scenario
+from tests.released import goldens, release, scenario
 
 _WIDTH = 120
 
@@ -70,7 +70,6 @@ async def record():
     runs = {name: (release.folder(), arguments) for name, arguments in goldens.EXAMPLE_RUNS.items()}
     for name, (cwd, arguments) in (runs | {"simulate-snapshot": (goldens.FOLDER, goldens.SNAPSHOT_RUN)}).items():
         _write(name, _laid_out(json.loads(await release.muster("simulate", *arguments, "-o", "json", cwd=cwd))))
-    _write("api", await release.run(api.__file__, **release.environment()))
 
 
 if __name__ == "__main__":

@@ -7,16 +7,16 @@ import msgspec
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
-from muster.core.actions import NewPlaceholder
-from muster.core.model import Key
-from muster.replay import read_cluster
 from typer.testing import CliRunner
 
 from muster.cli.main import app
+from muster.core.values.actions import NewPlaceholder
+from muster.core.values.model import Key
 from muster.kube import objects as k8s
 from muster.kube.client import connect
 from muster.reconciler import placeholders, records
 from muster.simulator.snapshot import is_snapshot, parse_snapshot, take_snapshot
+from muster.views.replay import read_cluster
 from tests.released import goldens, release
 from tests.released.goldens import assert_contains
 
