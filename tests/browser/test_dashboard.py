@@ -9,8 +9,8 @@ from playwright.async_api import expect
 
 from muster.bundled import bundled
 from muster.kube.client import path
-from muster.reconciler import usage_records
-from muster.reconciler.usage_records import DAY, DAY_LABEL, Row, Sheet, Who
+from muster.reconciler.usage import reports
+from muster.reconciler.usage.reports import DAY, Row, Sheet, Who
 from tests.browser.looking import assert_fits_every_screen, queue_row, row, total
 from tests.cluster.objects import GPU, LIMIT, driver, executor, gang, job, limited, pod, pods, queue, replicated
 
@@ -24,10 +24,9 @@ async def earlier_days(lab):
         rows = [
             Row(Who(name, "ml", "ann"), {"cpu": seconds * 1000, GPU: seconds / 2}) for name, seconds in used.items()
         ]
-        body = usage_records.report(day, Sheet((day + 1) * DAY, rows))
-        body["metadata"] = {"labels": {DAY_LABEL: usage_records.day_name(day)}}
-        await lab.api.apply(usage_records.shard_url(day, 0), body)
-        lab.cleanups.append(lambda day=day: lab.api.delete(usage_records.shard_url(day, 0)))
+        body = reports.report(day, Sheet((day + 1) * DAY, rows))
+        await lab.api.apply(reports.sheet_url(day, 0), body)
+        lab.cleanups.append(lambda day=day: lab.api.delete(reports.sheet_url(day, 0)))
 
 
 async def test_an_empty_page_names_the_cluster_and_the_first_step(lab, dashboard):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from muster.kube.client import path
+from muster.sandbox.kubelet import STOP_SECONDS
 from tests.cluster.objects import GPU, driver, pod, queue
 
 
@@ -57,3 +58,54 @@ async def test_preempted_work_and_unused_seats_show_as_waste(lab):
         return [{name for name, amount in each.items() if amount > 1} for each in (lost, idle)]
 
     await lab.until_equal(wasted, [{"root.guest"}, {"root.owner"}])
+
+
+async def test_a_clean_restart_loses_no_seat_no_preemption_and_no_pod_that_ends_meanwhile(lab):
+    await lab.nodes(8)
+    await lab.queues(queue("owner", guaranteed=8), queue("guest"), properties={"preemption.delay": "1s"})
+    earliest = time.time()
+    await lab.create(driver("app", (2, 1), queue="owner"), pod("short", memory="1Gi", queue="owner"))
+    await lab.create(pod("victim", 4, queue="guest", notes={STOP_SECONDS: "3600"}, terminationGracePeriodSeconds=3600))
+    await lab.until(lambda: len(lab.running()) == 3 and len(lab.held()) == 2)
+    all_there_at = time.time()
+    await lab.create(pod("asker", 4, queue="owner"))
+    await lab.until_reason("asker", "preempted")
+    await lab.until(lambda: not lab.running("victim"))
+
+    await lab.box.reconciler.process.stop()
+    await lab.delete(lab.pod("victim"), gracePeriodSeconds=0)
+    await lab.stays(lambda: len(lab.held()) == 2, 3)
+    ending_at = time.time()
+    await lab.finish("short")
+    ended_at = time.time()
+    await lab.start_reconciler()
+    await lab.until_running("asker", 1)
+    stopping_at = time.time()
+    await lab.box.reconciler.process.stop()  # The reports are then complete.
+
+    idle = (await seconds(lab, "queue", column="unusedSeatHours"))["root.owner"]
+    # The asker's own seat counts too, for the moment before it is bound.
+    assert 2 * (stopping_at - all_there_at) - 1 <= idle <= 2 * (time.time() - earliest) + 8
+    short = (await seconds(lab, "queue", "memory"))["root.owner"]
+    assert ending_at - all_there_at - 1 <= short <= ended_at - earliest + 1
+    lost, used = [(await seconds(lab, "queue", column=each))["root.guest"] for each in ("preemptedHours", "hours")]
+    assert 2 < lost <= used
+    await lab.start_reconciler()
+
+
+async def test_a_member_sees_every_user_and_resource_of_a_day_that_is_too_large_for_one_copy(lab):
+    resources = {f"example.com/device-{number}": 1 for number in range(50)}
+    await lab.nodes(8, **dict.fromkeys(resources, 2))
+    viewer = await lab.viewer()
+    for user in ("ann", "bob"):
+        body = pod(user)
+        body["spec"]["containers"][0]["resources"]["limits"] = resources
+        await lab.create_as(user, body)
+    await lab.until_running("", 2)
+
+    async def shown():
+        _, output = await lab.muster("usage", "--by", "user", "-n", lab.ns, "-o", "json", kubeconfig=viewer)
+        return sorted((row["user"], row["resource"]) for row in json.loads(output)["usage"])
+
+    await lab.until_equal(shown, sorted((user, name) for user in ("ann", "bob") for name in ("cpu", *resources)))
+    assert len((await lab.api.get(path("usagereports", lab.ns)))["items"]) == 2

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from muster.core.quota.placement import Placer, Submission, Unplaced
@@ -12,7 +13,7 @@ from muster.dialects.orders import Orders
 from muster.dialects.queue_file.parse import parse_queue_file
 from tests.cluster.objects import queue as written
 from tests.cluster.objects import queue_file
-from tests.unit.builders import queue, sized, tree
+from tests.unit.builders import node, queue, shape, sized, tree
 from tests.unit.world import World
 
 HOUR = 3600
@@ -134,6 +135,16 @@ def test_past_usage_counts_against_a_parent_whichever_child_used_it():
 def test_past_usage_orders_the_users_of_a_fair_leaf(half_life, first):
     world = World([4], tree(queue("q", fair=True, half_life=half_life, starvation_delay=10**6)))
     assert who_goes_first(world, 0, user=("ann", "bob")) == [first]
+
+
+def test_a_record_keeps_the_past_usage_of_the_users_with_the_largest_shares_of_any_resource(monkeypatch):
+    monkeypatch.setattr("muster.core.state.past_usage._BYTES_STORED", 1000)
+    world = World([node("n", 100, gpu=8)], tree(queue("q", fair=True, half_life=HOUR)))
+    world.add("training", user="ann", shape=shape(0.1, gpu=8))
+    for number in range(20):
+        world.add(f"other-{number}", 1, user=f"user-{number}")
+    past = world.run(60).queue_records["root.q"].past
+    assert past[0].user == "ann" and len(msgspec.json.encode(past)) < 1000
 
 
 def test_past_usage_is_forgotten_in_the_end():

@@ -7,8 +7,8 @@ from muster.core.values.resources import parse_amount, show, show_amount, show_r
 from muster.dashboard.selection import Contents, Wish, select
 from muster.kube import objects as k8s
 from muster.kube.client import ApiError
-from muster.reconciler.usage_records import DAY, Sheet, Who
-from muster.reconciler.usage_records import Row as Used
+from muster.reconciler.usage.reports import DAY, Sheet, Who
+from muster.reconciler.usage.reports import Row as Used
 from muster.views.finding_work import NotFound
 from muster.views.freshness import judge_lease
 from muster.views.overview import bars

@@ -1,6 +1,7 @@
 """Prometheus metrics. None is labelled by gang or pod, so their number does not grow with the work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -45,19 +46,22 @@ EXPIRED_PODS = Counter("muster_expired_pods", "Pods that were stopped at their t
 
 
 class _Queues(Collector):
-    """Only the leader has any, so a sum over replicas counts nothing twice."""
+    """Shows the leader's queue records. Other replicas show none, so a sum over replicas counts nothing twice."""
 
     def __init__(self) -> None:
-        self.records: dict[str, QueueRecord] = {}
+        self._source: Mapping[str, QueueRecord] = {}
 
-    def set(self, path: str, record: QueueRecord | None) -> None:
-        if record:
-            self.records[path] = record
-        else:
-            self.records.pop(path, None)
+    @contextmanager
+    def reading(self, source: Mapping[str, QueueRecord]) -> Iterator[None]:
+        """Within the block, each scrape shows the records that `source` has at that moment."""
+        self._source = source
+        try:
+            yield
+        finally:
+            self._source = {}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        records = list(self.records.values())
+        records = list(self._source.values())
         for field, meaning in (("used", "in use"), ("guaranteed", "guaranteed"), ("max", "allowed at most")):
             text = f"Resources {meaning}, in cores for cpu and else in the resource's own unit."
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue", "resource"])

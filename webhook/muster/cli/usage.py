@@ -37,7 +37,7 @@ def usage(
 ) -> None:
     """Show resource-hours, and what preemption and unused seats wasted."""
     from muster.cli.tables import console, table
-    from muster.reconciler.usage_records import day_name
+    from muster.reconciler.usage.reports import OTHERS, day_name
     from muster.simulator.durations import parse_time
     from muster.simulator.job_results import as_text
     from muster.views import usage as view
@@ -64,6 +64,8 @@ def usage(
         )
         if rows:
             console().print(table((by.upper(), "RESOURCE", "HOURS", "LOST TO PREEMPTION", "UNUSED SEATS"), cells))
+    if any(OTHERS in row.who for _, sheet in sheets for row in sheet.rows if namespace in (None, row.who.namespace)):
+        typer.echo(f"muster: a day had more names than its reports hold, so some are summed as {OTHERS}", err=True)
 
 
 def _hours(hours: float) -> str:

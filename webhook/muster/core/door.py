@@ -117,7 +117,7 @@ class Core:
         for name, claim in self._state.ledger.claims.items():
             if claim.owner and not claim.promised:
                 pod = self._state.cluster.pods.get(name)
-                yield Charge(claim.owner, claim.charged, pod.started if pod else None, claim.planned)
+                yield Charge(claim.owner, claim.charged, pod.counted_since if pod else None, claim.planned)
 
     def queues_of(self, namespace: str) -> set[str]:
         """The leaves in which it has work waiting."""

@@ -134,6 +134,8 @@ def _join(state: State, pod: Pod) -> None:
             gang.declare(declared, pod.priority)
     if pod.outcome is None:
         before = gang.members.all.get(pod.uid)
+        if before and pod.gone_by is not None:
+            _count_if_preempted(state, gang, before)
         if pod.uid in gang.members.finished:
             gang.set_finished(pod.uid, None)
         gang.put_member(
@@ -169,12 +171,18 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     gang.has_run = gang.has_run or bool(last.node)
     if member.release:
         gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
-    if (cause := member.eviction or gang.evicting) and cause.preempted and (claim := state.ledger.claims.get(last.uid)):
-        state.decision.preempted.append(Charge(gang.owner, claim.charged, member.pod.started))
+    _count_if_preempted(state, gang, member)
     gang.remove_member(last.uid)
     try_again(state, gang)
     if membership(member.pod).leader and not gang.lone:
         _orphan_members(state, gang)
+
+
+def _count_if_preempted(state: State, gang: Gang, member: Member) -> None:
+    """Reports a victim once, as it begins to stop. By the end of its grace period there may be another leader."""
+    cause, claim = member.eviction or gang.evicting, state.ledger.claims.get(member.pod.uid)
+    if cause and cause.preempted and claim and member.pod.node and member.pod.gone_by is None:
+        state.decision.preempted.append(Charge(gang.owner, claim.charged, member.pod.counted_since))
 
 
 def _orphan_members(state: State, gang: Gang) -> None:

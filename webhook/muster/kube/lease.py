@@ -37,6 +37,9 @@ class Lease:
         self._term: int | None = None
         self._seen = ("", 0.0)
 
+    def is_held(self) -> bool:
+        return time.monotonic() < self._valid_until
+
     async def held(self) -> None:
         """Returns only while this process is certain to be the leader."""
         while time.monotonic() >= self._valid_until:
@@ -98,11 +101,11 @@ class Lease:
         version = found["metadata"]["resourceVersion"] if found else self._seen[0] and "deleted"
         if version != self._seen[0]:
             self._seen = version, time.monotonic()
+        if time.monotonic() >= self._valid_until and spec.get("renewTime"):
+            self.last_led = datetime.fromisoformat(spec["renewTime"]).timestamp()
         taken = holder not in ("", self._identity) or (version == "deleted" and self._term is None)
         if taken and time.monotonic() < self._seen[1] + DURATION:
             return False
-        if time.monotonic() >= self._valid_until and spec.get("renewTime"):
-            self.last_led = datetime.fromisoformat(spec["renewTime"]).timestamp()
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
         if holder != self._identity:

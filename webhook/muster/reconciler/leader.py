@@ -18,9 +18,9 @@ from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
 from muster.kube.lease import Lease
 from muster.reconciler import placeholders
-from muster.reconciler.accounting import Accounting
 from muster.reconciler.read import audit
 from muster.reconciler.read.facts import Facts
+from muster.reconciler.usage.accounting import Accounting
 from muster.reconciler.write.writer import Writer
 from muster.settings import Settings
 
@@ -39,7 +39,7 @@ class Leader:
         self._api, self._lease, self._facts, self._tasks = api.guarded(lease.held), lease, facts, tasks
         self._image = settings.placeholder_image
         self._writer = Writer(self._api, facts, self._image, tasks)
-        self._accounting = Accounting(self._api, facts, self._writer.outbox)
+        self._accounting = Accounting(self._api, facts, self._writer.outbox, lease.is_held)
         self._releasing: set[str] = set()
 
     async def run(self, audit_every: float) -> None:
@@ -48,9 +48,8 @@ class Leader:
         for pod in facts.pods.untracked.values():  # The last leader ended between a finalizer and an eviction.
             self._writer.evictions.track_again(pod)
         usage = await self._accounting.load()
-        for record in await facts.recover(time.time):
-            metrics.QUEUES.set(record.path, record)
-        self._accounting.start(usage, self._lease.last_led)
+        queues = await facts.recover(time.time)
+        self._accounting.start(usage, queues, self._lease.last_led)
         self._tasks.create_task(self._accounting.run())
         self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))

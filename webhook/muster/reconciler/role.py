@@ -9,11 +9,11 @@ from muster.kube.client import Api, back_off
 from muster.kube.lease import Deposed, Lease
 from muster.reconciler.leader import Leader
 from muster.reconciler.read.facts import Facts
+from muster.reconciler.usage.meter import EVERY_WRITE_WITHIN
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
 _TIDY_EVERY = 60
-_ENDED_KEPT = 1800  # A leader writes its usage more often.
 
 
 async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
@@ -30,7 +30,6 @@ async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every
                 log.exception("rebuilding the reconciler's state")
             metrics.LEADER.set(0)
             metrics.SET_ASIDE.labels("gangs").set(0)
-            metrics.QUEUES.records.clear()
             failures = failures + 1 if time.monotonic() - started < _TIDY_EVERY else 0
             await asyncio.sleep(back_off(failures))
     finally:
@@ -51,6 +50,6 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
             facts.pods.notes.clear()
-            facts.pods.forget_ended_before(time.time() - _ENDED_KEPT)
+            facts.pods.ended.forget_before(lease.last_led - EVERY_WRITE_WITHIN)
             facts.unopened = set(filter(facts.unopened_pod_group, facts.unopened))
         await Leader(api, lease, facts, settings, tasks).run(audit_every)

@@ -14,7 +14,7 @@ from muster.dialects.pods import assigned_gang, submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json
 from muster.kube.shapes import request_of, shape_of
-from muster.reconciler.usage_records import COPY
+from muster.reconciler.usage.reports import COPY
 from muster.views import times
 from muster.views.finding_work import Work, if_allowed, is_gated
 

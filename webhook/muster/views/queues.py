@@ -9,7 +9,7 @@ from muster.core.values.resources import parse_amount
 from muster.dialects.queue_file.reader import suggestion
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.watch import Mirror
-from muster.reconciler.usage_records import COPY
+from muster.reconciler.usage.reports import COPY
 from muster.views.finding_work import NotFound
 from muster.views.overview import Changed, Record, queue_records, queues_of
 

@@ -1,16 +1,15 @@
 """Resource-hours, from the cluster's UsageReports or, for a member, from the namespace's own."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 
-from muster.core.values.resources import unflavored
+from muster.core.values.resources import is_in_bytes, unflavored
 from muster.kube.client import Api, ApiError, Json, path
-from muster.reconciler import usage_records
-from muster.reconciler.usage_records import COPY, DAY, DAYS_KEPT, Row, Sheet, day_name
+from muster.reconciler.usage import reports
+from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, Row, Sheet, day_name, day_of
 from muster.views.finding_work import check_namespace
 
-_IN_GIB = ("memory", "ephemeral-storage", "hugepages-")
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
 
 
@@ -20,41 +19,57 @@ def days_since(seconds: float, now: float) -> range:
 
 
 async def read(api: Api, days: range, namespace: str | None) -> tuple[list[tuple[int, Sheet]], str | None]:
-    """Also returns the namespace that it is limited to, as asked or by the caller's rights."""
+    """Returns the sheets of those days, and the namespace that was asked for or that the caller's rights allow."""
     if namespace:
         await check_namespace(api)
     try:
-        found = await usage_records.of_days(api, days)
+        return _sheets(await reports.of_days(api, days), days), namespace
     except ApiError as error:
         if error.status != 403:
             raise
-        namespace = namespace or api.namespace
-        found = list(filter(None, [await api.find(path("usagereports", namespace, COPY))]))
-    return [(day, sheet) for each in found for day, sheet in usage_records.sheets_in(each) if day in days], namespace
+    namespace = namespace or api.namespace
+    copy = await api.find(path("usagereports", namespace, COPY))
+    sheets = _sheets([copy] if copy else [], days)
+    other_days = set(days) - {day for day, _ in sheets}
+    return sheets + _sheets(await reports.of_days(api, days, namespace, COPIED_DAY_LABEL), other_days), namespace
+
+
+def _sheets(found: Iterable[Json], days: Container[int]) -> list[tuple[int, Sheet]]:
+    return [(day, sheet) for each in found for day, sheet in reports.sheets_in(each) if day in days]
 
 
 def unit_of(resource: str) -> str:
-    return "GiB-hours" if resource.startswith(_IN_GIB) else "hours"
+    return "GiB-hours" if is_in_bytes(resource) else "hours"
 
 
 def summary(sheets: Iterable[tuple[int, Sheet]], by: str, namespace: str | None, now: float) -> list[Json]:
-    """One entry for each resource of each queue, user, namespace or day."""
-    sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    """Returns one entry for each resource of each queue, user, namespace or day."""
+    sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
     for day, sheet in sheets:
+        unwritten_seconds = now - sheet.as_of if day == day_of(now) else 0
         for row in (row for row in sheet.rows if namespace in (None, row.who.namespace)):
             name = day_name(day) if by == "day" else getattr(row.who, by)
-            for resource, column, amount in _amounts(row, now - sheet.as_of if day == now // DAY else 0):
-                scale = 1000 if unflavored(resource) == "cpu" else 2**30 if resource.startswith(_IN_GIB) else 1
-                sums[name, resource][column] += amount / scale / 3600  # type: ignore[assignment]
+            for resource, column, amount in _amounts(row, unwritten_seconds):
+                sums[name, resource][column] += amount / _unit_size(resource) / 3600
+    for found in sums.values():
+        # Reports of earlier releases have all of a victim's hours on the day of its preemption.
+        found["preemptedHours"] = min(found["preemptedHours"], found["hours"])
     return [
         {by: name, "resource": resource, "unit": unit_of(resource), **{each: round(found[each], 6) for each in COLUMNS}}
         for (name, resource), found in sorted(sums.items())
-        if unflavored(resource) != "pods"
+        if unflavored(resource) != "pods" and any(found.values())
     ]
 
 
+def _unit_size(resource: str) -> int:
+    """Returns how many stored units make the unit that is shown: millicores a core, and bytes a GiB."""
+    if unflavored(resource) == "cpu":
+        return 1000
+    return 2**30 if is_in_bytes(resource) else 1
+
+
 def _amounts(row: Row, since: float) -> Iterator[tuple[str, str, float]]:
-    """What was in use when the sheet was written has gone on since."""
+    """Yields a resource, a column and an amount. Running work is counted for `since` more seconds."""
     for column, counted, rates in zip(
         COLUMNS, (row.used, row.preempted, row.seats), (row.using, {}, row.holding), strict=True
     ):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from muster.kube.client import Json
-from muster.reconciler.usage_records import OTHERS, Sheet, day_name
+from muster.reconciler.usage.reports import OTHERS, Sheet, day_name
 from muster.views import usage
 
 _SERIES = 5

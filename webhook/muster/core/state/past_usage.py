@@ -5,9 +5,11 @@ that changes.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
+from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.model import Owner
 from muster.core.values.queues import parent_of
 from muster.core.values.records import PastUsage, QueueRecord
@@ -16,7 +18,8 @@ from muster.core.values.resources import NOTHING, Amounts, FrozenMap, total
 # In half-lives. Work counts as if it ran this long at least, or one burst would take all that is free.
 _LOOK_AHEAD = 1 / 16
 FORGOTTEN_AFTER, RESOLUTION = 10, 0.001
-_USERS_STORED, _STORED_EVERY = 1000, 30.0
+_STORED_EVERY = 30.0
+_BYTES_STORED = 1_000_000  # For one queue, whose record has to fit in an object.
 ITSELF = ""  # In place of a user.
 
 
@@ -96,14 +99,41 @@ class Past:
             self._changed.add(path)
         if path in self._changed:
             self._changed.remove(path)
-            largest = sorted(
-                entries.values(), key=lambda e: (e.user != ITSELF, -self.of(queue, e.user, now).get("cpu", 0))
-            )
-            self._stored[path] = now, (stored := tuple(largest[:_USERS_STORED]))
+            stored = self._largest(queue, now)
+            self._stored[path] = now, stored
         if not entries:
             del self._entries[path], self._stored[path]
             self._shares.pop(path, None)
         return stored, max(ends.values()) if entries and not queue.applications and ends else None
+
+    def _largest(self, queue: Queue, now: float) -> tuple[PastUsage, ...]:
+        """Returns the entries that fit in the queue's record: its own, and then users by their dominant share."""
+        capacity = self._ledger.capacity
+
+        def rank(entry: PastUsage) -> tuple[bool, float]:
+            usage = self.of(queue, entry.user, now)
+            shares = (used / capacity[name] for name, used in usage.items() if capacity.get(name))
+            return entry.user != ITSELF, -max(shares, default=0)
+
+        kept, size = [], 0
+        for entry in sorted(self._entries[queue.path].values(), key=rank):
+            entry = self._with_real_resources(queue, entry)
+            size += 100 + 2 * len(entry.user) + sum(len(name) + 30 for name in (*entry.average, *entry.using))
+            if size > _BYTES_STORED:
+                break
+            kept.append(entry)
+        return tuple(kept)
+
+    def _with_real_resources(self, queue: Queue, entry: PastUsage) -> PastUsage:
+        """Pods can make up any number of resources. Of those that no node or limit has, only some are stored."""
+        names = entry.average.keys() | entry.using.keys()
+        if len(names) <= MAX_RESOURCES:
+            return entry
+        real = {name for name in names if self._ledger.capacity.get(name) or name in queue.max | queue.guaranteed}
+        kept = real.union(sorted(names - real)[:MAX_RESOURCES])
+        average = FrozenMap({name: amount for name, amount in entry.average.items() if name in kept})
+        using = FrozenMap({name: amount for name, amount in entry.using.items() if name in kept})
+        return replace(entry, average=average, using=using)
 
     def _followed(self, owner: Owner) -> Iterator[tuple[Queue, str]]:
         leaf = self._ledger.accounts.leaf(owner)

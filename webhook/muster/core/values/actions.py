@@ -210,7 +210,7 @@ class Decision:
     seats_lost: int = 0
     # How many more such claims there are than before, by owner, charge, and whether no pod is bound to it yet.
     charges: Counter[tuple[Owner, Resources, bool]] = field(default_factory=Counter)
-    preempted: list[Charge] = field(default_factory=list)  # Victims that have left.
+    preempted: list[Charge] = field(default_factory=list)  # Victims that have begun to stop.
     errors: list[tuple[Key, Exception]] = field(default_factory=list)  # Each has set that gang aside.
     # New or changed. A gang's minimum goes by the gang's key and an empty UID, and a pod by itself by its UID.
     expected_starts: dict[tuple[Key, str], ExpectedStart] = field(default_factory=dict)

@@ -121,6 +121,14 @@ class Pod:
     flavor: str = ""  # As it was written on the pod at its release.
     shares_devices: bool = False  # With other work, so that they would not come free with it.
     observed: Membership | None = None  # What it would be, in a namespace that muster only observes.
+    bound_at: float | None = None  # When it got its node, rounded down to a second.
+
+    @property
+    def counted_since(self) -> float | None:
+        """When it began to count as usage. None where that is unknown, as for a pod that is older than the opt-in."""
+        if self.member and self.member.adopted:
+            return None
+        return max(filter(None, (self.bound_at, self.started)), default=None)
 
     @property
     def started(self) -> float | None:

@@ -14,13 +14,13 @@ from typing import Any
 from muster import names
 from muster.catalog.directory import Directory
 from muster.core.door import Core
-from muster.core.values.actions import Announce, Charge
+from muster.core.values.actions import Announce
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape
 from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
-from muster.core.values.resources import FrozenMap, on_flavor
+from muster.core.values.resources import FrozenMap
 from muster.dialects import kueue, native, spark, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import NONE, Orders, orders_of
@@ -33,6 +33,7 @@ from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
 from muster.kube.watch import Watch
 from muster.reconciler import placeholders
 from muster.reconciler.read.device_claims import RULES
+from muster.reconciler.read.ended_pods import EndedPods
 from muster.reconciler.read.inference import infer_executors
 from muster.reconciler.read.members import READING_CONF, Driver, Members, driver_need, is_node_pod, set_aside_member
 from muster.reconciler.read.surroundings import Need, Surroundings
@@ -58,7 +59,7 @@ class PodFacts:
         self.notes: list[Announce] = []  # Events that reading gave rise to.
         self.events: deque[Event] = deque(maxlen=10_000)  # The same, about any object.
         self._told: deque[Event] = deque(maxlen=64)
-        self._ended: dict[str, tuple[Charge, float]] | None = {}
+        self.ended = EndedPods()
         self.barriers: set[str] = set()
         self.scheduled: dict[str, asyncio.Event] = {}  # By placeholder, and set once it is bound or refused.
         self.inferring: dict[str, asyncio.Task[None]] = {}
@@ -129,6 +130,7 @@ class PodFacts:
             for each in seats:
                 self._core.observe(PlaceholderGone(each))
         elif last and (known := self._core.pod(uid)):
+            self.ended.note_deleted(known, time.time())
             self._core.observe(PodGone(uid, _fact(last, known.shape, known.member)))
         else:
             self._core.observe(PodGone(uid))
@@ -177,10 +179,9 @@ class PodFacts:
             self.note_orders(k8s.Reference("v1", "Pod", meta.namespace, meta.name, meta.uid), orders_of(meta))
         if not member and self._directory.observes(meta.namespace):
             fact = replace(fact, observed=self.members.observed(pod, needs))
-        if self._ended is not None and fact.outcome and member and fact.started:
-            self._note_ended(pod, fact)
         if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
             fact = self._with_devices(pod, fact, needs)
+        self.ended.note_finished(pod, fact)
         if member and gated and meta.controller.uid and meta.uid not in self.said:
             self._note_ignored_markers(pod, fact)
         return fact, needs
@@ -191,20 +192,6 @@ class PodFacts:
                 self._told.append(event)
                 self.events.append(event)
                 self._changed()
-
-    def take_ended(self) -> list[tuple[Charge, float]]:
-        """Pods that ended before this reconciler led, with the time. It is asked once."""
-        ended, self._ended = self._ended or {}, None
-        return list(ended.values())
-
-    def forget_ended_before(self, moment: float) -> None:
-        self._ended = {uid: each for uid, each in (self._ended or {}).items() if each[1] >= moment}
-
-    def _note_ended(self, pod: k8s.Pod, fact: Pod) -> None:
-        ends = [each.state.terminated.finished_at for each in pod.status.container_statuses if each.state.terminated]
-        if self._ended is not None and fact.member and (last := max(filter(None, ends), default="")):
-            charge = Charge(fact.member.owner, on_flavor(fact.shape.plain_charge, fact.flavor), fact.started)
-            self._ended[fact.uid] = charge, datetime.fromisoformat(last).timestamp() + 0.5  # It is rounded down.
 
     def _with_devices(self, pod: k8s.Pod, fact: Pod, needs: list[Need]) -> Pod:
         member = fact.member
@@ -360,6 +347,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
         run=timing.run_of(pod) if member else None,
         pending_since=_pending_since(pod) if member and member.gang else None,
+        bound_at=_bound_at(pod) if member else None,
         flavor=meta.annotations.get(names.ASSIGNED_FLAVOR, ""),
         lingers=(spec.termination_grace_period_seconds if grace is None else grace) > LONGEST_GRACE,
     )
@@ -372,6 +360,13 @@ def _priority(pod: k8s.Pod) -> int:
         with suppress(ValueError):
             return int(meta.annotations.get(names.PRIORITY, ""))
     return pod.spec.priority
+
+
+def _bound_at(pod: k8s.Pod) -> float | None:
+    scheduled = pod.status.condition("PodScheduled")
+    if scheduled.status == "True" and scheduled.last_transition_time:
+        return datetime.fromisoformat(scheduled.last_transition_time).timestamp()
+    return None
 
 
 def _pending_since(pod: k8s.Pod) -> float | None:

@@ -81,7 +81,6 @@ class Notices:
 
     def save_queues(self, changes: Mapping[str, QueueRecord | None]) -> None:
         for queue, record in changes.items():
-            metrics.QUEUES.set(queue, record)
             self._put("queue", queue, SaveQueue(queue, record), partial(self._write_queue, queue, record))
 
     def save_history(self, action: SaveHistory) -> None:

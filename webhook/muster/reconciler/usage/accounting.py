@@ -1,0 +1,192 @@
+"""The leader's bookkeeping: gives each decision to the meter, and decides when the reports are read and written."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from muster import metrics
+from muster.core.values.actions import Decision, SaveQueue
+from muster.core.values.records import QueueRecord
+from muster.kube.client import Api, ApiError, path
+from muster.reconciler.read.facts import Facts
+from muster.reconciler.usage import reports
+from muster.reconciler.usage.copies import Copies
+from muster.reconciler.usage.meter import Meter, StoredDays
+from muster.reconciler.usage.reports import COPIED_DAY_LABEL, DAY, DAY_LABEL, DAYS_KEPT, Sheet, day_name, day_of
+from muster.reconciler.write.ordering import Outbox, refusal_of
+
+log = logging.getLogger(__name__)
+
+_TICK = 1.0
+_RENEW_EVERY = 600.0  # Sheets with running work are written this often even if nothing changes.
+_PAUSE, _PAUSE_PER_ROW = 3.0, 0.1  # Between two writes of one report.
+_COPIES_A_TICK = 2
+_LAST_WRITES_TAKE = 5.0  # At most. A leader that stops renewing its Lease may write for eight seconds more.
+_LAST_WRITES_AT_ONCE = 16
+
+_Part = tuple[int, int | str]  # A day, and the number of a sheet or the name of a namespace.
+
+
+class Accounting:
+    def __init__(self, api: Api, facts: Facts, outbox: Outbox, is_leading: Callable[[], bool]) -> None:
+        self._api, self._facts, self._outbox, self._is_leading = api, facts, outbox, is_leading
+        self._meter = Meter()
+        self._queues: dict[str, QueueRecord] = {}  # The latest record of each queue, by path.
+        self._changed_queues: set[str] = set()
+        self._copies = Copies(api, facts, self._queues)
+        self._has_work = asyncio.Event()
+        self._paused_until: dict[_Part, float] = {}
+        self._unwritten: dict[_Part, float] = {}  # Given to the outbox at that time, and not written since.
+
+    async def load(self) -> StoredDays:
+        """Returns each day from the one before the latest report until today."""
+        today = day_of(time.time())
+        stored = {today: await self._load_day(today)}
+        for day in range(today - 1, today - DAYS_KEPT - 1, -1):
+            stored[day] = await self._load_day(day)
+            if stored[day + 1]:
+                break
+        return stored
+
+    def start(self, stored: StoredDays, queues: Iterable[QueueRecord], last_led: float) -> None:
+        """To be called after the core has recovered, and before its first decision."""
+        self._queues.update((record.path, record) for record in queues)
+        self._meter.recover(stored, self._facts.core.charges(), self._facts.pods.ended.take(), last_led, time.time())
+
+    def take(self, decision: Decision, now: float) -> None:
+        for (owner, amounts, is_seat), times in decision.charges.items():
+            if times:
+                self._meter.note(owner, amounts, times, now, is_seat=is_seat)
+        for victim in decision.preempted:
+            self._meter.note_preempted(victim, now)
+        for action in decision.actions:
+            if isinstance(action, SaveQueue):
+                self._changed_queues.add(action.path)
+                if action.record:
+                    self._queues[action.path] = action.record
+                else:
+                    self._queues.pop(action.path, None)
+        if self._changed_queues or self._meter.changed_sheets or self._facts.newly_opted_in:
+            self._has_work.set()
+
+    def renew_copies(self) -> None:
+        self._facts.newly_opted_in.update(self._facts.opted_in)
+
+    async def run(self) -> None:
+        """Keeps the reports written. When it is cancelled it writes what is left, for the next leader."""
+        with metrics.QUEUES.reading(self._queues):
+            try:
+                await self._keep_writing()
+            finally:
+                if self._is_leading():
+                    await self._write_the_rest()
+
+    async def _keep_writing(self) -> None:
+        renews_at, today = 0.0, 0
+        while True:
+            self._has_work.clear()
+            now = time.time()
+            if now >= renews_at or day_of(now) != today:
+                self._meter.mark_busy_sheets(now)
+                self._meter.close_days({day for day, _ in self._unwritten})
+                self._paused_until = {part: until for part, until in self._paused_until.items() if until > now}
+                renews_at = min(now + _RENEW_EVERY, (day_of(now) + 1) * DAY)
+            if day_of(now) != today:
+                today = day_of(now)
+                self.renew_copies()  # Each write of a copy deletes its old days.
+                self._outbox.insist("old usage", "", partial(self._delete_old_reports, today))
+            self._queue_writes(now)
+            await self._open_earlier_days()
+            await asyncio.sleep(_TICK)
+            if not (self._meter.changed_sheets or self._meter.changed_namespaces or self._meter.days_to_open()):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(renews_at - time.time()):
+                        await self._has_work.wait()
+
+    def _queue_writes(self, now: float) -> None:
+        meter = self._meter
+        stale = self._facts.newly_opted_in | self._copies.take_namespaces_showing(self._changed_queues)
+        meter.changed_namespaces.update(((max(meter.books), namespace), None) for namespace in stale)
+        self._changed_queues, self._facts.newly_opted_in = set(), set()
+        for day, number in list(meter.changed_sheets):
+            if now >= self._paused_until.get((day, number), 0):
+                del meter.changed_sheets[day, number]
+                self._queue_write((day, number), now, _PAUSE + _PAUSE_PER_ROW * meter.books[day].rows_in(number))
+        due = (part for part in meter.changed_namespaces if now >= self._paused_until.get(part, 0))
+        for part in list(islice(due, _COPIES_A_TICK)):
+            del meter.changed_namespaces[part]
+            self._queue_write(part, now, _PAUSE)
+
+    def _queue_write(self, part: _Part, now: float, pause: float) -> None:
+        self._unwritten[part], self._paused_until[part] = now, now + pause
+        if isinstance(part[1], str):
+            self._outbox.insist("usage copy", part, partial(self._write, part), namespace=part[1])
+        else:
+            self._outbox.insist("usage", part, partial(self._write, part))
+
+    async def _write(self, part: _Part) -> None:
+        if (queued_at := self._unwritten.get(part)) is None:  # A later write has overtaken this second try.
+            return
+        day, which = part
+        book = self._meter.books[day]
+        if isinstance(which, int):
+            await self._api.apply(reports.sheet_url(day, which), reports.report(day, book.sheet(which, time.time())))
+        elif which in self._facts.opted_in:
+            await self._copies.write(book, which)
+        if self._unwritten.get(part) == queued_at:
+            del self._unwritten[part]
+
+    async def _write_the_rest(self) -> None:
+        """The cluster's sheets go first, since the next leader can make the copies from them."""
+        meter, slots = self._meter, asyncio.Semaphore(_LAST_WRITES_AT_ONCE)
+
+        async def write(part: _Part) -> None:
+            async with slots:
+                if words := await refusal_of(partial(self._write, part)):
+                    log.warning("the last write of a usage report was refused: %s", words)
+
+        try:
+            async with asyncio.timeout(_LAST_WRITES_TAKE):
+                await self._open_earlier_days()
+                meter.mark_busy_sheets(time.time())
+                self._unwritten.update(dict.fromkeys([*meter.changed_sheets, *meter.changed_namespaces], time.time()))
+                await asyncio.gather(*map(write, sorted(self._unwritten, key=lambda part: isinstance(part[1], str))))
+        except TimeoutError:
+            log.warning("%d usage reports were not written in time; the next leader fills in", len(self._unwritten))
+
+    async def _open_earlier_days(self) -> None:
+        for day in self._meter.days_to_open():
+            try:
+                self._meter.open_day(day, await self._load_day(day), time.time())
+            except ApiError as error:
+                log.warning("the usage of %s could not be read, and will be tried again: %s", day_name(day), error)
+                return
+
+    async def _load_day(self, day: int) -> dict[int, Sheet]:
+        """Returns the day's sheets by number. A refusal is raised, since to go on without them would overwrite them."""
+        try:
+            found = await reports.of_days(self._api, range(day, day + 1))
+        except ApiError as error:
+            if error.status != 404:  # Without the CRD there are no reports.
+                raise
+            return {}
+        sheets = {}
+        for each in found:
+            try:
+                sheets[reports.sheet_number(each)] = dict(reports.sheets_in(each))[day]
+            except (KeyError, ValueError, msgspec.DecodeError) as error:
+                log.error("the usage report %r cannot be read, and is ignored: %r", each["metadata"]["name"], error)
+        return sheets
+
+    async def _delete_old_reports(self, today: int) -> None:
+        kept = ",".join(map(day_name, range(today - DAYS_KEPT, today + 2)))
+        for label in (DAY_LABEL, COPIED_DAY_LABEL):
+            old = await self._api.get(path("usagereports"), labelSelector=f"{label},{label} notin ({kept})")
+            for meta in (each["metadata"] for each in old["items"]):
+                await self._api.delete(path("usagereports", meta["namespace"], meta["name"]))

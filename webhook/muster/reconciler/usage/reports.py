@@ -1,0 +1,92 @@
+"""The stored form of usage: what a UsageReport object holds, and where the objects are.
+
+The cluster's reports are in muster's own namespace. Each holds one *sheet*, which is a part of one day's rows. A day
+has several sheets so that no object grows too large, and so that a change rewrites only a small one.
+
+Each opted-in namespace has a copy of its own rows, for users who may not read the cluster's. The report named `COPY`
+holds all its days. A day that is too large for that has reports of its own in the namespace.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from muster import names
+from muster.kube.client import Api, Json, path
+
+DAY = 86400
+DAYS_KEPT = 40
+DAY_LABEL = "muster.sh/day"  # On the cluster's reports.
+COPIED_DAY_LABEL = "muster.sh/copy-of-day"  # On a namespace's reports of one large day.
+COPY = "muster"
+OTHERS = "(others)"  # Stands for the users, queues, namespaces or resources that a full day could not name.
+
+
+class Who(NamedTuple):
+    queue: str
+    namespace: str
+    user: str
+
+
+class Row(msgspec.Struct, omit_defaults=True):
+    """One user's usage, by resource. A user can have rows in several sheets of a day, and a reader adds them up.
+
+    The first three columns are in seconds times the resource's unit, which for CPU is a millicore.
+    """
+
+    who: Who
+    used: dict[str, float] = {}  # By pods that were bound to a node.
+    seats: dict[str, float] = {}  # Held for members that were not running.
+    preempted: dict[str, float] = {}  # The part of `used` that was used by pods that were later preempted.
+    using: dict[str, int] = {}  # What pods had at the sheet's time. A reader counts it on from then.
+    holding: dict[str, int] = {}  # The same for seats.
+
+
+class Sheet(msgspec.Struct, rename="camel"):
+    as_of: float  # The time up to which the rows are counted.
+    rows: list[Row]
+
+
+def day_of(moment: float) -> int:
+    """Days are numbered from 1970, in UTC."""
+    return int(moment // DAY)
+
+
+def day_name(day: int) -> str:
+    return f"{datetime.fromtimestamp(day * DAY, UTC):%Y-%m-%d}"
+
+
+def sheet_url(day: int, number: int) -> str:
+    return path("usagereports", names.SYSTEM_NAMESPACE, f"{day_name(day)}.{number}")
+
+
+def sheet_number(found: Json) -> int:
+    return int(found["metadata"]["name"].rpartition(".")[2])
+
+
+def encoded(sheet: Sheet) -> str:
+    return msgspec.json.encode(sheet).decode()
+
+
+def report(day: int, sheet: Sheet, label: str = DAY_LABEL) -> Json:
+    """Returns the object that holds one sheet."""
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "UsageReport",
+        "metadata": {"labels": {label: day_name(day)}},
+        "status": {"days": {day_name(day): encoded(sheet)}},
+    }
+
+
+def sheets_in(found: Json) -> Iterator[tuple[int, Sheet]]:
+    """Yields each day that the object holds, with its sheet."""
+    for name, text in found.get("status", {}).get("days", {}).items():
+        yield day_of(datetime.fromisoformat(f"{name}T00:00Z").timestamp()), msgspec.json.decode(text, type=Sheet)
+
+
+async def of_days(api: Api, days: range, namespace: str = names.SYSTEM_NAMESPACE, label: str = DAY_LABEL) -> list[Json]:
+    """Returns the reports of those days: by default the cluster's."""
+    selector = f"{label} in ({','.join(map(day_name, days))})"
+    return list((await api.get(path("usagereports", namespace), labelSelector=selector))["items"])
