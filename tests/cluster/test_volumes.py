@@ -7,12 +7,12 @@ DRIVER, SIZE = "disks.example.com", {"storage": "1Gi"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-async def add_claim(lab, name, mode="ReadWriteOnce", labels=None):
+async def add_claim(lab, name, mode="ReadWriteOnce", labels=None, **of_the_volume):
     common, volume = {"accessModes": [mode], "storageClassName": ""}, f"{lab.ns}-{name}"
     source = {"capacity": SIZE, "csi": {"driver": DRIVER, "volumeHandle": name}}
     wanted = {"resources": {"requests": SIZE}, "volumeName": volume}
     await lab.create(
-        thing("v1", "PersistentVolume", volume, labels, spec=common | source),
+        thing("v1", "PersistentVolume", volume, labels, spec=common | source | of_the_volume),
         thing("v1", "PersistentVolumeClaim", name, spec=common | wanted),
     )
     return {"name": name, "persistentVolumeClaim": {"claimName": name}}
@@ -57,3 +57,17 @@ async def test_affinity_terms_must_all_match_one_pod(lab):
     await lab.until_reason("g", "pod affinity rules nodes out")
     await lab.create(pod("both", labels={"red": "y", "big": "y"}))
     await lab.until_running("g", 2)
+
+
+async def test_a_placeholder_for_an_autoscaler_goes_only_where_its_members_volume_can_be_reached(lab, reconciler_with):
+    def any_of(key):
+        terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": [str(n)]}]} for n in range(5)]
+        return {"nodeSelectorTerms": terms}
+
+    await reconciler_with("--autoscaling")
+    await lab.nodes(8, labels={"pool": "4", "shelf": "none"})
+    volume = await add_claim(lab, "data", "ReadWriteMany", nodeAffinity={"required": any_of("shelf")})
+    await lab.create(*gang("g", 2, volumes=[volume], affinity={"nodeAffinity": {REQUIRED: any_of("pool")}}))
+    await lab.until(lambda: [bool(each.unschedulable) for each in lab.placeholders("g")] == [True, True])
+    await lab.nodes(8, labels={"pool": "4", "shelf": "4"})
+    assert {each.spec.node_name for each in await lab.until_running("g", 2)} == {"n1"}

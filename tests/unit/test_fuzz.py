@@ -16,7 +16,7 @@ from muster.admission import app, suspension
 from muster.admission.context import Context
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Reserve, Save, SaveQueue
-from muster.core.values.model import GangSpec
+from muster.core.values.model import GangSpec, Key
 from muster.core.values.resources import LARGEST, parse_amount, show_amount
 from muster.core.values.timing import show_duration
 from muster.dialects import spark_conf
@@ -184,7 +184,10 @@ def test_workloads(folder, workload):
 
 
 def a_snapshot():
-    world = World([replace(node("n0"), allocatable=amounts(4, pods=9))], tree(queue("q")))
+    world = World([replace(node("n0"), allocatable=amounts(4, pods=9))], tree(queue("q", fair=True, half_life=60)))
+    world.set_quota(Key("ns", "quota"), amounts(100))
+    world.add("earlier")
+    world.run(5).finish("earlier")
     world.add_gang("running", 2)
     world.join("roles", "roles-0", "g", GangSpec(parse_task_groups("", json.dumps(GROUPS), "ns")))
     world.add_job("job", 3, limit=30)

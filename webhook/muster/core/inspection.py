@@ -29,6 +29,7 @@ def _nonzero(amounts: Tally) -> dict[str, int]:
 
 
 def contents(state: State) -> Contents:
+    """Returns the facts and records from which another core would decide the same."""
     ledger = state.ledger
     gangs = [gang for gang in state.gangs.values() if gang.owner is not NOBODY and (gang.members.all or gang.job)]
     pods = [member.pod for gang in gangs for member in gang.members]
@@ -48,4 +49,6 @@ def contents(state: State) -> Contents:
         state.history.record(),
         state.cluster.workloads,
         (*ledger.accounts.tree.topology, *(key for each in ledger.flavors.all.values() for key in each.selector)),
+        tuple(filter(None, state.saved_queues.values())),
+        ledger.resource_quotas,
     )

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 
 import msgspec
 
@@ -17,6 +18,7 @@ from muster.core.values.constraints import (
     Requirement,
     Selector,
     Shape,
+    all_of,
     selects,
 )
 from muster.core.values.model import Key, Placeholder
@@ -28,6 +30,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _HIGHEST_PRIORITY = 10**9  # Classes above this are Kubernetes' own.
 _OUTLIVES_DEADLINE_BY = 60
 _LONGEST_SHAPE = 100_000  # Annotations have 256 KiB in all.
+_LONGEST_AFFINITY = 50_000
 _KEEP_THE_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
@@ -111,12 +114,46 @@ def build(
 
 
 def _node_affinity(nodes: NodeFilter, node: str) -> Json:
+    terms, is_whole = _as_one_list(nodes)
     if node:
-        nodes = nodes.restricted_to((NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),))
-    if NodeTerm() in nodes.terms:
+        # A list that was cut short may lack the node. The plan has checked that the node matches the whole filter.
+        pin = NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),))
+        terms = NodeFilter(terms if is_whole else nodes.terms).restricted_to((pin,)).terms
+    if NodeTerm() in terms:
         return {}
-    terms = [{"matchExpressions": term.labels, "matchFields": term.fields} for term in nodes.terms]
-    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms or [{}]}}}
+    written = [{"matchExpressions": term.labels, "matchFields": term.fields} for term in terms]
+    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": written or [{}]}}}
+
+
+@lru_cache(maxsize=256)
+def _as_one_list(nodes: NodeFilter) -> tuple[tuple[NodeTerm, ...], bool]:
+    """Multiplies the filter's lists of terms out, since a pod's affinity has only one.
+
+    Also returns whether the list is whole. One that had to be cut short allows fewer nodes, and never a wrong one.
+    """
+    terms, is_whole = nodes.terms, True
+    for others in nodes.also:
+        combined: dict[NodeTerm, None] = {}
+        size = 0
+        for one, other in product(terms, others):
+            both = NodeTerm(all_of(one.labels, other.labels), all_of(one.fields, other.fields))
+            if _can_hold(both.labels) and _can_hold(both.fields):
+                size += len(msgspec.json.encode(both))
+                if combined and size > _LONGEST_AFFINITY:
+                    is_whole = False
+                    break
+                combined[both] = None
+        terms = tuple(combined)
+    return terms, is_whole
+
+
+def _can_hold(selector: Selector) -> bool:
+    """Returns False if the selector allows a label only values that it also rules out, such as two different zones."""
+    for listing in {each.key: each for each in selector if each.operator == "In"}.values():
+        on_that_key = tuple(each for each in selector if each.key == listing.key)
+        if not any(selects(on_that_key, {listing.key: value}) for value in listing.values):
+            return False
+    return True
 
 
 def _add_neighbours(spec: Json, gang: Key, new: NewPlaceholder, same_gang: Requirement) -> None:

@@ -58,15 +58,14 @@ class Simulation(World):
         self._held_since: dict[Key, float] = {}  # Gang Jobs, which wait without pods.
         self._resumed: set[Key] = set()
         self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
-        self.result = Result(total(on_flavor(n.allocatable, flavor_of(tree.flavors, n.labels)) for n in start.nodes))
+        self.result = Result(NOTHING)
         self._journal = Journal(self.result.jobs)
-        for node in start.nodes:
-            self.set_node(node.name, node)
         if isinstance(start, Snapshot):
-            self._restore(start)
-        for arrival in () if isinstance(start, Snapshot) else start.arrivals:
-            self._journal.job(Key(arrival.job.namespace, arrival.name))
-            self.at(arrival.at, partial(self._arrive, arrival))
+            self._go_on_from(start)
+        else:
+            self._plan_arrivals(start)
+        nodes = self.nodes.values()
+        self.result.capacity = total(on_flavor(n.allocatable, flavor_of(tree.flavors, n.labels)) for n in nodes)
         self.restart()
 
     @property
@@ -115,17 +114,19 @@ class Simulation(World):
             self._held_since.pop(key, None)
         self._resumed.clear()
 
-    def _restore(self, snapshot: Snapshot) -> None:
-        self.namespaces, self.records = dict(snapshot.namespaces), dict(snapshot.records)
-        self.budgets = {Key(ns, name): each for ns, found in snapshot.budgets.items() for name, each in found.items()}
-        self.workloads = dict(snapshot.workloads or {})
-        for job in snapshot.jobs:
-            self.set_job(job)
-        for placeholder in snapshot.placeholders:
-            self.put_placeholder(placeholder)
-            self._started[placeholder.gang] = None
+    def _plan_arrivals(self, workload: Workload) -> None:
+        for node in workload.nodes:
+            self.set_node(node.name, node)
+        for arrival in workload.arrivals:
+            self._journal.job(Key(arrival.job.namespace, arrival.name))
+            self.at(arrival.at, partial(self._arrive, arrival))
+
+    def _go_on_from(self, snapshot: Snapshot) -> None:
+        snapshot.restore(self)
+        # The core saves a queue's record only when it changes, so the report starts from these.
+        self._usage = {path: SaveQueue(path, record) for path, record in self.queue_records.items()}
+        self._started.update((placeholder.gang, None) for placeholder in snapshot.placeholders)
         for pod in snapshot.pods:
-            self.put_pod(pod)
             if pod.member and pod.gone_by is not None:
                 self.at(max(pod.gone_by, self.now), partial(self.remove, pod.uid))
 
@@ -273,6 +274,10 @@ class Simulation(World):
     def put_pod(self, pod: Pod) -> None:
         before = self.pods.get(pod.uid)
         super().put_pod(pod)
+        if not before and not pod.outcome:
+            self._charge_quotas(pod, 1)
+        elif before and pod.outcome and not before.outcome:
+            self._charge_quotas(pod, -1)
         if before and before.shape is not pod.shape:
             self._as_made[pod.shape] = before.shape
         if not pod.member or (before and not (pod.node or pod.outcome)):  # Nominated or ungated, and no more.
@@ -296,6 +301,12 @@ class Simulation(World):
                 self._journal.job_of(pod).ran_before = True
             self._plan_the_end(pod)
 
+    def _charge_quotas(self, pod: Pod, times: int) -> None:
+        """A ResourceQuota counts a pod from its creation until its end."""
+        for key, left in list(self.quotas.items()):
+            if key.namespace == pod.namespace:
+                self.set_quota(key, {name: n - times * pod.shape.request.get(name, 0) for name, n in left.items()})
+
     def _waits_since(self, pod: Pod) -> float:
         """A Job's pods are made as it is resumed, and its wait is theirs."""
         since = max(pod.created, self._began)
@@ -310,6 +321,8 @@ class Simulation(World):
 
     def delete_pod(self, last: Pod) -> None:
         super().delete_pod(last)
+        if not last.outcome:
+            self._charge_quotas(last, -1)
         self.reasons.pop(last.uid, None)
         if last.member and not last.outcome:
             self._journal.left(last, self._elapsed)

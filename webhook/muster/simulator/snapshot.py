@@ -1,7 +1,7 @@
 """A cluster as the core sees it: names, sizes and constraints. No image, command, variable or annotation is in it."""
 
-import itertools
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -10,14 +10,16 @@ import msgspec
 from muster.core.door import Core
 from muster.core.quota.placement import QUEUE_PATH
 from muster.core.values.constraints import Labels, Node, Selector, Shape
-from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, WorkloadScaled
 from muster.core.values.model import DisruptionBudget, GangSpec, Job, Key, Membership, Namespace, Placeholder, Pod
-from muster.core.values.records import GangRecord
-from muster.core.values.resources import LARGEST, FrozenMap, decode_frozen
+from muster.core.values.queues import Tree
+from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.resources import LARGEST, FrozenMap, Resources, decode_frozen
 from muster.core.values.timing import HistoryRecord
 from muster.dialects.marks import LONGEST_TIMEOUT, MAX_MEMBERS, quoted
+from muster.simulator.store import Store
 
 MAX_BYTES = 512 * 2**20
+_LATEST = 2**37  # In seconds: thousands of years.
 
 
 class BadSnapshot(ValueError):
@@ -25,6 +27,8 @@ class BadSnapshot(ValueError):
 
 
 class Snapshot(msgspec.Struct):
+    """The fields with defaults are missing from the snapshots of earlier releases."""
+
     snapshot: Literal[1]
     time: float
     nodes: list[Node]
@@ -36,19 +40,40 @@ class Snapshot(msgspec.Struct):
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord | None = None
     workloads: dict[str, int] | None = None
+    queues: list[QueueRecord] = []  # With their reservations and past usage.
+    resource_quotas: dict[str, dict[str, Resources]] = {}  # What each has left, by namespace and name.
+    hashed_labels: dict[str, dict[str, str]] = {}  # By node: the labels that nothing looked at, as digests.
 
-    def facts(self) -> Iterator[Fact]:
-        yield from itertools.starmap(NamespaceSeen, self.namespaces.items())
-        for namespace, budgets in self.budgets.items():
-            yield from (BudgetSeen(namespace, name, budget) for name, budget in budgets.items())
-        yield from itertools.starmap(WorkloadScaled, (self.workloads or {}).items())
-        for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
-            yield from objects
+    def restore(self, store: Store) -> None:
+        """Puts the cluster into an empty store, from which a core can start as a reconciler does."""
+        for node in self.nodes:
+            store.set_node(node.name, self._as_seen_by(store.tree, node))
+        store.namespaces = dict(self.namespaces)
+        store.budgets = {Key(ns, name): each for ns, found in self.budgets.items() for name, each in found.items()}
+        store.workloads = dict(self.workloads or {})
+        store.records = dict(self.records)
+        store.queue_records = {record.path: record for record in self.queues}
+        store.history = self.history or HistoryRecord()
+        for job in self.jobs:
+            store.set_job(job)
+        for placeholder in self.placeholders:
+            store.put_placeholder(placeholder)
+        for pod in self.pods:
+            store.put_pod(pod)
+        # These come last, since what they have left allows for the pods already.
+        store.quotas = {Key(ns, name): left for ns, of in self.resource_quotas.items() for name, left in of.items()}
 
-    def restore(self, cluster: Core) -> None:
-        for fact in self.facts():
-            cluster.observe(fact)
-        cluster.recover(dict(self.records), (), self.time, self.history)
+    def _as_seen_by(self, tree: Tree, node: Node) -> Node:
+        """Returns the node with those of its hashed labels that the tree's flavors and topology levels look at.
+
+        A value that no flavor names stays a digest, which is enough to tell one rack or zone from another.
+        """
+        hashed = self.hashed_labels.get(node.name, {})
+        named = [label for flavor in tree.flavors for label in flavor.selector.items()]
+        keys = (*tree.topology, *(key for key, _ in named))
+        found = {key: hashed[_digest(key)] for key in keys if _digest(key) in hashed}
+        found |= {key: value for key, value in named if found.get(key) == _digest(f"{key}={value}")}
+        return replace(node, labels=FrozenMap(found | node.labels))
 
 
 def is_snapshot(text: str) -> bool:
@@ -70,10 +95,9 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
     work: list[Pod | Job] = [*snapshot.pods, *snapshot.jobs]
     members = [each.member for each in work if each.member]
     specs = {member.spec for member in members if member.spec}
-    shapes = {each.shape for each in snapshot.pods} | {each.shape for each in snapshot.placeholders}
-    shapes |= {group.shape for spec in specs for group in spec.groups if group.shape}
-    shapes |= {shape for member in members for shape in member.coming}
+    shapes = _shapes_of(snapshot.pods, snapshot.placeholders, members)
     records = [record for _, record in snapshot.records]
+    paths = {record.path for record in snapshot.queues}
     if len({each.uid for each in work}) < len(work):
         yield "two pods or Jobs have the same uid"
     if not all(shape.request and all(0 < n <= LARGEST for n in shape.charge.values()) for shape in shapes):
@@ -82,7 +106,7 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
         yield "a spread has a max_skew or min_domains below 1"
     if not all(0 <= amount <= LARGEST for node in snapshot.nodes for amount in node.allocatable.values()):
         yield "a node has an amount that is negative or too large"
-    for queue in {member.owner.queue for member in members} | {record.queue for record in records}:
+    for queue in {member.owner.queue for member in members} | {each.queue for each in records} | paths:
         if not QUEUE_PATH.fullmatch(queue):
             yield f"{quoted(queue)} is not the path of a queue"
     gangs: list[GangSpec | GangRecord] = [*specs, *records]
@@ -93,23 +117,31 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
     for member in (job.member for job in snapshot.jobs if job.member):
         if not (member.gang and member.spec and len(member.spec.groups) == 1 and member.spec.groups[0].shape):
             yield "a Job's gang lacks its name or its one group"
-    if not all(0 <= each < 2**37 for each in (snapshot.time, *(each.created for each in work))):
+    if not all(0 <= each < _LATEST for each in (snapshot.time, *(each.created for each in work))):
         yield "a time is out of range"
+    runs = snapshot.history.runs.values() if snapshot.history else ()
+    if not all(times and all(0 <= seconds < _LATEST for seconds in times) for times in runs):
+        yield "the history has a run time that is missing or out of range"
+    for past in (each for record in snapshot.queues for each in record.past):
+        if not (0 <= past.at < _LATEST and all(0 <= n <= LARGEST for n in (past.average | past.using).values())):
+            yield "a queue's past usage is out of range"
 
 
 def take_snapshot(cluster: Core) -> Snapshot:
+    """Labels can hold anything, so only those that some constraint looks at are kept as they are."""
     now = cluster.contents()
-    members = [pod.member for pod in now.pods] + [job.member for job in now.jobs]
-    specs = {member.spec for member in members if member and member.spec}
-    shapes = {pod.shape for pod in now.pods} | {group.shape for spec in specs for group in spec.groups if group.shape}
+    members = [member for member in (*(pod.member for pod in now.pods), *(job.member for job in now.jobs)) if member]
+    specs = {member.spec for member in members if member.spec}
     used = {spec.topology for spec in specs} | {record.topology for _, record in now.records}
     used |= {*now.hardware_labels, *(key for spec in specs for key in spec.preferred)}
-    used |= {key for shape in shapes for key in _label_keys(shape)}
+    used |= {key for shape in _shapes_of(now.pods, now.placeholders, members) for key in _label_keys(shape)}
     used |= {each.key for budgets in now.budgets.values() for b in budgets.values() for each in b.selector}
 
     def kept(labels: Labels) -> FrozenMap[str]:
-        """Labels can hold anything, so only those that a constraint looks at stay."""
         return FrozenMap({key: value for key, value in labels.items() if key in used})
+
+    def hashed(labels: Labels) -> dict[str, str]:
+        return {_digest(key): _digest(f"{key}={value}") for key, value in labels.items() if key not in used}
 
     def bare(member: Membership | None) -> Membership | None:
         if not (member and member.spec):
@@ -128,13 +160,28 @@ def take_snapshot(cluster: Core) -> Snapshot:
         now.placeholders,
         now.records,
         now.history,
-        {each.workload: now.workloads.get(each.workload, 0) for each in members if each and each.workload},
+        {each.workload: now.workloads.get(each.workload, 0) for each in members if each.workload},
+        list(now.queues),
+        {ns: {name: FrozenMap(left) for name, left in of.items()} for ns, of in now.resource_quotas.items()},
+        {node.name: hashed(node.labels) for node in now.nodes},
     )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _shapes_of(pods: Iterable[Pod], placeholders: Iterable[Placeholder], members: list[Membership]) -> set[Shape]:
+    """Returns the shapes of all pods and placeholders, and of the members that are still to be made."""
+    specs = {member.spec for member in members if member.spec}
+    shapes = {pod.shape for pod in pods} | {placeholder.shape for placeholder in placeholders}
+    shapes |= {group.shape for spec in specs for group in spec.groups if group.shape}
+    return shapes | {shape for member in members for shape in member.coming}
 
 
 def _label_keys(shape: Shape) -> Iterator[str]:
     terms = (*shape.affinity, *shape.anti_affinity, *(spread.term for spread in shape.spread))
-    selectors: list[Selector] = [term.labels for term in shape.nodes.terms]
+    selectors: list[Selector] = [term.labels for any_of in (shape.nodes.terms, *shape.nodes.also) for term in any_of]
     selectors += [term.selector + (term.namespace_selector or ()) for term in terms]
     yield from (term.topology_key for term in terms)
     yield from (volume.stock.key for volume in shape.volumes if volume.stock)

@@ -1,10 +1,12 @@
 """What the core answers when it is asked about its state."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
-from muster.core.values.records import GangRecord
+from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.resources import Amounts
 from muster.core.values.timing import HistoryRecord
 
 
@@ -28,3 +30,5 @@ class Contents(NamedTuple):
     history: HistoryRecord
     workloads: dict[str, int]
     hardware_labels: tuple[str, ...] = ()  # Those of nodes that flavors and topology levels look at.
+    queues: tuple[QueueRecord, ...] = ()  # They have the reservations and the past usage.
+    resource_quotas: Mapping[str, Mapping[str, Amounts]] = {}  # What each has left, by namespace and name.
