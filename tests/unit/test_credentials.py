@@ -5,13 +5,12 @@ import json
 import os
 import pty
 import sys
-from pathlib import Path
 
 import pytest
-from kubernetes_asyncio.client import Configuration
 
-from muster.kube import credentials
 from muster.kube.client import NoCluster, connect
+from muster.kube.credentials import Login
+from muster.kube.kubeconfig import Target, select
 from muster.sandbox.processes import free_port
 
 VERSION = "client.authentication.k8s.io/v1"
@@ -37,9 +36,9 @@ def kubeconfig(folder, script, cluster=None, **plugin):
     return str(folder / "config")
 
 
-async def loaded(file):
-    await credentials.load(file, None, configuration := Configuration())
-    return configuration
+async def authorization(file=None):
+    login = await Login.start(select(Target(file)))
+    return dict((await login.credential()).headers)["Authorization"]
 
 
 async def test_a_prompt_reaches_the_user_while_the_plugin_waits_for_the_answer(tmp_path):
@@ -65,7 +64,8 @@ async def test_a_relative_path_starts_at_the_file_that_names_the_plugin(tmp_path
     (tmp_path / "first").write_text(json.dumps({"current-context": "c"}))
     monkeypatch.chdir(tmp_path)
     for files in ("beside/config", f"first:{tmp_path}/beside/config"):
-        assert (await loaded(files)).api_key == {"BearerToken": "Bearer right"}
+        monkeypatch.setenv("KUBECONFIG", files)
+        assert await authorization() == "Bearer right"
 
 
 async def test_a_bare_name_is_found_on_the_path_and_gets_its_arguments_and_variables(tmp_path):
@@ -74,18 +74,13 @@ async def test_a_bare_name_is_found_on_the_path_and_gets_its_arguments_and_varia
         "args": ["-c", 'eval "$ANSWER"'],
         "env": [{"name": "ANSWER", "value": answer(token="t")}],
     }
-    assert (await loaded(kubeconfig(tmp_path, "", **plugin))).api_key == {"BearerToken": "Bearer t"}
-
-
-async def test_a_plugin_can_give_a_certificate(tmp_path):
-    found = await loaded(kubeconfig(tmp_path, answer(clientCertificateData="the cert", clientKeyData="the key")))
-    assert [Path(each).read_text() for each in (found.cert_file, found.key_file)] == ["the cert", "the key"]
-    assert not Path(found.key_file).stat().st_mode & 0o077
+    assert await authorization(kubeconfig(tmp_path, "", **plugin)) == "Bearer t"
 
 
 async def test_requests_that_are_refused_together_run_the_plugin_once(tmp_path):
-    async with connect(kubeconfig(tmp_path, f"echo run >> {tmp_path}/runs; {answer(token='t')}")) as api:
-        await asyncio.gather(*(api._log_in() for _ in range(5)))
+    login = await Login.start(select(Target(kubeconfig(tmp_path, f"echo run >> {tmp_path}/runs; {answer(token='t')}"))))
+    refused = await login.credential()
+    await asyncio.gather(*(login.renew(refused) for _ in range(5)))
     assert (tmp_path / "runs").read_text().split() == ["run"] * 2
 
 

@@ -1,8 +1,6 @@
 """What saves writes, turns and memory must change no outcome."""
 
 import random
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -80,16 +78,3 @@ def test_reservations_pass_through_a_starving_crowd_in_few_turns(monkeypatch):
     monkeypatch.setattr(crowds, "MANY_LANES", 0)
     started, turns = order_of_starts(1, starvation_delay=1)
     assert len(started) == 68 and turns < 500
-
-
-def test_the_roles_load_no_kubernetes_models_and_a_program_that_wants_them_still_can():
-    program = """
-import sys
-from muster.kube.lean_import import skip_the_models
-skip_the_models()
-import muster.admission.role, muster.reconciler.role, muster.server
-assert "kubernetes_asyncio.client.models" not in sys.modules
-from kubernetes_asyncio.client import ApiClient, V1Pod
-assert ApiClient and V1Pod().spec is None
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

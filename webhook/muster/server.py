@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from muster.kube.client import connect
+from muster.kube.client import connect, connect_to
 from muster.kube.lease import Lease
 from muster.kube.side_thread import SideThread
 from muster.settings import Address, Settings
@@ -62,6 +62,7 @@ async def serve(settings: Settings, process: Process) -> None:
         side_stack.push_async_callback(status.cleanup)
         await side.run(web.TCPSite(status, *process.status_address).start())
         api = await stack.enter_async_context(connect())
+        log.info("serving the cluster at %s", api.selection)
         roles = []
         if process.webhook:  # Each role loads its own code only.
             from muster.admission.role import run_webhook
@@ -73,7 +74,7 @@ async def serve(settings: Settings, process: Process) -> None:
 
             # No two live processes have the same port, so one that restarts can take its own Lease back at once.
             identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
-            lease = Lease(await side.run(side_stack.enter_async_context(connect())), identity, side)
+            lease = Lease(await side.run(side_stack.enter_async_context(connect_to(api.selection))), identity, side)
             roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
         tune_collector()
         async with asyncio.TaskGroup() as tasks:

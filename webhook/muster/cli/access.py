@@ -1,14 +1,18 @@
 """What the commands that read a cluster share: kubectl's options, and one clear line for each way to fail."""
 
 import asyncio
+import functools
+import inspect
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import msgspec
 import typer
 
 from muster.cli.options import fail
+from muster.kube.kubeconfig import NoCluster, Selection, select
+from muster.kube.kubeconfig import Target as Target
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
@@ -31,28 +35,66 @@ OnlyNamespace = Annotated[
 AllNamespaces = Annotated[
     bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.", rich_help_panel=_CLUSTER)
 ]
-Kubeconfig = Annotated[str | None, typer.Option(metavar="FILE", help="Default: $KUBECONFIG.", rich_help_panel=_CLUSTER)]
-Context = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Default: the current one.", rich_help_panel=_CLUSTER)
-]
 Output = Annotated[Format, typer.Option("-o", "--output")]
+
+
+def _cluster_option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=_CLUSTER)
+
+
+def _target_of(
+    *,
+    kubeconfig: Annotated[
+        str | None, _cluster_option("--kubeconfig", "FILE", "Default: $KUBECONFIG, or else ~/.kube/config.")
+    ] = None,
+    context: Annotated[str | None, _cluster_option("--context", "NAME", "Default: the current one.")] = None,
+    as_user: Annotated[str | None, _cluster_option("--as", "USER", "Act as this user.")] = None,
+    as_groups: Annotated[
+        list[str] | None, _cluster_option("--as-group", "GROUP", "With --as, a group of that user. Repeatable.")
+    ] = None,
+    as_uid: Annotated[str | None, _cluster_option("--as-uid", "UID", "With --as, the UID of that user.")] = None,
+) -> Target:
+    return Target(kubeconfig, context, as_user, tuple(as_groups or ()), as_uid)
+
+
+def with_target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command that has the parameter `target` kubectl's options for choosing a cluster and an identity."""
+    signature, options = inspect.signature(command), inspect.signature(_target_of).parameters
+    if "target" not in signature.parameters:
+        return command
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        target = _target_of(**{name: arguments.pop(name) for name in options})
+        command(target=target, **arguments)
+
+    parameters = [each for each in signature.parameters.values() if each.name != "target"] + [*options.values()]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    vars(run)["__signature__"] = signature.replace(parameters=parameters)
+    return run
+
+
+def selection_of(target: Target) -> Selection:
+    try:
+        return select(target)
+    except NoCluster as error:
+        _report(error)
 
 
 def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
-def with_cluster(
-    work: Callable[["Api"], Awaitable[T]], kubeconfig: str | None, context: str | None, namespace: str | None = None
-) -> T:
+def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selection, namespace: str | None = None) -> T:
     from muster import names
-    from muster.kube.client import connect
+    from muster.kube.client import connect_to
 
     if namespace is not None and not names.is_object_name(namespace):
         raise typer.BadParameter(f"{namespace!r} is not the name of a namespace", param_hint="--namespace")
+    selection = selection_of(target) if isinstance(target, Target) else target
 
     async def run() -> T:
-        async with connect(kubeconfig, context) as api:
+        async with connect_to(selection) as api:
             api.is_patient, api.namespace = False, namespace or api.namespace
             return await work(api)
 
@@ -65,7 +107,7 @@ def with_cluster(
 
 
 def _report(error: BaseException) -> NoReturn:
-    from muster.kube.client import TRANSPORT_ERRORS, ApiError, NoCluster
+    from muster.kube.client import TRANSPORT_ERRORS, ApiError
     from muster.views.finding_work import NotFound
     from muster.views.rights import role_to_ask_for
 

@@ -17,13 +17,12 @@ if TYPE_CHECKING:
 
 
 def explain(
+    target: access.Target,
     name: Annotated[
         str | None, typer.Argument(metavar="WORK", help="A pod, gang or any workload: NAME, or KIND/NAME.")
     ] = None,
     output: access.Output = Format.TEXT,
     namespace: access.Namespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
     file: Annotated[
         Path | None, typer.Option("-f", "--filename", metavar="FILE", help="Work that is not submitted yet.")
     ] = None,
@@ -39,9 +38,9 @@ def explain(
     try:
         if file:
             objects = objects_of(read_text(file))
-            found = with_cluster(lambda api: foresee(api, objects), kubeconfig, context, namespace)
+            found = with_cluster(lambda api: foresee(api, objects), target, namespace)
         else:
-            found = [with_cluster(lambda api: investigate(api, name or ""), kubeconfig, context, namespace)]
+            found = [with_cluster(lambda api: investigate(api, name or ""), target, namespace)]
     except NotFound as error:
         fail(error)
     except YamlError as error:

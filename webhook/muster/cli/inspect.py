@@ -25,11 +25,10 @@ _FOR_ALL_QUEUES = "to see all, ask for the ClusterRole muster-viewer, bound clus
 
 
 def queues(
+    target: access.Target,
     watch: Watching = False,
     output: access.Output = Format.TEXT,
     namespace: access.OnlyNamespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Only this queue, with those above and below it.")
     ] = None,
@@ -62,16 +61,15 @@ def queues(
 
         await _show(api, source.watches, show, changed if watch else None)
 
-    with_cluster(work, kubeconfig, context, namespace)
+    with_cluster(work, target, namespace)
 
 
 def gangs(
+    target: access.Target,
     watch: Watching = False,
     output: access.Output = Format.TEXT,
     namespace: access.Namespace = None,
     everywhere: access.AllNamespaces = False,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """List gangs, with their seats and why they wait, and the other work that waits."""
     from muster.cli.tables import console, gang_table, waiting_table
@@ -106,7 +104,7 @@ def gangs(
 
         await _show(api, source.watches, show, changed if watch else None)
 
-    with_cluster(work, kubeconfig, context, namespace)
+    with_cluster(work, target, namespace)
 
 
 async def _show(
@@ -146,10 +144,9 @@ def _warn_of(problems: list["Stale"]) -> None:
 
 
 def dashboard(
+    target: access.Target,
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. With 0, any free port.")] = 8765,
     namespace: access.OnlyNamespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Serve a live, read-only page of waiting work, queues, usage and preemptions to this machine alone."""
     from muster.dashboard.server import serve
@@ -158,8 +155,6 @@ def dashboard(
         typer.echo(f"The dashboard is at {url} (Ctrl-C stops it)")
 
     try:
-        with_cluster(
-            lambda api: serve(api, namespace or "", port, announce, kubeconfig, context), kubeconfig, context, namespace
-        )
+        with_cluster(lambda api: serve(api, namespace or "", port, announce), target, namespace)
     except OSError as error:
         fail(f"cannot listen on port {port}: {error.strerror}; choose another with --port")

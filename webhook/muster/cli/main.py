@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from muster.cli import files, inspect, operate, orders, play, simulate, usage
+from muster.cli import access, files, inspect, operate, orders, play, simulate, usage
 from muster.cli.help import Command, Group
 
 app = typer.Typer(
@@ -31,7 +31,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         # So that a negative priority is not taken for an option.
         settings = {"ignore_unknown_options": command is orders.priority}
-        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(command)
+        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(access.with_target_options(command))
 app.add_typer(importers, name="import", rich_help_panel="Queue files")
 
 

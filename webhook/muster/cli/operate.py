@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import typer
 
 from muster.cli import access, options
-from muster.kube.lean_import import skip_the_models
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
 
 if TYPE_CHECKING:
@@ -74,10 +73,9 @@ def serve(
     replace_scheduler: options.ReplaceScheduler = None,
     trusted_controller: options.TrustedController = None,
 ) -> None:
-    """Run the webhook, the reconciler or both. Credentials come from $KUBECONFIG, else from the pod."""
+    """Run the webhook, the reconciler or both. It finds its cluster and credentials as kubectl does."""
     import uvloop
 
-    skip_the_models()
     from muster import server
     from muster.kube.client import NoCluster
 
@@ -104,10 +102,9 @@ def serve(
 
 
 def doctor(
+    target: access.Target,
     output: access.Output = access.Format.TEXT,
     namespace: access.Namespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Check the installation, and with -n what opting in would change there. Exits 1 for a fault, but not a warning."""
     from muster.doctor.checks import examine
@@ -124,19 +121,18 @@ def doctor(
                 level = typer.style(f"{finding.level:8}", colours[finding.level])
                 typer.echo(f"{level}{check:13}{options.printable(finding.message)}{fix}")
 
-    access.with_cluster(work, kubeconfig, context, namespace)
+    access.with_cluster(work, target, namespace)
     if output is access.Format.JSON:
         access.print_json({"findings": findings})
     raise typer.Exit(any(each["level"] is Level.FAULT for each in findings))
 
 
 def uninstall(
+    target: access.Target,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even at a terminal.")] = False,
     release_only: Annotated[
         bool, typer.Option("--release-only", help="Stop muster and release all work, but leave the rest to Helm.")
     ] = False,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Remove muster, and release every waiting pod to kube-scheduler. It works while muster is down."""
     from muster.setup.install import installed_settings
@@ -147,4 +143,4 @@ def uninstall(
 
     if not yes and sys.stdin.isatty():
         typer.confirm("Every waiting pod will be released at once, whatever its quota. Uninstall muster?", abort=True)
-    access.with_cluster(work, kubeconfig, context)
+    access.with_cluster(work, target)

@@ -13,47 +13,39 @@ if TYPE_CHECKING:
 Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: POD, job/NAME or gang/NAME.")]
 
 
-def hold(
-    work: Work, namespace: access.Namespace = None, kubeconfig: access.Kubeconfig = None, context: access.Context = None
-) -> None:
+def hold(target: access.Target, work: Work, namespace: access.Namespace = None) -> None:
     """Keep waiting work from starting. It keeps its age."""
-    _order(work, "is on hold", namespace, kubeconfig, context, held_by="you")
+    _order(work, "is on hold", namespace, target, held_by="you")
 
 
-def release(
-    work: Work, namespace: access.Namespace = None, kubeconfig: access.Kubeconfig = None, context: access.Context = None
-) -> None:
+def release(target: access.Target, work: Work, namespace: access.Namespace = None) -> None:
     """Let work that is on hold start."""
-    _order(work, "is released", namespace, kubeconfig, context, held_by="")
+    _order(work, "is released", namespace, target, held_by="")
 
 
 def move(
+    target: access.Target,
     work: Work,
     queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A leaf that you may submit to.")],
     namespace: access.Namespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Move waiting work to another queue. It keeps its age."""
     if not queue:
         raise typer.BadParameter("it is empty", param_hint="QUEUE")
-    _order(work, f"has moved to queue {queue}", namespace, kubeconfig, context, queue=queue)
+    _order(work, f"has moved to queue {queue}", namespace, target, queue=queue)
 
 
 def priority(
+    target: access.Target,
     work: Work,
     number: Annotated[int, typer.Argument(metavar="NUMBER", min=-(10**9), max=10**9, help="Higher goes first.")],
     namespace: access.Namespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Change the priority of waiting work. Raising it needs the queue's adminacl, or a cluster administrator."""
-    _order(work, f"has priority {number}", namespace, kubeconfig, context, priority=number)
+    _order(work, f"has priority {number}", namespace, target, priority=number)
 
 
-def _order(
-    work: str, result: str, namespace: str | None, kubeconfig: str | None, context: str | None, **change: Any
-) -> None:
+def _order(work: str, result: str, namespace: str | None, target: access.Target, **change: Any) -> None:
     from muster.views.finding_work import NotFound
     from muster.views.ordering import Refused, order
 
@@ -61,6 +53,6 @@ def _order(
         return await order(api, work, change)
 
     try:
-        typer.echo(printable(f"{access.with_cluster(give, kubeconfig, context, namespace)} {result}"))
+        typer.echo(printable(f"{access.with_cluster(give, target, namespace)} {result}"))
     except (NotFound, Refused) as error:
         fail(error)

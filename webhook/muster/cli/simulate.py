@@ -26,6 +26,7 @@ _COUNTS = ("started", "finished", "running", "waiting", "preempted")
 
 
 def simulate(
+    target: access.Target,
     files: Annotated[
         list[Path] | None,
         typer.Argument(metavar=_USAGE, help="One queue file, or two to compare; then a workload file or a snapshot."),
@@ -40,8 +41,6 @@ def simulate(
     ] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Write a chart of usage over time.")] = None,
     output: access.Output = access.Format.TEXT,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
     jobs: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write when each job was submitted, started and ended.")
     ] = None,
@@ -52,7 +51,7 @@ def simulate(
     from muster.simulator.job_results import job_table
 
     if snapshot and not files:
-        return _print_snapshot(kubeconfig, context)
+        return _print_snapshot(target)
     if snapshot or not files or len(files) not in (2, 3):
         raise typer.BadParameter("give these files, or --snapshot alone", param_hint=_USAGE)
     if jobs and len(files) == 3:
@@ -95,11 +94,11 @@ def _write(file: Path, text: str, mode: str = "w") -> None:
         fail(f"cannot write {file}: {error.strerror}")
 
 
-def _print_snapshot(kubeconfig: str | None, context: str | None) -> None:
+def _print_snapshot(target: access.Target) -> None:
     from muster.simulator.snapshot import take_snapshot
     from muster.views.replay import read_cluster
 
-    typer.echo(msgspec.json.encode(take_snapshot(access.with_cluster(read_cluster, kubeconfig, context))))
+    typer.echo(msgspec.json.encode(take_snapshot(access.with_cluster(read_cluster, target))))
 
 
 def _read_start(file: Path) -> "Workload | Snapshot":

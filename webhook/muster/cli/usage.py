@@ -26,14 +26,13 @@ class Format(StrEnum):
 
 
 def usage(
+    target: access.Target,
     since: Annotated[
         str, typer.Option(metavar="DURATION", help="Rounded up to whole days in UTC, of 40 at most.")
     ] = "7d",
     by: By = By.QUEUE,
     output: Annotated[Format, typer.Option("-o", "--output")] = Format.TEXT,
     namespace: access.OnlyNamespace = None,
-    kubeconfig: access.Kubeconfig = None,
-    context: access.Context = None,
 ) -> None:
     """Show resource-hours, and what preemption and unused seats wasted."""
     from muster.cli.tables import console, table
@@ -43,7 +42,7 @@ def usage(
     from muster.views import usage as view
 
     days = view.days_since(seconds_of(since, "--since", parse_time), time.time())
-    sheets, namespace = access.with_cluster(lambda api: view.read(api, days, namespace), kubeconfig, context, namespace)
+    sheets, namespace = access.with_cluster(lambda api: view.read(api, days, namespace), target, namespace)
     rows, first = view.summary(sheets, by, namespace, time.time()), day_name(days[0])
     if output is Format.JSON:
         access.print_json({"since": f"{first}T00:00:00Z", "by": by, "namespace": namespace, "usage": rows})

@@ -105,17 +105,9 @@ async def _file(request: web.Request) -> web.Response:
     return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
 
-async def serve(
-    api: Api,
-    namespace: str,
-    port: int,
-    announce: Callable[[str], None],
-    kubeconfig: str | None = None,
-    context: str | None = None,
-) -> None:
-    """`kubeconfig` and `context` are what `api` was connected with."""
+async def serve(api: Api, namespace: str, port: int, announce: Callable[[str], None]) -> None:
     live, app = Live(api, namespace), web.Application(middlewares=[_guard])
-    answers = _Answers(live, Explainer(kubeconfig, context))
+    answers = _Answers(live, Explainer(api.selection.target))
     routes: dict[str, Handler] = {"/view": answers.view, "/state": answers.state, "/explain": answers.explain}
     app.add_routes(web.get(route, handler) for route, handler in (routes | dict.fromkeys(_FILES, _file)).items())
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)

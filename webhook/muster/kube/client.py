@@ -1,21 +1,20 @@
-"""Raw requests to the API server. kubernetes_asyncio supplies credentials and TLS; its models cost too much."""
+"""Raw requests to the API server. A client library's models would cost too much time and memory."""
 
 import asyncio
 import logging
-import os
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
-from kubernetes_asyncio import client, config
-from kubernetes_asyncio.client.rest import RESTClientObject
 
-from muster.kube import credentials
+from muster.kube.credentials import Login
+from muster.kube.kubeconfig import NoCluster as NoCluster
+from muster.kube.kubeconfig import Selection, Target, select
+from muster.kube.proxies import proxy_for, session_through
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +84,6 @@ class ApiError(Exception):
         return (self.status in (401, 429) or self.status >= 500) and not lasting
 
 
-class NoCluster(Exception):
-    """There are no credentials to be had."""
-
-
 def back_off(failures: int) -> float:
     return min(0.1 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
 
@@ -98,18 +93,16 @@ def pause_after(error: Exception | None, failures: int) -> float:
 
 
 class Api:
-    def __init__(
-        self, configuration: client.Configuration, session: aiohttp.ClientSession, log_in: Callable[[], Awaitable[str]]
-    ) -> None:
+    def __init__(self, login: Login, session: aiohttp.ClientSession) -> None:
         self.is_patient = True  # A server waits for the API server to come back. A command does not.
-        self.namespace = "default"
-        self._configuration, self._session, self._log_in = configuration, session, log_in
+        self.selection, self.namespace = login.selection, login.selection.namespace
+        self._login, self._session = login, session
         self._may_write: Callable[[], Awaitable[None]] | None = None
         self._gives_up = False
 
     def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
         """The same connection for the leader. Every try waits for permission, and a write that keeps failing ends."""
-        api = Api(self._configuration, self._session, self._log_in)
+        api = Api(self._login, self._session)
         api._may_write, api._gives_up = may_write, True
         return api
 
@@ -124,26 +117,27 @@ class Api:
         params: Mapping[str, str] | None = None,
         timeout: float = 30,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if self._may_write:
+        cluster, credential = self.selection.cluster, await self._login.credential()
+        if self._may_write:  # After the credential, whose renewal can outlast the permission.
             await self._may_write()
-        headers = {"Content-Type": content_type, "User-Agent": "muster"}
+        headers = [("Content-Type", content_type), ("User-Agent", "muster"), *credential.headers]
         if method == "PATCH":  # Nobody reads the answer, so the API server need not encode all of it.
-            headers["Accept"] = _METADATA_ONLY
-        headers.update((auth["key"], auth["value"]) for auth in (await self._configuration.auth_settings()).values())
+            headers.append(("Accept", _METADATA_ONLY))
+        if cluster.disable_compression:
+            headers.append(("Accept-Encoding", "identity"))
         async with self._session.request(
             method,
-            f"{self._configuration.host}{url}",
+            f"{cluster.server}{url}",
             data=None if body is None else msgspec.json.encode(body),
             params=params,
             headers=headers,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout),
-            proxy=self._configuration.proxy,
-            server_hostname=self._configuration.tls_server_name,
+            ssl=credential.tls,
+            server_hostname=cluster.tls_server_name or None,
         ) as response:
             if response.status == 401:  # The token has expired or been replaced, so the next try needs the new one.
-                with suppress(NoCluster):
-                    await self._log_in()
+                await self._login.renew(credential)
             if response.status >= 300:
                 raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
             yield response
@@ -211,46 +205,13 @@ class Api:
         return True
 
 
+def connect(kubeconfig: str | None = None, context: str | None = None) -> AbstractAsyncContextManager[Api]:
+    """Connects to the cluster that kubectl would use with these options."""
+    return connect_to(select(Target(kubeconfig, context)))
+
+
 @asynccontextmanager
-async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
-    """Uses the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
-    configuration = client.Configuration()
-    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
-    namespace, attempts, one_at_a_time = "", 0, asyncio.Lock()
-
-    async def log_in() -> str:
-        """Returns the context's namespace. Requests that are refused together make a plugin prompt only once."""
-        nonlocal namespace, attempts
-        seen = attempts
-        async with one_at_a_time:
-            if attempts == seen:
-                try:
-                    namespace = await load()
-                finally:
-                    attempts += 1
-        return namespace
-
-    async def load() -> str:
-        try:
-            if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(configuration)
-                return ""
-            return await credentials.load(kubeconfig, context, configuration)
-        except Exception as error:  # The library lets through whatever a malformed file causes.
-            raise NoCluster(f"the kubeconfig cannot be used: {' '.join(str(error).split())[:200]}") from None
-
-    await log_in()
-    # Python 3.13 asks for key identifiers, which older EKS clusters' CAs lack. Chain, dates and name are still checked.
-    configuration.disable_strict_ssl_verification = True
-    configuration.connection_pool_maxsize = 0  # Callers bound their requests. Here, slow ones would hold up the rest.
-    try:
-        transport = RESTClientObject(configuration)
-    except OSError as error:
-        raise NoCluster(f"the kubeconfig's certificates cannot be used: {error}") from None
-    # The library's session would look up the proxy and .netrc again, in a thread, for every request.
-    if not configuration.proxy and not proxy_bypass((server := urlsplit(str(configuration.host))).netloc):
-        configuration.proxy = getproxies().get(server.scheme)
-    async with transport.pool_manager, aiohttp.ClientSession(connector=transport.pool_manager.connector) as session:
-        api = Api(configuration, session, log_in)
-        api.namespace = namespace or api.namespace
-        yield api
+async def connect_to(selection: Selection) -> AsyncIterator[Api]:
+    login = await Login.start(selection)
+    async with session_through(proxy_for(selection.cluster)) as session:
+        yield Api(login, session)
