@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
 from ruamel.yaml import YAML
@@ -52,6 +53,15 @@ def team(name, *groups, **spec):
 
 def flavor(name, **labels):
     return kueue("ResourceFlavor", name, nodeLabels=labels)
+
+
+def tolerant(name, keys, **labels):
+    tolerations = [{"key": key, "operator": "Exists"} for key in keys]
+    return kueue("ResourceFlavor", name, nodeLabels=labels, tolerations=tolerations)
+
+
+def tainted(name, **labels):
+    return kueue("ResourceFlavor", name, nodeLabels=labels, nodeTaints=[{"key": name, "effect": "NoSchedule"}])
 
 
 def text_of(*objects):
@@ -162,6 +172,95 @@ def test_a_flavor_gives_its_tolerations():
     assert hosts(submit(World([node("s", taints=(Taint("spot", "", "NoSchedule"),))], tree), "a", 3), "a") == "ss"
 
 
+def machine(name, taints="", gpus=0, **labels):
+    return node(name, 4, gpus, taints=tuple(Taint(key, "", "NoSchedule") for key in taints), **labels)
+
+
+def test_a_flavor_without_quota_gives_nobody_its_tolerations():
+    tree = tree_of(tolerant("ok", "o"), tolerant("no", "n"), team("a", group("cpu", ok=6, no=0)))
+    assert hosts(submit(World([machine("n", "n"), machine("o", "o")], tree), "a", 6), "a") == "oooo"
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [tolerant("s", "s"), tolerant("r", "r"), team("a", group("cpu", s=1, r=0)), team("b", group("cpu", r=1))],
+        [tolerant("s", "s"), flavor("any"), team("a", group("cpu", any=1, s=1))],
+        [tolerant("s", "s", p="1"), flavor("r", p="1"), team("a", group(GPU, s=1)), team("b", group(GPU, r=1))],
+        [tainted("s"), team("a", group("cpu", s=1))],
+        [tainted("s"), flavor("any"), team("a", group(GPU, any=1, s=1))],
+    ],
+)
+def test_flavors_that_no_label_tells_apart_are_refused_with_the_label_to_add(objects):
+    result = import_queues(text_of(*objects))
+    assert result.text is None and "add `flavor: s` to its nodeLabels" in str(result.findings)
+    objects[0]["spec"]["nodeLabels"]["flavor"] = "s"
+    assert all("`flavor: s`" not in each.message for each in import_queues(text_of(*objects)).findings)
+
+
+def test_a_missing_flavor_is_refused_if_it_has_a_rival():
+    result = import_queues(text_of(flavor("a100", model="a"), team("a", group(GPU, h100=1, a100=0))))
+    assert result.text is None and "kubectl get resourceflavors" in str(result.findings)
+
+
+@pytest.mark.parametrize(("quota", "where"), [({}, "xxxx"), ({"spot": 0}, "xxxx"), ({"spot": 1}, "sxxxx")])
+def test_quota_on_any_node_brings_no_other_flavors_tolerations(quota, where):
+    queues = team("a", group("cpu", any=9, **quota)), team("b", group("cpu", spot=9))
+    tree = tree_of(flavor("any"), tolerant("spot", "s", pool="spot"), *queues)
+    assert hosts(submit(World([machine("s", "s", pool="spot"), machine("x")], tree), "a", 8), "a") == where
+
+
+def test_quota_in_a_narrow_flavor_brings_no_wider_flavors_tolerations():
+    queues = team("a", group("cpu", eu=9)), team("b", group("cpu", spot=9))
+    tree = tree_of(tolerant("spot", "s"), flavor("eu", zone="eu"), *queues)
+    assert hosts(submit(World([machine("s", "s", zone="eu"), machine("e", zone="eu")], tree), "a", 8), "a") == "eeee"
+
+
+@pytest.mark.parametrize("labels", [{}, {"pool": "gpu"}])
+def test_the_tolerations_of_a_flavor_for_devices_go_to_work_with_devices(labels):
+    queues = team("a", cpus(9), group(GPU, gpu=2)), team("b", cpus(9))
+    tree = tree_of(flavor("any"), tolerant("gpu", "g", **labels), *queues)
+    world = World([machine("g", "g", 4, pool="gpu"), machine("x")], tree)
+    assert (hosts(submit(world, "b", 6), "b"), hosts(submit(world, "a", 3, gpus=1), "a")) == ("xxxx", "gg")
+
+
+def test_work_needs_the_labels_of_both_its_resource_groups():
+    flavors = flavor("spot", pool="spot"), flavor("own", pool="own"), flavor("h100", model="h")
+    tree = tree_of(*flavors, team("a", group("cpu", spot=1, own=0), group(GPU, h100=8)))
+    nodes = [machine(pool, gpus=4, pool=pool, model="h") for pool in ("own", "spot", "none")]
+    assert hosts(submit(World(nodes, tree), "a", 8, gpus=1), "a") == "s"
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_no_import_runs_work_on_a_node_that_kueue_would_not(seed):
+    chance, kinds = random.Random(seed), "pqr"
+
+    def labels():
+        return {key: chance.choice("12") for key in "xy" if chance.random() < 0.5}
+
+    def quotas():
+        return {name: chance.choice([0, 50, 50]) for name in chance.sample(kinds, chance.randint(1, 2))}
+
+    specs = {name: (chance.choice(["", "", "s", "t"]), labels()) for name in kinds}
+    queues = {name: (quotas(), quotas()) for name in "ab"}
+    objects = [tolerant(name, keys, **own) for name, (keys, own) in specs.items()]
+    objects += [team(name, group("cpu", **cpu), group(GPU, **gpu)) for name, (cpu, gpu) in queues.items()]
+    result = import_queues(text_of(*objects))
+    if result.text is None:
+        assert all("to its nodeLabels" in each.message for each in result.findings if each.is_error)
+        return
+    machines = {f"n{number}": (chance.choice(["", "s", "t"]), labels()) for number in range(8)}
+    nodes = [machine(name, taints, 4, **own) for name, (taints, own) in machines.items()]
+    for gpus in (0, 1):
+        world = submit(World(nodes, parse_queues(result.text).tree), "a", 32, gpus=gpus)
+        choices = list(product(*([specs[name] for name in each if each[name]] for each in queues["a"][: gpus + 1])))
+        for taints, own in (machines[pod.node] for pod in world.live("a-") if pod.node):
+            assert any(
+                all(wanted.items() <= own.items() for _, wanted in choice) and taints in "".join(k for k, _ in choice)
+                for choice in choices
+            )
+
+
 @pytest.mark.parametrize("labels", [{}, {"pool": "p"}])
 @pytest.mark.parametrize(("preemption", "counts"), [({}, (0, 6)), (RECLAIM, (4, 2))])
 def test_only_a_queue_that_reclaims_takes_its_quota_back(preemption, counts, labels):
@@ -240,7 +339,9 @@ def test_weights_and_topology_carry_over():
         (team("b", cpus(1), queueingStrategy="StrictFIFO"), "can still pass"),
         (team("b", cpus(1), stopPolicy="HoldAndDrain"), "lets running work go on"),
         (team("b", cpus(1), fairSharing={"weight": 0}), "weight becomes 0.001"),
-        (team("b", group("cpu", gone=1)), "'gone' is not in the file"),
+        (team("b", group(GPU, gone=1)), "'gone' is not in the file"),
+        ([tolerant("t", "t", p="1"), *team("b", group("cpu", t=1))], "its quota is not spent on the nodes of t"),
+        ([tainted("t", p="1"), *team("b", group("cpu", t=1))], "check that its nodes have 't=:NoSchedule'"),
         (team("b", group("credits", any=1)), "limits nothing"),
         (team("b", group("lab.example/fpga", any=1)), "check that pods ask for"),
         ([flavor("twin"), *team("b", group("cpu", twin=1))], "the two count as one"),

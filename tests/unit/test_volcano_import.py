@@ -6,7 +6,8 @@ from muster.core.quota.placement import Placer, Submission
 from muster.core.values.queues import Properties
 from muster.dialects.queue_file.parse import parse_queues
 from muster.dialects.volcano_queues import import_queues
-from tests.unit.builders import amounts
+from tests.unit.builders import amounts, node, shape
+from tests.unit.world import World
 
 
 def volcano(name, hierarchy=None, weights=None, **spec):
@@ -37,17 +38,41 @@ def test_the_older_hierarchy_gives_inner_queues_their_first_weight():
     assert weights == {"root": None, "root.eng": 3, "root.eng.a": 2, "root.eng.b": 1}
 
 
+def groups(side="nodeGroupAffinity", **lists):
+    return {side: {f"{key}DuringSchedulingIgnoredDuringExecution": list(names) for key, names in lists.items()}}
+
+
+@pytest.mark.parametrize(
+    ("affinity", "parents", "where"),
+    [
+        (groups(required="a"), None, "a"),
+        (groups(required="a", preferred="b"), None, "ab"),
+        (groups(required="ab") | groups("nodeGroupAntiAffinity", required="b", preferred="c"), None, "ac"),
+        (None, groups(required="b"), "b"),
+        (groups(required="a"), groups(required="b"), "a"),
+        (None, None, "x"),
+    ],
+)
+def test_work_stays_on_the_node_groups_that_volcano_allows_it(affinity, parents, where):
+    others = volcano("org", affinity=parents), volcano("other", affinity=groups(required="abc"))
+    tree = parse_queues(imported(volcano("q", parent="org", affinity=affinity), *others).text).tree
+    world = World([*(node(name, 1, **{"volcano.sh/nodegroup-name": name}) for name in "abc"), node("x", 1)], tree)
+    world.add_many("p", 4, queue="org.q", shape=shape(1))
+    assert "".join(sorted(pod.node for pod in world.run(2).live("p-") if pod.node)) == where
+
+
 def test_what_does_not_carry_over_is_said():
-    result = imported(volcano("a", guarantee={"resource": {"cpu": "1"}}, priority=5, affinity={"nodeGroup": "x"}))
+    result = imported(volcano("a", guarantee={"resource": {"cpu": "1"}}, priority=5, extendClusters=[{"name": "x"}]))
     assert parse_queues(result.text).tree.queues["root.a"].guaranteed == amounts(1)
     said = " ".join(finding.message for finding in result.findings)
-    assert all(text in said for text in ("not kept idle", "among its siblings only", "'affinity' has no equal"))
+    assert all(text in said for text in ("not kept idle", "among its siblings only", "'extendClusters' has no equal"))
 
 
 @pytest.mark.parametrize(
     ("objects", "cause"),
     [
         ([volcano("a", parent="b"), volcano("b", parent="a")], "makes a cycle"),
+        ([volcano("a", affinity=groups(required=["a b"]))], "cannot be the name of a node group"),
         ([volcano("a", parent="gone")], "is not in the file"),
         ([volcano("a"), volcano("a")], "duplicate Queue"),
         ([volcano("a", "root/a", "1")], "one number for each step"),

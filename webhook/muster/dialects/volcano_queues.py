@@ -1,16 +1,22 @@
 """Turns Volcano's Queue objects into a `queues.yaml`, and says what does not carry over."""
 
 import re
+from typing import Any
 
 from muster.core.quota.placement import MAX_DEPTH
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import FrozenMap, Resources, quantities
+from muster.dialects import volcano_node_groups as node_groups
 from muster.dialects.imported import Branch, Imported, has_errors, queue_file, refusal
 from muster.dialects.marks import quoted
+from muster.dialects.queue_file.hardware import MAX_FLAVORS
 from muster.dialects.queue_file.reader import Finding, Reader
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
 
-_CARRIED = ("parent", "capability", "deserved", "guarantee", "weight", "reclaimable", "priority", "dequeueStrategy")
+_CARRIED = (
+    *("parent", "capability", "deserved", "guarantee", "weight"),
+    *("reclaimable", "priority", "dequeueStrategy", "affinity"),
+)
 
 
 def import_queues(text: str) -> Imported:
@@ -29,8 +35,10 @@ def _import(objects: list[Node]) -> Imported:
     reader = Reader()
     if not objects:
         reader.findings.add(Finding(1, "there is no object of kind Queue here"))
-    root = _Importer(reader, objects).root
-    return refusal(reader) if has_errors(reader) else queue_file(reader, objects[0].line, root)
+    importer = _Importer(reader, objects)
+    if has_errors(reader):
+        return refusal(reader)
+    return queue_file(reader, objects[0].line, importer.root, flavors=importer.flavors)
 
 
 class _Importer:
@@ -52,6 +60,28 @@ class _Importer:
                     reader.error(node, f"Queues {quoted(name)} and {quoted(taken[tuple(steps)])} have the same path")
                 self._fill(self._branch(steps), name, node)
         self._warn_of_weights_alone({name: self._branch(list(steps)) for steps, name in taken.items()})
+        self.flavors = self._confine_to_node_groups(taken | ({(): ROOT} if ROOT in self._by_name else {}))
+
+    def _confine_to_node_groups(self, queues: dict[tuple[str, ...], str]) -> list[dict[str, Any]]:
+        """Limits each leaf by its own affinity, or else its nearest ancestor's. Returns the flavors that this needs."""
+        written = {steps: self._by_name[name].get("spec").get("affinity") for steps, name in queues.items()}
+        affinities = {
+            steps: node_groups.read_affinity(self._reader, queues[steps], node)
+            for steps, node in written.items()
+            if node.value is not None
+        }
+        groups = sorted({name for affinity in affinities.values() for name in affinity.named})
+        if len(groups) >= MAX_FLAVORS:
+            self._reader.error(written[next(iter(affinities))], f"at most {MAX_FLAVORS - 1} node groups can be named")
+        if not groups or has_errors(self._reader):
+            return []
+        for steps in queues:
+            branch = self._branch(list(steps))
+            if steps and not branch.children:
+                lineage = (steps[:depth] for depth in range(len(steps), -1, -1))
+                affinity = next((affinities[each] for each in lineage if each in affinities), node_groups.Affinity())
+                branch.settings["resources"].setdefault("max", {}).update(node_groups.limits(affinity, groups))
+        return node_groups.flavors(groups)
 
     def _warn_of_weights_alone(self, branches: dict[str, Branch]) -> None:
         """Volcano's proportion plugin lets a queue reclaim up to the share that its weight gives it."""

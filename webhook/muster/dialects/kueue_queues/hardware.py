@@ -1,42 +1,60 @@
-"""ResourceFlavors and Topologies. Kueue's flavors can share nodes, whereas in muster a node has only one."""
+"""muster's flavors and topology. Kueue's flavors can share nodes, whereas in muster a node has only one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
-from itertools import combinations, pairwise, product
+from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 from muster import names
-from muster.core.values.constraints import Toleration
 from muster.core.values.flavors import Flavor
 from muster.core.values.resources import FrozenMap
 from muster.dialects.kueue_queues.objects import Object, Objects, shortened
 from muster.dialects.kueue_queues.quotas import Holder, Pair
+from muster.dialects.kueue_queues.resource_flavors import (
+    ResourceFlavor,
+    check_nodes_are_known,
+    is_device,
+    read_resource_flavors,
+)
 from muster.dialects.marks import MAX_LEVELS, quoted
-from muster.dialects.queue_file.hardware import MAX_FLAVORS, read_flavors
-from muster.dialects.yaml_nodes import Node
+from muster.dialects.queue_file.hardware import MAX_FLAVORS
 
-_OTHER_NODES = "other_nodes"  # No ResourceFlavor can have this name.
-_TOLERATION_KEYS = ("key", "operator", "value", "effect")
+_OTHER_NODES = "other_nodes"  # No ResourceFlavor can have this name, or any other with an underscore.
+_MOST_RESOURCE_FLAVORS = 1000  # Each is compared with every other.
+_Labels = FrozenMap[str]
 
 
 class Hardware:
+    """Gives muster a flavor for each set of labels that Kueue can select nodes by."""
+
     def __init__(self, objects: Objects, holders: list[Holder]) -> None:
-        self._sources: dict[str, Object] = {}
-        self._kueues: dict[str, Flavor] = {}
-        self._crossing: set[tuple[str, str]] = set()  # Of two groups of one queue, so that a node has both.
-        self.flavors: dict[FrozenMap[str], Flavor] = {}  # muster's, by selector.
-        # Where a node has two flavors, the one for its devices matters most.
-        groups = [(holder, group) for holder in holders for group in holder.groups]
-        for holder, group in sorted(groups, key=lambda each: not _has_devices(each[1].resources)):
-            for name, node in group.flavors.items():
-                if name not in self._kueues:
-                    self._read(objects, holder, name, node)
-        for unused in (each for each in objects.all("ResourceFlavor") if each.name not in self._kueues):
-            unused.warn(unused.node, "no queue has quota in it, so it is left out")
-        if self._arrange():
+        self._kueues = read_resource_flavors(objects, holders)
+        self.flavors: dict[_Labels, Flavor] = {}
+        # By selector: Kueue's flavors that the flavor stands for, and those whose tolerations it gives.
+        self._parts: dict[_Labels, list[ResourceFlavor]] = {}
+        self._givers: dict[_Labels, list[ResourceFlavor]] = {}
+        self._split: set[str] = set()  # Kueue's flavors whose nodes a combination takes a part of.
+        for each in self._kueues.values():
+            self._parts.setdefault(each.selector, []).append(each)
+        for queue in (holder for holder in holders if not holder.is_cohort):
+            self._combine_groups(queue)
+        # Without a flavor for all other nodes, those would take work that has quota only elsewhere.
+        self._parts.setdefault(FrozenMap(), [])
+        if len(self._parts) > MAX_FLAVORS or len(self._kueues) > _MOST_RESOURCE_FLAVORS:
+            last = [*self._kueues.values()][-1].source
+            limit = f"at most {MAX_FLAVORS - 1} flavors can have labels, counting those of two resource groups combined"
+            last.error(last.node, f"there are too many flavors: {limit}")
+            return
+        for each in self._kueues.values():
+            check_nodes_are_known(each, self._kueues.values())
+            self._warn_if_merged(each)
+        self._arrange()
+        if self.flavors:
             for holder in holders:
-                self._compare_with(holder)
-            self._warn_of_overlaps()
+                self._warn_of_order(holder)
+            for each in self._kueues.values():
+                self._warn_of_overlaps(each)
+                self._warn_of_tolerations(each)
 
     def written(self) -> list[dict[str, Any]]:
         def filled(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,131 +71,120 @@ class Hardware:
         """Every one of `resources` gets a total, and a lower limit on each flavor that cannot have all of it."""
         limits: dict[str, int] = {}
         for resource in resources:
-            parts = {pair.flavor: amount for pair, amount in ceilings.items() if pair.resource == resource}
+            parts = {
+                self._kueues[pair.flavor]: amount for pair, amount in ceilings.items() if pair.resource == resource
+            }
             limits[resource] = sum(parts.values())
             for flavor in self.flavors.values():
-                there = sum(amount for name, amount in parts.items() if self._reaches(name, flavor))
-                if there < limits[resource]:
+                there = sum(amount for each, amount in parts.items() if self._reaches(each, resource, flavor.selector))
+                # A limit on a device also tells muster that only work with that device gets the tolerations.
+                is_needed = is_device(resource) and any(resource in e.offered for e in self._givers[flavor.selector])
+                if there < limits[resource] or is_needed:
                     limits[f"{resource}@{flavor.name}"] = there
         return limits
 
     def as_guarantee(self, nominal: Mapping[Pair, int]) -> dict[str, int]:
         amounts: dict[str, int] = {}
-        for (flavor, resource), amount in nominal.items():
-            on_flavor = [f"{resource}@{self._home(flavor).name}"] if self._kueues[flavor].selector else []
-            for name in (resource, *on_flavor):
-                amounts[name] = amounts.get(name, 0) + amount
+        for (name, resource), amount in nominal.items():
+            keys, selector = [resource], self._kueues[name].selector
+            if selector and name not in self._split:
+                keys.append(f"{resource}@{self.flavors[selector].name}")
+            for key in keys:
+                amounts[key] = amounts.get(key, 0) + amount
         return amounts
 
-    def _home(self, name: str) -> Flavor:
-        return self.flavors[self._kueues[name].selector]
+    def _reaches(self, kueues: ResourceFlavor, resource: str, selector: _Labels) -> bool:
+        """Whether quota in Kueue's flavor can be spent on the flavor with that selector, whose tolerations come too."""
+        givers = self._givers[selector]
+        return kueues.includes(selector) and not any(kueues.lacks_tolerations_of(each, [resource]) for each in givers)
 
-    def _reaches(self, name: str, flavor: Flavor) -> bool:
-        """Whether quota in Kueue's flavor of that name can be spent on the nodes that muster gives `flavor`."""
-        selector = self._kueues[name].selector
-        return selector.items() <= flavor.selector.items() or (flavor.name, self._home(name).name) in self._crossing
+    def _combine_groups(self, queue: Holder) -> None:
+        """Work gets one flavor from each resource group, and needs a node with the labels of them all."""
+        usable = {pair.flavor for pair, amount in queue.ceilings().items() if amount}
+        combinations: dict[_Labels, list[ResourceFlavor]] = {FrozenMap(): []}
+        for group in sorted(queue.groups, key=lambda group: not any(map(is_device, group.resources))):
+            choices = [self._kueues[name] for name in group.flavors if name in usable]
+            for labels, parts in list(combinations.items())[: MAX_FLAVORS + 1]:  # More are refused anyway.
+                for choice in (each for each in choices if _agree(labels, each.selector)):
+                    combinations.setdefault(FrozenMap({**labels, **choice.selector}), [*parts, choice])
+        is_first = not self._split
+        for labels, parts in combinations.items():
+            if parts and labels not in self._parts:
+                self._parts[labels] = parts
+                self._split.update(each.name for each in parts)
+        if is_first and self._split:
+            example = self._name(next(reversed(self._parts)))
+            what = f"nodes with the labels of two resource groups get a flavor of their own, such as {example}"
+            queue.source.warn(queue.source.node, f"{what}; quota in those is guaranteed only as a total")
 
-    def _read(self, objects: Objects, holder: Holder, name: str, where: Node) -> None:
-        if not (source := objects.named("ResourceFlavor", name)):
-            holder.source.warn(where, f"ResourceFlavor {quoted(name)} is not in the file, so it stands for any node")
-            source = Object(holder.source.reader, "ResourceFlavor", name, Node(None, where.line))
-        spec = source.expect(source.spec, "spec", "nodeLabels", "nodeTaints", "tolerations", "topologyName")
-        if source.reader.items(spec.get("nodeTaints"), "nodeTaints"):
-            source.warn(spec.get("nodeTaints"), "nodeTaints is left out; only taints that the nodes have keep work off")
-        self._sources[name] = source
-        self._kueues[name] = Flavor(shortened(name), _labels(source), _tolerations(source))
+    def _name(self, selector: _Labels) -> str:
+        if not selector:
+            return _OTHER_NODES
+        parts = self._parts[selector]
+        if parts[0].selector == selector:
+            return shortened(parts[0].name)
+        return shortened("_and_".join(each.name for each in parts))
 
-    def _arrange(self) -> bool:
-        """One flavor for each selector, before any whose nodes include its own. Returns whether they are few enough."""
-        merged: dict[FrozenMap[str], Flavor] = {}
-        for name, flavor in self._kueues.items():
-            first = merged.setdefault(flavor.selector, flavor)
-            if first is not flavor:
-                source, both = self._sources[name], tuple(dict.fromkeys(first.tolerations + flavor.tolerations))
-                merged[flavor.selector] = replace(first, tolerations=both)
-                source.warn(source.node, f"it has the nodes of {quoted(first.name)}, so the two count as one")
-            if len(merged.keys() - {FrozenMap()}) >= MAX_FLAVORS:
-                self._sources[name].error(
-                    self._sources[name].node, f"at most {MAX_FLAVORS - 1} flavors can have labels"
-                )
-                return False
-        # Without a flavor for all other nodes, those would take work that has quota only elsewhere.
-        rest = merged[FrozenMap()] = replace(merged.get(FrozenMap(), Flavor("")), name=_OTHER_NODES)
-        if len(merged) > 1 or rest.tolerations:
-            ordered: list[Flavor] = []
-            for flavor in merged.values():
-                wider = [each for each in ordered if each.selector.items() <= flavor.selector.items()]
-                ordered.insert(ordered.index(wider[0]) if wider else len(ordered), flavor)
-            self.flavors = {flavor.selector: _with_inherited_tolerations(flavor, ordered) for flavor in ordered}
-        return bool(self.flavors)
+    def _arrange(self) -> None:
+        """Each flavor comes before any whose nodes include its own."""
+        ordered: list[Flavor] = []
+        for selector, parts in self._parts.items():
+            # Work with quota in a wider flavor needs that one's tolerations here, unless others would get them too.
+            wider = (each for each in self._kueues.values() if each.includes(selector) and each.offered)
+            givers = self._givers[selector] = [
+                each
+                for each in wider
+                if each.tolerations and not any(part.lacks_tolerations_of(each, part.offered) for part in parts)
+            ]
+            tolerations = tuple(dict.fromkeys(toleration for each in givers for toleration in each.tolerations))
+            place = next((at for at, e in enumerate(ordered) if e.selector.items() <= selector.items()), len(ordered))
+            ordered.insert(place, Flavor(self._name(selector), selector, tolerations))
+        if len(ordered) > 1 or ordered[0].tolerations:
+            self.flavors = {flavor.selector: flavor for flavor in ordered}
 
-    def _compare_with(self, holder: Holder) -> None:
-        source, rank = holder.source, {flavor.name: at for at, flavor in enumerate(self.flavors.values())}
-        homes = [list({self._home(name).name: self._home(name) for name in g.flavors}.values()) for g in holder.groups]
-        for group, flavors in zip(holder.groups, homes, strict=True):
-            if any(rank[one.name] > rank[next_one.name] for one, next_one in pairwise(flavors)):
-                order = ", ".join(sorted((each.name for each in flavors), key=rank.__getitem__))
-                source.warn(next(iter(group.flavors.values())), f"all queues try flavors in one order, here {order}")
-            for name in group.flavors if _has_devices(group.resources) else ():
-                if self._kueues[name].tolerations:
-                    flavor = self._sources[name]
-                    flavor.warn(
-                        flavor.spec.get("tolerations"), "work that needs none of its devices gets no toleration"
-                    )
-        for pair in (pair for ours, theirs in combinations(homes, 2) for pair in product(ours, theirs)):
-            first, second = sorted(pair, key=lambda each: rank[each.name])
-            if _may_overlap(first, second):
-                self._crossing.add((first.name, second.name))
-                what = (
-                    "a node has one flavor, so where two resource groups meet only the first one's labels are checked"
-                )
-                source.warn(source.spec.get("resourceGroups"), f"{what}; the totals hold")
+    def _warn_if_merged(self, kueues: ResourceFlavor) -> None:
+        if (first := self._parts[kueues.selector][0]) is not kueues:
+            kueues.source.warn(kueues.source.node, f"it has the nodes of {quoted(first.name)}, so the two count as one")
 
-    def _warn_of_overlaps(self) -> None:
-        flavors = list(self.flavors.values())
-        for name, source in self._sources.items():
-            own = self._home(name)
-            for earlier in flavors[: flavors.index(own)]:
-                if _may_overlap(earlier, own) and (earlier.name, own.name) not in self._crossing:
-                    what = f"a node that also has the labels of {quoted(earlier.name)} counts as that flavor alone"
-                    source.warn(source.spec.get("nodeLabels"), what)
-                    break
+    def _warn_of_order(self, holder: Holder) -> None:
+        rank = {flavor.name: at for at, flavor in enumerate(self.flavors.values())}
+        for group in holder.groups:
+            wanted = list(dict.fromkeys(self._name(self._kueues[name].selector) for name in group.flavors))
+            if any(rank[one] > rank[next_one] for one, next_one in pairwise(wanted)):
+                order = ", ".join(sorted(wanted, key=rank.__getitem__))
+                where = next(iter(group.flavors.values()))
+                holder.source.warn(where, f"all queues try flavors in one order, here {order}")
 
+    def _warn_of_overlaps(self, kueues: ResourceFlavor) -> None:
+        own = kueues.selector
+        for earlier in self.flavors.values():
+            if earlier.selector == own:
+                return
+            has_own_flavor = FrozenMap({**earlier.selector, **own}) in self.flavors
+            if _agree(earlier.selector, own) and not has_own_flavor:
+                what = f"a node that also has the labels of {quoted(earlier.name)} counts as that flavor alone"
+                kueues.source.warn(kueues.source.spec.get("nodeLabels"), what)
+                return
 
-def _has_devices(resources: Iterable[str]) -> bool:
-    return any("/" in name for name in resources)
-
-
-def _may_overlap(first: Flavor, second: Flavor) -> bool:
-    """In part, that is. The labels say so when the second has all the nodes of the first."""
-    agree = all(second.selector.get(key, value) == value for key, value in first.selector.items())
-    return agree and not second.selector.items() <= first.selector.items()
-
-
-def _with_inherited_tolerations(flavor: Flavor, flavors: list[Flavor]) -> Flavor:
-    """Work with quota in a wider flavor still needs that one's tolerations on these nodes."""
-    wider = (each for each in flavors if each.selector.items() <= flavor.selector.items())
-    return replace(flavor, tolerations=tuple(dict.fromkeys(t for each in wider for t in each.tolerations)))
+    def _warn_of_tolerations(self, kueues: ResourceFlavor) -> None:
+        source = kueues.source
+        if kueues.tolerations and any(map(is_device, kueues.offered)):
+            source.warn(source.spec.get("tolerations"), "work that needs none of its devices gets no toleration")
+        within = [each for each in self.flavors.values() if each.selector != kueues.selector]
+        within = [each for each in within if kueues.includes(each.selector)]
+        closed = [e.name for e in within if not all(self._reaches(kueues, r, e.selector) for r in kueues.offered)]
+        if closed:
+            what = f"its quota is not spent on the nodes of {', '.join(closed)}, where work would get more tolerations"
+            source.warn(source.node, f"{what}; to allow that, give it those tolerations")
+        bare = [each.name for each in within if kueues not in self._givers[each.selector]]
+        if kueues.tolerations and kueues.offered and bare:
+            what = f"its tolerations are not given on the nodes of {', '.join(bare)}, where other work would get them"
+            source.warn(source.spec.get("tolerations"), f"{what}; to allow that, give those flavors its tolerations")
 
 
-def _labels(source: Object) -> FrozenMap[str]:
-    written = source.reader.mapping(source.spec.get("nodeLabels"), "nodeLabels")
-    labels = {key: source.reader.text(value, "a value in nodeLabels") for key, value in written.items()}
-    for key, value in labels.items():
-        if not (names.is_label_key(key) and names.is_label_value(value)):
-            source.error(written[key], f"{quoted(key)}: {quoted(value)} in nodeLabels is not a label")
-    return FrozenMap(labels)
-
-
-def _tolerations(source: Object) -> tuple[Toleration, ...]:
-    kept = []
-    for node in source.reader.items(source.spec.get("tolerations"), "tolerations"):
-        source.expect(node, "a toleration", *_TOLERATION_KEYS, "tolerationSeconds")
-        if (seconds := node.get("tolerationSeconds")).value is not None:
-            source.warn(seconds, "tolerationSeconds is left out, so the taint is tolerated for good")
-        kept.append(Node({key: node.get(key) for key in _TOLERATION_KEYS}, node.line))
-    as_ours = Node({"name": Node("any", 0), "tolerations": Node(kept, 0)}, 0)
-    return read_flavors(source.reader, Node([as_ours], 0))[0].tolerations
+def _agree(first: _Labels, second: _Labels) -> bool:
+    """Whether one node can have both sets of labels."""
+    return all(second.get(key, value) == value for key, value in first.items())
 
 
 def topology(objects: Objects) -> list[str]:
