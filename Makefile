@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos real-node bench
+.PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -48,6 +48,10 @@ fuzz: .venv/has-dev
 # CHAOS_SEEDS=1,2,3 and CHAOS_FAULTS=20 choose the runs and their length.
 chaos: .venv/has-dev
 	$(PYTEST) -s tests/chaos
+
+# DIFFERENTIAL_SEEDS=1,2,3 and DIFFERENTIAL_WORKLOADS=100 choose the runs and their size.
+differential: .venv/has-dev
+	$(PYTEST) -s tests/differential
 
 # Needs root, and the programs that docs/testing.md lists.
 real-node: .venv/has-dev

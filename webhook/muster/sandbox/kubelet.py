@@ -48,6 +48,7 @@ class _Node(k8s.Node, frozen=True):
 
 
 Runtime = Callable[[Pod], Awaitable[int]]  # Runs a pod, and returns its exit code.
+Shutdown = Callable[[Pod, float], Awaitable[None]]  # Given a pod and its grace period, returns once it has stopped.
 
 
 async def sleeper(pod: Pod) -> int:
@@ -66,6 +67,7 @@ class Kubelets:
         self.turned_away: list[str] = []
         self.stop_seconds = 0.0
         self.runtime: Runtime = sleeper
+        self.shutdown: Shutdown = self._wind_down  # For a pod that is deleted or has reached its deadline.
         self.nodes: dict[str, Resources] = {}
         self.watch = Watch(api, path("pods"), Pod, self._seen, self._deleted, on_listed=self._listed)
         self.node_watch = Watch(api, path("nodes"), _Node, self._node_seen, self._node_deleted)
@@ -208,7 +210,7 @@ class Kubelets:
         try:
             exit_code = await self._run_until_deadline(pod)
         except TimeoutError:
-            await self._wind_down(pod, pod.spec.termination_grace_period_seconds)
+            await self.shutdown(pod, pod.spec.termination_grace_period_seconds)
             await self.end(pod, 137, "DeadlineExceeded")
         else:
             await self.end(pod, exit_code)
@@ -231,7 +233,7 @@ class Kubelets:
         meta = pod.metadata
         grace = meta.deletion_timestamp.timestamp() - time.time() if meta.deletion_timestamp else 0
         if not pod.has_ended:
-            await self._wind_down(pod, grace)
+            await self.shutdown(pod, grace)
             await self.end(pod, 143)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         async with self._slots:
