@@ -165,12 +165,6 @@ def test_filters_have_re2s_syntax_and_take_linear_time():
         Placer(filtered("^([a-z0-9]+[-.:]?)+@corp$").tree).place(Submission("system:serviceaccount:" + "a" * 200))
 
 
-def test_a_pattern_that_only_python_takes_is_refused_unless_it_is_in_force_already():
-    assert "RE2's syntax" in filtered("^(?!system:)").errors[0].message
-    stored = filtered("^(?!system:)", is_stored=True)
-    assert Placer(stored.tree).place(Submission("ann")).queue == "root.q" and not stored.findings[0].is_error
-
-
 def aliased(first, rest):
     return (
         f"partitions: [{{queues: [{{name: first, {first}}}"

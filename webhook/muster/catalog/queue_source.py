@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from muster import metrics, names
+from muster.catalog import python_patterns
 from muster.core.quota.placement import Placer
 from muster.core.values.model import Key
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, Tree
@@ -77,6 +78,6 @@ class QueueSource:
             text = self._text or (await self._api.find(_LAST_GOOD) or {}).get("data", {}).get(names.QUEUES_KEY)
         if text != self._text:
             tree = (await parse(text, is_stored=True)).tree if text else None
-            self._text, self.placer = text, Placer(tree or QUEUE_PER_NAMESPACE)
+            self._text, self.placer = text, Placer(tree or QUEUE_PER_NAMESPACE, python_patterns.search)
             log.info("the queue tree now has %d queues", len(self.placer.tree.queues))
             self._changed(self.placer.tree)

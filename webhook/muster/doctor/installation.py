@@ -142,6 +142,9 @@ async def queue_file(api: Api, settings: Settings) -> AsyncIterator[Finding]:
         yield Finding(Level.FAULT, problem, "correct it; `muster check FILE` lists every error")
     else:
         yield Finding(Level.OK, "the queue file is valid")
+        if refusals := (await queue_source.parse(text)).errors:
+            problem = f"the queue file stays in force, but an edit of it would be refused: {refusals[0]}"
+            yield Finding(Level.WARNING, problem, "correct that; `muster check FILE` lists every such line")
         if parsed.tree and parsed.tree.flavors and (empty := await _flavors_without_nodes(api, parsed.tree)):
             fix = "correct its nodeSelector, or put it before the flavor that takes its nodes"
             fix += "; an autoscaler may add some" * settings.autoscaling

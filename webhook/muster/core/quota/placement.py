@@ -18,6 +18,9 @@ QUEUE_PATH = re.compile(rf"root(\.{QUEUE_NAME.pattern}){{0,{MAX_DEPTH}}}")
 _FALLBACK = "root.default"
 _QUIET = re2.Options()
 _QUIET.log_errors = False
+_REPEAT_WITHOUT_MINIMUM = re.compile(r"(?<!\\)\{,\d+\}")
+# Says whether a pattern in Python's syntax is found in any of the names, or None if it cannot tell.
+PythonSearch = Callable[[str, tuple[str, ...]], bool | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,36 +51,26 @@ def is_pattern(entries: tuple[str, ...]) -> bool:
 
 
 def pattern_problem(pattern: str) -> str:
-    """Why it is not in RE2's syntax, which YuniKorn's filters have too, and which is matched in linear time."""
+    """Returns why the pattern is not in RE2's syntax, which is YuniKorn's too and is matched in linear time."""
     try:
         re2.compile(pattern, _QUIET)
     except re2.error as error:
         return str(error.args[0].decode(errors="replace"))[:200]
+    if found := _REPEAT_WITHOUT_MINIMUM.search(pattern):
+        return f"RE2 would take {found[0][:20]} for plain text; write the 0 before the comma"
     return ""
 
 
 @lru_cache(maxsize=1024)
-def _compiled(pattern: str) -> Callable[[str], object]:
-    """A file that is in force may be from 0.1.0, which took Python's syntax."""
-    found = re.compile(pattern) if pattern_problem(pattern) else re2.compile(pattern, _QUIET)
-    search: Callable[[str], object] = found.search
-    return search
-
-
-def _listed(entries: tuple[str, ...], names: tuple[str, ...]) -> bool:
-    if is_pattern(entries):
-        return any(map(_compiled(entries[0]), names))
-    return any(name in entries for name in names)
-
-
-def _passes(rule_filter: Filter, who: Submission) -> bool:
-    unrestricted = not rule_filter.users and not rule_filter.groups
-    matched = unrestricted or _listed(rule_filter.users, (who.user,)) or _listed(rule_filter.groups, who.groups)
-    return matched != rule_filter.deny
+def _re2_search(pattern: str) -> Callable[[str], object] | None:
+    """Returns None for a pattern that is not in RE2's syntax."""
+    return None if pattern_problem(pattern) else re2.compile(pattern, _QUIET).search
 
 
 class Placer:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, python_search: PythonSearch = lambda *_: None) -> None:
+        """Only a queue file that the first release stored can have patterns that need `python_search`."""
+        self._python_search = python_search
         self.tree = tree
         self._leaves: dict[str, list[str]] = defaultdict(list)
         for path, spec in tree.queues.items():
@@ -110,7 +103,7 @@ class Placer:
         name = {"provided": who.queue, "user": who.user, "fixed": rule.value}.get(
             rule.name, who.tags.get(rule.value.lower(), "")
         ).lower()
-        if not name or not _passes(rule.filter, who):
+        if not name or not self._passes(rule.filter, who):
             return None
         if rule.name != "user" and (name.startswith("root.") or (name == ROOT and rule.name != "tag")):
             path = name
@@ -134,6 +127,24 @@ class Placer:
                 "each of 1 to 64 letters, digits or _ : # / @ -"
             )
         return path
+
+    def _passes(self, rule_filter: Filter, who: Submission) -> bool:
+        users, groups = rule_filter.users, rule_filter.groups
+        is_matched = not (users or groups) or self._lists(users, (who.user,)) or self._lists(groups, who.groups)
+        return is_matched != rule_filter.deny
+
+    def _lists(self, entries: tuple[str, ...], names: tuple[str, ...]) -> bool:
+        if not is_pattern(entries):
+            return any(name in entries for name in names)
+        if search := _re2_search(entries[0]):
+            return any(map(search, names))
+        found = self._python_search(entries[0], names)
+        if found is None:  # Either guess could send the pod to a queue that the rules keep it out of.
+            raise Unplaced(
+                f"the pattern {entries[0][:200]!r} in a placement rule takes too long to match this user; "
+                "an administrator has to rewrite it in RE2's syntax"
+            )
+        return found
 
     def _only_leaf(self, name: str, under_root: str, who: Submission) -> str:
         leaves = self._leaves.get(name, [])
