@@ -1,10 +1,7 @@
-"""The files that the release wrote, and what it means to agree with one."""
+"""What it means to agree with a golden file, which is one that a release wrote."""
 
 import json
 import re
-from pathlib import Path
-
-FOLDER = Path(__file__).parent / "golden"
 
 # By golden file. The examples are the release's own, since the current ones are free to change.
 EXAMPLE_RUNS = {
@@ -16,19 +13,12 @@ SNAPSHOT_RUN = ("queue-file.json", "snapshot.json", "--runs=10m", "--until=3h")
 _CHANGING = {
     "<time>": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z",
     "<date>": r"\d{4}-\d\d-\d\d \d\d:\d\d UTC",
+    '"<seconds>"': r"(?<=\"since\": )\d{10}\.\d+",
     "<uid>": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     "held-<uid>": r"held-[0-9a-f]{5,}",
     "Kubernetes <version>": r"Kubernetes v\S+",
     "<place> of the ": r"\d+ of the (?=\d+ from this namespace)",  # Pods of the same second go by name there.
 }
-
-
-def text(name):
-    return (FOLDER / f"{name}.json").read_text()
-
-
-def load(name):
-    return json.loads(text(name))
 
 
 def steady(value):
@@ -37,6 +27,19 @@ def steady(value):
     for marker, pattern in _CHANGING.items():
         written = re.sub(pattern, marker, written)
     return json.loads(written)
+
+
+def opened(value):
+    """The same JSON, in which each text that holds JSON is decoded, so that it too may gain keys."""
+    if isinstance(value, dict):
+        return {key: opened(each) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        return json.loads(value)
+    return value
+
+
+def marks_of(found):
+    return opened({key: found["metadata"][key] for key in ("labels", "annotations")})
 
 
 def losses(golden, found, where="$"):

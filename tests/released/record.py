@@ -1,33 +1,40 @@
-"""`python -m tests.released.record` has the release write the golden files again, on a real control plane.
+"""`python -m tests.released.record COMMIT` has a release write its golden files again, on a real control plane.
 
 That is only for when the scenario grows. Times and UIDs change with each run, and test_formats.py spells some out.
 """
 
 import asyncio
 import json
+import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from muster.kube.client import path
 from muster.sandbox.cluster import sandbox
 from tests.cluster.lab import PLACEHOLDERS, Lab
-from tests.released import goldens, release, scenario
+from tests.released import additions, goldens, scenario
+from tests.released.release import FIRST, RELEASES, ROOT
 
 _WIDTH = 120
 
 
-async def from_a_cluster():
+@asynccontextmanager
+async def cluster_of(release):
     async with sandbox() as box:
         lab = Lab(box)
         await lab.open()
         await release.start(box)
+        yield lab
+
+
+async def of_the_scenario(release):
+    async with cluster_of(release) as lab:
         await scenario.build(lab)
         files = {"doctor": await scenario.ask_doctor(lab, release.muster)}
         await scenario.stall(lab)
         files |= await scenario.ask(lab, release.muster)
-        files["snapshot"] = json.loads(await release.muster("simulate", "--snapshot", KUBECONFIG=box.plane.kubeconfig))
+        files |= await _records_and_snapshot(lab, release)
         files["queue-file"] = json.loads(scenario.queues(changed=True))
-        for kind, read in (("gang", scenario.gang_records), ("queue", scenario.queue_records)):
-            files[f"{kind}-records"] = {name: _trimmed(each) for name, each in (await read(lab)).items()}
         (seat,) = (each for each in lab.placeholders("seated") if each.spec.node_name == "gpu-a")
         objects = {
             "placeholder": path("pods", PLACEHOLDERS, seat.metadata.name),
@@ -35,6 +42,26 @@ async def from_a_cluster():
             "held-job": path("jobs", scenario.TEAM, "held"),
         }
         return files | {name: _trimmed(await lab.api.get(url)) for name, url in objects.items()}
+
+
+async def of_the_additions(release):
+    async with cluster_of(release) as lab:
+        await additions.build(lab, release.muster)
+        await lab.create((await additions.training_pods(lab))[0])
+        await lab.until_reason("train", "all 3 members")
+        files = await _records_and_snapshot(lab, release)
+        files["queue-file"] = json.loads(additions.QUEUES)
+        files["usage"] = await additions.usage(lab, release.muster)
+        files["usage-reports"] = list(map(_trimmed, (await lab.api.get(path("usagereports")))["items"]))
+        return files | {name: _trimmed(await lab.api.get(url)) for name, url in additions.objects(lab).items()}
+
+
+async def _records_and_snapshot(lab, release):
+    snapshot = await release.muster("simulate", "--snapshot", KUBECONFIG=lab.box.plane.kubeconfig)
+    files = {"snapshot": json.loads(snapshot)}
+    for kind, read in (("gang", scenario.gang_records), ("queue", scenario.queue_records)):
+        files[f"{kind}-records"] = {name: _trimmed(each) for name, each in (await read(lab)).items()}
+    return files
 
 
 def _trimmed(found):
@@ -54,23 +81,27 @@ def _laid_out(value, indent="", lead=0):
     return f"{flat[0]}\n{rows}\n{indent}{flat[-1]}"
 
 
-def _write(name, text):
-    text = text.rstrip() + "\n"
-    for private in (release.ROOT, release.folder(), Path.home(), "muster-sandbox-", "PRIVATE KEY", "eyJ"):
+def _write(release, name, value):
+    text = _laid_out(value) + "\n"
+    for private in (ROOT, release.folder, Path.home(), "muster-sandbox-", "PRIVATE KEY", "eyJ"):
         assert str(private) not in text, f"{name} would hold {private}"
-    (goldens.FOLDER / f"{name}.json").write_text(text)
+    file = release.goldens / f"{name}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
 
 
-async def record():
-    files = await from_a_cluster()
-    for stale in goldens.FOLDER.glob("*.json"):
+async def record(release):
+    files = await of_the_scenario(release)
+    if release is not FIRST:
+        files |= {f"additions/{name}": value for name, value in (await of_the_additions(release)).items()}
+    for stale in release.goldens.rglob("*.json"):
         stale.unlink()
     for name, value in files.items():
-        _write(name, _laid_out(value))
-    runs = {name: (release.folder(), arguments) for name, arguments in goldens.EXAMPLE_RUNS.items()}
-    for name, (cwd, arguments) in (runs | {"simulate-snapshot": (goldens.FOLDER, goldens.SNAPSHOT_RUN)}).items():
-        _write(name, _laid_out(json.loads(await release.muster("simulate", *arguments, "-o", "json", cwd=cwd))))
+        _write(release, name, value)
+    runs = {name: (release.folder, arguments) for name, arguments in goldens.EXAMPLE_RUNS.items()}
+    for name, (cwd, arguments) in (runs | {"simulate-snapshot": (release.goldens, goldens.SNAPSHOT_RUN)}).items():
+        _write(release, name, json.loads(await release.muster("simulate", *arguments, "-o", "json", cwd=cwd)))
 
 
 if __name__ == "__main__":
-    asyncio.run(record())
+    asyncio.run(record(RELEASES[sys.argv[1]]))

@@ -8,6 +8,7 @@ import json
 
 from muster.kube.client import path
 from muster.sandbox.kubelet import STOP_SECONDS
+from tests.cluster.checker import seats_of
 from tests.cluster.objects import (
     GPU,
     container,
@@ -120,7 +121,7 @@ async def build(lab):
     await lab.create(*gang("queued", 2, **on("general", "capped")))
     await lab.create(_lone())
     await lab.create(*partial()[:2], pod("nowhere", **on("none")), pod("crowded", 2, **on("small")))
-    await lab.until(lambda: len(lab.held()) == len(lab.placeholders()) == 4)
+    await lab.until(lambda: lab.held() == lab.placeholders() and sum(map(seats_of, lab.held())) == 4)
 
 
 async def _set_up(lab):
@@ -140,13 +141,17 @@ async def _set_up(lab):
     binding = {"metadata": {"name": "view"}, "roleRef": {"kind": "ClusterRole", "name": "view"}, "subjects": [subject]}
     await lab.api.create(path("rbac.authorization.k8s.io/v1/rolebindings", TEAM), binding)
     await box.set_queues(queues(changed=False))
-    # The webhook has watches of its own, which may be behind the reconciler's.
-    probe = "POST", path("pods", TEAM) + "?dryRun=All", pod("probe", queue="retired", **URGENT)
+    await until_the_webhook_places(lab, "retired", **URGENT)
+
+
+async def until_the_webhook_places(lab, leaf, **fields):
+    """The webhook has watches of its own, which may be behind the reconciler's."""
+    probe = "POST", path("pods", lab.ns) + "?dryRun=All", pod("probe", queue=leaf, **fields)
 
     async def is_placed():
         if await lab.api.unless({400, 403, 422, 500}, *probe):
             notes = (await lab.api.create(*probe[1:]))["metadata"].get("annotations", {})
-            return notes.get("muster.sh/assigned-queue") == "root.retired"
+            return notes.get("muster.sh/assigned-queue") == f"root.{leaf}"
         return False
 
     await lab.until(is_placed)
@@ -184,7 +189,7 @@ async def stall(lab):
     lab.box.plane.processes["kube-scheduler"].kill()
     notes = {"muster.sh/timeout": "1h", "muster.sh/topology": ZONE}
     await lab.create(*gang("reserving", 2, notes=notes, **on("general"), **URGENT))
-    await lab.until(lambda: len(lab.placeholders("reserving")) == 2)
+    await lab.until(lambda: sum(map(seats_of, lab.placeholders("reserving"))) == 2)
 
     async def gangs():
         statuses = {name: each["status"] for name, each in (await gang_records(lab)).items()}

@@ -1,54 +1,36 @@
-"""What the release left in a cluster or a file means the same to the current code, which writes no less of it."""
+"""What a release left in a cluster or a file means the same to the current code, which writes no less of it.
+
+The first release's values are spelt out here, and what the second added to the formats in test_added_formats.py.
+"""
 
 import json
 from datetime import datetime
 
 import msgspec
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 from typer.testing import CliRunner
 
 from muster.cli.main import app
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.model import Key
 from muster.kube import objects as k8s
-from muster.kube.client import connect
 from muster.reconciler import placeholders, records
-from muster.simulator.snapshot import is_snapshot, parse_snapshot, take_snapshot
-from muster.views.replay import read_cluster
-from tests.released import goldens, release
+from muster.simulator.snapshot import is_snapshot, parse_snapshot
+from tests.released import goldens
 from tests.released.goldens import assert_contains
+from tests.released.reading import as_json, as_the_reconciler_sees, assert_has
+from tests.released.release import FIRST, RELEASES, SECOND
 
-GANGS, QUEUES = goldens.load("gang-records"), goldens.load("queue-records")
+GANGS, QUEUES = FIRST.load("gang-records"), FIRST.load("queue-records")
+each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
+# Each recording has a snapshot and records, under this prefix.
+RECORDINGS = {"first": (FIRST, ""), "second": (SECOND, ""), "additions": (SECOND, "additions/")}
+each_recording = pytest.mark.parametrize(("release", "prefix"), RECORDINGS.values(), ids=RECORDINGS)
 GI, GPU, ZONE = 2**30, "nvidia.com/gpu", "topology.kubernetes.io/zone"
-
-
-def as_json(value):
-    """For the core's types, that is their attributes by name."""
-    return json.loads(msgspec.json.encode(value))
 
 
 def at(clock):
     return datetime.fromisoformat(f"2026-12-26T{clock}Z").timestamp()
-
-
-def assert_has(value, **expected):
-    """By attribute, so that it does not go through the encoding under test. A dict stands for a nested object."""
-    for name, wanted in expected.items():
-        _assert_is(getattr(value, name), wanted, name)
-
-
-def _assert_is(found, wanted, where):
-    if isinstance(wanted, dict) and not hasattr(found, "keys"):
-        for name, each in wanted.items():
-            _assert_is(getattr(found, name), each, f"{where}.{name}")
-    elif isinstance(wanted, list):
-        assert len(found) == len(wanted), where
-        for index, pair in enumerate(zip(found, wanted, strict=True)):
-            _assert_is(*pair, f"{where}[{index}]")
-    else:
-        assert found == wanted, where
 
 
 def group(name, minimum, **counts):
@@ -191,27 +173,34 @@ def without_metadata(found):
 
 
 @pytest.mark.parametrize("name", GANGS)
-def test_a_gang_record_reads_as_it_did_and_is_written_back_whole(name):
+def test_a_gang_record_reads_as_it_did(name):
     key, record = records.gang_record(GANGS[name])
     assert_has(key, namespace="team", name=GANG_NAMES.get(name, name))
     assert_has(record, **USUAL_GANG | GANG_VALUES[name])
-    assert_contains(without_metadata(GANGS[name]), as_json(records.gang_object(key, record)))
     assert records.gang_url(key) == f"/apis/muster.sh/v1alpha1/namespaces/team/gangs/{GANGS[name]['metadata']['name']}"
 
 
 @pytest.mark.parametrize("name", QUEUES)
-def test_a_queue_record_reads_as_it_did_and_is_written_back_whole(name):
+def test_a_queue_record_reads_as_it_did(name):
     record = records.queue_record(QUEUES[name])
     assert_has(record, path=name, **USUAL_QUEUE | QUEUE_VALUES[name])
-    assert_contains(without_metadata(QUEUES[name]), as_json(records.queue_object(record)))
     assert records.queue_url(name) == f"/apis/muster.sh/v1alpha1/queueusages/{QUEUES[name]['metadata']['name']}"
+
+
+@each_recording
+def test_every_record_is_written_back_whole(release, prefix):
+    for found in release.load(f"{prefix}gang-records").values():
+        assert_contains(without_metadata(found), as_json(records.gang_object(*records.gang_record(found))))
+    for found in release.load(f"{prefix}queue-records").values():
+        written = as_json(records.queue_object(records.queue_record(found)))
+        assert_contains(goldens.opened(without_metadata(found)), goldens.opened(written))
 
 
 SEAT_DEADLINE = 1798315605.6133635
 
 
 def read_placeholder():
-    return placeholders.read(msgspec.json.decode(goldens.text("placeholder"), type=k8s.Pod))
+    return placeholders.read(msgspec.json.decode(FIRST.text("placeholder"), type=k8s.Pod))
 
 
 def test_a_placeholder_reads_back_whole():
@@ -235,58 +224,22 @@ def test_a_placeholder_reads_back_whole():
 
 
 def test_a_placeholder_that_is_not_bound_yet_is_on_the_node_that_it_is_pinned_to():
-    golden = goldens.load("placeholder")
+    golden = FIRST.load("placeholder")
     del golden["spec"]["nodeName"], golden["status"]
     assert_has(placeholders.read(msgspec.convert(golden, k8s.Pod)), node="gpu-a", bound=False)
 
 
 def test_a_new_placeholder_has_the_labels_and_annotations_of_a_released_one():
-    def opened(meta):
-        notes = meta["annotations"]
-        return {"labels": meta["labels"], **notes} | {
-            k: json.loads(notes[k]) for k in ("muster.sh/seat", "muster.sh/shape")
-        }
-
     seat = read_placeholder()
     new = NewPlaceholder(seat.name, "worker", seat.shape, "gpu-a", 0, SEAT_DEADLINE, {"role": "worker"}, "")
     built = as_json(placeholders.build(Key("team", "seated"), new, "pause", SEAT_DEADLINE - 900))
-    assert_contains(opened(goldens.load("placeholder")["metadata"]), opened(built["metadata"]))
+    assert_contains(goldens.marks_of(FIRST.load("placeholder")), goldens.marks_of(built))
 
 
 @pytest.fixture(scope="module")
 async def seen(tmp_path_factory):
-    """The stamped pod and the held Job as the reconciler sees them, read from a stand-in that only lists objects."""
-
-    def named(name, **meta):
-        return {"name": name, "uid": name, "resourceVersion": "1", **meta}
-
-    in_force = named("muster-queues-in-force", namespace="muster-system")
-    lists = {
-        "namespaces": [{"metadata": named("team", labels={"muster.sh/enabled": "true"})}],
-        "configmaps": [{"metadata": in_force, "data": {"queues.yaml": goldens.text("queue-file")}}],
-        "pods": [goldens.load("stamped-pod")],
-        "jobs": [goldens.load("held-job")],
-    }
-
-    async def answer(request):
-        *_, before, last = request.path.split("/")
-        if before == "configmaps":
-            return web.json_response(lists[before][0])
-        return web.json_response({"metadata": {"resourceVersion": "1"}, "items": lists.get(last, [])})
-
-    routes = web.Application()
-    routes.router.add_get("/{path:.*}", answer)
-    kubeconfig = tmp_path_factory.mktemp("released") / "kubeconfig"
-    async with Server(routes, host="127.0.0.1") as server:
-        config = {
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
-        }
-        kubeconfig.write_text(json.dumps(config))
-        async with connect(str(kubeconfig)) as api:
-            api.is_patient = False
-            return take_snapshot(await read_cluster(api))
+    objects = {"pods": [FIRST.load("stamped-pod")], "jobs": [FIRST.load("held-job")]}
+    return await as_the_reconciler_sees(tmp_path_factory.mktemp("released"), FIRST.text("queue-file"), **objects)
 
 
 ADMIN = {"namespace": "team", "user": "admin", "groups": ["system:masters", "system:authenticated"]}
@@ -313,12 +266,17 @@ async def test_a_held_job_reads_as_it_did(seen):
     assert_has(job.member.spec, groups=[{"name": "members", "minimum": 2, "shape": ON_GENERAL}], timeout=900)
 
 
-def test_a_snapshot_parses_and_loses_no_field():
-    text = goldens.text("snapshot")
+@each_recording
+def test_a_snapshot_parses_and_loses_no_field(release, prefix):
+    text = release.text(f"{prefix}snapshot")
     assert is_snapshot(text)
-    snapshot = parse_snapshot(text)
-    assert_contains(json.loads(text), as_json(snapshot))
-    assert read_placeholder() in snapshot.placeholders
+    assert_contains(json.loads(text), as_json(parse_snapshot(text)))
+
+
+@each_release
+def test_a_snapshot_has_a_placeholder_as_the_pod_itself_reads(release):
+    (seat,) = placeholders.read_all(msgspec.json.decode(release.text("placeholder"), type=k8s.Pod))
+    assert seat in parse_snapshot(release.text("snapshot")).placeholders
 
 
 def simulate(*arguments):
@@ -341,13 +299,15 @@ def outline(report):
     return report
 
 
-def test_the_snapshot_simulates_as_it_did(monkeypatch):
-    monkeypatch.chdir(goldens.FOLDER)
-    assert_contains(outline(goldens.load("simulate-snapshot")), outline(simulate(*goldens.SNAPSHOT_RUN)))
+@each_release
+def test_the_snapshot_simulates_as_it_did(release, monkeypatch):
+    monkeypatch.chdir(release.goldens)
+    assert_contains(outline(release.load("simulate-snapshot")), outline(simulate(*goldens.SNAPSHOT_RUN)))
 
 
+@each_release
 @pytest.mark.parametrize("name", goldens.EXAMPLE_RUNS)
-def test_an_example_simulates_as_it_did(name, monkeypatch, tmp_path):
+def test_an_example_simulates_as_it_did(release, name, monkeypatch, tmp_path):
     release.extract(tmp_path, "examples")
     monkeypatch.chdir(tmp_path)
-    assert_contains(outline(goldens.load(name)), outline(simulate(*goldens.EXAMPLE_RUNS[name])))
+    assert_contains(outline(release.load(name)), outline(simulate(*goldens.EXAMPLE_RUNS[name])))

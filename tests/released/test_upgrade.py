@@ -1,4 +1,4 @@
-"""A cluster that the release runs, with work in every state, is handed to the current code."""
+"""A cluster that a release runs, with work in every state, is handed to the current code."""
 
 import asyncio
 from itertools import groupby
@@ -7,13 +7,15 @@ import pytest
 
 from muster.core.values.causes import Code, remedy
 from muster.kube.client import path
+from muster.sandbox.binaries import SandboxError
 from muster.sandbox.cluster import sandbox
 from tests.cluster.checker import is_gated
 from tests.cluster.conftest import VERSION
 from tests.cluster.lab import Lab
-from tests.cluster.objects import executor, gang
-from tests.released import goldens, release, scenario
-from tests.released.goldens import assert_contains, steady
+from tests.cluster.objects import executor, gang, pod, queue, queue_file
+from tests.released import additions, scenario
+from tests.released.goldens import assert_contains, opened, steady
+from tests.released.release import FIRST, RELEASES, SECOND, run
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +23,7 @@ _CAPPED = {
     "numbers": "root.capped uses 2 of its max of 2 cpu",
     "place": "<place> of the 3 from this namespace in queue root.capped",
 }
-# The release garbled these sentences, left a held Job out of the line, and named holders on other nodes.
+# The first release garbled these sentences, left a held Job out of the line, and named holders on other nodes.
 CORRECTED = {
     "explain-no-node": {
         "numbers": "needs 1 cpu; no node matches",
@@ -42,31 +44,94 @@ async def bare():
         yield lab
 
 
-async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare):
+@pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
+async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare, release):
     lab = bare
     await release.start(lab.box)
     await scenario.build(lab)
     lab.checker.max_cpu["root.capped"] = 2
     await scenario.stall(lab)
-    before, admitted = await state_of(lab), {uid: pod for uid, pod in lab.kubelets.pods.items() if not is_gated(pod)}
+    before, admitted, held = await state_of(lab), admitted_pods(lab), await held_job(lab)
     seats_made = len(lab.checker.placeholders_made)
 
     await upgrade(lab)
     answers = await scenario.ask(lab, current)
     assert_contains(before, await state_of(lab))
-    assert {uid: pod for uid, pod in lab.kubelets.pods.items() if not is_gated(pod)} == admitted  # Versions and all.
+    assert_contains(held, await held_job(lab))
+    assert admitted_pods(lab) == admitted  # Versions and all.
     assert len(lab.checker.placeholders_made) == seats_made
 
     lab.box.plane.processes["kube-scheduler"].start()
     await lab.until_running("reserving", 2)
     answers["doctor"] = await scenario.ask_doctor(lab, current)
     await everything_starts(lab)
-    await lab.assert_usage_matches_pods()
-    assert not lab.checker.broken and not lab.kubelets.turned_away
-    assert not [line for line in lab.log() if '"level": "error"' in line or not line.startswith("{")]
+    await assert_healthy(lab)
 
     # Last, so that a changed word cannot hide a lost gang.
-    expected = {name: comparable(name, goldens.load(name)) for name in answers}
+    expected = {name: comparable(name, release.load(name)) for name in answers}
+    if release is FIRST:
+        correct(expected)
+    assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
+
+
+async def test_an_upgrade_keeps_usage_history_orders_runs_shared_seats_and_operators_stamps(bare):
+    lab = bare
+    await SECOND.start(lab.box)
+    await additions.build(lab, SECOND.muster)
+    before, admitted, used = await state_of(lab), admitted_pods(lab), await additions.usage(lab, SECOND.muster)
+    history = opened((await lab.api.get(additions.HISTORY))["data"])
+
+    await upgrade(lab)
+    assert_contains(before, await state_of(lab))
+    assert admitted_pods(lab) == admitted  # The shared placeholder is among them.
+    after = await additions.usage(lab, current)
+    assert after["ann"] == used["ann"] and 0 < after["bob"]["preemptedHours"] <= after["bob"]["hours"]
+    assert all(after["admin"][column] > used["admin"][column] for column in ("hours", "unusedSeatHours"))
+
+    lab.box.plane.processes["kube-scheduler"].start()
+    await lab.until_running("shared", 3)
+    await lab.create(*await additions.training_pods(lab))
+    await lab.until_running("train", 3)
+    await lab.kubelets.add_node("later", {"cpu": 1}, {"pool": "later"})
+    await lab.finish("timed")
+    await lab.until_running("wide", 2)
+    assert "on hold" in lab.reason("ordered")
+    await current("release", "ordered", "-n", lab.ns, KUBECONFIG=lab.box.plane.kubeconfig)
+    await lab.until_running("ordered", 1)
+    await lab.until_equal(lambda: lab.used("root.team"), 4)
+
+    async def newer_history():
+        found = opened((await lab.api.get(additions.HISTORY))["data"])
+        return found != history and found["history.json"]["runs"]
+
+    assert (await lab.until(newer_history))["user:ann"] == history["history.json"]["runs"]["user:ann"]
+    await assert_healthy(lab)
+
+
+async def test_a_queue_file_with_a_pattern_that_only_python_takes_keeps_its_rules_quotas_and_acls(bare):
+    lab = bare
+    await FIRST.start(lab.box)
+    await lab.nodes(8)
+    people = {"name": "fixed", "value": "main", "filter": {"users": ["^(?!bot)([a-z]+-?)+$"]}}
+    queues = queue("main", max=1, submitacl="*"), queue("private", submitacl="bot-1")
+    await lab.box.set_queues(queue_file(*queues, acl="", placementrules=[people, {"name": "provided"}]))
+
+    await upgrade(lab)
+    for name in ("first", "second"):
+        await lab.create_as("ann", pod(name))
+    await lab.until_reason("second", "max of 1 cpu")
+    await lab.create_as("bot-1", pod("allowed", queue="private"))
+    await lab.until_equal(lambda: lab.used("root.private"), 1)
+    with pytest.raises(SandboxError, match="may not submit"):
+        await lab.create_as("bot-2", pod("forbidden", queue="private"))
+    with pytest.raises(SandboxError, match="takes too long"):
+        await lab.create_as("a" * 60 + "1", pod("slow"))
+    assert "an edit of it would be refused" in (await lab.muster("doctor"))[1]
+    await assert_healthy(lab)
+
+
+def correct(expected):
+    """Puts right what the first release said wrongly."""
     for name in ("explain-no-room", "explain-no-room-as-viewer"):
         # The release said that room would be kept for it, though a pod that may never end is in its way.
         expected[name]["cause"] += (
@@ -75,11 +140,10 @@ async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare):
         expected[name]["remedy"] = remedy(Code.BEHIND_SERVICE)
     for name, corrected in CORRECTED.items():
         expected[name] |= corrected
-    assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
 
 
 async def current(*arguments, **env):
-    return await release.run("-m", "muster", *arguments, **env)
+    return await run("-m", "muster", *arguments, **env)
 
 
 async def upgrade(lab):
@@ -88,10 +152,25 @@ async def upgrade(lab):
     await box.install()
     await asyncio.gather(box.webhook.process.stop(), box.reconciler.process.stop())
     await box.start_roles()
-    await lab.create(*gang("canary", 2, count=1, queue="main"))
+    await lab.create(*gang("canary", 2, 0.1, count=1, queue="main"))
     await lab.until_phase("canary", "Queued")
     await lab.delete(await lab.until(lambda: lab.pod("canary-0")))
     await lab.until_equal(lambda: lab.record("canary"), {})
+
+
+async def assert_healthy(lab):
+    await lab.assert_usage_matches_pods()
+    assert not lab.checker.broken and not lab.kubelets.turned_away
+    assert not [line for line in lab.log() if '"level": "error"' in line or not line.startswith("{")]
+
+
+def admitted_pods(lab):
+    return {uid: each for uid, each in lab.kubelets.pods.items() if not is_gated(each)}
+
+
+async def held_job(lab):
+    job = await lab.api.get(path("jobs", scenario.TEAM, "held"))
+    return [job["metadata"]["annotations"], job["spec"]]
 
 
 async def state_of(lab):
@@ -101,14 +180,14 @@ async def state_of(lab):
         each["status"].pop("message")  # The commands' output has it.
         for promise in each["status"].get("promises", ()):
             del promise["deadline"]  # A new leader may give the evictions a little more time.
-    job = await lab.api.get(path("jobs", scenario.TEAM, "held"))
+    for each in queues.values():  # The averages move with time, so only their users are compared.
+        each["status"]["pastUsage"] = sorted(past["user"] for past in opened(each["status"].get("pastUsage", "[]")))
     return {
         "names": [sorted(gangs), sorted(queues)],
         "records": {
             name: [each["metadata"]["uid"], each["spec"], each["status"]] for name, each in (gangs | queues).items()
         },
         "waiting": sorted([pod.metadata.name, pod.metadata.uid, pod.status.nominated_node_name] for pod in lab.gated()),
-        "job": [job["metadata"]["annotations"], job["spec"]],
     }
 
 
