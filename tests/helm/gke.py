@@ -15,7 +15,7 @@ from muster.sandbox.processes import free_port
 from tests.cluster.balancer import _copy
 from tests.cluster.conftest import VERSION
 from tests.cluster.lab import Lab
-from tests.released import release
+from tests.released.release import FIRST
 
 SYSTEM = "muster-system"
 RELEASED_IMAGE = "muster:released"  # Runs the release's code. Any other image runs today's.
@@ -68,7 +68,7 @@ class Cluster:
             asked = (flag.rpartition(":")[2] for flag in command if flag.startswith("--webhook-address="))
             self._listeners[meta.name] = int(next(asked, 8443)), port
             command += [f"--webhook-address=127.0.0.1:{port}", f"--status-address=127.0.0.1:{status_port}"]
-        env = release.environment() if container["image"] == RELEASED_IMAGE else {}
+        env = FIRST.environment() if container["image"] == RELEASED_IMAGE else {}
         process = self.box.plane.run(meta.name, command, KUBECONFIG=str(own), **env)
         if "serve" in command:
             self._replicas[meta.name] = Replica(process, port, status_port)

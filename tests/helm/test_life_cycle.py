@@ -7,7 +7,7 @@ from tests.cluster.balancer import refusal
 from tests.cluster.objects import definition, driver, job, pod, queue, thing
 from tests.cluster.test_install import CHART, assert_nothing_is_left, strand_work
 from tests.helm.gke import PRIVATE_PORTS, RELEASED_IMAGE, SYSTEM, HelmError
-from tests.released import release
+from tests.released.release import FIRST
 
 QUEUE_FILE = path("configmaps", SYSTEM, "muster-queues")
 MONITOR = path("monitoring.coreos.com/v1/podmonitors", SYSTEM, "muster")
@@ -113,7 +113,7 @@ async def test_every_value_on_a_private_cluster_from_install_to_the_next_install
 async def test_the_releases_chart_upgrades_and_rolls_back(cluster):
     lab, box = cluster.lab, cluster.box
     await lab.nodes(16)
-    await cluster.helm("install", *ELSEWHERE, release.folder() / "manifests", f"--set=image={RELEASED_IMAGE}")
+    await cluster.helm("install", *ELSEWHERE, FIRST.folder / "manifests", f"--set=image={RELEASED_IMAGE}")
 
     async def is_refused():
         return "insufficient quota to match these scopes" in await box.kubectl("-n", SYSTEM, "get", "events")

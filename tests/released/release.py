@@ -61,8 +61,12 @@ class Release:
         assert used.splitlines() == expected, f"another muster wins over the release:\n{used}"
         return found
 
+    def environment(self):
+        """The variables under which `muster` is this release."""
+        return _preferring(self.folder)
+
     async def muster(self, *arguments, cwd=None, **env):
-        return await run("-m", "muster", *arguments, cwd=cwd, **env, **_preferring(self.folder))
+        return await run("-m", "muster", *arguments, cwd=cwd, **env, **self.environment())
 
     async def start(self, box):
         """Installs the release's manifests in a sandbox, and runs its roles, each under its own ServiceAccount."""
@@ -78,7 +82,7 @@ class Release:
         status, kubeconfig = free_port(), await box.kubeconfig_of("muster-system", f"muster-{role}")
         addresses = f"--webhook-address=127.0.0.1:{port}", f"--status-address=127.0.0.1:{status}"
         command = [sys.executable, "-m", "muster", "serve", f"--role={role}", *addresses]
-        variables = _preferring(self.folder) | {"KUBECONFIG": str(kubeconfig)}
+        variables = self.environment() | {"KUBECONFIG": str(kubeconfig)}
         return Replica(box.plane.run(f"muster-released-{role}", command, **variables), port, status)
 
 
