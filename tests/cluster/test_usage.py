@@ -109,3 +109,26 @@ async def test_a_member_sees_every_user_and_resource_of_a_day_that_is_too_large_
 
     await lab.until_equal(shown, sorted((user, name) for user in ("ann", "bob") for name in ("cpu", *resources)))
     assert len((await lab.api.get(path("usagereports", lab.ns)))["items"]) == 2
+
+
+@pytest.mark.slow
+async def test_a_standby_counts_a_pod_until_it_saw_it_deleted_after_the_leader_died(lab):
+    standby = await lab.box.serve("reconciler")
+    lab.cleanups.append(standby.process.stop)
+    await standby.ready()
+    await lab.nodes(1)
+    earliest = time.time()
+    await lab.create(pod("deleted"))
+    (running,) = await lab.until_running("deleted", 1)
+    running_at = time.time()
+    await lab.until(lambda: seconds(lab))
+    lab.box.reconciler.process.kill()
+    await lab.stays(lab.running, 5)
+    deleting_at = time.time()
+    await lab.delete(running, gracePeriodSeconds=0)
+    await lab.until(lambda: not lab.pods())
+    latest = time.time()
+    await lab.until(lambda: standby.metric("muster_leader"), 40)
+    await standby.process.stop()
+    assert deleting_at - running_at - 1 <= (await seconds(lab))[lab.ns] <= latest - earliest + 2
+    await lab.start_reconciler()
