@@ -12,6 +12,7 @@ from muster.dialects.marks import Invalid
 from muster.kube.client import Json
 from muster.kube.decoding import decode_object
 from muster.kube.objects import Metadata, Slim
+from muster.text import printable
 
 T = TypeVar("T")
 _NULL = msgspec.Raw(b"null")
@@ -81,9 +82,9 @@ class Verdict:
     def encode(self, uid: str) -> bytes:
         response: Json = {"uid": uid, "allowed": not self.refusal}
         if self.warnings:
-            response["warnings"] = [f"muster: {warning}" for warning in self.warnings]
+            response["warnings"] = [f"muster: {printable(warning)}" for warning in self.warnings]
         if self.refusal:
-            response["status"] = {"code": 403, "reason": "Forbidden", "message": self.refusal}
+            response["status"] = {"code": 403, "reason": "Forbidden", "message": printable(self.refusal)}
         elif self.patch:
             response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(self.patch)}
         return msgspec.json.encode(

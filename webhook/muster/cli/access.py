@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import logging
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 import msgspec
 import typer
 
-from muster.cli.options import fail
+from muster.cli.options import fail, warn
 from muster.kube.kubeconfig import NoCluster, Selection, select
 from muster.kube.kubeconfig import Target as Target
+from muster.text import printable_json
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
@@ -82,7 +84,14 @@ def selection_of(target: Target) -> Selection:
 
 
 def print_json(value: object) -> None:
-    typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+    typer.echo(printable_json(msgspec.json.format(msgspec.json.encode(value)).decode()))
+
+
+class _Warnings(logging.Handler):
+    """What a command logs can quote the API server, and so its users."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(self.format(record))
 
 
 def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selection, namespace: str | None = None) -> T:
@@ -92,6 +101,7 @@ def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selecti
     if namespace is not None and not names.is_object_name(namespace):
         raise typer.BadParameter(f"{namespace!r} is not the name of a namespace", param_hint="--namespace")
     selection = selection_of(target) if isinstance(target, Target) else target
+    logging.basicConfig(handlers=[_Warnings()], format="%(message)s")
 
     async def run() -> T:
         async with connect_to(selection) as api:

@@ -10,7 +10,8 @@ from muster import names
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.files import read_text
-from muster.cli.options import fail, printable
+from muster.cli.options import fail
+from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.core.values.explanation import Explanation

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from muster.cli.options import fail, printable
+from muster.cli.options import fail
 from muster.core.values.queues import Properties, QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
 from muster.core.values.timing import Timing, show_duration
@@ -15,6 +15,7 @@ from muster.dialects.imported import Imported
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.queue_file.reader import Finding
 from muster.dialects.yaml_nodes import MAX_BYTES
+from muster.text import printable
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A path, or - for standard input.")]
 

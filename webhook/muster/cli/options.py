@@ -9,6 +9,7 @@ import typer
 from muster import names
 from muster.core.values.model import Key
 from muster.settings import DEFAULT_REPLACED, Address, Settings
+from muster.text import printable
 
 _SETTINGS = "Settings"
 
@@ -36,11 +37,6 @@ TrustedController = Annotated[
     list[str] | None,
     typer.Option(metavar="USER", help="A user who may submit for others. Repeatable.", rich_help_panel=_SETTINGS),
 ]
-
-
-def printable(text: object) -> str:
-    """Users' text must not reach a terminal as control sequences."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
 def warn(message: object) -> None:

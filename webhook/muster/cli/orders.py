@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from muster.cli import access
-from muster.cli.options import fail, printable
+from muster.cli.options import fail
+from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.kube.client import Api

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from muster.cli.options import fail
+from muster.cli.options import warn
 from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError
+from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.sandbox.cluster import Sandbox
@@ -85,5 +86,9 @@ def _in_sandbox(version: str, work: Callable[["Sandbox"], Awaitable[None]]) -> b
     except asyncio.CancelledError:
         return False
     except (SandboxError, TimeoutError) as error:
-        fail(f"the sandbox failed: {error}")
+        cause, *log = str(error).split("\n")
+        warn(f"the sandbox failed: {cause}")
+        for line in log:
+            typer.echo(printable(line), err=True)
+        raise typer.Exit(1) from None
     return True

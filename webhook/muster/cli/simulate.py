@@ -10,8 +10,9 @@ import typer
 
 from muster.cli import access
 from muster.cli.files import read_text, read_tree
-from muster.cli.options import fail, printable, seconds_of
+from muster.cli.options import fail, seconds_of
 from muster.dialects.yaml_nodes import YamlError
+from muster.text import printable, printable_json
 
 if TYPE_CHECKING:
     from muster.core.values.queues import Tree
@@ -98,7 +99,8 @@ def _print_snapshot(target: access.Target) -> None:
     from muster.simulator.snapshot import take_snapshot
     from muster.views.replay import read_cluster
 
-    typer.echo(msgspec.json.encode(take_snapshot(access.with_cluster(read_cluster, target))))
+    snapshot = take_snapshot(access.with_cluster(read_cluster, target))
+    typer.echo(printable_json(msgspec.json.encode(snapshot).decode()))
 
 
 def _read_start(file: Path) -> "Workload | Snapshot":
@@ -177,12 +179,12 @@ def _show(summaries: Mapping[str, Any]) -> None:
             *(_cell([queue.get("shares", {}).get(name, 0) for queue in found], "{:.0%}".format) for name in resources),
         ]
 
-    out.print(printable(f"{clock(runs[0]['seconds'])} with {' → '.join(summaries)}\n"))
+    out.print(printable(f"{clock(runs[0]['seconds'])} with {' → '.join(summaries)}") + "\n")
     headings = ("QUEUE", *map(str.upper, _COUNTS), "MEAN WAIT", "MAX WAIT", *resources)
     out.print(table(headings, map(row, sorted({path for queues in by_path for path in queues}))))
     used = (f"{name} {_cell([run['utilisation'].get(name, 0) for run in runs], '{:.0%}'.format)}" for name in resources)
     out.print(
-        printable(f"\nCounts are pods. Shares are averages of the cluster. Utilisation: {', '.join(used) or '0%'}")
+        "\n" + printable(f"Counts are pods. Shares are averages of the cluster. Utilisation: {', '.join(used) or '0%'}")
     )
     out.print()
     _show_jobs(runs, by_path)
@@ -195,16 +197,8 @@ def _show(summaries: Mapping[str, Any]) -> None:
         more = f"; the first {_EVICTIONS_SHOWN} follow, and -o json has all" * (len(evictions) > _EVICTIONS_SHOWN)
         counted = f"{len(evictions)} eviction{'s' * bool(evictions[1:])}"
         if evictions:
-            out.print(
-                printable(
-                    "\n".join(
-                        [
-                            f"\n{counted} {'only ' * bool(runs[1:])}with {title}{more}:",
-                            *lines,
-                        ]
-                    )
-                )
-            )
+            heading = f"{counted} {'only ' * bool(runs[1:])}with {title}{more}:"
+            out.print("", *map(printable, (heading, *lines)), sep="\n")
         for line in (*_refusals(title, run["refused"]), *(f"Warning: {w}" for w in run["warnings"][:_REFUSALS_SHOWN])):
             out.print(printable(line))
 

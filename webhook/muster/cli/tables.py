@@ -11,16 +11,17 @@ from rich.table import Table
 from rich.text import Text
 
 from muster.cli.files import branches
-from muster.cli.options import printable
 from muster.core.values.queues import ROOT, parent_of
 from muster.core.values.timing import show_duration
 from muster.kube.client import Json
+from muster.text import printable
 from muster.views.overview import bars
 from muster.views.queues import flags
 from muster.views.times import from_now
 from muster.views.work import Row
 
 _BAR = 20
+_ANY_WIDTH = 1_000_000
 _PHASE_STYLES = {
     "Queued": "yellow",
     "Preempting": "magenta",
@@ -33,7 +34,7 @@ _PHASE_STYLES = {
 def console() -> Console:
     """In a pipe, lines are not folded, so that each row can be searched for."""
     return Console(
-        width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 400,
+        width=shutil.get_terminal_size().columns if sys.stdout.isatty() else _ANY_WIDTH,
         highlight=False,
         markup=False,
         emoji=False,

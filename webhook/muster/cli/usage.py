@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from muster.cli import access
-from muster.cli.options import printable, seconds_of
+from muster.cli.options import seconds_of
+from muster.text import printable
 
 
 class By(StrEnum):

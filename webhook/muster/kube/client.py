@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -29,6 +30,7 @@ TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
 _LASTING = ("webhook", "disruption budget", "PodDisruptionBudget", "request is too large", "message larger than max")
 _LONGEST_RETRY_AFTER = 300
 _TRIES_OF_A_WRITE = 5
+_NOT_RAW_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _GROUPS = {
     "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "apis/batch/v1": ("jobs", "cronjobs"),
@@ -63,6 +65,14 @@ def _segment(name: str) -> str:
     if name in (".", "..") or "/" in name or "%" in name:
         raise ApiError(400, f"{name[:80]!r} is not the name of an object".encode(errors="replace"))
     return quote(name, safe=":@", errors="replace")
+
+
+def _encode(body: object, content_type: str) -> bytes:
+    """The API server reads an apply patch as YAML, which refuses or folds some characters that JSON allows."""
+    encoded = msgspec.json.encode(body)
+    if content_type != APPLY:
+        return encoded
+    return _NOT_RAW_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()).encode()
 
 
 class ApiError(Exception):
@@ -128,7 +138,7 @@ class Api:
         async with self._session.request(
             method,
             f"{cluster.server}{url}",
-            data=None if body is None else msgspec.json.encode(body),
+            data=None if body is None else _encode(body, content_type),
             params=params,
             headers=headers,
             allow_redirects=False,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from muster.kube.client import Api, path
 from muster.kube.objects import Reference
+from muster.text import printable
 
 LONGEST_MESSAGE = 1000
 _ORDINARY = ("Waiting", "GangShrunk", "Held", "Released", "Moved", "PriorityChanged")
@@ -29,7 +30,7 @@ async def write_event(api: Api, event: Event) -> None:
         "involvedObject": about,
         "type": "Normal" if event.reason in _ORDINARY else "Warning",
         "reason": event.reason,
-        "message": event.message[:LONGEST_MESSAGE],
+        "message": printable(event.message)[:LONGEST_MESSAGE],
         "source": {"component": "muster"},
         "reportingComponent": "muster",
         "firstTimestamp": stamp,

@@ -19,6 +19,7 @@ from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Metadata, Quantities
 from muster.kube.shapes import amounts
+from muster.text import printable
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
@@ -126,7 +127,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
     expected, run = record.expected_start, record.run
     status = _GangStatus(
         phase=record.phase,
-        message=record.message,
+        message=printable(record.message),
         minimum=sum(group.minimum for group in record.groups),
         held=record.held,
         running=sum(group.running for group in record.groups),

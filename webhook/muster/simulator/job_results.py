@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from muster.kube.client import Json
+from muster.text import printable
 
 SLOWDOWN_BOUND = 10.0  # As in the literature: without it the jobs of a second would decide the mean.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -94,7 +95,7 @@ def job_table(jobs: Sequence[JobResult]) -> str:
 
 def as_text(name: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, quoted or not. An apostrophe keeps it text."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+    shown = printable(name)
     return "'" + shown if name.lstrip().startswith(_FORMULA_STARTS) else shown
 
 

@@ -21,6 +21,7 @@ from muster.kube.events import LONGEST_MESSAGE, Event, write_event
 from muster.kube.objects import Affinity, Reference, Toleration
 from muster.reconciler import records
 from muster.reconciler.write.ordering import Outbox, Write, refusal_of
+from muster.text import printable
 
 _EVENTS_WAITING = 10_000
 
@@ -114,7 +115,7 @@ class Notices:
     async def _explain(self, pod: Pod) -> None:
         if not (reason := self._reasons.get(pod.uid)):
             return
-        message, refused = str(reason)[:LONGEST_MESSAGE], {}
+        message, refused = printable(reason)[:LONGEST_MESSAGE], {}
         if self._pods.said.get(pod.uid, message) != message:
             try:
                 if not await self._write_reason(pod, reason, message):

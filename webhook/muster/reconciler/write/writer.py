@@ -41,6 +41,7 @@ from muster.reconciler.write.evictions import Evictions, keys_of, notes_of
 from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, words_of
 from muster.reconciler.write.release import final_marks, tied_to_flavor
+from muster.text import printable
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -255,7 +256,7 @@ class Writer:
         return Result(action, refused)
 
     async def _set_failed(self, pod: Pod, reason: str, message: str, in_brief: str) -> None:
-        status = {"phase": "Failed", "reason": reason, "message": message}
+        status = {"phase": "Failed", "reason": reason, "message": printable(message)}
         meta = {"uid": pod.uid, **waiting_label(pod, f"failed: {in_brief}")}
         await self._api.patch(path("pods", pod.namespace, pod.name, "status"), {"metadata": meta, "status": status})
 
