@@ -21,6 +21,11 @@ resources:
   reconciler: {}
   uninstall: {}
 
+# What `helm uninstall` deletes for good. It reads the release's values, so set these with `helm upgrade` beforehand.
+uninstall:
+  deleteQueueFile: false
+  deleteUsageHistory: false
+
 podMonitor: # Needs the Prometheus Operator's CRD.
   enabled: false
   labels: {} # Those that your Prometheus selects PodMonitors by.

@@ -93,6 +93,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: queueusages.muster.sh
+  annotations:
+    helm.sh/resource-policy: keep # Its objects hold the past usage that fair share goes by.
 spec:
   group: muster.sh
   scope: Cluster
@@ -161,6 +163,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: usagereports.muster.sh
+  annotations:
+    helm.sh/resource-policy: keep # Its objects are the usage history.
 spec:
   group: muster.sh
   scope: Namespaced

@@ -49,6 +49,9 @@
       {{- $_ = set (first $hook.matchConditions) "expression" (printf "object.metadata.name == '%s'" (last $queues)) }}
     {{- end }}
   {{- end }}
+  {{- if and (eq $object.kind "CustomResourceDefinition") ($.Values.uninstall | default dict).deleteUsageHistory }}
+    {{- $_ := unset ($object.metadata.annotations | default dict) "helm.sh/resource-policy" }}
+  {{- end }}
   {{- $exists := false }}
   {{- if has $object.kind (list "Namespace" "CustomResourceDefinition") }}
     {{- $exists = include "muster.isProvided" (list $ $object) }}

@@ -5,6 +5,8 @@ annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+{{- $delete := .Values.uninstall | default dict }}
+{{- $queues := .Values.queuesFrom | default "muster-system/muster-queues" | splitList "/" }}
 {{- $names := dict }}
 {{- range $file := (.Files.Get "kustomization.yaml" | fromYaml).resources }}
 {{- range $text := $.Files.Get $file | splitList "\n---\n" }}
@@ -48,6 +50,17 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, deletecollection]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [deletecollection]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [muster], verbs: [get]}
+  {{- if $delete.deleteQueueFile }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ last $queues | quote }}, muster-queues-in-force], verbs: [delete]}
+  {{- end }}
+  {{- if $delete.deleteUsageHistory }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-history], verbs: [delete]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [usagereports.muster.sh, queueusages.muster.sh]
+    verbs: [get, delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -73,7 +86,15 @@ spec:
       containers:
         - name: muster
           image: {{ quote .Values.image }}
-          args: [uninstall, --release-only]
+          args:
+            - uninstall
+            - --release-only
+            {{- if $delete.deleteQueueFile }}
+            - --delete-queue-file
+            {{- end }}
+            {{- if $delete.deleteUsageHistory }}
+            - --delete-usage-history
+            {{- end }}
           {{- with (.Values.resources | default dict).uninstall }}
           resources: {{ toJson . }}
           {{- end }}

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import pty
 import ssl
 import sys
 from datetime import UTC, datetime, timedelta
@@ -31,6 +33,7 @@ from tests.unit.test_credentials import answer, kubeconfig
 pytestmark = pytest.mark.slow
 
 CHART = bundled("manifests")
+USAGE_CRDS = ("usagereports.muster.sh", "queueusages.muster.sh")
 
 
 async def helm(box, *arguments, exit_code=0):
@@ -129,13 +132,35 @@ async def strand_work(lab):
         replica.process.kill()
 
 
-async def assert_nothing_is_left(lab):
+async def record_usage(lab):
+    """Returns the CPU-hours that `muster usage` shows for a pod that has run and ended."""
+    await lab.create_as("ann", pod("earlier"))
+    await lab.until_running("earlier", 1)
+    await lab.until(lambda: hours_of_ann(lab))
+    await lab.finish("earlier")
+
+    async def has_stopped():
+        first = await hours_of_ann(lab)
+        return first == await hours_of_ann(lab) and first
+
+    return await lab.until(has_stopped)
+
+
+async def hours_of_ann(lab):
+    code, output = await lab.muster("usage", "--by=user", "-o", "json")
+    assert code == 0, output
+    return sum(row["hours"] for row in json.loads(output)["usage"] if (row["user"], row["resource"]) == ("ann", "cpu"))
+
+
+async def assert_nothing_is_left(lab, but=()):
+    """`but` has the CRDs that may stay."""
     await lab.until(lambda: len(lab.running()) == 4 and not lab.placeholders())
     kinds = "crd,clusterroles,clusterrolebindings,priorityclasses,validatingadmissionpolicies"
     kinds += ",validatingadmissionpolicybindings,mutatingwebhookconfigurations,validatingwebhookconfigurations"
 
     async def left():
-        return [name for name in (await lab.kubectl("get", kinds, "-o", "name")).split() if "muster" in name]
+        found = (await lab.kubectl("get", kinds, "-o", "name")).split()
+        return [name for name in found if "muster" in name and name.partition("/")[2] not in but]
 
     await lab.until_equal(left, [])
     assert not await refusal(lab)
@@ -145,16 +170,71 @@ async def test_uninstall_leaves_nothing_behind_while_muster_is_down(bare):
     await bare.box.start_muster()
     await strand_work(bare)
     await bare.api.apply(HISTORY_URL, history_object(HistoryRecord()))
-    code, output = await bare.muster("uninstall", "--yes")
+    code, output = await bare.muster("uninstall", "--yes", "--delete-queue-file", "--delete-usage-history")
     assert code == 0 and "released 2 waiting pods and Jobs" in output, output
-    assert not await bare.api.find(path("namespaces", name="muster-placeholders"))
+    assert "Kept" not in output
+    for name in ("muster-system", "muster-placeholders"):
+        assert not await bare.api.find(path("namespaces", name=name))
     await assert_nothing_is_left(bare)
-    assert await bare.api.find(path("configmaps", "muster-system", "muster-queues"))
-    assert not await bare.api.find(HISTORY_URL)
     assert await bare.muster("queues") == (
         1,
         "muster: muster is not installed in this cluster; `muster manifests` prints what installs it\n",
     )
+
+
+async def test_a_reinstall_finds_the_queue_file_and_the_usage_history(bare):
+    lab, box = bare, bare.box
+    await box.start_muster(Settings(Key("muster-system", "other")))
+    await lab.nodes(4)
+    await lab.queues(queue("default", max=3), properties={"fairshare.half-life": "7d"})
+    hours = await record_usage(lab)
+    await lab.api.apply(HISTORY_URL, history_object(HistoryRecord({"job": (60.0,)})))
+    await asyncio.gather(box.webhook.process.stop(), box.reconciler.process.stop())
+
+    code, output = await lab.muster("uninstall", "--yes")
+    assert code == 0 and output.startswith(f"Cluster: {box.plane.url} (context sandbox)\n"), output
+    for kept in ("the queue file, in ConfigMap muster-system/other", "the usage history", "the past usage"):
+        assert f"Kept {kept}" in output
+    # Nothing points to the queue file any more.
+    assert "Kept ConfigMap muster-system/other" in (await lab.muster("uninstall", "--yes"))[1]
+
+    await box.start_muster()
+    await lab.create(*pods("p", 4))
+    await lab.until_reason("p", "max of 3")
+    assert await hours_of_ann(lab) == pytest.approx(hours, rel=0.02)
+    assert "job" in (await lab.api.get(HISTORY_URL))["data"]["history.json"]
+
+
+async def test_uninstall_deletes_only_the_queue_file_in_force_and_keeps_a_foreign_certificate(bare):
+    lab, box = bare, bare.box
+    for namespace in ("a-former", "current"):
+        await box.add_namespace(namespace, opted_in=False)
+        await lab.create(thing("v1", "ConfigMap", "queues"), ns=namespace)
+    for namespace in ("a-former", "current"):
+        await box.install(Settings(Key(namespace, "queues")))
+    _, leaf, key = certificate_as_of_old_eks("muster")
+    secret = thing("v1", "Secret", "muster-webhook-tls", stringData={"tls.crt": leaf.decode(), "tls.key": key.decode()})
+    await lab.create(secret, ns="muster-system")
+    code, output = await lab.muster("uninstall", "--yes", "--delete-queue-file")
+    assert code == 0 and "Deleted the queue file, ConfigMap current/queues" in output, output
+    found = [await lab.api.find(path("configmaps", namespace, "queues")) for namespace in ("a-former", "current")]
+    assert found[0] and not found[1] and await lab.api.find(SECRET)
+
+
+async def test_uninstall_names_the_cluster_before_it_asks_and_no_changes_nothing(bare):
+    await bare.box.install()
+    keyboard, terminal = pty.openpty()
+    command = sys.executable, "-m", "muster", "uninstall", f"--kubeconfig={bare.box.plane.kubeconfig}"
+    child = await asyncio.create_subprocess_exec(*command, stdin=terminal, stdout=asyncio.subprocess.PIPE)
+    try:
+        shown = await asyncio.wait_for(child.stdout.readuntil(b"Uninstall muster?"), 60)
+    finally:
+        os.write(keyboard, b"n\n")
+        await child.communicate()
+        os.close(keyboard)
+        os.close(terminal)
+    assert f"{bare.box.plane.url} (context sandbox)" in shown.decode() and child.returncode == 1
+    assert await bare.api.find(path("mutatingwebhookconfigurations", name="muster"))
 
 
 async def test_queues_can_come_from_yunikorns_config_map(bare):

@@ -1,11 +1,22 @@
 """Install, upgrade, rollback and uninstall, with real Helm."""
 
+import re
+
 import pytest
 
+from muster.core.values.model import Key
 from muster.kube.client import MERGE, ApiError, path
+from muster.settings import Settings
 from tests.cluster.balancer import refusal
-from tests.cluster.objects import definition, driver, job, pod, queue, thing
-from tests.cluster.test_install import CHART, assert_nothing_is_left, strand_work
+from tests.cluster.objects import definition, driver, job, pod, pods, queue, thing
+from tests.cluster.test_install import (
+    CHART,
+    USAGE_CRDS,
+    assert_nothing_is_left,
+    hours_of_ann,
+    record_usage,
+    strand_work,
+)
 from tests.helm.gke import PRIVATE_PORTS, RELEASED_IMAGE, SYSTEM, HelmError
 from tests.released.release import FIRST
 
@@ -139,7 +150,7 @@ async def test_the_releases_chart_upgrades_and_rolls_back(cluster):
 
     await box.kubectl("delete", *quota)
     await cluster.helm("uninstall", *ELSEWHERE)
-    await assert_nothing_is_left(lab)
+    await assert_nothing_is_left(lab, but=USAGE_CRDS)
     assert await lab.api.find(QUEUE_FILE)
     assert (await lab.api.get(path("namespaces", name=SYSTEM)))["status"]["phase"] == "Active"
 
@@ -153,11 +164,52 @@ async def test_removing_the_chart_leaves_nothing_behind_while_muster_is_down(clu
     assert not await refusal(lab)
     await strand_work(lab)
     await cluster.helm("uninstall", *AT_HOME)
-    await assert_nothing_is_left(lab)
+    await assert_nothing_is_left(lab, but=USAGE_CRDS)
     assert not (await lab.api.get(path("resourcequotas", SYSTEM)))["items"]
 
     # The namespaces that it left do not stand in the way of a release of another name.
     await cluster.helm("install", "other", "--namespace=default", CHART, url)
+
+
+async def test_the_queue_file_and_the_usage_history_stay_until_values_delete_them(cluster):
+    lab, box = cluster.lab, cluster.box
+    box.settings = Settings(Key(SYSTEM, "other"))
+    values = {"url": f"https://127.0.0.1:{box.webhook_port}", "queuesFrom": f"{SYSTEM}/other"}
+    await cluster.helm("install", *ELSEWHERE, CHART, values=values)
+    await box.start_roles()
+    await lab.nodes(4)
+    await lab.queues(queue("default", max=3))
+    hours = await record_usage(lab)
+    await cluster.helm("uninstall", *ELSEWHERE)
+    for replica in (box.webhook, box.reconciler):
+        await replica.process.stop()
+
+    # A release of another name does not own the CRDs that were kept.
+    release = ("second", "--namespace=default")
+    await cluster.helm("install", *release, CHART, values=values)
+    await box.start_roles()
+    await lab.create(*pods("p", 4))
+    await lab.until_reason("p", "max of 3")
+    assert await hours_of_ann(lab) == pytest.approx(hours, rel=0.02)
+
+    deleting = "--set=uninstall.deleteQueueFile=true,uninstall.deleteUsageHistory=true"
+    await cluster.helm("upgrade", *release, CHART, "--reuse-values", deleting)
+    await cluster.helm("uninstall", *release)
+    await assert_nothing_is_left(lab)
+    left = (await lab.api.get(path("configmaps", SYSTEM)))["items"]
+    assert [each["metadata"]["name"] for each in left] == ["kube-root-ca.crt"]
+
+
+async def test_a_kept_crd_of_another_version_is_upgraded_after_the_commands_that_the_chart_prints(cluster, request):
+    older = definition("muster.sh/v1alpha1", "UsageReport")
+    await cluster.lab.create(older)
+    with pytest.raises(HelmError, match="another version of muster") as refused:
+        await cluster.helm("install", *ELSEWHERE, CHART)
+    for command in re.findall(r"`kubectl (.*?)`", str(refused.value)):
+        await cluster.box.kubectl(*command.split())
+    flags = ["--force-conflicts"] if request.node.callspec.params["cluster"] == "helm-4" else []
+    await cluster.helm("install", *ELSEWHERE, CHART, *flags)
+    assert "What `muster usage` reads" in await cluster.box.kubectl("get", "crd", USAGE_CRDS[0], "-o", "json")
 
 
 async def test_namespaces_that_are_there_already(cluster):
@@ -183,7 +235,10 @@ async def test_namespaces_that_are_there_already(cluster):
 
 
 async def test_the_chart_installs_straight_after_muster_uninstall(cluster):
-    await cluster.box.install()
+    await cluster.box.start_muster()
+    await cluster.lab.nodes(4)
+    hours = await record_usage(cluster.lab)
     code, output = await cluster.lab.muster("uninstall", "--yes")
     assert code == 0 and "terminating" not in output, output
     await cluster.helm("install", *AT_HOME, CHART, "--create-namespace")
+    assert await hours_of_ann(cluster.lab) == pytest.approx(hours, rel=0.02)

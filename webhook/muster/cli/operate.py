@@ -12,6 +12,7 @@ import typer
 
 from muster.cli import access, options
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
+from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
@@ -117,9 +118,9 @@ def doctor(
         async for check, finding in examine(api, namespace_too=namespace is not None):
             findings.append({"check": check, **asdict(finding)})
             if output is access.Format.TEXT:
-                fix = f"\n{'':21}fix: {finding.fix}" if finding.fix else ""
+                fix = f"\n{'':21}fix: {printable(finding.fix)}" if finding.fix else ""
                 level = typer.style(f"{finding.level:8}", colours[finding.level])
-                typer.echo(f"{level}{check:13}{options.printable(finding.message)}{fix}")
+                typer.echo(f"{level}{check:13}{printable(finding.message)}{fix}")
 
     access.with_cluster(work, target, namespace)
     if output is access.Format.JSON:
@@ -133,14 +134,30 @@ def uninstall(
     release_only: Annotated[
         bool, typer.Option("--release-only", help="Stop muster and release all work, but leave the rest to Helm.")
     ] = False,
+    delete_queue_file: Annotated[
+        bool, typer.Option("--delete-queue-file", help="Delete the queue file's ConfigMap too, wherever it is.")
+    ] = False,
+    delete_usage_history: Annotated[
+        bool, typer.Option("--delete-usage-history", help="Delete the recorded usage and run times too.")
+    ] = False,
 ) -> None:
-    """Remove muster, and release every waiting pod to kube-scheduler. It works while muster is down."""
+    """Remove muster, and release every waiting pod to kube-scheduler. The queue file and the usage history stay."""
     from muster.setup.install import installed_settings
+    from muster.setup.uninstall import Removal
     from muster.setup.uninstall import uninstall as remove
 
-    async def work(api: "Api") -> None:
-        await remove(api, await installed_settings(api), typer.echo, release_only=release_only)
+    def say(line: str) -> None:
+        typer.echo(printable(line))
 
+    selection = access.selection_of(target)  # Once, so that the answer applies to the cluster that was named.
+    say(f"Cluster: {selection}")
+    settings = access.with_cluster(installed_settings, selection)
+    for what, is_deleted in (
+        (f"The queue file, ConfigMap {settings.queues_from},", delete_queue_file),
+        ("The usage history", delete_usage_history),
+    ):
+        say(f"{what} will be {'deleted for good' if is_deleted else 'kept'}.")
     if not yes and sys.stdin.isatty():
         typer.confirm("Every waiting pod will be released at once, whatever its quota. Uninstall muster?", abort=True)
-    access.with_cluster(work, target)
+    removal = Removal(release_only, delete_queue_file, delete_usage_history)
+    access.with_cluster(lambda api: remove(api, settings, removal, say), selection)

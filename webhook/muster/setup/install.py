@@ -14,6 +14,8 @@ from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, Settings
 
 _IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget", "ResourceQuota")
 _FIRST_UNPRIVILEGED_PORT = 1024
+_QUEUES_HOOK = "queues.muster.sh"
+_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def manifests(
@@ -40,14 +42,28 @@ def manifests(
 
 async def installed_settings(api: Api) -> Settings:
     """Those that tell where things are: the queue file, and the placeholder image."""
-    roles = await api.get(
-        path("rbac.authorization.k8s.io/v1/roles"), fieldSelector=f"metadata.name={names.QUEUES_CONFIGMAP}"
-    )
-    sources = (Key(role["metadata"]["namespace"], role["rules"][0]["resourceNames"][0]) for role in roles["items"])
     deployment = await api.find(path("deployments", names.SYSTEM_NAMESPACE, names.RECONCILER_ACCOUNT))
     flags = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
     images = (flag.partition("=")[2] for flag in flags if flag.startswith("--placeholder-image="))
-    return Settings(next(sources, DEFAULT_QUEUES), placeholder_image=next(images, DEFAULT_PLACEHOLDER_IMAGE))
+    return Settings(await _queue_file(api), placeholder_image=next(images, DEFAULT_PLACEHOLDER_IMAGE))
+
+
+async def _queue_file(api: Api) -> Key:
+    """A Role lets muster read the file. Where an earlier install left a second Role, the webhook says which counts."""
+    roles = await api.get(
+        path("rbac.authorization.k8s.io/v1/roles"), fieldSelector=f"metadata.name={names.QUEUES_CONFIGMAP}"
+    )
+    sources = [
+        Key(role["metadata"]["namespace"], rule["resourceNames"][0])
+        for role in roles["items"]
+        for rule in role.get("rules") or ()
+        if rule.get("resourceNames")
+    ]
+    if len(sources) > 1:
+        found = await api.find(path("validatingwebhookconfigurations", name=names.WEBHOOK_CONFIGURATION)) or {}
+        selectors = [hook["namespaceSelector"] for hook in found.get("webhooks", ()) if hook["name"] == _QUEUES_HOOK]
+        sources = [each for each in sources if {"matchLabels": {_NAME_LABEL: each.namespace}} in selectors]
+    return sources[0] if sources else DEFAULT_QUEUES
 
 
 def _listen_on(pod: Json, number: int) -> None:
@@ -65,8 +81,8 @@ def _listen_on(pod: Json, number: int) -> None:
 def _point(hook: Json, settings: Settings, url: str | None) -> None:
     if url:
         hook["clientConfig"] = {"url": url.rstrip("/") + hook["clientConfig"]["service"]["path"]}
-    if hook["name"] == "queues.muster.sh":
-        hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = settings.queues_from.namespace
+    if hook["name"] == _QUEUES_HOOK:
+        hook["namespaceSelector"]["matchLabels"][_NAME_LABEL] = settings.queues_from.namespace
         hook["matchConditions"][0]["expression"] = f"object.metadata.name == '{settings.queues_from.name}'"
 
 

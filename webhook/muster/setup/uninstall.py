@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from muster import names
 from muster.kube import edits
@@ -10,6 +11,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.watch import Mirror
 from muster.settings import Settings
+from muster.setup import kept
 from muster.setup.install import manifests, url_of
 
 # In this order: nothing is gated any more, anyone may lift a gate, and a reconciler that still runs has no rights.
@@ -20,19 +22,43 @@ _DISARMING = (
     "ClusterRoleBinding",
     "RoleBinding",
 )
-_MADE_AT_RUN_TIME = (
-    ("secrets", names.CERTIFICATE_SECRET),
-    ("configmaps", names.LAST_GOOD_CONFIGMAP),
-    ("configmaps", names.HISTORY_CONFIGMAP),
-    ("leases", names.LEASE),
-)
 _SETTLES_IN = 2.0  # API servers go by cached webhooks, policies and rights.
 _ROUNDS = 15
 _GOES_IN = 60.0
 
 
-async def uninstall(api: Api, settings: Settings, say: Callable[[str], None], *, release_only: bool = False) -> None:
-    objects = manifests(settings)
+class Removal(NamedTuple):
+    release_only: bool = False  # Helm deletes the objects that it made.
+    deletes_queue_file: bool = False
+    deletes_usage_history: bool = False
+
+
+async def uninstall(api: Api, settings: Settings, removal: Removal, say: Callable[[str], None]) -> None:
+    objects, queue_file = manifests(settings), settings.queues_from
+    await _stop_and_release(api, objects, say)
+    if removal.deletes_queue_file:
+        await api.delete(kept.LAST_GOOD_QUEUES)
+        if await api.unless({404}, "DELETE", path("configmaps", queue_file.namespace, queue_file.name), {}):
+            say(f"Deleted the queue file, ConfigMap {queue_file}.")
+    if removal.deletes_usage_history:
+        for url in kept.USAGE_HISTORY:
+            await api.delete(url)
+        await _wait_until_gone(api, [each for each in objects if url_of(each) in kept.USAGE_HISTORY], say)
+        say("Deleted the usage history.")
+    if removal.release_only:
+        return
+    staying = await kept.find_kept(api, queue_file)
+    made_at_run_time = (kept.CERTIFICATE, kept.LAST_GOOD_QUEUES, kept.LEASE)
+    for url in (*map(url_of, reversed(objects)), *made_at_run_time):
+        if url not in staying:
+            await api.delete(url)
+    await _wait_until_gone(api, [each for each in objects if url_of(each) not in staying], say)
+    for description in staying.values():
+        say(f"Kept {description}.")
+    say("muster is uninstalled.")
+
+
+async def _stop_and_release(api: Api, objects: list[Json], say: Callable[[str], None]) -> None:
     for kind in _DISARMING:
         for each in (each for each in objects if each["kind"] == kind):
             await api.delete(url_of(each))
@@ -49,28 +75,16 @@ async def uninstall(api: Api, settings: Settings, say: Callable[[str], None], *,
                 raise
     await api.call("DELETE", path("priorityclasses"), params={"labelSelector": f"{names.PLACEHOLDER}=true"})
     say(f"Removed the placeholders, and released {len(released)} waiting pods and Jobs.")
-    if release_only:
-        return
-    keeps_queues = await api.find(path("configmaps", names.SYSTEM_NAMESPACE, names.QUEUES_CONFIGMAP))
-    if keeps_queues:
-        objects = [each for each in objects if url_of(each) != path("namespaces", name=names.SYSTEM_NAMESPACE)]
-    for each in reversed(objects):
-        await api.delete(url_of(each))
-    for resource, name in _MADE_AT_RUN_TIME:
-        await api.delete(path(resource, names.SYSTEM_NAMESPACE, name))
-    for each in await _lingering(api, objects):
-        say(f"{each['kind']} {each['metadata']['name']} is still terminating. Let it go before you install again.")
-    kept = f" Namespace {names.SYSTEM_NAMESPACE} stays, because it holds your queue file." if keeps_queues else ""
-    say(f"muster is uninstalled.{kept}")
 
 
-async def _lingering(api: Api, deleted: list[Json]) -> list[Json]:
-    """Waits for what Kubernetes must empty first, which would break the next install. Returns what has not gone."""
+async def _wait_until_gone(api: Api, deleted: list[Json], say: Callable[[str], None]) -> None:
+    """Waits for the objects that Kubernetes must empty first, because they would break the next install."""
     left = [each for each in deleted if each["kind"] in ("Namespace", "CustomResourceDefinition")]
     deadline = time.monotonic() + _GOES_IN
     while (left := [each for each in left if await api.find(url_of(each))]) and time.monotonic() < deadline:
         await asyncio.sleep(0.2)
-    return left
+    for each in left:
+        say(f"{each['kind']} {each['metadata']['name']} is still terminating. Let it go before you install again.")
 
 
 async def _release(api: Api) -> set[str]:

@@ -1,0 +1,76 @@
+"""What outlives muster unless the administrator asks to delete it: their own files, and the usage history."""
+
+import base64
+
+from muster import names
+from muster.admission import issuing
+from muster.core.values.model import Key
+from muster.kube.client import Api, Json, path
+
+_DEFINITIONS = "apiextensions.k8s.io/v1/customresourcedefinitions"
+_REPORTS = path(_DEFINITIONS, name="usagereports.muster.sh")
+_QUEUE_RECORDS = path(_DEFINITIONS, name="queueusages.muster.sh")
+_RUN_TIMES = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
+USAGE_HISTORY = (_REPORTS, _QUEUE_RECORDS, _RUN_TIMES)
+LAST_GOOD_QUEUES = path("configmaps", names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)
+CERTIFICATE = path("secrets", names.SYSTEM_NAMESPACE, names.CERTIFICATE_SECRET)
+LEASE = path("leases", names.SYSTEM_NAMESPACE, names.LEASE)
+_MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, CERTIFICATE)
+_IN_EVERY_NAMESPACE = "kube-root-ca.crt"
+
+
+async def find_kept(api: Api, queue_file: Key) -> dict[str, str]:
+    """Returns a description of each object that must stay, by its URL."""
+    kept = await _queue_file(api, queue_file) | await _usage_history(api)
+    secret = await api.find(CERTIFICATE) or {}
+    if issuing.is_foreign({name: base64.b64decode(text) for name, text in secret.get("data", {}).items()}):
+        kept[CERTIFICATE] = f"your certificate, in Secret {names.SYSTEM_NAMESPACE}/{names.CERTIFICATE_SECRET}"
+    for namespace in (names.SYSTEM_NAMESPACE, names.PLACEHOLDER_NAMESPACE):
+        kept = await _files_in(api, namespace) | kept
+        holds_reports = namespace == names.SYSTEM_NAMESPACE and _REPORTS in kept
+        if holds_reports or any(f"/namespaces/{namespace}/" in url for url in kept):
+            kept[path("namespaces", name=namespace)] = f"namespace {namespace}, for what it holds"
+    return kept
+
+
+async def _queue_file(api: Api, where: Key) -> dict[str, str]:
+    url = path("configmaps", where.namespace, where.name)
+    if not (file := await api.find(url)):
+        return {}
+    kept = {url: f"the queue file, in ConfigMap {where}"}
+    last_good = await api.find(LAST_GOOD_QUEUES)
+    if last_good and _queues_in(last_good) != _queues_in(file):
+        copy = Key(names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)
+        kept[LAST_GOOD_QUEUES] = f"the queue file that was last in force, which differs, in ConfigMap {copy}"
+    return kept
+
+
+def _queues_in(config_map: Json) -> object:
+    return config_map.get("data", {}).get(names.QUEUES_KEY)
+
+
+async def _usage_history(api: Api) -> dict[str, str]:
+    kept = {}
+    if await _items(api, f"{path('usagereports')}?limit=1"):
+        kept[_REPORTS] = "the usage history, in the UsageReports and their CRD"
+    if any(each.get("status", {}).get("pastUsage") for each in await _items(api, path("queueusages"))):
+        kept[_QUEUE_RECORDS] = "the past usage that fair share goes by, in the QueueUsages and their CRD"
+    if await api.find(_RUN_TIMES):
+        kept[_RUN_TIMES] = f"the history of run times, in ConfigMap {names.SYSTEM_NAMESPACE}/{names.HISTORY_CONFIGMAP}"
+    return kept
+
+
+async def _files_in(api: Api, namespace: str) -> dict[str, str]:
+    """Others' ConfigMaps and Secrets, such as a pull secret or a queue file that muster no longer points to."""
+    found = {}
+    for kind, resource in (("ConfigMap", "configmaps"), ("Secret", "secrets")):
+        for name in (each["metadata"]["name"] for each in await _items(api, path(resource, namespace))):
+            url = path(resource, namespace, name)
+            if name != _IN_EVERY_NAMESPACE and url not in _MUSTERS_OWN:
+                found[url] = f"{kind} {namespace}/{name}, which muster did not make"
+    return found
+
+
+async def _items(api: Api, url: str) -> list[Json]:
+    """Empty if the kind is not installed."""
+    return list((await api.find(url) or {}).get("items", ()))
