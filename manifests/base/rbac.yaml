@@ -19,6 +19,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # A pod that joins a live gang is accepted, whatever has changed in the queue file.
+  - {apiGroups: [muster.sh], resources: [gangs], verbs: [list, watch]}
   # A PodGroup can name its pods' queue and PriorityClass.
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups]

@@ -61,6 +61,7 @@ spec:
                 expectedFrom: {type: string, description: "What that rests on: Limits or History."}
                 started: {type: string, format: date-time}
                 timeLimitSeconds: {type: number, description: It is stopped this long after it started.}
+                ranBeforeSeconds: {type: number, description: "Its earlier runs, where its limit adds up across them."}
                 breaks: {type: integer, description: How often it has lately been evicted for being broken.}
                 pausedUntil: {type: string, format: date-time, description: It does not queue again before then.}
                 evicting: {type: string, description: "Why it is being evicted as a whole, if it is."}
@@ -124,7 +125,7 @@ spec:
                 guaranteed: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
                 maxApplications: {type: integer}
                 configured: {type: boolean, description: Whether the queue file names it.}
-                drainsUnder: {type: string, description: "What the queue file said of a draining queue, as JSON."}
+                drainsUnder: {type: string, description: "The limits under which it drains if it is removed, as JSON."}
             status:
               type: object
               properties:
@@ -144,6 +145,11 @@ spec:
                   additionalProperties: {type: string}
                   x-kubernetes-map-type: atomic
                 pastUsage: {type: string, description: "For fairshare.half-life, as JSON."}
+                runningAtPause:
+                  description: In a paused leaf, how many pods each controller may keep running, by its UID.
+                  type: object
+                  additionalProperties: {type: integer}
+                  x-kubernetes-map-type: atomic
                 overMaxSince: {type: string, format: date-time}
                 reservations:
                   description: Its waiting work for which room is kept.

@@ -229,6 +229,62 @@ webhooks:
         expression: |-
           object.metadata.?labels[?'spark-role'].orValue('') != 'executor'
           || object.metadata.?labels[?'spark-app-selector'].orValue('') == ''
+  # Only work with a system PriorityClass comes here, and only if its submitter lacks rights in every namespace.
+  # An operator has those rights, and passes on what a tenant wrote.
+  - name: system-priority.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /system-priority}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, replicasets, statefulsets]
+    matchConditions:
+      - name: a-tenant-names-a-system-class
+        expression: |-
+          [object.spec.?priorityClassName, object.spec.?template.?spec.?priorityClassName,
+            object.spec.?jobTemplate.?spec.?template.?spec.?priorityClassName].exists(name,
+            name.orValue('').startsWith('system-'))
+          && (oldObject == null || object.spec.?template != oldObject.spec.?template
+            || object.spec.?jobTemplate != oldObject.spec.?jobTemplate)
+          && !request.userInfo.username.startsWith('system:node:')
+          && (!authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
+            || (has(object.metadata.ownerReferences) && request.userInfo.username.startsWith('system:serviceaccount:')
+              && !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')))
+  # It only warns, of an edit whose marker has no effect.
+  - name: markers.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /markers}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs, cronjobs]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, statefulsets]}
+    matchConditions:
+      - name: a-user-changes-markers
+        expression: |-
+          !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
+          && request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+          && (object.metadata.?labels != oldObject.metadata.?labels
+            || object.metadata.?annotations != oldObject.metadata.?annotations
+            || object.spec.?template != oldObject.spec.?template || object.spec.?jobTemplate != oldObject.spec.?jobTemplate)
   # It lets everything through, and says what would be refused.
   - name: observed.muster.sh
     admissionReviewVersions: [v1]

@@ -141,11 +141,13 @@ class Lab:
             await self.api.ensure(collection_of(body, ""), body)
             await self.until(lambda body=body: self.api.find(path(f"{api_version}/{body['spec']['names']['plural']}")))
 
-    async def mutate_pods(self, patch):
+    async def mutate_pods(self, patch, before_answering=None):
         """Somebody else's webhook, which patches each new pod in the namespace once. It is in force on return."""
 
         async def answer(request):
             review = (await request.json())["request"]
+            if before_answering:
+                await before_answering(review)
             steps = [] if "patched" in review["object"]["metadata"].get("labels", {}) else patch
             steps = [
                 *steps,

@@ -99,6 +99,7 @@ async def test_a_waiting_driver_shows_its_reason_in_a_label_until_it_starts(lab)
     await lab.nodes(3)
     await lab.create(pod("holder", 2), plain_driver("app"), conf("app"))
     await lab.until(lambda: lab.pod("app-driver").metadata.labels.get("muster.sh/waiting") == "no-room-on-nodes-cpu")
+    await lab.until_running("holder", 1)
     await lab.finish("holder")
     assert "muster.sh/waiting" not in (await lab.until_running("app", 1))[0].metadata.labels
 

@@ -100,7 +100,7 @@ async def test_a_member_that_never_starts_is_not_counted_and_takes_its_gang_with
     await lab.until_equal(lambda: running_in_record(lab), 1)
     await lab.until(lambda: lab.running("other") and not lab.pods("g"))
     assert await lab.until(lambda: lab.events("GangBroken")) == [
-        "g-0: g-1 of its gang did not start on its node within 5s"
+        "g-0: g-1 of its gang did not start in time: it reports ImagePullBackOff"
     ]
 
 

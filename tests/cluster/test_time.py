@@ -88,11 +88,11 @@ async def test_a_job_fails_at_its_limit_and_is_not_tried_again(lab):
     await lab.nodes(8)
     made = set()
     lab.kubelets.listeners.append(lambda one, _: one.metadata.namespace == lab.ns and made.add(one.metadata.uid))
-    await lab.create(limited(job("plain", 2), "2s"), limited(job("gang", 2, as_gang=True), "2s"))
+    await lab.create(limited(job("plain", 1), "2s"), limited(job("gang", 2, as_gang=True), "2s"))
     for name in ("plain", "gang"):
         await until_job_fails(lab, name)
     await lab.until_equal(lab.used, 0)
-    assert len(made) == 4 and not lab.running() and not lab.placeholders()
+    assert len(made) == 3 and not lab.running() and not lab.placeholders()
 
 
 async def test_a_limit_that_is_raised_while_a_job_waits_is_the_one_that_counts(lab):

@@ -16,10 +16,9 @@ async def test_a_malformed_limit_and_one_above_the_max_are_refused_with_the_caus
         (limited(replicated("Deployment", "d", 1), "0"), "'0' is not between 1s and"),
         (pod("p", labels={KUEUE_LIMIT: "1h"}), f"{KUEUE_LIMIT}: '1h' is not a whole number of seconds"),
         (limited(pod("p"), "2d"), f"2d ({LIMIT}) {too_long}"),
-        (pod("p", activeDeadlineSeconds=86401), f"1d1s (activeDeadlineSeconds) {too_long}"),
+        (limited(pod("p", restartPolicy="Always"), "2d"), too_long),
         (limited(job("j", 2, as_gang=True), "25h"), too_long),
         (job("j", 1, notes={LIMIT: "25h"}), too_long),
-        (job("j", 1, job_spec={"activeDeadlineSeconds": 90000}), too_long),
         (limited(cron_job("c"), "25h"), too_long),
     ]
     for body, cause in refused:
@@ -28,12 +27,13 @@ async def test_a_malformed_limit_and_one_above_the_max_are_refused_with_the_caus
         assert cause in error.value.message
     await lab.create(
         limited(pod("exact"), "24h"),
-        limited(pod("least", activeDeadlineSeconds=60), "2d"),
-        limited(pod("service", restartPolicy="Always"), "2d"),
+        limited(replicated("Deployment", "service", 1), "2d"),
         limited(executor("app", 1), "2d"),
         limited(executor("app", 2), "soon"),
         limited(job("edited", 1), "1h"),
     )
+    for body in (pod("late", activeDeadlineSeconds=86401), job("late", 1, job_spec={"activeDeadlineSeconds": 90000})):
+        assert "it will be stopped after 1d" in await lab.kubectl("create", "-f", "-", stdin=body)
     with pytest.raises(ApiError, match=too_long):
         await lab.api.patch(path("jobs", lab.ns, "edited"), {"metadata": {"annotations": {LIMIT: "2d"}}}, MERGE)
 

@@ -1,6 +1,7 @@
 """A shared cluster as a Hypothesis state machine: users, controllers, administrators and faults in any order.
 
-`World` checks P1 and P3 after every write. The checks here are made at rest, by plain rules that share no code with
+`World` checks P1 and P3 after every write, and `JudgedWorld` P12 at every stop. The webhook's own code judges each job
+and each of its later pods (P13). The checks here are made at rest, by plain rules that share no code with
 the core's.
 """
 
@@ -14,16 +15,20 @@ from unittest import mock
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from muster.core.quota import acceptance
+from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.turns import crowds
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint
 from muster.core.values.flavors import Flavor
-from muster.core.values.model import DisruptionBudget, Job, Key, OnTimeout, Outcome, Phase
+from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, OnTimeout, Outcome, Phase
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
 from muster.core.values.resources import FrozenMap
+from muster.core.values.timing import Timing
 from tests.unit.builders import CORDON, node, on, queue, roles, shape, sized, tree
-from tests.unit.world import World, Write
+from tests.unit.stops import JudgedWorld
+from tests.unit.world import Write
 
 LEAVES = ("a.x", "a.y", "b.x", "b.y")
 EFFORTS = (0.11, *[0.03] * 20, *[0] * 100)
@@ -39,6 +44,17 @@ class Work(NamedTuple):
     queue: str
     priority: int
     limit: int | None = None
+    deadline: int | None = None  # The model never enforces it, so a stop for it would be muster's.
+
+    @property
+    def terms(self):
+        limit = acceptance.TimeLimit(self.limit, "its marker") if self.limit else None
+        pods = 0 if self.kind in ("lone", "nowhere", "plain job") else self.size
+        return acceptance.Terms(limit, "gang", {"cpu": 1000 * self.cpu * pods})
+
+    @property
+    def fields(self):
+        return {"queue": self.queue, "priority": self.priority, "limit": self.limit, "deadline": self.deadline}
 
 
 def one_of(*values):
@@ -59,6 +75,7 @@ def random_tree(number, flavors=()):
             starvation_delay=choose([20, 20, 600]),
             preemption_delay=2,
             quota_preemption_delay=choose([0, 5]),
+            max_time_limit=choose([*[None] * 5, 250]),
         )
         for path in LEAVES
     ]
@@ -89,6 +106,7 @@ WORK = st.builds(
     one_of(*LEAVES),
     one_of(0, 0, 5),
     one_of(None, None, 40, 300),
+    one_of(None, None, 20),
 )
 ANY = st.integers(0, 1000)
 
@@ -109,8 +127,8 @@ class Healthy(RuleBasedStateMachine):
         self.any_backlog_is_long.start()
         self.flavors = ODD * (seed % 5 < 2)
         nodes = [node(f"n{index}", cpu, kind=str(index % 2)) for index, cpu in enumerate(cpus)]
-        self.world = World(nodes, random_tree(queues, self.flavors), seed, grace, self.autoscaling)
-        self.world.lag = 0.7
+        self.world = JudgedWorld(nodes, random_tree(queues, self.flavors), seed, grace, self.autoscaling)
+        self.world.lag, self.world.timeout = 0.7, TIMEOUT
         if seed % 3 == 0:  # Decisions are cut short anywhere, and now and then a piece of work is long.
             self.world.stopwatch = partial(next, accumulate(map(random.Random(seed).choice, repeat(EFFORTS))))
         self.work, self.is_over, self.removed = {}, set(), {}
@@ -124,19 +142,22 @@ class Healthy(RuleBasedStateMachine):
     )
     def submit(self, batch, held_by, ticks):
         world = self.world
-        for work in (work for work in batch if f"root.{work.queue}" in world.tree.queues):
+        for work in filter(self._is_accepted, batch):
             name = f"j{len(self.work):02}"
             self.work[name] = work
-            common = {"queue": work.queue, "priority": work.priority, "limit": work.limit}
+            common = work.fields
+            if work.kind in ("job", "deployment", "ordered", "replicas"):
+                world.sizes[name] = work.size
             match work.kind:
                 case "lone":
                     world.add(f"{name}-0", work.cpu, **common)
                 case "nowhere":
                     world.add(f"{name}-0", shape=shape(work.cpu, nodes=on("none")), **common)
                 case "job":
-                    world.add_job(name, work.size, work.cpu, timeout=TIMEOUT, **common)
+                    timing = Timing(work.limit, deadline=work.deadline)
+                    world.add_job(name, work.size, work.cpu, work.queue, work.priority, timing=timing, timeout=TIMEOUT)
                 case "plain job":
-                    world.set_job(Job(name, "ns", name, survives_eviction=False))
+                    world.set_job(Job(name, "ns", name, survives_eviction=False, has_one_completion=work.size == 1))
                 case "spark":
                     spec = roles(("driver", 1, 1), ("executor", work.size, work.cpu), elastic=True, timeout=TIMEOUT)
                     world.join(name, f"{name}-driver", "driver", spec, leader=True, **common)
@@ -154,25 +175,34 @@ class Healthy(RuleBasedStateMachine):
         for _ in range(ticks):
             world.tick()
 
+    def _is_accepted(self, work, earlier=None):
+        """The webhook's verdict."""
+        tree = self.world.tree
+        try:
+            placed = acceptance.place(Placer(tree), Submission("", queue=f"root.{work.queue}"), earlier)
+            acceptance.check(tree, placed.queue, work.terms, earlier)
+        except (Unplaced, acceptance.NotAccepted):
+            return False
+        return placed.queue == f"root.{work.queue}"
+
     def _add_members(self, name, count):
         work = self.work[name]
         style = {"soft": OnTimeout.DISBAND, "hard": OnTimeout.FAIL}.get(work.kind, OnTimeout.REQUEUE)
         spec = sized(work.size, timeout=TIMEOUT, on_timeout=style)
-        self.world.add_gang(
-            name, work.size, count, spec, cpu=work.cpu, queue=work.queue, priority=work.priority, limit=work.limit
-        )
+        self.world.add_gang(name, work.size, count, spec, cpu=work.cpu, **work.fields)
 
     def _play(self, name):
         """What the work's controller does."""
         world, work = self.world, self.work[name]
-        common, missing = (
-            {"queue": work.queue, "priority": work.priority, "limit": work.limit},
-            work.size - len(world.live(f"{name}-")),
-        )
+        common, missing = work.fields, work.size - len(world.live(f"{name}-"))
         if any(each.about.name.startswith(name) and each.reason == "TimeLimitExceeded" for each in world.announcements):
             self.is_over.add(name)
+            if work.kind == "plain job" and name in world.jobs:  # Its pods' failures have used up its retries.
+                world.delete_job(name)
         if name in self.is_over or (work.kind.endswith("job") and name not in world.jobs):
             return
+        if missing > 0:
+            assert self._is_accepted(work, acceptance.Accepted(f"root.{work.queue}")), f"P13: {name}'s pods are refused"
         if work.kind == "job":
             world.play_job(name)
         elif work.kind == "replicas":
@@ -248,13 +278,30 @@ class Healthy(RuleBasedStateMachine):
             world.set_tree(before)
             world.run().lag = lag
 
-    @rule(cpu=one_of(0, 2, 1000))
+    @rule(cpu=one_of(0, 2, 1000, None))
     def the_resource_quota_changes(self, cpu):
-        self.world.set_quota(Key("ns", "team"), {"cpu": 1000 * cpu})
+        self.world.set_quota(Key("ns", "team"), None if cpu is None else {"cpu": 1000 * cpu})
 
-    @rule(allowed=one_of(0, 1, 1000))
+    @rule(allowed=one_of(0, 1, 1000, None))
     def the_budget_changes(self, allowed):
-        self.world.set_budget(Key("ns", "all"), DisruptionBudget((), allowed))
+        self.world.set_budget(Key("ns", "all"), None if allowed is None else DisruptionBudget((), allowed))
+
+    @rule(exists=st.booleans())
+    def the_namespace_is_made_or_deleted(self, exists):
+        self.world.set_namespace("ns", Namespace(FrozenMap(team="a")) if exists else None)
+
+    @rule(number=ANY)
+    def work_is_deleted_whatever_its_state(self, number):
+        if name := pick(sorted(self.work.keys() - self.is_over), number):
+            self.world.check_starts = False  # It may be in the middle of its hand-over.
+            self._end(name)
+
+    @rule(seconds=one_of(5, 3 * TIMEOUT), without=one_of(None, *LEAVES))
+    def muster_is_down_for_a_while(self, seconds, without):
+        world = self.world
+        self._rest()
+        kept = {path: spec for path, spec in world.tree.queues.items() if path != f"root.{without}"}
+        world.outage(seconds, lambda: world.set_tree(replace(world.tree, queues=kept)))
 
     @rule(writes=st.integers(1, 12))
     def muster_is_killed_soon(self, writes):
@@ -434,11 +481,20 @@ class Faulty(Healthy):
         if found := pick(self.world.nodes.values(), number):
             self._strike().set_node(found.name, replace(found, taints=(Taint(UNREACHABLE, "", "NoSchedule"),)))
 
-    @rule(number=ANY)
-    def a_member_does_not_start(self, number):
+    @rule(number=ANY, error=one_of("", "ImagePullBackOff"))
+    def a_member_does_not_start(self, number, error):
         world = self._strike()
         if name := pick(world.running("j"), number):
-            world.edit(name, pending_since=world.now)
+            world.edit(name, pending_since=world.now, start_error=error)
+
+    @rule(number=ANY, seconds=one_of(0, 10, 130))
+    def a_node_is_drained(self, number, seconds):
+        self._rest()
+        world = self._strike()
+        if busy := pick((pod.node for pod in world.live("j") if pod.node in world.nodes and pod.member.gang), number):
+            world.drain(busy)
+            self._rest(world.grace)
+            self._rest(seconds)
 
     @rule(number=ANY)
     def a_node_is_deleted(self, number):

@@ -17,7 +17,7 @@ from muster.core.turns import turn
 from muster.core.values.actions import HandOver
 from muster.core.values.causes import Code
 from muster.core.values.constraints import PodTerm
-from muster.core.values.model import Key
+from muster.core.values.model import DisruptionBudget, Key
 from muster.core.values.reasons import cause_of
 from muster.core.values.records import PromiseRecord
 from muster.core.values.resources import FrozenMap
@@ -41,7 +41,7 @@ class Containing(World):
         pass
 
 
-def test_a_gang_that_cannot_be_planned_is_set_aside_until_it_changes(monkeypatch):
+def test_a_gang_that_cannot_be_planned_is_set_aside_and_tried_again_when_it_changes(monkeypatch):
     def plan(ledger, demand, real=turn.plan):
         return 1 / 0 if any("odd" in want.labels for want in demand.wants) else real(ledger, demand)
 
@@ -52,11 +52,35 @@ def test_a_gang_that_cannot_be_planned_is_set_aside_until_it_changes(monkeypatch
     for _ in range(2):
         assert world.run(100).counts("odd", "fine") == (0, 3) and world.core.set_aside() == 1
         assert cause_of(world.reason("odd")).code == Code.SET_ASIDE and "ZeroDivisionError" in world.said("SetAside")[0]
-        assert world.core.next_timer() is None
+        assert world.core.next_timer() > world.now
         world.restart()
     for name in world.gated("odd"):
         world.edit(name, labels=FrozenMap())
     assert world.run().counts("odd") == (2,) and not world.core.set_aside()
+
+
+def test_a_gang_that_was_set_aside_is_tried_again_by_itself_and_its_owner_is_told_once(monkeypatch):
+    world = Containing([8])
+    with monkeypatch.context() as broken:
+        broken.setattr(turn, "plan", None)
+        world.add_gang("g", 2)
+        assert not world.run(600).running() and len(world.said("SetAside")) == 1
+    assert world.run(60).counts("g") == (2,) and not world.core.set_aside()
+
+
+def test_a_budget_that_is_deleted_during_a_search_for_victims_is_no_error():
+    world = World([4] * 20, tree(queue("big", guaranteed=80, preemption_delay=1), queue("low")))
+    world.set_budget(Key("ns", "all"), DisruptionBudget((), 1000))
+    world.add_many("low", 40, cpu=2, queue="low")
+    world.run().stopwatch = partial(next, count(0, 0.002))
+    world.add_gang("big", 20, cpu=4, queue="big")
+    world.advance(world.now + 2)
+    for _ in range(12):  # By then the search has counted the first victims against the budget.
+        world.advance(world.now + pace.SLICE + 0.005)
+        world.tick() or world.decide()
+    assert not world.victims
+    world.set_budget(Key("ns", "all"), None)
+    assert world.run(30).counts("big") == (20,)
 
 
 def test_a_small_pod_starts_while_a_large_search_for_victims_goes_on(monkeypatch):

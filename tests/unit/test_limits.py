@@ -1,8 +1,11 @@
 """Time limits stop work, and estimates come from what ran before. The world's clock starts at 1000."""
 
+from dataclasses import replace
+
 import pytest
 
 from muster.core.state.timeline import expected_end
+from muster.core.values.model import Job
 from muster.core.values.queues import Properties
 from muster.core.values.timing import Basis, Run, Timing
 from tests.unit.builders import queue, roles, sized, tree
@@ -18,7 +21,9 @@ NEVER = float("inf")
         (Timing(50), 10, None, 50),
         (Timing(), 10, 100, 10),
         (Timing(), None, 100, 100),
-        (Timing(500), None, 100, 100),  # The max was lowered after the pod was let in.
+        (Timing(500), None, 100, 500),  # The max was lowered after the pod was accepted.
+        (Timing(deadline=50), 10, None, None),
+        (Timing(pod_deadline=500), 10, 100, 100),
         (Timing(service=True), 10, 100, None),
         (Timing(500, service=True), 10, 100, 500),
     ],
@@ -160,3 +165,36 @@ def test_an_estimate_stops_nothing_and_sets_no_timer():
 )
 def test_work_that_outruns_its_estimate_is_expected_later(run, now, end):
     assert expected_end(run, now) == end
+
+
+def test_a_deadline_is_planned_with_and_never_enforced():
+    world = World([2], tree(queue("q", default_time_limit=10)))
+    world.add("first", 2, pod_deadline=100)
+    world.run().add_gang("next", 2)
+    assert world.run().record("next").expected_start.at == world.now + 100
+    world.edit("first", member=replace(world.pods["first"].member, timing=Timing(deadline=3600)))
+    assert world.run(200).running() == ["first"] and not world.said("TimeLimitExceeded")
+    assert world.record("next").expected_start.at == world.now + 3400
+
+
+@pytest.mark.parametrize("has_one_completion", [True, False])
+def test_a_limit_fails_a_job_of_one_completion_and_only_the_pod_of_any_other(has_one_completion):
+    world = World([2])
+    world.set_job(Job("j", "ns", "j", has_one_completion=has_one_completion))
+    world.add("j-0", limit=100, controller="j")
+    world.run(50).add("j-1", limit=100, controller="j")
+    assert world.run(51).running() == ([] if has_one_completion else ["j-1"])
+    assert ("j" in world.jobs) != has_one_completion
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("timing", "second_run"), [(Timing(60), 60), (Timing(60, total_limit=60), 20)])
+def test_kueues_limit_adds_up_across_preemptions(timing, second_run, restarts):
+    world = World([2], tree(queue("q"), queue("owner", guaranteed=2, preemption_delay=0)))
+    world.add_job("j", 2, timing=timing)
+    world.run().play_job("j")
+    world.run(40).add("owner", 2, queue="owner")
+    assert world.run(100).running() == ["owner"]
+    (world.restart() if restarts else world).finish("owner")
+    world.run().play_job("j")
+    assert world.run(second_run - 1).counts("j") == (2,) and not world.run(2).running()

@@ -82,7 +82,7 @@ def test_a_spare_member_that_is_stuck_does_not_cut_a_later_repair_short(restarts
     world.scale("g", 3)
     spare = world.add_replica("g", PAIR, cpu=2)
     assert spare in world.run().running()
-    world.edit(spare, pending_since=world.now)
+    world.edit(spare, pending_since=world.now, start_error="ImagePullBackOff")
     world.run(TIMEOUT + 10).delete(lost)
     world = world.run(1).restart() if restarts else world.run(1)
     assert not world.run(TIMEOUT - 10).victims
@@ -93,7 +93,7 @@ def test_a_gang_that_keeps_breaking_pauses_twice_as_long_each_time_also_over_a_r
     world, names = running_pair(4)
     pauses = []
     for _ in range(3):
-        world.edit(names[0], pending_since=world.now)
+        world.edit(names[0], pending_since=world.now, start_error="ImagePullBackOff")
         assert not world.run(TIMEOUT).live("g")
         broke_at, names = world.now, [world.add_replica("g", PAIR, cpu=2) for _ in range(2)]
         assert world.run().restart().run().reason("g") is BROKE_UP

@@ -27,7 +27,7 @@ def owned_by(kind, name):
         pytest.param({"notes": {LIMIT: " 1d12h "}}, 129_600, id="days"),
         pytest.param({"notes": {LIMIT: "1m", COPY: "2m"}, "activeDeadlineSeconds": 90}, 60, id="its own"),
         pytest.param({"notes": {LIMIT: "1h", COPY: "2m"}}, 120, id="its workload's"),
-        pytest.param({"notes": {LIMIT: "1h"}, "activeDeadlineSeconds": 90}, 90, id="its deadline"),
+        pytest.param({"notes": {LIMIT: "1h"}, "activeDeadlineSeconds": 90}, 3600, id="a deadline is no limit"),
         pytest.param({"notes": {LIMIT: "1h"}, "labels": {KUEUE: "30"}}, 30, id="Kueue's"),
         pytest.param({"notes": {LIMIT: "1h"}, "labels": {KUEUE: "soon"}}, 3600, id="a malformed one hides no other"),
         pytest.param({"notes": {"muster.sh/expired": "x"}, "activeDeadlineSeconds": 1}, None, id="muster's deadline"),
@@ -49,9 +49,21 @@ def test_what_a_job_says_now_replaces_the_copy_but_not_the_pods_own_limit():
     assert timing.of_pod(read(pod("p", notes={COPY: "1m", LIMIT: "2m"})), edited).limit == 120
 
 
-def test_a_gang_job_takes_the_least_of_its_own_limit_and_its_templates():
-    limits = [job("j", 2, job_spec={"activeDeadlineSeconds": n}, notes={LIMIT: "1m"}) for n in (30, 90)]
-    assert [timing.of_job(read(each, k8s.Job)).limit for each in limits] == [30, 60]
+def test_a_jobs_deadlines_are_kept_apart_from_its_limit():
+    body = job("j", 2, job_spec={"activeDeadlineSeconds": 30}, notes={LIMIT: "1m"}, activeDeadlineSeconds=10)
+    assert timing.of_job(read(body, k8s.Job)) == Timing(60, series="j", deadline=30, pod_deadline=10)
+
+
+def test_only_kueues_limit_adds_up():
+    kueues = read(job("j", 2, notes={LIMIT: "1m"}), k8s.Job, labels={KUEUE: "90"})
+    assert timing.of_job(kueues) == Timing(60, series="j", total_limit=90)
+
+
+@pytest.mark.parametrize(("deadline", "limit"), [(15, None), (None, 15)])
+def test_a_deadline_that_the_second_format_wrote_as_a_limit_is_not_enforced(deadline, limit):
+    note = json.dumps({"pod": "own", "started": 1.7e9, "limit": 15, "estimate": 15, "passed": []})
+    notes = {"muster.sh/assigned-queue": "root.a", "muster.sh/run": note}
+    assert timing.run_of(read(pod("p", notes=notes, activeDeadlineSeconds=deadline), uid="own")).limit == limit
 
 
 def test_only_a_pod_that_always_restarts_is_a_service():

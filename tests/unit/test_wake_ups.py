@@ -357,6 +357,15 @@ def a_running_pod_is_found_that_takes_its_queue_over_the_max():
     assert world.run(10).victims == ["p"]
 
 
+@story((Change.WORK_WAITS, Need.WAITING_WORK))
+def work_comes_that_wants_the_room_of_a_slow_gang():
+    world = World([2])
+    world.add_gang("slow", 2)
+    world.edit(world.run().running("slow")[0], pending_since=world.now)
+    world.run(DAY)
+    starts_only_after(world, "p", lambda: world.add("p"))
+
+
 @story((Change.TREE_CHANGED, Whom.EVERYONE))
 def a_max_is_raised():
     world = World([2], tree(queue("q", max=1)))

@@ -15,7 +15,7 @@ from muster.core.values.resources import FrozenMap, on_flavor, total
 from muster.core.values.timing import Timing
 from muster.simulator import world
 from muster.simulator.world import Write
-from tests.unit.builders import node, roles, shape, sized
+from tests.unit.builders import CORDON, node, roles, shape, sized
 
 POLICY = "the policy says no"
 
@@ -45,9 +45,7 @@ class World(world.World):
         owner = Owner(f"root.{queue}", "ns", user, fields.pop("groups", ()))
         fields.setdefault("shape", shape(cpu))
         fields["labels"] = FrozenMap(fields.get("labels", {}))
-        timing = Timing(
-            *(fields.pop(key, default) for key, default in (("limit", None), ("service", False), ("series", "")))
-        )
+        timing = Timing(**{key: fields.pop(key) for key in Timing.__dataclass_fields__ if key in fields})
         member = Membership(owner, **(member or {}), timing=timing)
         self.put_pod(Pod(name, "ns", name, member=member, created=self._stamp(), gated=True, **fields))
         if member.gang:
@@ -70,12 +68,12 @@ class World(world.World):
         self.add(name := f"{gang}-{next(self.serial)}", member=member, controller=gang, **fields)
         return name
 
-    def add_job(self, name, size, cpu=1, queue="q", priority=0, limit=None, **settings):
+    def add_job(self, name, size, cpu=1, queue="q", priority=0, limit=None, timing=None, **settings):
         """A gang Job, suspended as the webhook leaves it. `play_job` is its controller."""
         member = Membership(
             Owner(f"root.{queue}", "ns", "ann"), "", name, "members", roles(("members", size, cpu), **settings)
         )
-        member = replace(member, timing=Timing(limit))
+        member = replace(member, timing=timing or Timing(limit))
         self.set_job(Job(name, "ns", name, held=True, member=member, created=self._stamp(), priority=priority))
         self.queue_of[name] = member.owner.queue
 
@@ -109,6 +107,12 @@ class World(world.World):
     def delete(self, *names, **last_state):
         for name in names:
             self.delete_pod(replace(self.pods[name], **last_state))
+
+    def drain(self, name):
+        self.set_node(name, replace(self.nodes[name], taints=CORDON))
+        for pod in self.live():
+            if pod.node == name and pod.gone_by is None:
+                self.terminate(pod, disrupted=True)
 
     def refuse(self, *writes, of=""):
         self.refusing.update(dict.fromkeys(writes, of))
@@ -146,11 +150,18 @@ class World(world.World):
         self.made += [] if placeholder.name in self.placeholders else [placeholder.name]
         super().put_placeholder(placeholder)
 
-    def restart(self):
+    def restart(self, last_led=None):
         self.watches.clear()
-        super().restart()
+        super().restart(last_led)
         self.decide()
         return self
+
+    def outage(self, seconds, meanwhile=lambda: None):
+        """No reconciler runs for that long."""
+        last_led = self.now
+        meanwhile()
+        self.advance(self.now + seconds)
+        return self.restart(last_led)
 
     def decide(self):
         self.decisions += 1

@@ -9,10 +9,11 @@ import msgspec
 from aiohttp import web
 
 from muster import metrics, names
-from muster.admission import observing, operators, orders, pods, suspension, workloads
+from muster.admission import markers, observing, operators, orders, pods, suspension, system_priority, workloads
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.catalog import queue_source
+from muster.core.quota.acceptance import NotAccepted
 from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
 from muster.dialects.operators import GROUPS
@@ -84,6 +85,8 @@ class Routes:
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.router.add_post("/mutate", self._handler("mutate", _mutate))
         self.app.router.add_post("/validate", self._handler("validate", _validate))
+        self.app.router.add_post("/markers", self._handler("markers", markers.warn_of_edited_markers))
+        self.app.router.add_post("/system-priority", self._handler("priority", system_priority.refuse_system_priority))
         self.app.router.add_post("/suspension", self._handler("suspension", suspension.mutate))
         self.app.router.add_post("/orders", self._handler("orders", orders.judge))
         as_administrator = partial(orders.judge, is_administrator=True)
@@ -99,7 +102,7 @@ class Routes:
         async def handle(http: web.Request) -> web.Response:
             started = time.perf_counter()
             uid, verdict = await self._judge(judge, await http.read())
-            if route == "observe":  # Not even for an error of muster's own.
+            if route in ("observe", "markers"):  # Not even for an error of muster's own.
                 verdict.refusal = ""
             response = web.Response(body=verdict.encode(uid), content_type="application/json")
             if self.draining:  # Closing an idle connection would race with the API server's next request on it.
@@ -120,7 +123,7 @@ class Routes:
                 raise web.HTTPBadRequest(text=problem) from None
         try:
             return request.uid, await judge(self._context, request)
-        except (Invalid, Unplaced, TooIntricate) as error:
+        except (Invalid, Unplaced, NotAccepted, TooIntricate) as error:
             return request.uid, Verdict(str(error))
         except Exception as error:
             log.exception("could not judge a %r in %r", request.kind.kind, request.namespace)

@@ -1,26 +1,48 @@
 """What the handlers know. All of it comes from watches, so answering makes no API call."""
 
 import asyncio
-import contextlib
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from muster import names
+from muster.admission.identity import is_trusted
 from muster.admission.review import Caller
-from muster.catalog.directory import Directory
+from muster.catalog.directory import BUILT_IN_CONTROLLERS, Directory, is_opted_in
+from muster.core.quota.acceptance import Accepted, Terms
 from muster.core.quota.placement import Placed, Submission
-from muster.core.values.model import GangSpec
-from muster.core.values.queues import lineage
-from muster.core.values.reasons import OverMax
-from muster.core.values.resources import Amounts, FrozenMap, on_flavor
-from muster.dialects import native, volcano, yunikorn
-from muster.dialects.marks import Invalid, quoted
-from muster.dialects.pods import pod_groups_named, requested_queue
-from muster.kube.objects import Metadata, PodGroup, PodGroupSpec
+from muster.core.values.model import Phase
+from muster.dialects import volcano
+from muster.dialects.pods import accepted_earlier, pod_groups_named, requested_queue
+from muster.kube.objects import Gang, Metadata, Namespace, PodGroup, PodGroupSpec
 from muster.kube.watch import Mirror
 from muster.settings import Settings
 
 _CATCH_UP_TRIES, _CATCH_UP_PAUSE = 50, 0.01
+
+_LONGEST_REQUEST = 60.0  # The API server gives up on a request after this long.
+
+
+class OptIns:
+    """Remembers which namespaces have just opted in."""
+
+    def __init__(self) -> None:
+        self._outside: set[str] = set()
+        self._times: dict[str, float] = {}
+
+    def note(self, _: str, name: str, namespace: Namespace | None) -> None:
+        if namespace and not is_opted_in(namespace.metadata):
+            self._outside.add(name)
+            return
+        if not namespace:
+            self._times.pop(name, None)
+        elif name in self._outside:
+            self._times[name] = time.monotonic()
+        self._outside.discard(name)
+
+    def is_recent(self, name: str) -> bool:
+        """Whether a request that is still under way may have begun before the namespace opted in."""
+        return name in self._outside or time.monotonic() < self._times.get(name, float("-inf")) + _LONGEST_REQUEST
 
 
 @dataclass(frozen=True)
@@ -29,6 +51,8 @@ class Context:
     directory: Directory
     pod_groups: Mirror[PodGroup]  # Volcano's.
     other_pod_groups: Mapping[str, Mirror[PodGroup]] = field(default_factory=dict)  # By resource.
+    gangs: Mirror[Gang] | None = None  # muster's own records.
+    opt_ins: OptIns = field(default_factory=OptIns)
 
     async def catch_up(self, meta: Metadata) -> None:
         """A namespace, queue file or PodGroup that was made just before the pod may still be on its way here."""
@@ -50,39 +74,37 @@ class Context:
         named = ((mirrors.get(resource), name) for resource, name in pod_groups_named(meta))
         return [(mirror, name) for mirror, name in named if mirror and mirror.is_served]
 
-    def place(self, meta: Metadata, who: Caller) -> Placed:
+    def place(self, meta: Metadata, who: Caller, earlier: Accepted | None = None) -> Placed:
         queue = requested_queue(meta) or self.pod_group(meta).queue
-        return self.directory.place(meta.namespace, queue, who.username, who.groups)
+        return self.directory.place(meta.namespace, queue, who.username, who.groups, earlier)
+
+    def earlier_acceptance(self, caller: Caller, meta: Metadata, who: Caller, gang: str) -> Accepted | None:
+        """Returns the evidence, if there is any, that a new pod belongs to a job that was accepted already.
+
+        A trusted controller copies the stamp from a template. Any other pod has to join a live gang of its submitter.
+        """
+        if is_trusted(caller, self.settings.trusted_controllers) and (stamped := accepted_earlier(meta)):
+            return stamped
+        record = self.gangs.get(names.object_name(gang), meta.namespace) if self.gangs and gang else None
+        if record and record.spec.user == who.username and record.status.phase not in ("", Phase.FINISHED):
+            return Accepted(record.spec.queue, record.status.time_limit_seconds)
+        return None
 
     def takes(self, queue: str, namespace: str, who: Caller) -> bool:
         return self.directory.queues.placer.takes(
             queue, Submission(who.username, who.groups, "", {"namespace": namespace})
         )
 
-    def check_flavors(self, meta: Metadata, spec: GangSpec | None) -> list[str]:
-        """Returns warnings."""
-        shapes = (group.shape for group in (spec.groups if spec else ()) if group.shape)
-        named = [*native.flavors(meta), *(name for shape in shapes for name in shape.flavors)]
-        if not (known := [each.name for each in self.directory.tree.flavors]):
-            return [f"{names.FLAVOR} has no effect, since the queue file has no flavors"] * bool(named)
-        if unknown := next((name for name in named if name not in known), None):
-            raise Invalid(f"{names.FLAVOR} names {quoted(unknown)}, and the flavors are {', '.join(known)}")
+    def check(
+        self, namespace: str, queue: str, who: Caller, terms: Terms, earlier: Accepted | None = None
+    ) -> list[str]:
+        """Raises `NotAccepted` if the queue does not allow the terms. Returns warnings."""
+        if who.username in BUILT_IN_CONTROLLERS:  # Its workload was running before the namespace opted in.
+            earlier = Accepted(queue)
+        self.directory.check(namespace, queue, terms, earlier)
+        if terms.named_flavors and not self.directory.tree.flavors:
+            return [f"{names.FLAVOR} has no effect, since the queue file has no flavors"]
         return []
-
-    def over_max(self, namespace: str, queue: str, request: Amounts, flavors: tuple[str, ...] = ()) -> OverMax | None:
-        """With flavors, only if it is so on each of them."""
-        if flavors := tuple(each.name for each in self.directory.tree.flavors if each.name in flavors):
-            found_on = [self.over_max(namespace, queue, on_flavor(FrozenMap(request), name)) for name in flavors]
-            return found_on[0] if all(found_on) else None
-        tree = self.directory.tree
-        limits = {step: tree.spec(step, is_parent=step != queue).max for step in lineage(queue)}
-        with contextlib.suppress(Invalid):  # The reconciler reports a bad annotation, and goes on without it.
-            if queue not in tree.queues and (quota := yunikorn.namespace_quota(self.directory.namespace(namespace))):
-                limits[queue] = quota.max or limits[queue]
-        found = (
-            OverMax(step, name, request.get(name, 0), most) for step in limits for name, most in limits[step].items()
-        )
-        return next((over for over in found if over.hopeless), None)
 
 
 async def _briefly(is_done: Callable[[], bool]) -> None:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
-from muster.admission.workloads import REFUSED
+from muster.admission.workload_acceptance import REFUSED
+from muster.core.quota.acceptance import NotAccepted
 from muster.core.quota.placement import Unplaced
 from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
@@ -35,7 +36,7 @@ async def rehearse(context: Context, request: Request, mutate: Judge, validate: 
         if request.kind.kind == "Pod":
             changed = replace(request, object=msgspec.Raw(msgspec.json.encode(body)))
             verdict.warnings += (await validate(context, changed)).warnings
-    except (Invalid, Unplaced, TooIntricate) as error:
+    except (Invalid, Unplaced, NotAccepted, TooIntricate) as error:
         return body, Verdict(str(error))
     refusal = next((each for each in verdict.warnings if each.startswith(REFUSED)), "")
     return body, Verdict(refusal.removeprefix(REFUSED), [each for each in verdict.warnings if each != refusal])

@@ -4,12 +4,12 @@ import secrets
 from itertools import groupby
 
 from muster import names
-from muster.admission import time_limits
+from muster.admission import terms
 from muster.admission.context import Context
-from muster.admission.pods import unknown_priority_class
 from muster.admission.review import Request, Verdict
 from muster.admission.suspension import is_applied_again
 from muster.admission.workloads import handed_down
+from muster.catalog import priority
 from muster.core.values.resources import add, tally
 from muster.dialects import kueue, native, operators, unhonoured, workload_gangs
 from muster.dialects.marks import Invalid
@@ -50,7 +50,7 @@ async def mutate(context: Context, request: Request) -> Verdict:
     if not old:
         templates = [each.template.metadata for each in layout.sets] if layout else []
         verdict.warnings += unhonoured.warnings(new.metadata, *templates)
-        verdict.warnings += unknown_priority_class(context, new.metadata)
+        verdict.warnings += priority.label_warnings(context.directory, new.metadata)
     return verdict
 
 
@@ -74,7 +74,7 @@ def _stamp(meta: k8s.Metadata, layout: Layout, name: str, verdict: Verdict) -> N
             own = each.template.metadata
             notes = own.annotations | handed_down(meta, own) | {names.WORKLOAD_GANG: gang.encode()}
             notes = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations} | notes | topology
-            verdict.annotate(f"{each.pointer}/metadata", own, time_limits.stamped(notes, declared(meta, None)))
+            verdict.annotate(f"{each.pointer}/metadata", own, terms.with_time_limit(notes, declared(meta)))
 
 
 def _stamp_again(kind: str, meta: k8s.Metadata, layout: Layout, before: Layout | None, verdict: Verdict) -> None:

@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from muster import names
+from muster.admission import terms
 from muster.admission.context import Context
 from muster.admission.review import Caller, Request, Verdict
+from muster.catalog import priority
+from muster.core.quota.acceptance import Terms
 from muster.core.quota.placement import Unplaced
-from muster.core.values.queues import lineage
-from muster.dialects import jobs, spark
+from muster.core.values.queues import ROOT, lineage
+from muster.dialects import jobs, spark, time_limits, timing
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.orders import Deed, Orders, orders_of
-from muster.dialects.pods import stamped_groups
+from muster.dialects.pods import accepted_earlier, read_marks, stamped_groups
+from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of
 
@@ -28,10 +32,12 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
     own = replace(pod.metadata, namespace=request.namespace)
     await context.catch_up(own)
     submitter = Caller(own.annotations.get(names.USER, ""), stamped_groups(own))
-    queue = before.queue or (
-        context.place(own, submitter).queue if job else own.annotations.get(names.ASSIGNED_QUEUE, "")
-    )
-    original = _own_priority(context, pod, queue)
+    if job:
+        submitted_to = context.place(own, submitter, accepted_earlier(own)).queue
+        original = priority.of_new_pod(context.directory, pod, submitted_to).value
+    else:
+        submitted_to, original = own.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
+    queue, verdict = before.queue or submitted_to, Verdict()
     after = replace(before, held_by=asked.held_by and (before.held_by or who.username), priority=asked.priority)
 
     def administers(path: str) -> bool:
@@ -40,9 +46,10 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
 
     if asked.queue != before.queue:
         queue = _target(context, own, who, asked.queue, is_administrator=is_administrator)
-        size = jobs.size(job) if job and jobs.gang_name(job) else 1
-        if over := context.over_max(request.namespace, queue, {n: a * size for n, a in request_of(pod.spec).items()}):
-            raise Invalid(f"it {over}")
+        verdict.warnings += _check_move(context, own, pod, job, queue)
+        class_name = pod.spec.priority_class_name or context.directory.default_class(submitted_to or ROOT)
+        if priority.is_kept_from(context.directory, queue, class_name) and not is_administrator:
+            raise Invalid(f"it cannot move to queue {queue}, whose priority.class is not {quoted(class_name)}")
         is_raised = after.priority is not None and after.priority > original
         after = replace(after, queue=queue, priority=None if is_raised and not administers(queue) else after.priority)
     was, now = (original if each.priority is None else each.priority for each in (before, after))
@@ -55,19 +62,29 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
     deeds = [Deed(time.time(), reason, f"{who.username} {did}") for reason, did in _deeds(before, after, was, now)]
     if any(deed.reason != "Released" for deed in deeds):
         _check_that_it_waits(pod, job)
-    verdict = Verdict()
     signed = replace(after, log=(*before.log, *deeds)[-_DEEDS_KEPT:]).encode()
     verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
     return verdict
 
 
-def _own_priority(context: Context, pod: k8s.Pod, queue: str) -> int:
-    directory = context.directory
-    if (by_label := directory.workload_priority(pod.metadata)) is not None:
-        return by_label
-    named = directory.classes.get(pod.spec.priority_class_name or directory.default_class(queue or "root"))
-    default = next((each for each in directory.classes.all() if each.global_default), None)
-    return pod.spec.priority if pod.metadata.uid else (named or default or k8s.PriorityClass()).value
+def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None, queue: str) -> list[str]:
+    """Judges the work as if it were submitted to that queue. Returns warnings."""
+    is_bare = timing.is_bare_service(pod)
+    is_bounded = is_bare or not timing.is_service(pod.spec)
+    # A Job's own limit replaces the copy on its template.
+    own = replace(meta, annotations=terms.with_time_limit(meta.annotations, None)) if job else meta
+    limit = time_limits.declared(own, *([job.metadata] if job else [])) if is_bounded else None
+    if job and jobs.gang_name(job):
+        asked = terms.of_gang("", jobs.gang_spec(job, Defaults(meta.namespace)), limit)
+    else:
+        one = request_of(pod.spec)
+        context.directory.check(meta.namespace, queue, Terms(request=one))
+        asked = terms.of_pod(meta, read_marks(meta), one, limit)
+    context.directory.check(meta.namespace, queue, asked)
+    if limit or not is_bounded:
+        return []
+    deadlines = pod.spec.active_deadline_seconds, job.spec.active_deadline_seconds if job else None
+    return terms.queue_max_warnings(context.directory, queue, *deadlines, is_bare=is_bare)
 
 
 def _target(context: Context, meta: k8s.Metadata, who: Caller, asked: str, *, is_administrator: bool) -> str:

@@ -5,14 +5,14 @@ import time
 from msgspec.structs import replace
 
 from muster import names
-from muster.admission import time_limits
+from muster.admission import terms
 from muster.admission.context import Context
 from muster.admission.identity import is_node_pod, stamps, submitter
 from muster.admission.review import Request, Verdict
+from muster.catalog import priority
 from muster.core.quota.placement import Unplaced
-from muster.core.values.resources import Amounts, add, tally
-from muster.dialects import kueue, native, spark, unhonoured, yunikorn
-from muster.dialects.marks import Invalid, Marks, quoted
+from muster.dialects import native, spark, time_limits, timing, unhonoured, yunikorn
+from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
 from muster.kube.client import Json
@@ -67,10 +67,9 @@ async def mutate(context: Context, request: Request) -> Verdict:
             labels = {names.GANG: marks.gang} | ({names.TASK_GROUP: marks.group} if marks.group else {}) | labels
             if labels[names.GANG] != marks.gang:
                 notes[names.ASSIGNED_GANG] = marks.gang
-        placed = context.place(meta, who)
+        placed = context.place(meta, who, context.earlier_acceptance(request.user_info, meta, who, marks.gang))
         notes[names.ASSIGNED_QUEUE] = placed.queue
         verdict.warnings += filter(None, (*marks.warnings, placed.warning))
-        verdict.warnings += context.check_flavors(meta, marks.spec)
         verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
         _give_priority(context, request, pod, notes, verdict)
     except (Invalid, Unplaced):
@@ -92,40 +91,19 @@ async def mutate(context: Context, request: Request) -> Verdict:
 
 
 def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict[str, str], verdict: Verdict) -> None:
-    classes, queue = context.directory.classes, notes[names.ASSIGNED_QUEUE]
-    chosen = classes.get(pod.spec.priority_class_name)
-    kueues = kueue.priority_class(pod.metadata)
-    in_queue = context.directory.workload_priority(pod.metadata)
-    wanted = context.pod_group(pod.metadata).priority_class_name or context.directory.default_class(queue)
-    if kueues and in_queue is None and classes.get(kueues):
-        wanted = kueues
-    verdict.warnings += unknown_priority_class(context, pod.metadata)
-    # The API server has filled in the cluster's default class by now, and the queue's comes before that one.
-    if (
-        wanted
-        and wanted != pod.spec.priority_class_name
-        and (not pod.spec.priority_class_name or (chosen and chosen.global_default))
-    ):
-        if chosen := classes.get(wanted):
-            notes[names.PRIORITY] = str(chosen.value)
-            verdict.put("/spec/priorityClassName", wanted)
-            # It refuses values that differ from the class's, and fills them in again once they are gone.
-            for key in request.read(Json)["spec"].keys() & {"priority", "preemptionPolicy"}:
-                verdict.remove(f"/spec/{key}")
-        else:
-            verdict.warnings.append(f"PriorityClass {quoted(wanted)}, the default for queue {queue}, does not exist")
-    if in_queue is not None:
-        notes[names.PRIORITY] = str(in_queue)
-    inherited = chosen and chosen.metadata.annotations.get(yunikorn.ALLOW_PREEMPTION)
+    pod_groups_class = context.pod_group(pod.metadata).priority_class_name
+    found = priority.of_new_pod(context.directory, pod, notes[names.ASSIGNED_QUEUE], pod_groups_class)
+    verdict.warnings += found.warnings
+    notes[names.PRIORITY] = str(found.value)
+    chosen = found.priority_class.metadata
+    if chosen.name and chosen.name != pod.spec.priority_class_name:
+        verdict.put("/spec/priorityClassName", chosen.name)
+        # The API server refuses values that differ from the class's, and fills them in again once they are gone.
+        for key in request.read(Json)["spec"].keys() & {"priority", "preemptionPolicy"}:
+            verdict.remove(f"/spec/{key}")
+    inherited = chosen.annotations.get(yunikorn.ALLOW_PREEMPTION)
     if inherited and notes.get(yunikorn.ALLOW_PREEMPTION) not in ("true", "false"):
         notes[yunikorn.ALLOW_PREEMPTION] = inherited
-
-
-def unknown_priority_class(context: Context, meta: k8s.Metadata) -> list[str]:
-    name, directory = kueue.priority_class(meta), context.directory
-    if not name or directory.workload_priority(meta) is not None or directory.classes.get(name):
-        return []
-    return [f"{kueue.PRIORITY_CLASS} has no effect: no WorkloadPriorityClass or PriorityClass is named {quoted(name)}"]
 
 
 def _pinned(affinity: Json, node: str) -> Json:
@@ -160,38 +138,34 @@ async def validate(context: Context, request: Request) -> Verdict:
     if not pod or spark.role(pod.metadata) == spark.EXECUTOR:
         return Verdict()
     meta = pod.metadata
-    who = submitter(request.user_info, meta, context.settings.trusted_controllers)
-    marks, placed, queue = read_marks(meta), context.place(meta, who), meta.annotations.get(names.ASSIGNED_QUEUE, "")
     if not pod.is_gated_by(names.GATE):
+        # The namespace opted in between the two webhooks. The pod counts as one from before the opt-in.
+        if names.SUBMITTED not in meta.annotations and context.opt_ins.is_recent(meta.namespace):
+            return Verdict()
         raise Invalid(
             f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone"
         )
+    who = submitter(request.user_info, meta, context.settings.trusted_controllers)
+    marks, queue = read_marks(meta), meta.annotations.get(names.ASSIGNED_QUEUE, "")
+    earlier = context.earlier_acceptance(request.user_info, meta, who, marks.gang)
+    placed = context.place(meta, who, earlier)
     # The tree may have changed since the mutating webhook placed the pod.
-    if queue != placed.queue and not context.takes(queue, meta.namespace, who):
+    if queue not in (placed.queue, earlier and earlier.queue) and not context.takes(queue, meta.namespace, who):
         raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")
     if not stamps(who).items() <= meta.annotations.items():
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
-    time_limits.check(context, queue, pod.spec, time_limits.of_pod(pod))
     check_size(pod.spec)
     try:
         own = request_of(pod.spec)
     except ValueError as error:
         raise Invalid(f"a resource request cannot be read: {error}") from None
-    if over := context.over_max(meta.namespace, queue, _declared_request(marks, meta, own), _one_flavor(marks, meta)):
-        raise Invalid(f"gang {quoted(marks.gang)} {over}")
-    over = context.over_max(meta.namespace, queue, own, native.flavors(meta))
-    return Verdict(warnings=[f"this pod will wait: it {over}"] if over else [])
-
-
-def _one_flavor(marks: Marks, meta: k8s.Metadata) -> tuple[str, ...]:
-    """Several groups can each go to another."""
-    return native.flavors(meta) if marks.spec and len(marks.spec.groups) == 1 else ()
-
-
-def _declared_request(marks: Marks, meta: k8s.Metadata, own: Amounts) -> Amounts:
-    request = tally()
-    for group in marks.spec.groups if marks.spec else ():
-        # Only muster's own gang-size says that the pods are alike.
-        like = own if meta.marker(names.GANG_SIZE) else {"pods": 1}
-        add(request, group.shape.request if group.shape else like, group.minimum)
-    return request
+    limit, is_bare = time_limits.declared(meta), timing.is_bare_service(pod)
+    is_bounded = is_bare or not timing.is_service(pod.spec)
+    asked = terms.of_pod(meta, marks, own, limit if is_bounded else None)
+    warnings = context.check(meta.namespace, queue, who, asked, earlier)
+    if is_bounded and not limit:
+        deadline = pod.spec.active_deadline_seconds
+        warnings += terms.queue_max_warnings(context.directory, queue, deadline, is_bare=is_bare)
+    if over := context.directory.exceeded_max(meta.namespace, queue, own, native.flavors(meta)):
+        warnings.append(f"this pod will wait: it {over}")
+    return Verdict(warnings=warnings)

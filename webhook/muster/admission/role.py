@@ -6,13 +6,13 @@ from datetime import timedelta
 from aiohttp import web
 
 from muster.admission.app import Routes
-from muster.admission.context import Context
+from muster.admission.context import Context, OptIns
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
 from muster.dialects import volcano
 from muster.dialects.pods import POD_GROUP_RESOURCES
 from muster.kube.client import Api, path
-from muster.kube.objects import PodGroup
+from muster.kube.objects import Gang, PodGroup
 from muster.kube.watch import Mirror
 from muster.settings import Address, Settings
 
@@ -22,9 +22,11 @@ _DRAIN_SECONDS = 1.0
 async def run_webhook(
     api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
 ) -> None:
-    directory, certificates = Directory(api, settings.queues_from), Certificates(api, lifetime)
+    opt_ins, certificates = OptIns(), Certificates(api, lifetime)
+    directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.note)
+    gangs = Mirror(api, path("gangs"), Gang, may_be_absent=True)
     pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
-    routes = Routes(Context(settings, directory, pod_groups[volcano.POD_GROUPS], pod_groups))
+    routes = Routes(Context(settings, directory, pod_groups[volcano.POD_GROUPS], pod_groups, gangs, opt_ins))
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)
@@ -32,6 +34,7 @@ async def run_webhook(
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(certificates.run())
             tasks.create_task(routes.observer.run(api))
+            tasks.create_task(gangs.run())
             for mirror in pod_groups.values():
                 tasks.create_task(mirror.run())
             await directory.start(tasks)

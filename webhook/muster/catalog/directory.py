@@ -6,15 +6,19 @@ from typing import Any
 
 from muster import names
 from muster.catalog.queue_source import QueueSource
-from muster.core.quota.placement import Placed, Submission, Unplaced
+from muster.core.quota import acceptance
+from muster.core.quota.acceptance import Accepted, Terms
+from muster.core.quota.placement import Placed, Submission
 from muster.core.values.model import Key
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, Tree
+from muster.core.values.reasons import OverMax
+from muster.core.values.resources import NOTHING, Amounts, Resources
 from muster.dialects import kueue, yunikorn
+from muster.dialects.marks import Invalid
 from muster.kube.client import Api, path
 from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
 from muster.kube.watch import Mirror
 
-RECOVERY_QUEUE = "root.@recovery@"  # For work from before the opt-in that no rule places.
 # Each copies a template that the webhook stamped. So work is in their own name only if it is older than the opt-in.
 BUILT_IN_CONTROLLERS = {
     "system:kube-controller-manager",
@@ -74,16 +78,28 @@ class Directory:
         found = self.namespaces.get(name)
         return found.metadata if found else OwnedMetadata(name)
 
-    def place(self, namespace: str, queue: str, user: str, groups: tuple[str, ...]) -> Placed:
+    def place(
+        self, namespace: str, queue: str, user: str, groups: tuple[str, ...], earlier: Accepted | None = None
+    ) -> Placed:
         queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
         tags = yunikorn.namespace_tags(self.namespace(namespace))
         who = Submission(user, groups, queue, tags, is_exempt=user in BUILT_IN_CONTROLLERS)
+        return acceptance.place(self.queues.placer, who, earlier)
+
+    def check(self, namespace: str, queue: str, terms: Terms, earlier: Accepted | None = None) -> None:
+        acceptance.check(self.tree, queue, terms, earlier, self._namespace_max(namespace))
+
+    def exceeded_max(
+        self, namespace: str, queue: str, request: Amounts, flavors: tuple[str, ...] = ()
+    ) -> OverMax | None:
+        return acceptance.exceeded_max(self.tree, queue, request, flavors, self._namespace_max(namespace))
+
+    def _namespace_max(self, namespace: str) -> Resources:
         try:
-            return self.queues.placer.place(who)
-        except Unplaced:
-            if not who.is_exempt:
-                raise
-        return Placed(RECOVERY_QUEUE)
+            quota = yunikorn.namespace_quota(self.namespace(namespace))
+        except Invalid:  # The reconciler reports a bad annotation, and goes on without it.
+            return NOTHING
+        return quota.max if quota else NOTHING
 
     def workload_priority(self, meta: Metadata) -> int | None:
         """By Kueue's WorkloadPriorityClass, which orders the queue and leaves the pod's own priority alone."""

@@ -65,9 +65,11 @@ class Core:
         queues: Iterable[QueueRecord],
         now: float,
         history: HistoryRecord | None = None,
+        last_led: float | None = None,
     ) -> None:
+        """`last_led` is when the previous leader was last known to work. The time since counts against no repair."""
         self._state.history.restore(history or HistoryRecord())
-        restart.recover(self._state, gangs, queues, now)
+        restart.recover(self._state, gangs, queues, now, now if last_led is None else min(last_led, now))
 
     def decide(self, now: float, stopwatch: Callable[[], float] | None = None) -> Decision:
         """With a stopwatch of the seconds spent, it stops at a budget, and `next_timer` is due at once."""

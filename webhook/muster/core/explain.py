@@ -1,11 +1,10 @@
 """Fills in an `Explanation` from the state that `decide` has left."""
 
 from muster.core.evidence import add_numbers
-from muster.core.gangs.seating import find_node
 from muster.core.gangs.variants import variant
 from muster.core.preempt.prospects import prospects_of
 from muster.core.state.backlog import Ask
-from muster.core.state.gang import MINIMUM, Gang
+from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.whole import State
 from muster.core.turns.fairness import FairOrder
 from muster.core.turns.forecast import Forecast, waits_for_room
@@ -33,10 +32,12 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
         held = sum(seat.hold.is_firm for seat in gang.seats)
         explanation.numbers = f"{held} of {len(gang.seats)} seats are held; {refusal}"
     asks = state.backlog.asks_of(gang)
-    ask = asks.get(uid) or asks.get(MINIMUM)
+    ask = asks.get(uid) or asks.get(MINIMUM) or asks.get(REPAIR)
     if ask is None or ask.lane.reason is None:
-        _explain_repair(explanation, state, gang)
         return
+    if ask.is_repair:
+        explanation.cause = f"the gang lost a seat, and has no other yet: {ask.lane.reason}"
+        explanation.code = REPAIRING.code
     reason, order = ask.lane.reason, FairOrder(state.ledger, state.backlog, state.past, state.now)
     explanation.queue, explanation.cause = ask.owner.queue, explanation.cause or str(reason)
     explanation.place = _place(state, order, ask)
@@ -62,13 +63,6 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
         )
 
 
-def _explain_repair(explanation: Explanation, state: State, gang: Gang) -> None:
-    seat = next(gang.touched_seats(gang.seats.unplaced), None)
-    if gang.phase is Phase.RUNNING and seat and not isinstance(reason := find_node(state, gang, seat, [seat]), str):
-        explanation.cause, explanation.code = f"the gang lost a seat, and has no other yet: {reason}", REPAIRING.code
-        add_numbers(explanation, state, gang, [seat], reason)
-
-
 def _foresee(explanation: Explanation, state: State, ask: Ask) -> None:
     holder = ask.gang.key, ask.name
     start = state.backlog.expected.get(holder)
@@ -87,7 +81,9 @@ def _foresee(explanation: Explanation, state: State, ask: Ask) -> None:
 
 
 def _place(state: State, order: FairOrder, ask: Ask) -> str:
+    if ask.is_repair:
+        return "first: a lost seat goes ahead of all waiting work"
     leaf = state.ledger.accounts.leaf(ask.owner)
     others = [each for lane in state.backlog.lanes.values() if lane.queue == leaf.path for each in lane.asks]
-    line = sorted(others, key=lambda each: order.place_in_leaf(leaf, each))
+    line = sorted(others, key=lambda each: (not each.is_repair, order.place_in_leaf(leaf, each)))
     return f"{line.index(ask) + 1} of {len(others)} in queue {leaf.path}; later work that fits may pass it"

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
+from muster.core.gangs import pausing
 from muster.core.gangs.aside import try_again
 from muster.core.gangs.life import end_run
 from muster.core.room.ledger import Claim
@@ -92,6 +93,8 @@ def put_pod(state: State, pod: Pod) -> bool:
         return _put_unmanaged(state, pod.uid, claim if node else None) or is_news or gang is not None
     state.observed.put(pod.uid, None)
     state.cluster.set_pod(pod.uid, None if pod.outcome else seen)
+    if started := state.gangs.get(Key(pod.namespace, pod.member.started_gang)):
+        started.touch()
     _join(state, pod)
     return True
 
@@ -138,15 +141,22 @@ def _join(state: State, pod: Pod) -> None:
             _count_if_preempted(state, gang, before)
         if pod.uid in gang.members.finished:
             gang.set_finished(pod.uid, None)
-        gang.put_member(
-            replace(before, pod=pod, release=None if pod.node else before.release) if before else Member(pod)
-        )
+        gang.put_member(_updated(before, pod) if before else Member(pod, failing_since=_failing_since(pod)))
         return
     _depart(state, gang, pod)
     if gang.lone:
         del state.gang_of[pod.uid]
     else:
         gang.set_finished(pod.uid, pod)
+
+
+def _updated(member: Member, pod: Pod) -> Member:
+    return replace(member, pod=pod, release=None if pod.node else member.release)
+
+
+def _failing_since(pod: Pod) -> float | None:
+    """For a pod that is seen for the first time, as after a restart: its error is taken to be as old as its wait."""
+    return pod.pending_since if pod.start_error else None
 
 
 def _key(state: State, pod: Pod) -> Key:
@@ -169,6 +179,8 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     if is_lost and member.is_admitted and not member.eviction and not member.stranded:
         gang.lost += (replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)),)
     gang.has_run = gang.has_run or bool(last.node)
+    if member.is_admitted and (last.has_succeeded or member.eviction):
+        pausing.expect_no_replacement(state, gang, last)
     if member.release:
         gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
     _count_if_preempted(state, gang, member)

@@ -1,5 +1,6 @@
 """One decision: works through the agenda until nothing is due, or until its budget is spent."""
 
+from muster.core.gangs import breaking_up, pausing
 from muster.core.gangs.aside import attend, step_aside
 from muster.core.gangs.clock import save_history
 from muster.core.gangs.handover import hand_over
@@ -13,6 +14,7 @@ from muster.core.queue_records import save_queues
 from muster.core.results import try_again
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Lane
+from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.journal import note_claims
 from muster.core.state.pace import Stopwatch
 from muster.core.state.whole import State
@@ -33,6 +35,7 @@ def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Deci
         try_again(state, key)
     if agenda.everyone.take():
         note_claims(state)
+        pausing.count_running_work(state)
         _wake_everyone(state)
     if is_done := _admit(state, FairOrder(state.ledger, state.backlog, state.past, now)):
         publish_expected_starts(state)
@@ -57,13 +60,30 @@ def _admit(state: State, order: FairOrder) -> bool:
     agenda, pace = state.agenda, state.pace
     # Gangs that hold room come first, so that repairs and preemptors are served ahead of the line.
     is_done = _settle(state, order)
-    while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due):
+    while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due or agenda.overdue_repairs.due):
         enforce_maxima(state)
         is_done = _settle(state, order) and _give_turns(state, order)
         note_claims(state)
         hand_over(state)
         is_done = is_done and not pace.is_over() and _settle(state, order)
+        if is_done and agenda.overdue_repairs.due and not state.backlog.awake:
+            _judge_one_overdue_repair(state)
+            is_done = _settle(state, order)
     return is_done
+
+
+def _judge_one_overdue_repair(state: State) -> None:
+    """One at a time, because the room of a gang that is broken up may repair the next."""
+    overdue = state.agenda.overdue_repairs.due
+    gang = min(overdue, key=breaking_up.least_to_lose)
+    del overdue[gang]
+    attend(state, gang, breaking_up.judge_overdue_repair, gang)
+
+
+def _has_just_lost_room(state: State, gang: Gang) -> bool:
+    """Whether the gang has a lost seat that has not had its first turn yet."""
+    ask = state.backlog.asks_of(gang).get(REPAIR)
+    return bool(gang.lost) or (ask is not None and ask.lane.reason is None)
 
 
 def _give_turns(state: State, order: FairOrder) -> bool:
@@ -79,7 +99,8 @@ def _give_turns(state: State, order: FairOrder) -> bool:
 
 
 def _give_turn(state: State, order: FairOrder, lane: Lane) -> None:
-    if state.pace.puts_off(gang := lane.head.gang, state.agenda.lanes, lane):
+    gang, is_urgent = lane.head.gang, lane.is_repair and lane.reason is None
+    if not is_urgent and state.pace.puts_off(gang, state.agenda.lanes, lane):
         state.backlog.put_to_sleep(lane, lane.reason)
         state.backlog.wait_for(lane, ())
     else:
@@ -99,7 +120,11 @@ def _settle(state: State, order: FairOrder) -> bool:
         for gang in agenda.changed.each(pace.is_over):
             if gang in state.aside:
                 step_aside(state, gang)
-            elif gang.lost or gang.key in restored or not pace.puts_off(gang, agenda.changed, gang):
+            elif (
+                _has_just_lost_room(state, gang)
+                or gang.key in restored
+                or not pace.puts_off(gang, agenda.changed, gang)
+            ):
                 attend(state, gang, step, gang)
         for uid in agenda.jobs.take():
             follow_job(state, uid)

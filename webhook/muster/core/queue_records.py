@@ -1,16 +1,18 @@
 """A record for every queue. One that the file does not name ends with its last work."""
 
 from collections import defaultdict
-from dataclasses import replace
+from itertools import islice
 
 from muster.core.quota.accounts import Queue
 from muster.core.state.agenda import NEVER
 from muster.core.state.whole import State
 from muster.core.values.actions import SaveQueue
 from muster.core.values.bounds import MAX_RESOURCES
-from muster.core.values.queues import Acl, lineage
+from muster.core.values.queues import lineage
 from muster.core.values.records import PastUsage, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, is_for_fit_alone, tally
+
+_CONTROLLERS_STORED = 10_000  # So that a record stays below the size of an object. A restart counts the others anew.
 
 
 def save_queues(state: State) -> None:
@@ -39,6 +41,7 @@ def save_queues(state: State) -> None:
             record = _record_of(state, queue, promised.get(path, NOTHING), past)
         elif queue:
             accounts.forget(queue)
+            state.running_at_pause.pop(path, None)
         if record and record != state.saved_queues.get(path):
             state.saved_queues[path] = record
             state.do(SaveQueue(path, record))
@@ -63,11 +66,12 @@ def _record_of(state: State, queue: Queue, promised: Amounts, past: tuple[PastUs
         draining=draining is not None,
         over_max_since=state.over_max_since.get(path),
         reservations=state.backlog.reservations.records_of(path),
-        drains_under=draining and replace(draining, acl=Acl(), admins=Acl()),  # It takes no new work.
+        drains_under=queue.limits if draining or path in accounts.tree.queues else None,
         paused=queue.properties.paused,
         observed=_worth_storing(state, queue, _real(state.observed.shown.get(path, NOTHING))),
         past=past,
         capacity=NOTHING if queue.parent else _real(state.ledger.capacity),
+        running_at_pause=FrozenMap(islice(state.running_at_pause.get(path, NOTHING).items(), _CONTROLLERS_STORED)),
     )
 
 

@@ -10,28 +10,32 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from muster.core.gangs.aside import attend
-from muster.core.gangs.asks import declared_minimum, minimum_seats, set_asks
-from muster.core.gangs.clock import new_run
+from muster.core.gangs.asks import declared_minimum, minimum_seats, set_ask
+from muster.core.gangs.breaking_up import restore_breaks
+from muster.core.gangs.clock import new_run, timing_of
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
-from muster.core.gangs.repair import restore_breaks
+from muster.core.gangs.repair import lacks_wanted_pods, open_lost_seats, seats_to_repair
 from muster.core.gangs.retention import note_ended, retire
 from muster.core.intake import set_tree
 from muster.core.observing import judge_observed
 from muster.core.preempt.preemption import promise
 from muster.core.state.agenda import Change
-from muster.core.state.gang import MINIMUM, Declaration, Gang
+from muster.core.state.gang import MINIMUM, REPAIR, Declaration, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.seats import Held, Seat, Unplaced, seat_for
 from muster.core.state.whole import State
 from muster.core.values.model import GangSpec, Key, Phase, Placeholder, Pod, TaskGroup, age, membership
 from muster.core.values.queues import QueueSpec
+from muster.core.values.reasons import OverMax, Reason
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
 
 
-def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float) -> None:
+def recover(
+    state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float, last_led: float
+) -> None:
     """To be called once, after every fact has been given and before the first `decide`."""
     state.now = now
     for key, record in gangs.items():
@@ -50,10 +54,13 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
     # Room that only a record or a nomination speaks for is taken after all room that is really held.
     for gang in live:
         for saved in gang.saved.promises if gang.saved else ():
-            if gang not in state.aside:
+            if gang not in state.aside and saved.pod != REPAIR:
                 attend(state, gang, _restore_promise, gang, saved)
     for gang in (gang for gang in live if gang not in state.aside):
         attend(state, gang, _restore_unheld, gang)
+        if gang.saved and gang not in state.aside:
+            attend(state, gang, _restore_repair, gang, gang.saved, now - last_led)
+            _restore_earlier_runs(gang, gang.saved, last_led)
         if gang.saved and gang.saved.evicting and gang.phase is Phase.RUNNING:
             evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
     for key, record in gangs.items():
@@ -61,7 +68,7 @@ def recover(state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[Queu
             state.backlog.expected[key, MINIMUM] = record.expected_start
     for gang in state.gangs.values():
         if gang.seats.all and not (gang.run or gang.members.running or gang.has_run):
-            gang.run = new_run(state, gang.owner, gang.declared.timing)
+            gang.run = new_run(state, gang.owner, timing_of(gang))
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     state.ledger.journal.clear()  # Everyone is woken anyway.
     state.decision.charges.clear()
@@ -75,6 +82,7 @@ def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
     tree = state.ledger.accounts.tree
     state.saved_queues = {queue.path: queue for queue in queues}
     state.over_max_since = {q.path: q.over_max_since for q in queues if q.over_max_since is not None}
+    state.running_at_pause = {q.path: dict(q.running_at_pause) for q in queues if q.running_at_pause}
     state.backlog.reservations.restore((queue.path, each) for queue in queues for each in queue.reservations)
     removed = [
         q.drains_under or QueueSpec(q.path, max=q.max, guaranteed=q.guaranteed, max_applications=q.max_applications)
@@ -197,7 +205,7 @@ def _restore_unheld(state: State, gang: Gang) -> None:
     rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
     for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
         seat = gang.on_its_flavor(seat, seat.home)
-        if not state.ledger.blocker(gang.owner, gang.app, seat.shape.charge):
+        if _has_quota(state, gang, seat):
             seat = gang.add_seat(seat)
             if seat.home in state.ledger.matching(seat.shape.nodes):
                 nominate(state, gang, seat, seat.home)
@@ -205,6 +213,36 @@ def _restore_unheld(state: State, gang: Gang) -> None:
         give_back(gang)
     elif gang.seats.minimum.open > gang.seats.minimum.lost:
         gang.deadline = gang.deadline or state.now + gang.timeout
+
+
+def _has_quota(state: State, gang: Gang, seat: Seat) -> bool:
+    """A lost seat keeps its quota under a max that was lowered. The queue's record shows how much it held."""
+    blocker = state.ledger.blocker(gang.owner, gang.app, seat.shape.charge)
+    if not (seat.lost and isinstance(blocker, OverMax) and not blocker.holder):
+        return blocker is None
+    record, name = state.saved_queues.get(blocker.queue), blocker.resource
+    used = state.ledger.accounts.queues[blocker.queue].used[name]
+    return record is not None and used + seat.shape.charge[name] <= record.used.get(name, 0)
+
+
+def _restore_repair(state: State, gang: Gang, record: GangRecord, time_without_leader: float) -> None:
+    if gang.phase is not Phase.RUNNING or record.evicting or gang.evicting:
+        return
+    if gang.repair_deadline is not None:
+        gang.repair_deadline += time_without_leader
+    if gang.deadline is not None and gang.deadline == record.deadline and lacks_wanted_pods(state, gang):
+        gang.deadline += time_without_leader
+    for saved in record.promises:
+        if saved.pod == REPAIR:
+            open_lost_seats(state, gang)
+            _restore_promise(state, gang, saved)
+
+
+def _restore_earlier_runs(gang: Gang, record: GangRecord, last_led: float) -> None:
+    if gang.job and gang.declared.timing.total_limit:
+        gang.ran_before = record.ran_before
+        if record.run and not gang.has_run:  # That run ended before its record was written.
+            gang.ran_before += max(last_led - record.run.started, 0)
 
 
 def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
@@ -239,7 +277,9 @@ def _as_lost(gang: Gang, seat: Seat) -> Seat:
 
 def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
     pod = gang.members.all[saved.pod].pod if saved.pod in gang.unseated else None
-    if saved.pod == MINIMUM:
+    if saved.pod == REPAIR:
+        seats: list[Seat] | Reason = seats_to_repair(gang)
+    elif saved.pod == MINIMUM:
         seats = minimum_seats(state, gang) if gang.phase is Phase.QUEUED else []
     else:
         seats = [seat_for(pod, extra=True)] if pod and gang.phase is Phase.RUNNING and not gang.evicting else []
@@ -257,6 +297,6 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
             pods[:] = (member.pod for member in holder.members if member.is_admitted)  # A long record is cut short.
         evict(holder, pods, eviction)
     evictions = [action_for(state, pods, eviction) for pods in victims.values()]
-    set_asks(state, gang, {saved.pod: seats})
+    set_ask(state, gang, saved.pod, seats)
     ask = state.backlog.asks_of(gang)[saved.pod]
     promise(state, ask, dict(enumerate(saved.nodes)), evictions, max(saved.deadline, state.now + 5))

@@ -61,6 +61,10 @@ def size(job: k8s.Job) -> int:
     return max(min(spec.parallelism, left), 0)
 
 
+def has_one_completion(spec: k8s.JobSpec) -> bool:
+    return (spec.parallelism if spec.completions is None else spec.completions) <= 1
+
+
 def pods_wanted(job: k8s.Job) -> int:
     """A Job without `completions` makes no pod once one has succeeded."""
     return 0 if job.spec.suspend or (job.spec.completions is None and job.status.succeeded) else size(job)

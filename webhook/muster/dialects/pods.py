@@ -5,6 +5,8 @@ from dataclasses import replace
 import msgspec
 
 from muster import names
+from muster.core.quota.acceptance import Accepted
+from muster.core.quota.placement import QUEUE_PATH
 from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.resources import Resources
@@ -117,6 +119,12 @@ def stamped_groups(meta: Metadata) -> tuple[str, ...]:
         return msgspec.json.decode(meta.annotations.get(names.GROUPS, "[]"), type=tuple[str, ...])
     except (msgspec.DecodeError, RecursionError):
         return ()
+
+
+def accepted_earlier(template: Metadata) -> Accepted | None:
+    """Returns what the webhook stamped on a pod template when it accepted the workload."""
+    queue = template.annotations.get(names.ACCEPTED_QUEUE, "")
+    return Accepted(queue) if QUEUE_PATH.fullmatch(queue) else None
 
 
 def submitted(meta: Metadata) -> float:

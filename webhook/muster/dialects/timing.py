@@ -1,13 +1,14 @@
 """A pod's or a Job's `Timing`, and the `Run` that is written on a pod when it starts."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 import msgspec
 
 from muster import names
-from muster.core.values.timing import Run, Timing
-from muster.dialects import spark, time_limits
+from muster.core.values.timing import Run, Timing, shortest
+from muster.dialects import kueue, spark, time_limits
 from muster.kube import objects as k8s
 
 _timing = lru_cache(maxsize=4096)(Timing)
@@ -21,11 +22,28 @@ def is_service(spec: k8s.PodSpec) -> bool:
     return spec.restart_policy == "Always"
 
 
+def is_bare_service(pod: k8s.Pod) -> bool:
+    """Whether it restarts for ever and has no controller. That is what a pod does that says nothing about restarts."""
+    return is_service(pod.spec) and not pod.metadata.controller.uid
+
+
+def _deadline(meta: k8s.Metadata, seconds: int | None) -> float | None:
+    """Returns an activeDeadlineSeconds, unless muster has set it to stop the work."""
+    if seconds is None or names.EXPIRED in meta.annotations:
+        return None
+    return min(max(seconds, 1), time_limits.LONGEST)
+
+
+def _total_limit(meta: k8s.Metadata) -> float | None:
+    return time_limits.readable_seconds(meta.labels.get(kueue.MAX_EXEC_TIME, ""))
+
+
 def of_workload(job: k8s.Job) -> Timing:
     """What a Job says for all its pods."""
     meta = job.metadata
     series = meta.controller.name if meta.controller.kind == "CronJob" else _series(meta)
-    return _timing(time_limits.readable(meta, job.spec.active_deadline_seconds), False, series)
+    deadline = _deadline(meta, job.spec.active_deadline_seconds)
+    return _timing(time_limits.readable(meta), False, series, _total_limit(meta), deadline)
 
 
 def of_job(job: k8s.Job) -> Timing:
@@ -35,9 +53,15 @@ def of_job(job: k8s.Job) -> Timing:
 def of_pod(pod: k8s.Pod, job: Timing | None = None) -> Timing:
     """A Job's template cannot be edited, so what the Job says now replaces the copy that the pod was made with."""
     meta = pod.metadata
-    own = time_limits.readable(meta, pod.spec.active_deadline_seconds, stamped=job is None)
-    limit = min(filter(None, (own, job.limit if job else None)), default=None)
-    return _timing(limit, is_service(pod.spec), job.series if job else _series(meta))
+    limit, pod_deadline = (
+        time_limits.readable(meta, stamped=job is None),
+        _deadline(meta, pod.spec.active_deadline_seconds),
+    )
+    if job:
+        total_limit = shortest(job.total_limit, _total_limit(meta))
+        return _timing(shortest(limit, job.limit), False, job.series, total_limit, job.deadline, pod_deadline)
+    deadline = time_limits.readable_seconds(meta.annotations.get(names.WORKLOAD_DEADLINE, ""))
+    return _timing(limit, is_service(pod.spec), _series(meta), None, deadline, pod_deadline)
 
 
 def _series(meta: k8s.Metadata) -> str:
@@ -58,6 +82,7 @@ def _stem(name: str) -> str:
 
 class _Addressed(msgspec.Struct):
     pod: str
+    deadline: float | msgspec.UnsetType | None = msgspec.UNSET
 
 
 _RUNS, _ADDRESSEES = msgspec.json.Decoder(Run), msgspec.json.Decoder(_Addressed)
@@ -68,14 +93,21 @@ def run_note(uid: str, run: Run) -> str:
     return msgspec.json.encode({"pod": uid, **msgspec.to_builtins(run)}).decode()
 
 
-def run_of(pod: k8s.Pod) -> Run | None:
+def run_of(pod: k8s.Pod, timing: Timing | None = None) -> Run | None:
+    """Returns the run that muster wrote on the pod. `timing` is the pod's, with what its Job says."""
     notes = pod.metadata.annotations
     if names.RUN not in notes or names.ASSIGNED_QUEUE not in notes or pod.is_gated_by(names.GATE):
         return None
     try:
         run = _RUNS.decode(notes[names.RUN])
-        is_own = _ADDRESSEES.decode(notes[names.RUN]).pod == pod.metadata.uid
+        written = _ADDRESSEES.decode(notes[names.RUN])
     except (msgspec.DecodeError, RecursionError):
         return None
-    times = (run.started, run.limit or 0, run.estimate or 0, *(start for _, start in run.passed))
-    return run if is_own and all(0 <= each < _LATEST for each in times) else None
+    times = (run.started, run.limit or 0, run.estimate or 0, run.deadline or 0, *(start for _, start in run.passed))
+    if written.pod != pod.metadata.uid or not all(0 <= each < _LATEST for each in times):
+        return None
+    timing = timing or of_pod(pod)
+    if written.deadline is msgspec.UNSET and (timing.deadline or timing.pod_deadline):
+        # In the second format, which has no `deadline`, the limit may be an activeDeadlineSeconds.
+        return replace(run, limit=timing.limit)
+    return run

@@ -1,5 +1,6 @@
-"""Peers' markers that have no effect under muster. Each gets a warning, also one that is not known here."""
+"""Markers that have no effect under muster. Each gets a warning, also a peer's marker that is not known here."""
 
+from muster.dialects import own_markers
 from muster.dialects.marks import quoted
 from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
@@ -37,7 +38,8 @@ def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroup
     if pod_group:
         found += (f"the PodGroup's {name}" for name, field in _OF_POD_GROUPS.items() if getattr(pod_group, field))
     more = f" and {len(found) - _SHOWN} more" * (len(found) > _SHOWN)
-    return [f"no effect here, since muster does not honour it: {', '.join(found[:_SHOWN])}{more}"] if found else []
+    of_peers = [f"no effect here, since muster does not honour it: {', '.join(found[:_SHOWN])}{more}"] if found else []
+    return of_peers + own_markers.warnings(*places)
 
 
 def _is_ignored(key: str) -> bool:

@@ -9,7 +9,8 @@ from muster import names
 from muster.admission.app import rehearse
 from muster.admission.context import Context
 from muster.admission.review import Caller, Kind, Request
-from muster.catalog.directory import RECOVERY_QUEUE, Directory
+from muster.catalog.directory import Directory
+from muster.core.quota.acceptance import RECOVERY_QUEUE
 from muster.core.values.resources import Tally, add, show, tally
 from muster.dialects import jobs, kueue
 from muster.doctor.finding import Finding, Level, some
@@ -63,7 +64,7 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
         else:
             yield Finding(Level.OK, f"{words} {queue}")
     for queue, amounts in used.items():
-        if over := context.over_max(namespace, queue, amounts):
+        if over := directory.exceeded_max(namespace, queue, amounts):
             has, most = (show({over.resource: amount}) for amount in (over.needs, over.limit))
             problem = (
                 f"running pods would stay, and take {over.queue} to {has}, past its max of {most}; new ones would wait"

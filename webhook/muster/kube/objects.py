@@ -256,7 +256,12 @@ class Run(Slim, frozen=True):
     finished_at: str | None = None
 
 
+class NotStarted(Slim, frozen=True):
+    reason: str = ""
+
+
 class ContainerState(Slim, frozen=True):
+    waiting: NotStarted | None = None
     running: Run | None = None
     terminated: Run | None = None
 
@@ -360,6 +365,23 @@ class JobStatus(Status, frozen=True):
 class Job(Object, frozen=True):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
+
+
+class GangSpec(Slim, frozen=True):
+    queue: str = ""
+    user: str = ""
+
+
+class GangStatus(Slim, frozen=True):
+    phase: str = ""
+    time_limit_seconds: float = 0
+
+
+class Gang(Object, frozen=True):
+    """muster's own record, as far as the webhook reads it."""
+
+    spec: GangSpec = GangSpec()
+    status: GangStatus = GangStatus()
 
 
 class QuotaSpec(Slim, frozen=True):

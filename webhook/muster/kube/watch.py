@@ -17,6 +17,7 @@ from muster.kube.objects import Metadata, Object
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
+RETRY_AFTER = 10.0  # For an object that is set aside.
 _ABSENT_RECHECK = 5
 _WATCH_SECONDS, _WATCH_SLACK = (20, 30), 5  # A watch that dies in silence is only noticed at its end.
 _FAILURES = (ApiError, msgspec.DecodeError, *TRANSPORT_ERRORS)
@@ -60,10 +61,15 @@ _EVENTS, _PAGES = msgspec.json.Decoder(_Event), msgspec.json.Decoder(_Page)
 _UNREADABLE = msgspec.json.Decoder(_Unreadable)
 
 
+def aside_message(error: Exception) -> str:
+    return f"muster could not read it, and has set it aside to try again later: {error!r:.200}"
+
+
 class Watch(Generic[T]):
     """Tells `on_change` of every object, and `on_delete` of its UID and, if that was seen, its last state.
 
-    An object that cannot be decoded, or at which `on_change` fails, is set aside until it changes.
+    An object that cannot be decoded, or at which `on_change` fails, is set aside. It is told again when it
+    changes, and after a failure of `on_change` also on a timer.
     """
 
     def __init__(
@@ -86,6 +92,7 @@ class Watch(Generic[T]):
         self.versions: dict[str, str] = {}  # By UID.
         self.failing: tuple[float, str] | None = None  # Since when, and why.
         self.aside: dict[str, str] = {}  # The cause, by UID.
+        self._retries: dict[str, asyncio.TimerHandle] = {}
         self.on_aside: Callable[[Metadata, str], None] = lambda *_: None
         self._aside_gauge = metrics.SET_ASIDE.labels(url.rpartition("/")[2])
         self._aside_gauge.set(0)
@@ -120,8 +127,13 @@ class Watch(Generic[T]):
             failures = 0 if has_worked else failures + 1
             await asyncio.sleep(pause_after(error, failures) if failures or error else 0)
 
+    def _cancel_retry(self, uid: str) -> None:
+        if retry := self._retries.pop(uid, None):
+            retry.cancel()
+
     def set_aside(self, meta: Metadata, error: Exception) -> None:
-        words = f"muster could not read it, and has set it aside until it changes: {error!r:.200}"
+        self._cancel_retry(meta.uid)
+        words = aside_message(error)
         if self.aside.get(meta.uid) != words:
             self.aside[meta.uid] = words
             self._aside_gauge.set(len(self.aside))
@@ -129,17 +141,25 @@ class Watch(Generic[T]):
             self.on_aside(meta, words)
 
     def take_back(self, uid: str) -> None:
+        self._cancel_retry(uid)
         if uid in self.aside:
             del self.aside[uid]
             self._aside_gauge.set(len(self.aside))
 
     def tell(self, item: T) -> None:
         """Also for an object that has not changed, while its meaning has."""
-        self.take_back(item.metadata.uid)
         try:
             self._on_change(item)
         except Exception as error:
             self.set_aside(item.metadata, error)
+            self._retries[item.metadata.uid] = asyncio.get_running_loop().call_later(RETRY_AFTER, self._retry, item)
+        else:
+            self.take_back(item.metadata.uid)
+
+    def _retry(self, item: T) -> None:
+        # An object that is over is not followed, so it may be gone by now.
+        if self.versions.get(item.metadata.uid) == item.metadata.resource_version:
+            self.tell(item)
 
     async def list(self) -> None:
         seen: set[str] = set()

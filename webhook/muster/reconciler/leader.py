@@ -48,7 +48,7 @@ class Leader:
         for pod in facts.pods.untracked.values():  # The last leader ended between a finalizer and an eviction.
             self._writer.evictions.track_again(pod)
         usage = await self._accounting.load()
-        queues = await facts.recover(time.time)
+        queues = await facts.recover(time.time, self._lease.last_led or None)
         self._accounting.start(usage, queues, self._lease.last_led)
         self._tasks.create_task(self._accounting.run())
         self._tasks.create_task(self._writer.outbox.run())

@@ -14,7 +14,7 @@ from muster.core.values.causes import Cause
 from muster.core.values.model import Key, OnTimeout, Phase
 from muster.core.values.queues import QueueSpec
 from muster.core.values.records import GangRecord, GroupRecord, PastUsage, PromiseRecord, QueueRecord, ReservationRecord
-from muster.core.values.resources import decode_frozen, quantities
+from muster.core.values.resources import FrozenMap, decode_frozen, quantities
 from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Metadata, Quantities
@@ -81,6 +81,7 @@ class _GangStatus(_Fields):
     breaks: int = 0
     paused_until: datetime | None = None
     flavors: list[str] = []
+    ran_before_seconds: float = 0
 
 
 class _QueueSpec(_Fields):
@@ -103,6 +104,7 @@ class _QueueStatus(_Fields):
     observed: Quantities = {}
     capacity: Quantities = {}
     past_usage: str = ""
+    running_at_pause: dict[str, int] = {}
 
 
 def gang_url(key: Key) -> str:
@@ -146,6 +148,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         breaks=record.breaks,
         paused_until=_date(record.paused_until),
         flavors=list(record.flavors),
+        ran_before_seconds=record.ran_before,
     )
     return _object("Gang", spec, status)
 
@@ -178,6 +181,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         breaks=status.breaks,
         paused_until=_seconds(status.paused_until),
         flavors=tuple(status.flavors),
+        ran_before=status.ran_before_seconds,
     )
 
 
@@ -220,6 +224,7 @@ def queue_object(record: QueueRecord) -> Json:
         observed=dict(quantities(record.observed)),
         capacity=dict(quantities(record.capacity)),
         past_usage=msgspec.json.encode(record.past).decode() if record.past else "",
+        running_at_pause=dict(record.running_at_pause),
     )
     return _object("QueueUsage", spec, status)
 
@@ -242,6 +247,7 @@ def queue_record(found: Json) -> QueueRecord:
         paused=status.paused,
         observed=amounts(status.observed),
         capacity=amounts(status.capacity),
+        running_at_pause=FrozenMap(status.running_at_pause),
         past=msgspec.json.decode(status.past_usage or "[]", type=tuple[PastUsage, ...], dec_hook=decode_frozen),
         drains_under=msgspec.json.decode(spec.drains_under or "null", type=QueueSpec | None, dec_hook=decode_frozen),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from muster.core.values import facts
 from muster.core.values.actions import pod_of
@@ -11,6 +12,9 @@ from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, Tally, add, tally
 from muster.core.values.timing import HistoryRecord
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Store:
@@ -57,16 +61,16 @@ class Store:
             self.nodes[name] = node
         self.publish(("node", name), node or facts.NodeGone(name))
 
-    def set_namespace(self, name: str, namespace: Namespace) -> None:
-        self.namespaces[name] = namespace
+    def set_namespace(self, name: str, namespace: Namespace | None) -> None:
+        keep(self.namespaces, name, namespace)
         self.publish(("namespace", name), facts.NamespaceSeen(name, namespace))
 
-    def set_budget(self, key: Key, budget: DisruptionBudget) -> None:
-        self.budgets[key] = budget
+    def set_budget(self, key: Key, budget: DisruptionBudget | None) -> None:
+        keep(self.budgets, key, budget)
         self.publish(("budget", key), facts.BudgetSeen(*key, budget))
 
-    def set_quota(self, key: Key, left: Amounts) -> None:
-        self.quotas[key] = left
+    def set_quota(self, key: Key, left: Amounts | None) -> None:
+        keep(self.quotas, key, left)
         self.publish(("quota", key), facts.ResourceQuotaSeen(*key, left))
 
     def set_job(self, job: Job) -> None:
@@ -155,3 +159,10 @@ def _node_of(each: Pod | Placeholder) -> str:
     if isinstance(each, Placeholder):
         return each.node if each.bound else ""
     return "" if each.outcome else each.node or each.nominated
+
+
+def keep(objects: dict[K, V], key: K, value: V | None) -> None:
+    """Stores the object, or with None deletes it."""
+    objects.pop(key, None)
+    if value is not None:
+        objects[key] = value

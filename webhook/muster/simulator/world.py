@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Hashable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from typing import TypeVar
 
 from muster.core.door import Core
 from muster.core.values.actions import (
@@ -32,7 +31,7 @@ from muster.core.values.model import Key, Outcome, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
 from muster.core.values.reasons import Reason
 from muster.core.values.timing import ExpectedStart
-from muster.simulator.store import Store
+from muster.simulator.store import Store, keep
 
 
 class Write(Enum):
@@ -52,8 +51,6 @@ class Write(Enum):
     HISTORY = auto()
 
 
-K = TypeVar("K")
-V = TypeVar("V")
 Writes = Generator[None, None, None]  # Yields after each write.
 
 
@@ -104,13 +101,13 @@ class World(Store):
             happened = True
         return happened
 
-    def restart(self) -> None:
-        """Writes that were under way are lost."""
+    def restart(self, last_led: float | None = None) -> None:
+        """Writes that were under way are lost. `last_led` is when the outage began, if there was one."""
         self.core, self.tasks = Core(autoscaling=self.autoscaling), []
         self.unseen.clear()
         for fact in self.listed():
             self.core.observe(fact)
-        self.core.recover(self.records, self.queue_records.values(), self.now, self.history)
+        self.core.recover(self.records, self.queue_records.values(), self.now, self.history, last_led)
 
     def decide(self) -> None:
         decision = self.core.decide(self.now, self.stopwatch)
@@ -199,13 +196,13 @@ class World(Store):
             case Announce(about) if may(Write.EVENT, about.uid, RECORD):
                 self.announced(action)
             case Save(gang, stored) if may(Write.GANG_RECORD, gang, RECORD):
-                _keep(self.records, gang, stored)
+                keep(self.records, gang, stored)
                 yield
             case SaveQueue(path) if may(Write.QUEUE_RECORD, path, RECORD):
                 self.save_queue(action)
 
     def save_queue(self, action: SaveQueue) -> None:
-        _keep(self.queue_records, action.path, action.record)
+        keep(self.queue_records, action.path, action.record)
 
     def _nominate(self, uid: str, node: str) -> None:
         if uid in self.pods and not self.pods[uid].node:
@@ -277,9 +274,3 @@ class World(Store):
     def remove(self, uid: str) -> None:
         if uid in self.pods:
             self.delete_pod(self.pods[uid])
-
-
-def _keep(records: dict[K, V], key: K, record: V | None) -> None:
-    records.pop(key, None)
-    if record:
-        records[key] = record

@@ -35,7 +35,7 @@ def _shown(fields: Json) -> Json:
     return {
         key: value
         for key, value in fields.items()
-        if key not in ("promises", "reservations", "drainsUnder", "pastUsage")
+        if key not in ("promises", "reservations", "drainsUnder", "pastUsage", "runningAtPause")
     }
 
 

@@ -1,11 +1,15 @@
-"""An error while one gang is handled sets that gang aside. Its pods stay charged, and everything else goes on."""
+"""An error while one gang is handled sets that gang aside. Its pods stay charged, and everything else goes on.
 
-from collections.abc import Callable
+The gang is tried again as soon as its owner changes it, and otherwise after a back-off.
+"""
+
+from collections.abc import Callable, Hashable
 from typing import TypeVarTuple
 
 from muster.core.gangs import asks, seating
 from muster.core.gangs.eviction import follow_evictions
-from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
+from muster.core.gangs.holding import drop_promise, give_back, remove_seats, write_placeholders
+from muster.core.state.agenda import NEVER
 from muster.core.state.gang import Gang
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
@@ -29,15 +33,18 @@ def attend(state: State, gang: Gang, work: Callable[[State, *Given], object], *g
 
 
 def _set_aside(state: State, gang: Gang, error: Exception) -> None:
-    words = f"muster could not handle it, and has set it aside until it changes: {error!r:.200}"
+    words = f"muster could not handle it, and has set it aside to try again later: {error!r:.200}"
+    is_news = state.back_offs.is_news(_errors_of(gang), words, state.now)
+    state.back_offs.fail(_errors_of(gang), state.now, words)
     state.aside[gang] = Waiting(words, Code.SET_ASIDE)
     state.decision.errors.append((gang.key, error))
-    if founder := gang.founder():
+    if is_news and (founder := gang.founder()):
         state.do(Announce(founder, "SetAside", words))
     asks.ask_for_nothing(state, gang)
     if gang.phase is Phase.RUNNING and gang.members.running:
-        gang.promised.clear()
-        remove_seats(gang, gang.seats)
+        for name in list(gang.promised):
+            drop_promise(gang, name)
+        remove_seats(gang, (seat for seat in gang.seats if seat.extra))
     else:
         give_back(gang)
     gang.touch()
@@ -45,12 +52,16 @@ def _set_aside(state: State, gang: Gang, error: Exception) -> None:
 
 def step_aside(state: State, gang: Gang) -> None:
     """In place of its step. It asks for nothing, but its placeholders go, and so do its members that are victims."""
+    retry_at = state.back_offs.until(_errors_of(gang))
+    if state.now >= retry_at:
+        try_again(state, gang)
+        return
     touched, gang.touched = gang.touched, {}
     seating.drop_strays(gang, touched)
     follow_evictions(state, gang, touched)
     write_placeholders(state, gang)
     gang.untold.update(touched)
-    state.agenda.gangs.sleep(gang)
+    state.agenda.gangs.sleep(gang, until=NEVER if gang.is_gone else retry_at)
     state.agenda.hand_overs.sleep(gang)
     state.backlog.set_scaling(gang, False)
     state.agenda.untold.due[gang] = None
@@ -59,5 +70,9 @@ def step_aside(state: State, gang: Gang) -> None:
 def try_again(state: State, gang: Gang) -> None:
     if gang in state.aside:
         del state.aside[gang]
-        gang.touched.update(dict.fromkeys(gang.members.all))
+        gang.touched.update(dict.fromkeys((*gang.members.all, *gang.seats.all)))
         gang.touch()
+
+
+def _errors_of(gang: Gang) -> Hashable:
+    return "errors", gang.key

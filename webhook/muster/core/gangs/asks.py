@@ -7,12 +7,12 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from muster.core.gangs import prediction
-from muster.core.gangs.clock import prospect
+from muster.core.gangs import pausing, prediction
+from muster.core.gangs.clock import prospect, timing_of
 from muster.core.gangs.losses import pods_to_come
 from muster.core.room.fit import Demand, Plan, Want
 from muster.core.state.backlog import Ask
-from muster.core.state.gang import MINIMUM, Gang
+from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
 from muster.core.values.bounds import gang_excess
@@ -20,7 +20,7 @@ from muster.core.values.causes import Code
 from muster.core.values.constraints import Node, kinds_of
 from muster.core.values.model import OnTimeout, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason, Waiting
-from muster.core.values.resources import NOTHING, FrozenMap, total
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, add, tally, total
 from muster.core.values.timing import Timing
 
 _NEAR_ENOUGH = 64
@@ -120,15 +120,16 @@ def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
     terms, asks = _terms(state, gang), state.backlog.asks_of(gang)
     for name in touched if terms == gang.asks_under else [*asks, *gang.unseated]:
         if name in gang.unseated:
-            _set_ask(state, gang, name, [seat_for(gang.members.all[name].pod, extra=True)])
-        elif name in asks:
+            set_ask(state, gang, name, [seat_for(gang.members.all[name].pod, extra=True)])
+        elif name in asks and name != REPAIR:
             state.backlog.remove(asks[name])
     gang.asks_under = terms
 
 
-def ask_for_nothing(state: State, gang: Gang) -> None:
+def ask_for_nothing(state: State, gang: Gang, *, but_repair: bool = False) -> None:
     for ask in list(state.backlog.asks_of(gang).values()):
-        state.backlog.remove(ask)
+        if not (but_repair and ask.is_repair):
+            state.backlog.remove(ask)
     gang.asks_under = None
 
 
@@ -167,22 +168,22 @@ def set_asks(state: State, gang: Gang, wanted: dict[str, list[Seat]]) -> None:
         if name not in wanted:
             state.backlog.remove(ask)
     for name, seats in wanted.items():
-        _set_ask(state, gang, name, seats)
+        set_ask(state, gang, name, seats)
 
 
-def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
-    asker = gang.founder() if name == MINIMUM else gang.members.all[name].pod
+def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
+    asker = gang.founder() if name in (MINIMUM, REPAIR) else gang.members.all[name].pod
     assert asker
-    unborn = [seat.shape.request for seat in seats if not seat.pod]
+    unborn = [seat.shape.request for seat in seats if not seat.pod and name != REPAIR]
     ask = Ask(
         gang,
         name,
         gang.owner,
         seats,
         demand_for(state, gang, seats),
-        request=total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge,
+        request=_quota_for(state, name, seats),
         unborn=total(unborn) if unborn else NOTHING,
-        priority=asker.priority,
+        priority=gang.priority if name == REPAIR else asker.priority,
         created=asker.created,
         may_preempt=asker.may_preempt,
         timing=_timing(gang, seats),
@@ -197,9 +198,25 @@ def _set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
     enter(state, ask)
 
 
+def _quota_for(state: State, name: str, seats: list[Seat]) -> Resources:
+    if name == REPAIR:
+        return quota_to_repair(state, seats)
+    return total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge
+
+
+def quota_to_repair(state: State, seats: list[Seat]) -> Resources:
+    """Returns the quota that lost seats need beyond what they have kept. A lowered max does not take that away."""
+    needed = tally()
+    for seat in seats:
+        if not seat.extra:  # An extra one stands for a member that is past the gate, and is charged itself.
+            add(needed, seat.shape.charge)
+            add(needed, state.ledger.claims[seat.id].charged, -1)
+    return FrozenMap({name: amount for name, amount in needed.items() if amount > 0})
+
+
 def _timing(gang: Gang, seats: list[Seat]) -> Timing:
     """The founder's, with the least limit that any of these members declares."""
-    timing = gang.declared.timing
+    timing = timing_of(gang)
     limits = (membership(gang.members.all[seat.pod].pod).timing.limit for seat in seats if seat.pod)
     least = min(filter(None, (timing.limit, *limits)), default=None)
     return timing if least == timing.limit else dataclasses.replace(timing, limit=least)
@@ -218,7 +235,8 @@ def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
     ask.lane.served_at = state.now
     gang.set_retry(replace(gang.retry, reason=None))
     order = [*plan, *(index for index in range(len(ask.seats)) if index not in plan)]
-    return [(gang.numbered(ask.seats[index]), plan.get(index, "")) for index in order]
+    seats = [seat if seat.id else gang.numbered(seat) for seat in ask.seats]
+    return [(seats[index], plan.get(index, "")) for index in order]
 
 
 def minds_the_clusters_size(ask: Ask) -> bool:
@@ -230,6 +248,8 @@ def minds_the_clusters_size(ask: Ask) -> bool:
 def _likeness(state: State, ask: Ask) -> Hashable:
     """Equal for asks that get the same answer."""
     accounts, demand, gang = state.ledger.accounts, ask.demand, ask.gang
+    if ask.is_repair:
+        return gang.key, ask.request, ask.by_labels, demand.domain, demand.avoid
     properties = accounts.leaf(ask.owner).properties
     apps_matter = (
         properties.fair or properties.preempt_within or any(a.max_applications for a in accounts.of(ask.owner))
@@ -239,6 +259,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
     return (
         ask.owner,
         gang.app if shares_app else "",
+        pausing.replaced_by(state, ask),
         frozenset(kinds.items()),
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # One beyond the minimum ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),

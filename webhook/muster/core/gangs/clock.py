@@ -13,7 +13,7 @@ from muster.core.state.members import Eviction
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Expire, SaveHistory
 from muster.core.values.model import Job, Owner, membership
-from muster.core.values.timing import Run, Timing, show_duration
+from muster.core.values.timing import Run, Timing, shortest, show_duration
 
 _ASK_AGAIN_AFTER = 30.0
 _SAVE_HISTORY_EVERY = 5.0
@@ -31,7 +31,36 @@ def prospect(state: State, ask: Ask) -> Run:
 
 def new_run(state: State, owner: Owner, timing: Timing) -> Run:
     limit = timing.limit_in(state.ledger.accounts.leaf(owner).properties)
-    return Run(state.now, limit, state.history.estimate(owner, timing, limit))
+    estimate = state.history.estimate(owner, timing, shortest(limit, timing.deadline))
+    return Run(state.now, limit, estimate, deadline=timing.deadline)
+
+
+def timing_of(gang: Gang) -> Timing:
+    """Returns the timing of the gang's next run. Its earlier runs count against a limit that adds up."""
+    timing = gang.declared.timing
+    if timing.total_limit and gang.ran_before:
+        left = max(timing.total_limit - gang.ran_before, 1)
+        timing = dataclasses.replace(timing, limit=shortest(timing.limit, left))
+    if gang.lone and timing.pod_deadline:
+        timing = dataclasses.replace(timing, deadline=_deadline_of(gang, timing))
+    return timing
+
+
+def _deadline_of(gang: Gang, timing: Timing) -> float | None:
+    """A deadline on each pod does not end a gang, whose controller may replace the pod."""
+    return shortest(timing.deadline, timing.pod_deadline) if gang.lone else timing.deadline
+
+
+def _follow_deadline(state: State, gang: Gang, run: Run) -> None:
+    """activeDeadlineSeconds can be edited while work runs, and plans use its current value."""
+    founder = gang.founder()
+    current = gang.job or (founder and state.cluster.pods.get(founder.uid))
+    if not current:
+        return
+    deadline = _deadline_of(gang, membership(current).timing)
+    if deadline != run.deadline:
+        estimate = shortest(run.limit, deadline) if run.estimate == run.longest else run.estimate
+        gang.run = dataclasses.replace(run, deadline=deadline, estimate=estimate)
 
 
 def start_clock(state: State, gang: Gang) -> None:
@@ -44,6 +73,8 @@ def stop_clock(state: State, gang: Gang) -> None:
     was_cut_short = (gang.evicting and not gang.evicting.expired) or any(each.pod.disrupted for each in gang.lost)
     if gang.run and gang.has_run and gang.is_timed and not (was_cut_short or gang.declared.timing.service):
         state.history.note(gang.owner, gang.declared.timing, state.now - gang.run.started)
+    if gang.run and gang.has_run and gang.job and gang.declared.timing.total_limit:
+        gang.ran_before += state.now - gang.run.started
     gang.run, gang.has_run, gang.is_timed = None, False, True
 
 
@@ -53,11 +84,15 @@ def follow_clock(state: State, gang: Gang) -> None:
         gang.has_run = True
     if gang.run is None and gang.has_run:
         _find_run(state, gang)
+    if gang.run:
+        _follow_deadline(state, gang, gang.run)
     if gang.evicting and gang.evicting.expired:
         _keep_stopping(state, gang, gang.evicting)
     elif state.now >= limit_ends_at(gang) and not gang.evicting:
         assert gang.run and gang.run.limit
         message = f"it has run for its time limit of {show_duration(gang.run.limit)}"
+        if gang.ran_before:
+            message += f", after {show_duration(round(gang.ran_before))} in earlier runs"
         founder = gang.founder()
         for about in filter(None, (founder, *_jobs(state, gang)[: gang.job is None])):
             state.do(Announce(about, "TimeLimitExceeded", message))
@@ -97,8 +132,10 @@ def _find_run(state: State, gang: Gang) -> None:
 
 
 def _jobs(state: State, gang: Gang) -> list[Job]:
+    """Returns the Jobs that end with the gang. A Job of separate pods loses only the pod that reached its limit."""
     controllers = chain([gang.job.uid] if gang.job else (), (member.pod.controller for member in gang.members))
-    return list(filter(None, map(state.cluster.jobs.get, dict.fromkeys(controllers))))
+    jobs = filter(None, map(state.cluster.jobs.get, dict.fromkeys(controllers)))
+    return [job for job in jobs if job.has_one_completion or not gang.lone]
 
 
 def _keep_stopping(state: State, gang: Gang, expiry: Eviction) -> None:

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from muster.core.gangs.holding import remove_seats
+from muster.core.gangs.holding import drop_promise, remove_seats
 from muster.core.state.agenda import NEVER, Change
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
-from muster.core.state.seats import Promised
 from muster.core.state.whole import State
 from muster.core.values.actions import Evict, Fail, Party, Preemption
 from muster.core.values.model import Job, Pod
@@ -32,8 +31,8 @@ def evict(gang: Gang, pods: Iterable[Pod], eviction: Eviction) -> None:
 
 def evict_whole(gang: Gang, eviction: Eviction) -> None:
     """Its seats stay until the eviction is certain, since a preemption that is refused spares its victims."""
-    gang.promised.clear()
-    remove_seats(gang, (seat for seat in gang.seats if isinstance(seat.hold, Promised)))
+    for name in list(gang.promised):
+        drop_promise(gang, name)
     gang.set_evicting(eviction)
     evict(gang, (member.pod for member in gang.members if member.is_admitted), eviction)
 

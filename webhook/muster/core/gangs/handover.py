@@ -32,14 +32,23 @@ def awaits_member_on_hold(gang: Gang) -> bool:
     return bool(gang.members.on_hold) and any(gang.members.of(group).on_hold for group in gang.seats.vacant)
 
 
-def releases_minimum(gang: Gang) -> bool:
-    return is_whole(gang) or (gang.spec.elastic and gang.phase is Phase.RUNNING)
+def releases_minimum(state: State, gang: Gang) -> bool:
+    if gang.spec.elastic and gang.phase is Phase.RUNNING:
+        return True
+    return is_whole(gang) and not awaits_pods_under_quota(state, gang)
 
 
-def may_hand_over(gang: Gang) -> bool:
+def awaits_pods_under_quota(state: State, gang: Gang) -> bool:
+    """Whether a Job that has not started lacks pods which a ResourceQuota could refuse. No seat holds that quota."""
+    if gang.job is None or gang.has_run or gang.members.running:
+        return False
+    return bool(gang.seats.vacant) and gang.key.namespace in state.ledger.resource_quotas
+
+
+def may_hand_over(state: State, gang: Gang) -> bool:
     if not gang.seats.ready or gang.evicting:
         return False
-    return releases_minimum(gang) or len(gang.seats) > gang.seats.minimum.open
+    return releases_minimum(state, gang) or len(gang.seats) > gang.seats.minimum.open
 
 
 def hand_over(state: State) -> None:
@@ -50,12 +59,12 @@ def hand_over(state: State) -> None:
         if gang.touched or state.pace.puts_off(gang, state.agenda.hand_overs, gang):  # Its next step comes first.
             continue
         busy: list[Wait] = []
-        for node, ids in _next_seats(gang).items():
+        for node, ids in _next_seats(state, gang).items():
             if node in state.books.batches:
                 busy.append((Need.FREE_NODE, node))
             else:
                 seats = gang.touched_seats(ids)
-                batches[node] += ((gang, seat) for seat in seats if seat.extra or releases_minimum(gang))
+                batches[node] += ((gang, seat) for seat in seats if seat.extra or releases_minimum(state, gang))
         state.agenda.hand_overs.sleep(gang, tuple(busy))
     state.pace.renew(since)
     is_over = False
@@ -67,9 +76,9 @@ def hand_over(state: State) -> None:
             is_over = state.pace.is_over()
 
 
-def _next_seats(gang: Gang) -> dict[str, dict[str, None]]:
+def _next_seats(state: State, gang: Gang) -> dict[str, dict[str, None]]:
     """By node. Where kube-scheduler minds the order it is one seat, once the last one's member is bound."""
-    if not may_hand_over(gang):
+    if not may_hand_over(state, gang):
         return {}
     if not gang.seats.in_order:
         return gang.seats.ready
@@ -77,7 +86,7 @@ def _next_seats(gang: Gang) -> dict[str, dict[str, None]]:
     if any(release and release.awaited_until is not None for release in releases):
         return {}
     ready = (seat for seat in gang.seats.all.values() if seat.pod and seat.hold.is_firm)
-    return next(({seat.node: {seat.id: None}} for seat in ready if seat.extra or releases_minimum(gang)), {})
+    return next(({seat.node: {seat.id: None}} for seat in ready if seat.extra or releases_minimum(state, gang)), {})
 
 
 def _release(state: State, node: str, batch: list[tuple[Gang, Seat]]) -> None:
@@ -141,6 +150,8 @@ def _follow(state: State, gang: Gang, member: Member, release: Release) -> Relea
 
 
 def _renominate(state: State, gang: Gang, member: Member, release: Release) -> Release:
+    if gang.seats.find(member.pod.uid):  # Victims are leaving a node for it.
+        return release
     with state.ledger.what_if():
         state.ledger.put(member.pod.uid, None)
         result = plan(state.ledger, demand_for(state, gang, [seat_for(member.pod)]))

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from muster.core.state.gang import Gang
+from muster.core.state.gang import REPAIR, Gang
+from muster.core.state.members import Release
 from muster.core.state.phases import Step
 from muster.core.state.seats import Held, Nominated, Seat, Unplaced
 from muster.core.state.whole import State
@@ -31,6 +32,38 @@ def hold(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
     names = _shared_names(state, gang, placed)
     for seat, node in placed:
         reserve(state, gang, seat, node, names.get(seat.id, ""))
+
+
+def hold_again(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
+    """Puts seats that had lost their room on these nodes. A seat without a node is left to an autoscaler."""
+    for seat, node in placed:
+        member = gang.members.all.get(seat.pod)
+        if seat.extra and seat.stands_for:
+            _move_released_member(state, gang, seat, node)
+        elif node and member and (seat.extra or member.pod.nominated == node):
+            nominate(state, gang, seat, node)  # The member's own nomination would keep a placeholder off the node.
+        else:
+            reserve(state, gang, seat, node)
+
+
+def _move_released_member(state: State, gang: Gang, seat: Seat, node: str) -> None:
+    """A member that is past the gate needs no placeholder. Without a node, an autoscaler sees the member itself."""
+    if seat.id in gang.seats.all:
+        gang.remove_seat(seat)
+    member = gang.members.all[seat.stands_for]
+    assert member.release
+    state.do(Nominate(member.pod, node))
+    release = Release(node, state.now, member.release.holder, corrected=True, stalled=not node)
+    gang.put_member(replace(member, release=release))
+
+
+def drop_promise(gang: Gang, name: str) -> None:
+    """Gives up room that victims were leaving. Lost seats keep their quota, and all other seats go."""
+    for seat in gang.touched_seats(gang.promised.pop(name).seats):
+        if name == REPAIR and not seat.extra:
+            gang.put_seat(replace(seat, hold=Unplaced()))
+        else:
+            remove_seats(gang, [seat])
 
 
 def _shared_names(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> dict[str, str]:
@@ -65,7 +98,8 @@ def reserve(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> 
     seat, placeholders = gang.on_its_flavor(seat, node), gang.placeholders
     name = name or _new_name(state, gang, seat, node)
     deadline = None if seat.extra else gang.repair_deadline if seat.lost else gang.deadline
-    deadline = deadline or state.now + gang.timeout
+    if deadline is None or (seat.lost and deadline <= state.now):
+        deadline = state.now + gang.timeout
     labels, topology = gang.want(seat).labels, gang.spec.topology
     if seat.former in placeholders.leaving:  # Two placeholders for one seat could pass a max.
         placeholders.to_drop.append(seat.former)

@@ -1,12 +1,17 @@
 """Resumes the Jobs that muster has suspended: a gang once its seats are held, and a victim once its pods are gone."""
 
-from muster.core.gangs.handover import is_whole, start
+from muster.core.gangs.eviction import evict, evict_whole
+from muster.core.gangs.handover import awaits_pods_under_quota, is_whole, start
 from muster.core.state.agenda import Change, Need
 from muster.core.state.gang import MINIMUM, Gang
+from muster.core.state.members import Eviction
 from muster.core.state.whole import State
 from muster.core.values.actions import Resume
 from muster.core.values.model import Job, Phase
 from muster.core.values.reasons import TIMED_OUT, NoRoom
+
+# A ResourceQuota counts a new pod a moment before the watch of pods shows it.
+_QUOTA_PATIENCE = 2.0
 
 
 def start_job(state: State, gang: Gang) -> None:
@@ -28,6 +33,28 @@ def _prediction_fails(state: State, gang: Gang) -> bool:
     if state.autoscaling:
         return reason is TIMED_OUT
     return isinstance(reason, NoRoom) and reason.hopeless and any(state.ledger.capacity.values())
+
+
+def follow_resource_quota(state: State, gang: Gang) -> None:
+    """Suspends a Job again if a ResourceQuota has let it make only some of its pods.
+
+    The pods that it has would hold that quota at the gate, and two such Jobs would block each other for good. Admission
+    may have made the pods larger than their template, so the Job queues again with their real size.
+    """
+    job, pod = gang.job, gang.members.founder()
+    shortage = None
+    if job and pod and not job.waits_as_pods and awaits_pods_under_quota(state, gang):
+        shortage = state.ledger.resource_quota_shortage(job.namespace, pod.shape.request)
+    if not (job and pod and shortage):
+        gang.short_of_quota_since = None
+        return
+    gang.short_of_quota_since = gang.short_of_quota_since or state.now
+    state.look_again(gang, gang.short_of_quota_since + _QUOTA_PATIENCE)
+    if state.now >= gang.short_of_quota_since + _QUOTA_PATIENCE:
+        gang.real_request, gang.short_of_quota_since = pod.shape.request, None
+        message = f"no member has started, and the Job queues again: {shortage}"
+        evict_whole(gang, Eviction(message, state.now))
+        evict(gang, (member.pod for member in gang.members), Eviction(message, state.now))
 
 
 def follow_job(state: State, uid: str) -> None:

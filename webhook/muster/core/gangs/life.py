@@ -8,13 +8,24 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs import asks, clock, handover, losses, prediction, promised_room, repair, scaling, seating
+from muster.core.gangs import (
+    asks,
+    breaking_up,
+    clock,
+    handover,
+    losses,
+    prediction,
+    promised_room,
+    repair,
+    scaling,
+    seating,
+)
 from muster.core.gangs.eviction import evict, follow_evictions
 from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
-from muster.core.gangs.jobs import start_job
+from muster.core.gangs.jobs import follow_resource_quota, start_job
 from muster.core.gangs.retention import note_ended
 from muster.core.state.agenda import NEVER, Need, Wait
-from muster.core.state.gang import MINIMUM, Gang, Retry
+from muster.core.state.gang import MINIMUM, REPAIR, Gang, Retry
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.whole import State
@@ -26,7 +37,7 @@ from muster.core.values.reasons import TIMED_OUT, MissingMembers, Reason, Refuse
 
 def wake(gang: Gang) -> None:
     """For a timer or a need: has the next step look at all that is under way."""
-    gang.look_at = NEVER
+    gang.look_at, gang.outstays = NEVER, False
     gang.touched.update(dict.fromkeys(gang.seats.all))
     gang.touched.update(gang.members.under_way)
     gang.touch()
@@ -56,13 +67,15 @@ def step(state: State, gang: Gang) -> None:
     else:
         if is_running := gang.phase is Phase.RUNNING and not gang.evicting:
             repair.keep_whole(state, gang, touched)
+            follow_resource_quota(state, gang)
         if is_running and gang.unseated and _takes_extras(state, gang):
             asks.ask_for_extras(state, gang, touched)
         elif gang.asks_under:
-            asks.ask_for_nothing(state, gang)
+            asks.ask_for_nothing(state, gang, but_repair=True)
     if gang.phase is not Phase.RUNNING:
         gang.lost = ()
     handover.follow_released(state, gang, touched)
+    repair.ask_for_repair(state, gang)
     if gang.members.under_way or gang.evicting:
         follow_evictions(state, gang, touched)
     if gang.placeholders.seen:
@@ -91,7 +104,8 @@ def _has_ended(gang: Gang) -> bool:
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
     if gang.evicting:
-        return not (members.running or (gang.evicting.expired and (gang.job or members.waiting)))
+        awaits_suspension = gang.job and not (gang.job.held or gang.has_run) and members.under_way
+        return not (members.running or awaits_suspension or (gang.evicting.expired and (gang.job or members.waiting)))
     is_starting = gang.job and (not gang.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
     is_cut_off = members.stranded and any(each.pod.gone_by is None or gang.lone for each in members.all.values())
     return not (is_cut_off or is_starting or (gang.disbanded and members.all))
@@ -136,10 +150,11 @@ def _queue(state: State, gang: Gang) -> bool:
     are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
     are_left_over = are_left_over and not losses.pods_to_come(state, gang)
     gang.left_over = False
-    if are_left_over or not (gang.waits_for or any(gang.minimum.values())):
+    started_before_the_opt_in = gang.key in state.cluster.adopted
+    if are_left_over or started_before_the_opt_in or not (gang.waits_for or any(gang.minimum.values())):
         disband(gang)
         return False
-    repair.pause_if_it_broke_up(state, gang)
+    breaking_up.pause_if_it_broke_up(state, gang)
     if gang.waits_for:
         gang.deadline = None
         return False
@@ -221,7 +236,8 @@ def _takes_extras(state: State, gang: Gang) -> bool:
     if members.running and not members.staying:  # Pods that arrive while the last ones terminate are the next run's.
         return False
     minimum_goes_first = gang.seats.minimum.filled and handover.is_whole(gang)
-    return bool(state.backlog.asks_of(gang)) or not minimum_goes_first
+    asks_already = any(name != REPAIR for name in state.backlog.asks_of(gang))
+    return asks_already or not minimum_goes_first
 
 
 def _rest(state: State, gang: Gang) -> None:
@@ -232,6 +248,10 @@ def _rest(state: State, gang: Gang) -> None:
         waits += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
     if gang.promised:
         waits.append(Need.VICTIMS)
+    if gang.outstays and gang.members.under_way:
+        waits.append(Need.WAITING_WORK)
+    if gang.phase is Phase.RUNNING and handover.awaits_pods_under_quota(state, gang):
+        waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
     predicts_at = None
     if isinstance(gang.waits_for, MissingMembers):
         waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
@@ -251,7 +271,10 @@ def _rest(state: State, gang: Gang) -> None:
         if when is not None and state.now < when < until:
             until = when
     agenda.gangs.sleep(gang, tuple(waits), until)
-    if handover.may_hand_over(gang):
+    agenda.overdue_repairs.sleep(gang)
+    if breaking_up.is_overdue(state, gang):
+        agenda.overdue_repairs.due[gang] = None
+    if handover.may_hand_over(state, gang):
         agenda.hand_overs.due[gang] = None
     else:
         agenda.hand_overs.sleep(gang)

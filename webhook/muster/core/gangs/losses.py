@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from muster.core.gangs.holding import remove_seats
 from muster.core.state.gang import Gang
-from muster.core.state.members import Member
 from muster.core.state.seats import Seat
 from muster.core.state.whole import State
 from muster.core.values.model import membership
@@ -33,20 +32,6 @@ def note_stranded(state: State, gang: Gang, touched: Iterable[str]) -> None:
                 gang.lost += (now,)
 
 
-def note_stuck(state: State, gang: Gang, touched: Iterable[str]) -> Member | None:
-    """Returns one that has just used up the gang's timeout without starting."""
-    found = None
-    for member in gang.touched_members(touched) if gang.spec.groups else ():
-        due = None if member.pod.pending_since is None else member.pod.pending_since + gang.timeout
-        state.look_again(gang, due)
-        if member.stuck != (due is not None and state.now >= due):
-            gang.put_member(replace(member, stuck=not member.stuck))
-            # After a restart, one that was stuck before the gang broke is no news: the repair keeps its time.
-            is_news = due is not None and due + gang.timeout > (gang.repair_deadline or 0)
-            found = member if is_news and not member.stuck else found
-    return found
-
-
 def workloads_of(gang: Gang) -> list[str]:
     own = membership(gang.job).workload if gang.job else ""
     return [own] if own else list(gang.members.workloads)
@@ -67,5 +52,6 @@ def drop_unwanted_seats(state: State, gang: Gang) -> None:
     for seat in gang.touched_seats([each for ids in gang.seats.vacant.values() for each in ids]):
         if seat.workload:
             kept[seat.workload] += 1
-            unwanted += [seat] * (kept[seat.workload] > pods_to_come(state, gang, seat.workload))
+            if kept[seat.workload] > pods_to_come(state, gang, seat.workload):
+                unwanted.append(seat)
     remove_seats(gang, unwanted)

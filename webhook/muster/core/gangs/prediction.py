@@ -35,8 +35,11 @@ def is_predicted(gang: Gang, group: str) -> bool:
 def unborn_seats(gang: Gang, group: TaskGroup, members: dict[str, list[Pod]]) -> list[Seat]:
     """`members` are those that exist, by group and oldest first."""
     missing = gang.minimum[group.name] - len(members[group.name])
-    if group.shape or missing <= 0:
-        return [Seat(group.name, group.shape, group.labels)] * missing if group.shape else []
+    if group.shape:
+        shape = replace(group.shape, request=gang.real_request) if gang.real_request else group.shape
+        return [Seat(group.name, shape, group.labels)] * missing
+    if missing <= 0:
+        return []
     like = (members[group.name] or next(filter(None, members.values())))[0]
     coming = membership(like).coming or (like.shape,)
     shapes = [coming[min(max(len(members[group.name]) - 1, 0) + index, len(coming) - 1)] for index in range(missing)]

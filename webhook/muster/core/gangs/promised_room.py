@@ -3,41 +3,64 @@
 from collections import Counter
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from muster.core.gangs.asks import demand_for
 from muster.core.gangs.eviction import AFTER_THE_RECORD
-from muster.core.gangs.holding import hold, remove_seats
+from muster.core.gangs.holding import drop_promise, hold, hold_again, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import NEVER
-from muster.core.state.gang import AS_A_WHOLE, MINIMUM, Gang, PromisedRoom
+from muster.core.state.gang import AS_A_WHOLE, MINIMUM, REPAIR, Gang, PromisedRoom
 from muster.core.state.phases import Step
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
-from muster.core.values.resources import total
+from muster.core.values.resources import FrozenMap, total
 
 
 def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
-        if isinstance(seat.hold, Promised) and seat.pod and not (member and member.is_ready):
-            cancel(state, gang, seat.pod if seat.extra else MINIMUM)
+        if not isinstance(seat.hold, Promised):
+            continue
+        if seat.extra and seat.stands_for:
+            released = gang.members.all.get(seat.stands_for)
+            if not (released and released.lacks_a_node):
+                remove_seats(gang, [seat])
+                gang.touch()
+        elif seat.pod and not (member and member.is_ready):
+            if seat.extra:
+                cancel(state, gang, seat.pod)
+            elif MINIMUM in gang.promised:
+                cancel(state, gang, MINIMUM)
+            else:  # A lost seat waits for the next replacement.
+                gang.put_seat(replace(seat, pod=""))
     for name, room in list(gang.promised.items()) if AS_A_WHOLE in touched else ():
         _follow(state, gang, name, room)
 
 
 def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
-    seats = [gang.seats.all[each] for each in room.seats]
+    seats = list(gang.touched_seats(room.seats))
+    if not seats:  # The gang has become whole without them.
+        del gang.promised[name]
+        gang.touch()
+        return
     victims = list(filter(None, map(state.member, room.victims)))
     due = [(each.pod.gone_by or 0) + EXIT_SLACK if each.pod.is_leaving else room.deadline for each in victims]
-    placed = [] if victims else _as_promised(state, gang, seats)
+    placed = [] if victims else _as_promised(state, gang, room, seats)
     # Until its evictions have been asked for, a refusal could still spare the victims.
     if not placed and not any(each.eviction and each.eviction.ask_at == AFTER_THE_RECORD for each in victims):
-        placed = _elsewhere(state, gang, seats)
+        placed = _elsewhere(state, gang, room, seats)
     if placed:
         del gang.promised[name]
-        hold(state, gang, placed)
+        if name == REPAIR:
+            # Victims can take longer to stop than the gang's timeout, and they must not have gone for nothing.
+            gang.repair_deadline = max(gang.repair_deadline or 0, state.now + gang.timeout)
+            hold_again(state, gang, placed)
+        else:
+            hold(state, gang, placed)
     elif any(seat.node not in state.ledger.matching(seat.shape.nodes) for seat in seats):
         cancel(state, gang, name, "a node that was being cleared for it no longer takes it")
     elif due and state.now >= min(due):
@@ -49,7 +72,7 @@ def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
 
 
 def cancel(state: State, gang: Gang, name: str, why: str = "") -> None:
-    remove_seats(gang, gang.touched_seats(gang.promised.pop(name).seats))
+    drop_promise(gang, name)
     if name == MINIMUM:
         gang.move(Step.GAVE_BACK)
     if why and (asker := gang.members.all[name].pod if name in gang.members.all else gang.founder()):
@@ -62,20 +85,20 @@ def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:
     return [room.deadline if end == NEVER else end + EXIT_SLACK for end in ends]
 
 
-def _as_promised(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
+def _as_promised(state: State, gang: Gang, promised: PromisedRoom, seats: list[Seat]) -> list[tuple[Seat, str]]:
     ledger = state.ledger
     with ledger.what_if():
         for name in ledger.promised.keys() - {seat.id for seat in seats}:
             ledger.put(name, None)
         places = {(seat.node, seat.shape) for seat in seats}
-        is_free = not ledger.exceeded(gang.owner, {name: 0 for _, shape in places for name in shape.charge}) and all(
+        is_free = not ledger.exceeded(gang.owner, promised.quota) and all(
             (room := ledger.matching(shape.nodes).get(node)) and all(room.free[name] >= 0 for name in shape.request)
             for node, shape in places
         )
     return [(seat, seat.node) for seat in seats] if is_free else []
 
 
-def _elsewhere(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, str]]:
+def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Seat]) -> list[tuple[Seat, str]]:
     """A preemptor takes any room that comes free first."""
     ledger = state.ledger
     if _lacks_seats(ledger, seats):
@@ -83,7 +106,8 @@ def _elsewhere(state: State, gang: Gang, seats: list[Seat]) -> list[tuple[Seat, 
     with ledger.what_if():
         for seat in seats:
             ledger.put(seat.id, None)
-        request = total(seat.shape.charge for seat in seats)
+        request = total(seat.shape.charge for seat in seats if not (seat.extra and seat.stands_for))
+        request = FrozenMap({name: request[name] for name in promised.quota if name in request})
         result = ledger.blocker(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
     return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []
 

@@ -1,66 +1,121 @@
-"""A running gang: keeps a seat for each member that is lost, and ends up whole or evicted."""
+"""A running gang keeps a seat for each member that it loses, and asks for room for the seats that have none."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from muster.core.gangs import losses, seating
-from muster.core.gangs.eviction import evict, evict_whole
+from muster.core.gangs import asks, losses, seating, starting
+from muster.core.gangs.breaking_up import break_up
+from muster.core.gangs.eviction import evict
 from muster.core.gangs.handover import awaits_member_on_hold
 from muster.core.gangs.holding import give_back, remove_seats
-from muster.core.state.gang import Gang
+from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.members import Eviction, Member
 from muster.core.state.seats import Seat, Unplaced
 from muster.core.state.whole import State
-from muster.core.values.actions import Announce
 from muster.core.values.causes import Code
 from muster.core.values.model import membership
-from muster.core.values.reasons import BROKE_UP, Refused
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 1 / 15, 4  # In timeouts: by default from a minute to an hour.
+from muster.core.values.reasons import Refused
 
 
 def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
-    lost, gang.lost = gang.lost, ()
-    state.decision.seats_lost += 0 if gang.lone else len(lost)
-    for group in spec.groups if gang.job and (spec := membership(gang.job).spec) else ():
-        gang.minimum[group.name] = min(group.minimum, gang.minimum.get(group.name, 0))  # It may have been scaled down.
-    for member in lost:
-        _reopen(state, gang, member)
+    _follow_its_job(gang)
+    open_lost_seats(state, gang)
     if gang.seats.all:
         seating.match_members(state, gang, touched)
         seating.check_holds(state, gang, touched)
         losses.drop_unwanted_seats(state, gang)
-        if _is_past_deadline(state, gang) and not gang.spec.elastic and _lacks_wanted_pods(state, gang):
-            _break_up(state, gang, f"its gang's pods were not all created within {gang.timeout:g}s")
-            return
-        _drop_unused(state, gang)
+        _follow_unused_seats(state, gang)
+    if gang.evicting:
+        return
     _balance(gang)
     _check_slipped(state, gang, touched)
-    stuck = losses.note_stuck(state, gang, touched)
-    if is_broken := _is_broken(gang):
+    stuck = starting.follow_starts(state, gang, touched)
+    if _is_broken(gang):
         if stuck and not gang.spec.elastic:
-            _break_up(state, gang, f"{stuck.pod.name} of its gang did not start on its node within {gang.timeout:g}s")
+            cause = starting.why_it_has_not_started(stuck)
+            break_up(state, gang, f"{stuck.pod.name} of its gang did not start in time: {cause}")
             return
         gang.repair_deadline = gang.repair_deadline or state.now + gang.timeout
     elif not gang.members.at_the_gate:  # A gate that is refused each time must not restart the clock each time.
         gang.repair_deadline = None
     if gang.seats.all and seating.replan(state, gang, touched):
-        if gang.job and gang.members.waiting and not (gang.members.running or gang.has_run):
-            give_back(gang)  # Nothing has started, so it can wait whole.
-            gang.deadline = gang.repair_deadline = None
-            return
-        extras = [seat for seat in gang.touched_seats(gang.seats.unplaced) if seat.extra]
-        if extras and isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
-            gang.back_off(gang.retry.reason, state.now)
-        remove_seats(gang, extras)
-        gang.set_retry(replace(gang.retry, avoid=frozenset()))
-    if is_broken and gang.repair_deadline is not None and state.now >= gang.repair_deadline:
-        _give_up(state, gang)
+        _give_back_what_has_no_room(state, gang)
     if gang.seats.minimum.open == gang.seats.minimum.lost:
         gang.deadline = None
+
+
+def _follow_its_job(gang: Gang) -> None:
+    """A running Job can be scaled down, and its timeout can be edited."""
+    spec = membership(gang.job).spec if gang.job else None
+    if spec is None:
+        return
+    for group in spec.groups:
+        gang.minimum[group.name] = min(group.minimum, gang.minimum.get(group.name, 0))
+    if longer := spec.timeout - gang.spec.timeout:
+        gang.set_declaration(gang.declared._replace(spec=dataclasses.replace(gang.spec, timeout=spec.timeout)))
+        gang.deadline = gang.deadline and gang.deadline + longer
+        gang.repair_deadline = gang.repair_deadline and gang.repair_deadline + longer
+        gang.touched.update(gang.members.under_way)
+        gang.touch()
+
+
+def open_lost_seats(state: State, gang: Gang) -> None:
+    lost, gang.lost = gang.lost, ()
+    state.decision.seats_lost += 0 if gang.lone else len(lost)
+    for member in lost:
+        _reopen(state, gang, member)
+
+
+def _give_back_what_has_no_room(state: State, gang: Gang) -> None:
+    if not seating.needs_repair(gang):
+        give_back(gang)  # Nothing has started, so the gang can wait whole.
+        gang.deadline = gang.repair_deadline = None
+        return
+    if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
+        gang.back_off(gang.retry.reason, state.now)
+    remove_seats(gang, (seat for seat in gang.touched_seats(gang.seats.unplaced) if seat.extra))
+    gang.set_retry(replace(gang.retry, avoid=frozenset()))
+
+
+def ask_for_repair(state: State, gang: Gang) -> None:
+    """Keeps one ask in the backlog for all the seats that the gang lacks room for, or none if it lacks nothing."""
+    ask = state.backlog.asks_of(gang).get(REPAIR)
+    may_ask = seating.needs_repair(gang) and not (gang.evicting or REPAIR in gang.promised)
+    seats = seats_to_repair(gang) if may_ask and not seating.is_paused(state, gang) else []
+    if not seats:
+        if ask:
+            state.backlog.remove(ask)
+        return
+    if ask and ask.lane.reason and not ask.lane.search:
+        # No other node has room, so the nodes that refused a placeholder get another try.
+        gang.set_retry(replace(gang.retry, avoid=frozenset()))
+    asks.set_ask(state, gang, REPAIR, seats)
+
+
+def seats_to_repair(gang: Gang) -> list[Seat]:
+    """Returns the seats of the minimum that have no node. A gang needs them all, so it asks for them together."""
+    if not (gang.seats.unplaced or gang.members.nodeless):
+        return []
+    unplaced = (seat for seat in gang.touched_seats(gang.seats.unplaced) if not seat.extra)
+    seats = [replace(seat, shape=gang.want(seat).shape) for seat in unplaced]
+    if gang.spec.elastic:  # Spark can use any one of its seats.
+        return sorted(seats, key=lambda seat: not seat.pod)[:1]
+    missing = {group: _missing_from(gang, group) for group in gang.minimum}
+    for member in gang.touched_members(gang.members.under_way):
+        if member.lacks_a_node and missing.get(member.group, 0) > 0:
+            missing[member.group] -= 1
+            pod = member.pod
+            seats.append(Seat(member.group, pod.shape, pod.labels, extra=True, stands_for=pod.uid))
+    return seats
+
+
+def _missing_from(gang: Gang, group: str) -> int:
+    """Returns how many of the group's minimum have no seat, and no member that is on its way to running."""
+    count = gang.members.of(group)
+    return gang.minimum.get(group, 0) - (count.running - count.adrift) - gang.seats.of(group).open
 
 
 def _reopen(state: State, gang: Gang, member: Member) -> None:
@@ -77,17 +132,31 @@ def _is_past_deadline(state: State, gang: Gang) -> bool:
     return gang.seats.minimum.open > gang.seats.minimum.lost and (gang.deadline is None or state.now >= gang.deadline)
 
 
-def _lacks_wanted_pods(state: State, gang: Gang) -> bool:
-    """They would come later, one by one, to a gang that has run without them."""
-    vacant = (gang.seats.all[each] for ids in gang.seats.vacant.values() for each in ids)
-    return losses.pods_to_come(state, gang) > 0 and not all(seat.lost for seat in vacant)
+def _follow_unused_seats(state: State, gang: Gang) -> None:
+    """At the gang's deadline, seats that no member has come for are dropped, unless the gang cannot do without."""
+    if not _is_past_deadline(state, gang):
+        return
+    if not lacks_wanted_pods(state, gang):
+        _drop_unused(gang)
+    elif any(count.starting > count.adrift for count in gang.members.groups.values()):
+        gang.deadline = state.now + gang.timeout  # An ordered workload makes its next pod only once the last one runs.
+    elif state.now < gang.members.newest + gang.timeout:
+        gang.deadline = gang.members.newest + gang.timeout
+    else:
+        break_up(state, gang, f"its gang's pods were not all created, and none has come for {gang.timeout:g}s")
 
 
-def _drop_unused(state: State, gang: Gang) -> None:
-    if _is_past_deadline(state, gang):
-        vacant = gang.seats.vacant.items()
-        ids = [each for group, ids in vacant if gang.spec.elastic or not gang.members.of(group).on_hold for each in ids]
-        remove_seats(gang, (seat for seat in gang.touched_seats(ids) if not seat.lost))
+def lacks_wanted_pods(state: State, gang: Gang) -> bool:
+    """Whether the gang's workload has yet to make some of its first pods. They would come to a gang that ran on."""
+    if gang.spec.elastic or not losses.pods_to_come(state, gang):
+        return False
+    return any(not gang.seats.all[each].lost for ids in gang.seats.vacant.values() for each in ids)
+
+
+def _drop_unused(gang: Gang) -> None:
+    for group, ids in list(gang.seats.vacant.items()):
+        if gang.spec.elastic or not gang.members.of(group).on_hold:
+            remove_seats(gang, (seat for seat in gang.touched_seats(ids) if not seat.lost))
 
 
 def _balance(gang: Gang) -> None:
@@ -127,45 +196,5 @@ def _is_broken(gang: Gang) -> bool:
         return True
     if gang.spec.elastic:
         return False
-    return awaits_member_on_hold(gang) or any(
-        count.adrift and count.running - count.adrift + gang.seats.of(group).open < gang.minimum.get(group, 0)
-        for group, count in gang.members.groups.items()
-    )
-
-
-def _give_up(state: State, gang: Gang) -> None:
-    if gang.spec.elastic or _lacks_nothing(state, gang):
-        remove_seats(gang, (seat for seat in gang.seats if not seat.extra and not (seat.pod and seat.hold.is_firm)))
-        gang.repair_deadline = None
-    else:
-        _break_up(state, gang, f"its gang lost a seat and was not whole again within {gang.timeout:g}s")
-
-
-def _lacks_nothing(state: State, gang: Gang) -> bool:
-    """A controller that has had a whole timeout to replace a pod, and is not known to want one, meant it to go."""
-    members = gang.members
-    if members.waiting or losses.pods_to_come(state, gang) or any(m.release or m.stuck or m.stranded for m in members):
-        return False
-    return gang.job is not None or (members.controlled > 0 and not any(each.failed for each in members.groups.values()))
-
-
-def _break_up(state: State, gang: Gang, message: str) -> None:
-    if founder := gang.founder():
-        state.do(Announce(founder, "GangBroken", message))
-    first, longest = max(_FIRST_PAUSE * gang.timeout, 1), _LONGEST_PAUSE * gang.timeout
-    state.back_offs.fail(breaks_of(gang), state.now, first=first, longest=longest)
-    evict_whole(gang, Eviction(message, state.now))
-
-
-def breaks_of(gang: Gang) -> Hashable:
-    return "breaks", gang.key
-
-
-def restore_breaks(state: State, gang: Gang) -> None:
-    if (record := gang.saved) and record.paused_until is not None:
-        state.back_offs.restore(breaks_of(gang), record.breaks, record.paused_until, _LONGEST_PAUSE * record.timeout)
-
-
-def pause_if_it_broke_up(state: State, gang: Gang) -> None:
-    if (until := state.back_offs.until(breaks_of(gang))) > max(state.now, gang.retry.at):
-        gang.set_retry(replace(gang.retry, at=until, reason=BROKE_UP))
+    groups = gang.members.groups.items()
+    return awaits_member_on_hold(gang) or any(count.adrift and _missing_from(gang, name) > 0 for name, count in groups)

@@ -6,10 +6,17 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs import scaling
-from muster.core.gangs.asks import demand_for
-from muster.core.gangs.holding import let_go, must_show_nomination, nominate, placeholders_of, remove_seats, reserve
+from muster.core.gangs.asks import demand_for, quota_to_repair
+from muster.core.gangs.holding import (
+    hold_again,
+    let_go,
+    must_show_nomination,
+    nominate,
+    placeholders_of,
+    remove_seats,
+)
 from muster.core.gangs.prediction import is_predicted
-from muster.core.room.fit import plan
+from muster.core.room.fit import plan, plan_within
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Held, Nominated, Seat, Unplaced
 from muster.core.state.whole import State
@@ -117,7 +124,11 @@ def _follow_placeholder(state: State, gang: Gang, seat: Seat, hold: Held) -> boo
 
 
 def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
-    """Finds room, ahead of the line, for seats that have none or that do not suit their member."""
+    """Finds room, ahead of the line, for seats that have none or that do not suit their member.
+
+    Returns why one of them found none. A seat of a running gang's minimum only takes back the room that it had, and
+    otherwise becomes part of the gang's repair ask.
+    """
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
         if member and isinstance(seat.hold, Held | Nominated) and not _suits(state, seat, member.pod):
@@ -131,7 +142,9 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
     failures: dict[Shape, Reason] = {}
     for seat in gang.touched_seats(gang.seats.unplaced):
         shape = gang.want(seat).shape
-        if shape not in failures and (failure := _place(state, gang, seat)):
+        if not seat.extra and needs_repair(gang):
+            _return_home(state, gang, seat)
+        elif shape not in failures and (failure := _place(state, gang, seat)):
             failures[shape] = failure
     return next(iter(failures.values()), None)
 
@@ -160,11 +173,29 @@ def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
         node = ""
     if not isinstance(node, str):
         return node
-    seat, member = replace(seat, shape=gang.want(seat).shape), gang.members.all.get(seat.pod)
-    # A member's own nomination would keep its placeholder off the node.
-    put = nominate if node and member and (seat.extra or member.pod.nominated == node) else reserve
-    put(state, gang, seat, node)
+    hold_again(state, gang, [(replace(seat, shape=gang.want(seat).shape), node)])
     return None
+
+
+def needs_repair(gang: Gang) -> bool:
+    """Whether the gang has work to lose. A Job whose pods all wait at the gate has none, and can queue again."""
+    has_only_waiting_pods = gang.job and gang.members.waiting and not (gang.members.running or gang.has_run)
+    return gang.phase is Phase.RUNNING and not has_only_waiting_pods
+
+
+def _return_home(state: State, gang: Gang, seat: Seat) -> None:
+    """Holds the seat on the node that it had, if that node still has the room."""
+    room = state.ledger.rooms.get(seat.home)
+    if room is None or is_paused(state, gang):
+        return
+    seat = replace(seat, shape=gang.want(seat).shape)
+    if state.ledger.blocker(gang.owner, gang.app, quota_to_repair(state, [seat])):
+        return
+    demand = demand_for(state, gang, [seat])
+    if demand.domain is not None and room.node and state.ledger.domain_of(room.node, demand.topology) != demand.domain:
+        return
+    if isinstance(plan_within(state.ledger, demand, {room.name: room}), dict):
+        hold_again(state, gang, [(seat, room.name)])
 
 
 def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:

@@ -1,7 +1,7 @@
 """What users see of a gang: a reason on every waiting pod, and its record."""
 
+from muster.core.gangs.breaking_up import breaks_of
 from muster.core.gangs.eviction import AFTER_THE_RECORD
-from muster.core.gangs.repair import breaks_of
 from muster.core.state.gang import MINIMUM, NOBODY, Gang
 from muster.core.state.members import Member
 from muster.core.state.seats import Held, Promised
@@ -119,4 +119,5 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         breaks=breaks,
         paused_until=state.back_offs.until(breaks_of(gang)) if breaks else None,
         flavors=tuple(dict.fromkeys(filter(None, map(gang.flavor_of, gang.minimum)))),
+        ran_before=gang.ran_before,
     )

@@ -20,7 +20,7 @@ _CHOICES_TRIED = 32
 
 def variants(state: State, ask: Ask) -> Iterator[Ask]:
     """In the order in which to try them. Where there are no flavors, the ask itself."""
-    if not state.ledger.flavors.all:
+    if not state.ledger.flavors.all or ask.is_repair:  # Lost seats stay on the flavor that they had.
         yield ask
         return
     choices, full = _in_order(state, ask), list[Choice]()

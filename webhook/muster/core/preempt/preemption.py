@@ -46,6 +46,8 @@ class Objection:
 _TURNED_OFF = Objection("the queue file turns preemption off")
 _NO_GUARANTEE = Objection("its queue has no guarantee, and only a guarantee gives the right to preempt")
 _NEVER_PREEMPTS = Objection("its PriorityClass says preemptionPolicy: Never")
+# The loss may have failed its Job, or its node may come back. Then the victims would have gone for nothing.
+_NO_REPLACEMENT = Objection("no pod has come yet to replace the one that the gang lost")
 
 
 @contextmanager
@@ -65,7 +67,7 @@ def _rights(state: State, ask: Ask) -> Rights | Objection:
         return _NO_GUARANTEE
     if not ask.may_preempt:
         return _NEVER_PREEMPTS
-    if state.now < (due := ask.created + leaf.properties.preemption_delay):
+    if not ask.is_repair and state.now < (due := ask.created + leaf.properties.preemption_delay):
         return Objection(f"not for another {due - state.now:.0f}s (preemption.delay)", until=due)
     if state.ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn):
         return Objection(
@@ -77,7 +79,14 @@ def _rights(state: State, ask: Ask) -> Rights | Objection:
     if not rights.owed and not leaf.properties.preempt_within:
         words = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
         return Objection(words, tuple((Need.QUOTA, path) for path in guarantors))
+    if ask.is_repair and not any(seat.pod or seat.extra for seat in ask.seats):
+        return _NO_REPLACEMENT
     return rights
+
+
+def awaits_replacement_to_preempt(state: State, ask: Ask) -> bool:
+    """Whether a repair will have the right to preempt once the gang's controller has replaced the lost pod."""
+    return _rights(state, ask) is _NO_REPLACEMENT
 
 
 def when_it_could_preempt(state: State, ask: Ask) -> Objection:
@@ -161,7 +170,7 @@ def promise(state: State, ask: Ask, where: Plan, evictions: list[Evict], deadlin
     victims = tuple(dict.fromkeys(pod.uid for each in evictions for pod in each.pods))
     whole = tuple(uid for uid in victims if state.gang_of[uid].evicting)
     gang.promised[ask.name] = PromisedRoom(
-        seats, tuple(map(where.__getitem__, sorted(where))), victims, whole, deadline
+        seats, tuple(map(where.__getitem__, sorted(where))), victims, whole, deadline, ask.request
     )
     if ask.name == MINIMUM:
         gang.deadline = None

@@ -14,7 +14,7 @@ class Rights:
         self.leaf = accounts.leaf(ask.owner)
         self._lineage = list(self.leaf.lineage())
         self.fence = next((q for q in self._lineage if q.properties.preemption_fence), self._lineage[-1])
-        self.owed = _owed(self._lineage, ask.request)
+        self.owed = _owed(self._lineage, ask.uses)
         self._verdicts: dict[tuple[str, int], bool] = {}
 
     def floors(self, leaf: Queue) -> list[Queue]:
@@ -81,4 +81,4 @@ def would_take_back(accounts: Accounts, ask: Ask, other: Ask) -> bool:
         return False
     # A queue is never taken below its guarantee, and a gang goes whole.
     floors = rights.floors(accounts.leaf(other.owner))
-    return all(q.used[name] >= amount for q in floors for name, amount in q.guaranteed.items() if name in other.request)
+    return all(q.used[name] >= amount for q in floors for name, amount in q.guaranteed.items() if name in other.uses)

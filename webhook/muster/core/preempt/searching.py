@@ -144,5 +144,5 @@ def _bounds(state: State, ask: Ask, rights: Rights) -> Bounds:
         if account.used[name] + ask.request.get(name, 0) > limit
     }
     result = plan(state.ledger, ask.demand)
-    short.update(name for name in ask.request if isinstance(result, NoRoom) and unflavored(name) in result.lacking)
-    return Bounds(state, rights.floors, ask.request, short)
+    short.update(name for name in ask.uses if isinstance(result, NoRoom) and unflavored(name) in result.lacking)
+    return Bounds(state, rights.floors, ask.uses, short)

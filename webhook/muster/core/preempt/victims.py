@@ -210,7 +210,9 @@ class Bounds:
         self.start_over()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
+        # A search can pause, and the cluster can change meanwhile.
         self._claims = state.ledger.claims.copy()
+        self._budgets = {namespace: dict(named) for namespace, named in state.cluster.budgets.items()}
         self._verdicts: dict[tuple[object, ...], bool] = {}
         self._tolls: dict[Victim, _Toll] = {}  # A wide gang is weighed on each of its nodes, so it is added up once.
         self._usage: dict[Queue, Tally] = {}
@@ -241,7 +243,7 @@ class Bounds:
         """If none of its claims could go even by itself, no victim needs to be made of the gang."""
         for name in chain(gang.members.all, gang.seats.all):
             if claim := self._claims.get(name):
-                pod = claim.namespace in self._state.cluster.budgets and self._state.cluster.pods.get(name)
+                pod = claim.namespace in self._budgets and self._state.cluster.pods.get(name)
                 kind = gang.owner.queue, claim.charged, *(self._budgets_of(pod) if pod else ())
                 if kind not in self._verdicts:
                     self._verdicts[kind] = self.allow([Victim(Kind.WHOLE, (name,))])
@@ -260,10 +262,10 @@ class Bounds:
         self._taken, self._taken_claims, self._taken_from = _Toll(), set[str](), set[Gang | None]()
 
     def _allowed(self, budget: tuple[str, str]) -> int:
-        return 0 if budget == _SEVERAL else self._state.cluster.budgets[budget[0]][budget[1]].allowed
+        return 0 if budget == _SEVERAL else self._budgets[budget[0]][budget[1]].allowed
 
     def _budgets_of(self, pod: Pod) -> list[tuple[str, str]]:
-        budgets = self._state.cluster.budgets.get(pod.namespace, {}) if pod.node and pod.gone_by is None else {}
+        budgets = self._budgets.get(pod.namespace, {}) if pod.node and pod.gone_by is None else {}
         found = [(pod.namespace, name) for name, budget in budgets.items() if selects(budget.selector, pod.labels)]
         return [_SEVERAL] if found[1:] else found
 
@@ -283,7 +285,7 @@ class Bounds:
             claim = self._claims.get(name)
             if not (claim and claim.owner):  # It came after the search began.
                 continue
-            if claim.namespace in self._state.cluster.budgets and (pod := self._state.cluster.pods.get(name)):
+            if claim.namespace in self._budgets and (pod := self._state.cluster.pods.get(name)):
                 toll.budgets.update(self._budgets_of(pod))
             for queue in self._floors(self._state.ledger.accounts.leaf(claim.owner)):
                 add(toll.room[queue], claim.charged)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from muster.core.values.model import Namespace, Owner
-from muster.core.values.queues import EVERYONE, Limit, QueueSpec, Tree, parent_of
+from muster.core.values.queues import EVERYONE, Acl, Limit, QueueSpec, Tree, parent_of
 from muster.core.values.reasons import OverMax, TooManyApplications
 from muster.core.values.resources import Amounts, Resources, Tally, tally
 
@@ -30,11 +30,12 @@ class Account:
 
 
 class Queue(Account):
-    __slots__ = ("children", "guaranteed", "limited", "parent", "properties", "spec")
+    __slots__ = ("children", "guaranteed", "limited", "limits", "parent", "properties", "spec")
 
     def __init__(self, spec: QueueSpec, parent: "Queue | None") -> None:
         super().__init__(spec.path, "", spec.max, spec.max_applications)
         self.spec = spec
+        self.limits = replace(spec, acl=Acl(), admins=Acl())  # All that still applies once it is removed from the file.
         self.properties = spec.properties
         self.guaranteed = spec.guaranteed
         self.parent = parent

@@ -284,6 +284,14 @@ class Ledger:
                     return OverResourceQuota(quota, name)
         return None
 
+    def resource_quota_shortage(self, namespace: str, request: Amounts) -> OverResourceQuota | None:
+        """Returns the ResourceQuota that would refuse such a pod now, whatever seats are held."""
+        for quota, left in self.resource_quotas.get(namespace, {}).items():
+            for name, amount in request.items():
+                if name in left and amount > left[name]:
+                    return OverResourceQuota(quota, name)
+        return None
+
     def can_keep(self, node: str, shape: Shape) -> bool:
         """Whether a claim that is planned on the node, and charged to it already, still fits there."""
         room = self.matching(shape.nodes).get(node)

@@ -46,6 +46,7 @@ class Change(StrEnum):
     ESTIMATE_CHANGED = auto()  # The user's, recurring job's or queue's key in the history.
     HISTORY_CHANGED = auto()
     SCALE_UP_ENDED = auto()
+    WORK_WAITS = auto()  # A lane waits for another reason than before.
     TURN_TAKEN = auto()  # A lane has been served, has gone to sleep, or has gone.
     QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
     TREE_CHANGED = auto()
@@ -72,6 +73,7 @@ class Need(StrEnum):
     FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
     OTHER_SIZE = auto()  # The workload, which may then not make the pod that a seat is kept for.
     NO_PODS = auto()  # The Job's UID.
+    WAITING_WORK = auto()  # A gang with a slow member keeps its room until other work waits for that room.
 
 
 class Whom(StrEnum):
@@ -118,6 +120,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.ESTIMATE_CHANGED: (Need.SHORTER_ESTIMATE,),
     Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
     Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
+    Change.WORK_WAITS: (Need.WAITING_WORK,),
     Change.TURN_TAKEN: (Need.NEXT_TURN,),
     Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX, Whom.THE_FORECAST),
     Change.TREE_CHANGED: (Whom.EVERYONE,),
@@ -182,6 +185,7 @@ class Agenda:
         self.changed: WorkList[Any] = WorkList(self)  # Gangs, to look at what has changed in them.
         self.gangs: WorkList[Any] = WorkList(self)  # Gangs, to look at all that they have under way.
         self.hand_overs: WorkList[Any] = WorkList(self)  # Gangs with seats to hand over.
+        self.overdue_repairs: WorkList[Any] = WorkList(self)  # Gangs that are still broken after their timeout.
         self.untold: WorkList[Any] = WorkList(self)  # Gangs whose reasons or record may be out of date.
         self.lanes: WorkList[Any] = WorkList(self)
         self.jobs: WorkList[str] = WorkList(self)

@@ -13,7 +13,7 @@ from typing import Any
 from muster.core.room.fit import Demand
 from muster.core.state.agenda import NEVER, Agenda, Change, Need, Wait
 from muster.core.state.books import count
-from muster.core.state.gang import Gang
+from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.lane_tree import LaneTree
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
@@ -21,7 +21,7 @@ from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
-from muster.core.values.resources import Resources
+from muster.core.values.resources import FrozenMap, Resources
 from muster.core.values.timing import ExpectedStart, Timing
 
 _UNTIMED = Timing()
@@ -31,11 +31,11 @@ _NO_ASKS: Mapping[str, "Ask"] = {}
 @dataclass(eq=False, slots=True)
 class Ask:
     gang: Gang
-    name: str  # MINIMUM, or the UID of one pod.
+    name: str  # MINIMUM, REPAIR, or the UID of one pod.
     owner: Owner
     seats: list[Seat]
     demand: Demand
-    request: Resources
+    request: Resources  # The quota that it needs. Lost seats have kept theirs, so a repair often needs none.
     unborn: Resources
     priority: int
     created: float
@@ -50,6 +50,17 @@ class Ask:
 
     def __post_init__(self) -> None:
         self.shapes = kinds_of(want.shape for want in self.demand.wants)
+
+    @property
+    def is_repair(self) -> bool:
+        return self.name == REPAIR
+
+    @property
+    def uses(self) -> Resources:
+        """Its request, with a zero for each resource that its pods use and for which it has the quota already."""
+        if not self.is_repair:
+            return self.request
+        return FrozenMap({name: self.request.get(name, 0) for shape in self.shapes for name in shape.charge})
 
     @property
     def findings(self) -> "Lane":
@@ -84,6 +95,7 @@ class Lane:
     choice: Choice = ()  # That its reason is about.
     by_choice: dict[Choice, "Lane"] = field(default_factory=dict)  # See `Ask.findings`.
     crowds: tuple[Hashable, ...] = ()
+    is_repair: bool = False
 
     @property
     def head(self) -> Ask:
@@ -104,6 +116,7 @@ class Backlog:
         self.forecasts_at = 0.0  # And no sooner.
         # The rest is what the fair order reads.
         self.turns = LaneTree()  # The lanes that are awake.
+        self.repairs: dict[Lane, None] = {}  # Those of them that ask for lost seats, and go first.
         self.crowds: dict[Hashable, LaneTree] = {}  # Many that sleep for the same thing, and are called one by one.
         self.awake: dict[str, dict[Lane, None]] = self.turns.by_leaf
         self.active = self.turns.branches
@@ -119,7 +132,7 @@ class Backlog:
     def add(self, ask: Ask, likeness: Hashable) -> None:
         lane = self.lanes.get(likeness)
         if lane is None:
-            lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.request)
+            lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.uses, is_repair=ask.is_repair)
             self._set_awake(lane, 1)
         ask.lane = lane
         insort(lane.asks, ask, key=_order)
@@ -218,6 +231,10 @@ class Backlog:
             count(self.contending, path, sign)
 
     def _set_awake(self, lane: Lane, sign: int) -> None:
+        if sign > 0 and lane.is_repair:
+            self.repairs[lane] = None
+        else:
+            self.repairs.pop(lane, None)
         if sign > 0:
             self.turns.add(lane)
         else:

@@ -5,7 +5,7 @@ from typing import TypeVar
 from muster.core.state.agenda import Change, Need
 from muster.core.state.books import Books
 from muster.core.values.constraints import Node
-from muster.core.values.model import DisruptionBudget, Job, Namespace, Pod
+from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Pod
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import Amounts
 
@@ -16,6 +16,7 @@ class Cluster:
     def __init__(self, books: Books) -> None:
         self.pods: dict[str, Pod] = {}  # Those that muster manages, until they end.
         self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
+        self.adopted: dict[Key, dict[str, None]] = {}  # The UIDs of pods from before the opt-in, by their gang.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}  # How many pods each wants, if it wants any.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
@@ -26,6 +27,12 @@ class Cluster:
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.pods.pop(uid, None)
+        if key := _started_gang(before):
+            del self.adopted[key][uid]
+            if not self.adopted[key]:
+                del self.adopted[key]
+        if key := _started_gang(pod):
+            self.adopted.setdefault(key, {})[uid] = None
         if pod:
             self.pods[uid] = pod
             if pod.controller:
@@ -80,6 +87,13 @@ class Cluster:
     def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         if _set_nested(self.budgets, namespace, name, budget):
             self._note(Change.BUDGET_CHANGED)
+
+
+def _started_gang(pod: Pod | None) -> Key | None:
+    """Returns the gang that an adopted pod shows to be running."""
+    if pod and pod.member and pod.member.started_gang and pod.gone_by is None:
+        return Key(pod.namespace, pod.member.started_gang)
+    return None
 
 
 def _set_nested(outer: dict[str, dict[str, T]], first: str, second: str, value: T | None) -> bool:

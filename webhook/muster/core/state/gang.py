@@ -23,10 +23,11 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord
-from muster.core.values.resources import NOTHING
+from muster.core.values.resources import NOTHING, Resources
 from muster.core.values.timing import Run, Timing
 
 MINIMUM = ""  # Keys the ask and the promised room for the whole minimum. Those for single pods go by UID.
+REPAIR = "repair"  # Keys those for the seats that a running gang has lost.
 AS_A_WHOLE = ""  # Among the parts that are touched.
 NO_SPEC = GangSpec(groups=())
 NOBODY = Owner("", "")  # Owns a gang that only a placeholder or a record speaks of.
@@ -60,6 +61,7 @@ class PromisedRoom(NamedTuple):
     victims: tuple[str, ...]
     whole: tuple[str, ...]
     deadline: float  # For the victims to start terminating.
+    quota: Resources  # The request of the ask.
 
 
 @dataclass(slots=True)
@@ -78,6 +80,7 @@ class Gang:
     __slots__ = (
         *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
         *("changes", "_flavors", "_flavors_as_of", "is_protected"),
+        *("last_try_for", "ran_before", "real_request", "short_of_quota_since", "outstays"),
         *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
         *(
             "evicting",
@@ -121,6 +124,11 @@ class Gang:
         self.phase = Phase.QUEUED
         self.deadline: float | None = None
         self.repair_deadline: float | None = None
+        self.last_try_for: float | None = None  # The repair deadline at which it was given one more try.
+        self.outstays = False  # A slow member has used up its time, and no other work waits for the gang's room.
+        self.ran_before = 0.0  # The seconds of its Job's earlier runs.
+        self.real_request: Resources | None = None  # What its Job's pods turned out to request, once admitted.
+        self.short_of_quota_since: float | None = None  # A ResourceQuota has kept its Job from making all its pods.
         self.evicting: Eviction | None = None  # For all of it.
         self.retry = _FIRST_TRY
         self.waits_for: Reason | None = None  # Before it can even ask.
@@ -334,7 +342,6 @@ class Gang:
         self.touch(name)
 
     def seat_claim(self, seat: Seat) -> Claim:
-        stranded = self.members.all.get(seat.stands_for)
         return Claim(
             seat.shape,
             self.key.namespace,
@@ -344,14 +351,23 @@ class Gang:
             self.app,
             self.key,
             planned=True,
-            unborn=not seat.pod and not seat.lost,
+            unborn=not (seat.pod or seat.lost or seat.stands_for),
             promised=isinstance(seat.hold, Promised),
             leaves_by=NEVER if self.evicting else None,
             service=self.declared.is_lasting,
             flavor=self._books.ledger.flavor_at(seat.node, seat.shape.flavor),
-            # It inherits a stranded member's charge, unless it finds room in quota beside that.
-            charge=NOTHING if stranded and stranded.is_charged and isinstance(seat.hold, Unplaced) else None,
+            charge=NOTHING if self._shares_a_charge(seat) else None,
         )
+
+    def _shares_a_charge(self, seat: Seat) -> bool:
+        """Whether the member that the seat stands for still pays for it.
+
+        A stranded member may come back, so a seat that is placed on another node needs quota of its own.
+        """
+        member = self.members.all.get(seat.stands_for)
+        if member is None or not member.is_charged:
+            return False
+        return seat.extra or isinstance(seat.hold, Unplaced)
 
     def member_claim(self, member: Member) -> Claim | None:
         """A member has a seat or is admitted, never both, so it counts once."""

@@ -39,7 +39,9 @@ class Member(Struct, frozen=True, gc=False):
     stranded: bool = False  # Bound to a node that is gone or does not answer, or else overdue.
     spared_until: float | None = None  # Its eviction was refused, so no preemption counts on it.
     overdue: bool = False  # Still there after its grace period, on a node that answers.
-    stuck: bool = False  # It has been on its node for the gang's timeout, and has not started.
+    stuck: bool = False  # It has used up its time to start, and so counts as lost.
+    is_slow: bool = False  # It has not started within one timeout, and its owner has been told.
+    failing_since: float | None = None  # When it began to report the error that keeps it from starting.
 
     @property
     def group(self) -> str:
@@ -61,6 +63,11 @@ class Member(Struct, frozen=True, gc=False):
     @property
     def is_waiting(self) -> bool:
         return self.pod.gated and self.release is None and self.pod.gone_by is None and self.eviction is None
+
+    @property
+    def lacks_a_node(self) -> bool:
+        """Whether it is past the gate, and has lost the node that it was released onto."""
+        return self.release is not None and not self.release.node and not self.release.stalled
 
     @property
     def is_ready(self) -> bool:
@@ -165,13 +172,12 @@ class Members:
         if member.is_running:
             self.running += sign
             count.starting += 0 if pod.node and pod.pending_since is None else sign
-            count.adrift += sign * member.stuck
             self.staying += sign if pod.gone_by is None else 0
             self.at_the_gate += sign * pod.gated
             count.running += sign
-            if release and (release.stalled or not release.node or pod.other_gates):
+            if member.stuck or (release and (release.stalled or not release.node or pod.other_gates)):
                 count.adrift += sign
-                self.nodeless += 0 if release.node or release.stalled else sign
+            self.nodeless += sign * member.lacks_a_node
         elif member.stranded:
             self.stranded += sign
         elif member.is_waiting:

@@ -99,6 +99,10 @@ class Pace:
         waiting[work, item] = None
         return True
 
+    def has_put_off(self, gang: Gang, work: WorkList[Item], item: Item) -> bool:
+        tenant, piece = tenant_of(gang), (work, item)
+        return piece in self.resting.get(tenant, ()) or self.culprits.get(tenant, {}).get(piece, False)
+
     def advance(self, steps: Steps[T]) -> T | None:
         """For one slice. Returns its result, or None if it has more to do."""
         ends = self.read() + SLICE

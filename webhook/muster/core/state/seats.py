@@ -57,7 +57,7 @@ class Seat(Struct, frozen=True, gc=False):
     id: str = ""
     hold: Hold = Unplaced()
     former: str = ""  # The placeholder that it had before, which may not be gone yet.
-    stands_for: str = ""  # A lost member that still exists, on a node that does not.
+    stands_for: str = ""  # A member that exists and has lost its node.
     workload: str = ""  # Of the member that was lost.
 
     @property

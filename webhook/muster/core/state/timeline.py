@@ -28,7 +28,7 @@ class End(NamedTuple):
 
 def expected_end(run: Run, now: float) -> tuple[float, Basis]:
     """Work that outruns its estimate is expected to use its limit or, without one, to run as long again."""
-    start, length, limit = run.started, run.estimate, run.limit or NEVER
+    start, length, limit = run.started, run.estimate, run.longest or NEVER
     if now >= start + limit:
         start, length, limit = start + limit, _TO_STOP, NEVER
     if not length or (limit < NEVER and now >= start + length * _NEARLY_DONE):

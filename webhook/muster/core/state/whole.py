@@ -45,6 +45,7 @@ class State:
         self.refused: dict[Hashable, Action] = {}  # To be asked for again after their back-off.
         self.saved_queues: dict[str, QueueRecord | None] = {}  # None where nobody knows what is stored.
         self.over_max_since: dict[str, float] = {}
+        self.running_at_pause: dict[str, dict[str, int]] = {}  # By paused leaf and controller: see `gangs.pausing`.
 
     def gang(self, key: Key) -> Gang:
         gang = self.gangs.get(key)

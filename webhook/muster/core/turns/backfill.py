@@ -34,6 +34,12 @@ class Ahead(NamedTuple):
     holder: Ask
     outlook: Outlook
 
+    @property
+    def due(self) -> float:
+        """By when other work must have left the room. A gang under repair is lost if that is past its deadline."""
+        deadline = self.holder.gang.repair_deadline if self.holder.is_repair else None
+        return min(self.outlook.at, deadline or NEVER)
+
 
 class Passage(NamedTuple):
     where: Plan
@@ -48,13 +54,13 @@ class KeptBack(NamedTuple):
 def reservations_ahead(state: State, ask: Ask) -> list[Ahead]:
     """Those whose room the ask could take, and that it has to respect."""
     reservations = state.backlog.reservations
-    if not reservations.held:
+    if not reservations.held or ask.is_repair:
         return []
     own = reservations.of_lane.get(ask.lane)
     found = []
     for each in _near(state, ask):
         holder = ask_of(state, each.holder)
-        if not (holder and each.outlook) or (own and own.number <= each.number):
+        if not (holder and each.outlook) or (own and own.number <= each.number and not holder.is_repair):
             continue
         if not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
             found.append(Ahead(each, holder, each.outlook))
@@ -74,8 +80,8 @@ def _near(state: State, ask: Ask) -> Iterator[Reservation]:
 
 
 def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
-    limit_ends = run.started + run.limit if run.limit else NEVER
-    ahead = [each for each in ahead if not limit_ends <= each.outlook.at < NEVER]
+    limit_ends = run.started + run.longest if run.longest else NEVER
+    ahead = [each for each in ahead if not limit_ends <= each.due < NEVER]
     harmed = [each for each in ahead if _harm(state, ask, where, each) is not None]
     for elsewhere in _other_plans(state, ask, where, harmed) if harmed else ():
         still_harmed = [each for each in ahead if _harm(state, ask, elsewhere, each) is not None]
@@ -84,8 +90,10 @@ def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead
         if not harmed:
             break
     ends = expected_end(run, state.now)[0]
-    in_time = [each for each in ahead if ends <= each.outlook.at < NEVER]
-    keep = [e for e in harmed if e not in in_time or e.reservation.bars(ask.owner.user, has_limit=bool(run.limit))]
+    # A wrong estimate only delays other work, but it would cost a gang under repair its run.
+    in_time = [each for each in ahead if ends <= each.due < NEVER and not each.holder.is_repair]
+    user, has_limit = ask.owner.user, bool(run.longest)
+    keep = [each for each in harmed if each not in in_time or each.reservation.bars(user, has_limit=has_limit)]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
 
 

@@ -49,6 +49,8 @@ class FairOrder:
         self._forget_what_moved()
         if not self._among.lanes:
             return None
+        if self._backlog.repairs and self._among is self._backlog.turns:
+            return min(self._backlog.repairs, key=lambda lane: (-lane.head.priority, lane.head.created))
         queue = self._ledger.accounts.queues[ROOT]
         while queue.path not in self._among.by_leaf:
             children = self._active(queue)

@@ -67,7 +67,7 @@ def contest_of(ledger: Ledger, ask: Ask, reason: Reason | None) -> Contest:
     if short:
         return Contest(frozenset(name for _, name in short), frozenset(account for account, _ in short))
     lacking = reason.lacking if isinstance(reason, NoRoom) else ()
-    return Contest(frozenset(lacking or ask.request), nodes=frozenset(shape.nodes for shape in ask.shapes))
+    return Contest(frozenset(lacking or ask.uses), nodes=frozenset(shape.nodes for shape in ask.shapes))
 
 
 def plain_shape(ask: Ask) -> Shape | None:
@@ -138,6 +138,8 @@ class _Sweep:
         for ending in endings(self._state, queue):
             if fits and (ending.at > outlook.at or ending.at == NEVER):
                 break
+            if self._ask.is_repair and ending.gang == self._ask.gang.key:
+                continue
             if self._take(ending) and not fits:
                 outlook.at, outlook.basis = ending.at, weaker(outlook.basis, ending.basis)
                 if ending.at > self._state.now:

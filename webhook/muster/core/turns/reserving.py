@@ -6,12 +6,14 @@ its holder until that starts, unless work of a higher priority has waited long e
 
 from collections.abc import Iterable, Iterator
 
+from muster.core.gangs.pausing import is_held_by_pause
 from muster.core.gangs.variants import variant
 from muster.core.preempt.rights import outranks
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.backlog import Ask, Lane
+from muster.core.state.gang import REPAIR
 from muster.core.state.reservations import Contest, Holder, Line, Outlook, Reservation
 from muster.core.state.whole import State
 from muster.core.turns import crowds
@@ -34,11 +36,15 @@ def ask_of(state: State, holder: Holder) -> Ask | None:
 
 def starves_at(state: State, ask: Ask) -> float:
     """A lane of single pods that is being served is not starving, however old its backlog."""
+    if ask.is_repair:
+        return 0
     since = max(ask.created, ask.lane.served_at) if len(ask.seats) == 1 else ask.created
     return since + state.ledger.accounts.leaf(ask.owner).properties.starvation_delay
 
 
 def takes_over(state: State, ask: Ask, holder: Ask) -> bool:
+    if ask.is_repair != holder.is_repair:
+        return ask.is_repair
     return outranks(state.ledger.accounts, ask, holder) and state.now >= starves_at(state, ask)
 
 
@@ -54,7 +60,7 @@ def offer_reservation(
     lines = {each: (each.owner.queue, contest_of(state.ledger, each, reason)) for each, reason in lacking}
     if not (next_in := [each for each, line in lines.items() if _is_next(state, order, each, line)]):
         for line in dict.fromkeys(lines.values()):
-            reservations.stand_in_line(ask.lane, line, (-ask.priority, ask.created))
+            reservations.stand_in_line(ask.lane, line, (not ask.is_repair, -ask.priority, ask.created))
         return (), NEVER
     outlooks = {each: found for each in next_in if (found := look_ahead(state, each, lines[each][1]))}
     if not outlooks:
@@ -62,7 +68,7 @@ def offer_reservation(
     ask, outlook = min(outlooks.items(), key=lambda pair: pair[1].at)
     line = lines[ask]
     for rival in list(rivals(state, line[1])):
-        reservations.remove(rival)
+        _displace(state, rival)
     reservation = reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000))
     earlier = (each for each, contest in reservations.just_ended.items() if _compete(state.ledger, line[1], contest))
     barred = {user: None for each in earlier for user in (*each.inherited, *each.barred)}
@@ -79,7 +85,7 @@ def call_next(state: State, order: FairOrder, line: Line) -> None:
         _call_the_crowd(state, order, contest)
         return
     lane = _first_in(state, line)
-    is_crowded = crowds.is_crowded(state)
+    is_crowded = crowds.is_crowded(state) and not (lane and lane.is_repair)
     if lane and is_crowded:
         backlog.join_crowd(contest, lane)
     if contest in backlog.crowds or (_ALL_LEAVES, contest) in work.waits:
@@ -111,12 +117,27 @@ def _call_the_crowd(state: State, order: FairOrder, contest: Contest) -> None:
 
 def _is_next(state: State, order: FairOrder, ask: Ask, line: Line) -> bool:
     holders = (ask_of(state, rival.holder) for rival in rivals(state, line[1]))
-    return (
-        all(holder is None or takes_over(state, ask, holder) for holder in holders)
-        and state.backlog.reservations.count_in(line[0]) < _IN_A_LEAF_AT_ONCE
-        # Rivals that have not waited so long yet would lose their share to it.
-        and not order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))
+    return all(holder is None or takes_over(state, ask, holder) for holder in holders) and (
+        ask.is_repair or _may_reserve_in_leaf(state, order, ask)
     )
+
+
+def _may_reserve_in_leaf(state: State, order: FairOrder, ask: Ask) -> bool:
+    if state.backlog.reservations.count_in(ask.owner.queue) >= _IN_A_LEAF_AT_ONCE:
+        return False
+    # Rivals that have not waited so long yet would lose their share to it.
+    return not order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))
+
+
+def _displace(state: State, reservation: Reservation) -> None:
+    """Ends a reservation for a rival's sake. Its holder gets a turn, in which it lines up for the next one."""
+    if holder := ask_of(state, reservation.holder):
+        state.agenda.lanes.due[holder.lane] = None
+    state.backlog.reservations.remove(reservation)
+
+
+def _precedence(reservation: Reservation) -> tuple[bool, int]:
+    return reservation.holder[1] != REPAIR, reservation.number
 
 
 def rivals(state: State, contest: Contest) -> Iterator[Reservation]:
@@ -153,11 +174,14 @@ def review(state: State, holder: Holder) -> None:
     others = [each for each in rivals(state, outlook.contest) if each is not reservation] if outlook else []
     if outlook and outlook.at <= state.now:  # It fits now. That is no contest, and its turn is about to come.
         others = []
-    if not (ask and outlook) or any(each.number < reservation.number for each in others):
+    if not (ask and outlook):
         reservations.remove(reservation)
         return
+    if any(_precedence(each) < _precedence(reservation) for each in others):
+        _displace(state, reservation)
+        return
     for each in others:
-        reservations.remove(each)
+        _displace(state, each)
     _bar_those_who_delay(state, reservation, outlook)
     _keep(state, reservation, ask, outlook)
 
@@ -166,9 +190,9 @@ def _may_keep(state: State, ask: Ask, reservation: Reservation) -> bool:
     ledger = state.ledger
     return (
         (ask.owner.queue, ask.choice) == (reservation.queue, reservation.choice)
-        and bool(ask.choice) == bool(ledger.flavors.all)
+        and (ask.is_repair or bool(ask.choice) == bool(ledger.flavors.all))
         and state.backlog.reservations.of_lane.get(ask.lane) in (None, reservation)
-        and not ledger.accounts.leaf(ask.owner).properties.paused
+        and not is_held_by_pause(state, ask)
         and not ledger.resource_quota_blocker(ask.owner.namespace, ask.unborn)
     )
 

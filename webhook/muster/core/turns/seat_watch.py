@@ -121,7 +121,7 @@ class _Screen:
         if not self._is_in_the_way[key] or state.ledger.blocker(ask.owner, ask.gang.app, ask.request):
             return NEVER
         self.waits.update(((Need.KEPT_ROOM, each.reservation.holder), None) for each in ahead)
-        return max((each.outlook.at for each in ahead if each.outlook.at < NEVER), default=state.now)
+        return max((each.due for each in ahead if each.due < NEVER), default=state.now)
 
     def _would_delay(self, ask: Ask, ahead: list[Ahead]) -> bool:
         state = self._state

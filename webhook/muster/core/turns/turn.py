@@ -5,12 +5,18 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from muster.core.gangs import scaling
+from muster.core.gangs import pausing, scaling
 from muster.core.gangs.asks import enter, minds_the_clusters_size, take_seats
+from muster.core.gangs.breaking_up import is_overdue
 from muster.core.gangs.clock import prospect
-from muster.core.gangs.holding import hold
+from muster.core.gangs.holding import hold, hold_again
 from muster.core.gangs.variants import variants
-from muster.core.preempt.preemption import BETWEEN_SLICES, try_preemption, when_it_could_preempt
+from muster.core.preempt.preemption import (
+    BETWEEN_SLICES,
+    awaits_replacement_to_preempt,
+    try_preemption,
+    when_it_could_preempt,
+)
 from muster.core.preempt.searching import is_searching
 from muster.core.quota.accounts import over_any_max
 from muster.core.room.fit import Demand, Plan, plan, plan_on_empty_cluster, plan_what_fits
@@ -62,9 +68,10 @@ def try_lane(state: State, order: FairOrder, lane: Lane) -> None:
         _wait(state, lane, lane.reason, (), state.now + BETWEEN_SLICES)
         return
     state.backlog.reservations.leave_line(lane)
-    if ledger.accounts.leaf(head.owner).properties.paused:
+    if pausing.is_held_by_pause(state, head):
         lane.by_choice = {}
-        _wait(state, lane, PAUSED, (), NEVER)
+        may_become_a_replacement = pausing.replaced_by(state, head)
+        _wait(state, lane, PAUSED, ((Need.USAGE, lane.queue),) if may_become_a_replacement else (), NEVER)
         return
     namespace, wants = head.owner.namespace, head.demand.wants
     if ledger.repelling and not head.by_labels and ledger.repels(namespace, (want.labels for want in wants)):
@@ -129,7 +136,7 @@ def _grant_or_keep_back(state: State, ask: Ask, where: Plan) -> _Answer | None:
         return None
     if (own := reservations.of_lane.get(lane)) and own.choice == ask.choice:
         reservations.remove(own)  # Its room would stand idle until the earlier one has started.
-    due = min(each.outlook.at for each in passage.by)
+    due = min(each.due for each in passage.by)
     limit = limit_to_pass(lane.reason, due - latest.started if due < NEVER else 0)
     waits: list[Wait] = [(Need.KEPT_ROOM, each.reservation.holder) for each in passage.by]
     waits += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
@@ -185,9 +192,12 @@ def _scale_up(state: State, answer: _Answer) -> _Answer | None:
     ask = answer.ask
     if not (isinstance(answer.reason, NoRoom) and state.autoscaling and all(map(scaling.can_show, ask.shapes))):
         return answer
-    if state.now < (pause := scaling.paused_until(state, ask.gang, ask.seats)):
+    if ask.is_repair:
+        if is_overdue(state, ask.gang) or awaits_replacement_to_preempt(state, ask):
+            return answer
+    elif state.now < (pause := scaling.paused_until(state, ask.gang, ask.seats)):
         return answer.also((), pause)
-    if len(ask.seats) > 1 and state.backlog.scaling:
+    elif len(ask.seats) > 1 and state.backlog.scaling:
         return answer.also((Need.TURN_TO_SCALE_UP,))
     return _grant_or_keep_back(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
 
@@ -207,6 +217,8 @@ def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
     match reason:
         case NoRoom(hopeless=True):
             waits = (Need.OTHER_NODES,)
+        case NoRoom() if ask.is_repair:  # It must not wait in a crowd, which is woken in fair order.
+            waits = (Need.ROOM,)
         case NoRoom():
             waits = ((Need.SEATS, ask.size), Need.OTHER_NODES)
         case OverMax(queue, hopeless=False):
@@ -223,7 +235,7 @@ def _needs(state: State, ask: Ask, reason: Reason) -> tuple[Wait, ...]:
 
 
 def _grant(state: State, ask: Ask, where: Plan) -> None:
-    hold(state, ask.gang, take_seats(state, ask, where))
+    (hold_again if ask.is_repair else hold)(state, ask.gang, take_seats(state, ask, where))
 
 
 def _never_fits(state: State, ask: Ask) -> NoRoom | None:
@@ -264,11 +276,13 @@ def _shrink(state: State, asks: list[Ask]) -> bool:
 
 
 def _wait(state: State, lane: Lane, reason: Reason, waits: tuple[Wait, ...], until: float) -> None:
-    for ask in lane.asks if not says_the_same(reason, lane.reason) else ():
-        if ask.name == MINIMUM:
-            state.agenda.note(Change.ANSWER_CHANGED, ask.gang)
-        else:
-            ask.gang.untold[ask.name] = state.agenda.untold.due[ask.gang] = None
+    if not says_the_same(reason, lane.reason):
+        state.agenda.note(Change.WORK_WAITS)
+        for ask in lane.asks:
+            if ask.name == MINIMUM or ask.is_repair:
+                state.agenda.note(Change.ANSWER_CHANGED, ask.gang)
+            else:
+                ask.gang.untold[ask.name] = state.agenda.untold.due[ask.gang] = None
     state.backlog.put_to_sleep(lane, reason)
     state.backlog.wait_for(lane, waits, until)
     join_crowds(state, lane, waits)

@@ -195,6 +195,26 @@ class Result:
     evicted: tuple[str, ...] = ()  # The pods of an `Evict` or a `Preempt` that are on their way out.
 
 
+def refused_whole(action: Action, words: str) -> Result:
+    """Returns the result of an action of which no part is known to have been carried out."""
+    match action:
+        case Reserve():
+            names = [*action.drop, *(new.name for new in action.create)]
+        case HandOver():
+            names = [*(pod.uid for pod in action.pods), *action.placeholders]
+        case Evict():
+            names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.suspend)]
+        case Expire():
+            names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.jobs)]
+        case Nominate(pod) | Fail(pod) | Explain(pod):
+            names = [pod.uid]
+        case Resume(job):
+            names = [job.uid]
+        case Preempt() | Announce() | Save() | SaveQueue() | SaveHistory():
+            names = [RECORD]
+    return Result(action, dict.fromkeys(names, words))
+
+
 class Charge(NamedTuple):
     owner: Owner
     amounts: Resources

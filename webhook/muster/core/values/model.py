@@ -85,6 +85,7 @@ class Membership:
     origin: str = ""  # The object above its controller, where a gang has several controllers.
     coming: tuple[Shape, ...] = ()  # Its later siblings in order, where their volumes set them apart from it.
     is_ordered: bool = False  # Somebody has held, released, moved or reprioritised it.
+    started_gang: str = ""  # For an adopted pod: the gang that its markers name, which was running before the opt-in.
 
 
 class Outcome(Enum):
@@ -121,6 +122,7 @@ class Pod:
     flavor: str = ""  # As it was written on the pod at its release.
     shares_devices: bool = False  # With other work, so that they would not come free with it.
     observed: Membership | None = None  # What it would be, in a namespace that muster only observes.
+    start_error: str = ""  # Why the kubelet cannot start a gang's member, such as ImagePullBackOff.
     bound_at: float | None = None  # When it got its node, rounded down to a second.
 
     @property
@@ -172,6 +174,7 @@ class Job:
     priority: int = 0
     may_preempt: bool = True
     waits_as_pods: bool = False  # Its pods queue behind the gate, and it is not suspended for that.
+    has_one_completion: bool = True  # If so, its pod's time limit is the limit of the whole Job.
 
 
 @dataclass(frozen=True, slots=True)

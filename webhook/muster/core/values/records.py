@@ -23,7 +23,7 @@ class GroupRecord:
 
 @dataclass(frozen=True, slots=True)
 class PromiseRecord:
-    pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
+    pod: str  # The UID of the one pod it is for, "repair" for lost seats, or empty for the gang's minimum.
     nodes: tuple[str, ...]
     victims: tuple[str, ...]
     whole: tuple[str, ...]  # Those of them whose gang goes as a whole. Pods go by UID, which names no namespace.
@@ -55,13 +55,14 @@ class GangRecord:
     breaks: int = 0  # How often it has lately been evicted for being broken.
     paused_until: float | None = None  # For that.
     flavors: tuple[str, ...] = ()
+    ran_before: float = 0  # The seconds of its earlier runs, which count against a limit that adds up.
 
 
 @dataclass(frozen=True, slots=True)
 class ReservationRecord:
     namespace: str
     gang: str
-    pod: str  # The UID of the one pod it is for, or empty for the gang's minimum.
+    pod: str  # As in `PromiseRecord`.
     number: int  # Its place among all reservations.
     barred: tuple[str, ...] = ()  # Users whose estimates have delayed it.
     inherited: tuple[str, ...] = ()  # Users who delayed those that its holder waited behind.
@@ -89,8 +90,9 @@ class QueueRecord:
     draining: bool = False
     over_max_since: float | None = None
     reservations: tuple[ReservationRecord, ...] = ()
-    drains_under: QueueSpec | None = None  # What the queue file said of a draining queue.
+    drains_under: QueueSpec | None = None  # What the queue file last said of it, in case it is removed from the file.
     paused: bool = False
     observed: Resources = NOTHING  # In use in namespaces that muster only observes.
     past: tuple[PastUsage, ...] = ()
     capacity: Resources = NOTHING  # Of the nodes, for the root.
+    running_at_pause: FrozenMap[int] = NOTHING  # In a paused leaf: how many pods each controller may keep, by its UID.

@@ -8,17 +8,30 @@ from muster.core.values.queues import Properties
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """What a pod or its workload says of its time."""
+    """What a pod or its workload says about how long it runs. All times are in seconds."""
 
-    limit: float | None = None  # In seconds: the least that it declares.
+    limit: float | None = None  # The shortest time limit that it declares. muster enforces this one.
     service: bool = False  # Its containers are restarted whenever they end.
     series: str = ""  # Shared, within a namespace, by the runs of one recurring job.
+    total_limit: float | None = None  # Kueue's limit, which adds up across preemptions. `limit` includes it.
+    deadline: float | None = None  # The activeDeadlineSeconds of the whole job. Kubernetes enforces it.
+    pod_deadline: float | None = None  # The activeDeadlineSeconds of each pod, which a controller may then replace.
 
     def limit_in(self, queue: Properties) -> float | None:
-        if self.service:
+        """Returns the limit that muster enforces on a run that starts in the queue.
+
+        A declared limit was checked when the work was accepted, so it stands even if the queue's max has fallen since.
+        """
+        if self.limit or self.service:
             return self.limit
-        limits = (self.limit or queue.default_time_limit, queue.max_time_limit)
-        return min(filter(None, limits), default=None)
+        if self.deadline or self.pod_deadline:
+            return queue.max_time_limit
+        return shortest(queue.default_time_limit, queue.max_time_limit)
+
+
+def shortest(*durations: float | None) -> float | None:
+    """Returns the shortest of the durations that are set."""
+    return min(filter(None, durations), default=None)
 
 
 class Basis(StrEnum):
@@ -44,12 +57,18 @@ def show_duration(seconds: float) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Fixed when a gang starts, and written on each of its pods as its gate is lifted."""
+    """One run of a gang, from its start. It is written on each pod as the pod's gate is lifted."""
 
     started: float
-    limit: float | None = None
+    limit: float | None = None  # muster stops the gang after this long.
     estimate: float | None = None
     passed: tuple[tuple[int, float], ...] = ()  # Each reservation that its estimate let it pass: number, and start.
+    deadline: float | None = None  # Kubernetes stops the gang after this long at the latest.
+
+    @property
+    def longest(self) -> float | None:
+        """How long the run can last, whoever stops it."""
+        return shortest(self.limit, self.deadline)
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,14 +78,14 @@ class Facts:
         for watch in (*self._context, self.jobs.watch, self.pods.watch):
             await watch.list()
 
-    async def recover(self, clock: Callable[[], float]) -> list[QueueRecord]:
+    async def recover(self, clock: Callable[[], float], last_led: float | None = None) -> list[QueueRecord]:
         gangs = dict(records.readable(records.gang_record, await records.stored(self._api, "gangs")))
         queues = list(records.readable(records.queue_record, await records.stored(self._api, "queueusages")))
         runs = await history.load(self._api)
         # A driver that holds seats must have its size again before those seats are matched with it.
         while pending := [task for uid, task in self.pods.inferring.items() if self.core.may_hold_room(uid, gangs)]:
             await asyncio.wait(pending)
-        self.core.recover(gangs, queues, clock(), runs)
+        self.core.recover(gangs, queues, clock(), runs, last_led)
         return queues
 
     def failing_watch(self) -> str:

@@ -8,15 +8,19 @@ from dataclasses import replace
 from msgspec import structs
 
 from muster import names
+from muster.catalog import priority
 from muster.catalog.directory import Directory
 from muster.core.door import Core
+from muster.core.quota.acceptance import RECOVERY_QUEUE, Accepted
 from muster.core.quota.placement import Unplaced
+from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape
 from muster.core.values.facts import JobGone, WorkloadScaled
 from muster.core.values.model import GangSpec, Job, Key, Membership, Owner
+from muster.core.values.reasons import Waiting
 from muster.dialects import jobs, kueue, timing
 from muster.dialects.orders import NONE, orders_of
-from muster.dialects.pods import requested_queue, submitted
+from muster.dialects.pods import accepted_earlier, requested_queue, submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
@@ -69,6 +73,7 @@ class JobFacts:
         meta = job.metadata
         held = job.spec.suspend and names.HELD in meta.annotations
         fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=submitted(meta))
+        fact = replace(fact, has_one_completion=jobs.has_one_completion(job.spec))
         is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)
         if is_over or not self._directory.manages(meta.namespace):
             self._forget(meta.uid)
@@ -104,7 +109,7 @@ class JobFacts:
         return None
 
     def _as_gang(self, job: k8s.Job, fact: Job) -> Job:
-        owner, gang = self._owner(job), jobs.gang_name(job)
+        (owner, no_queue), gang = self._owner(job), jobs.gang_name(job)
         template, surroundings, needs = job.spec.template, self._pods.surroundings, list[Need]()
         spec = jobs.gang_spec(job, surroundings.defaults(fact.namespace))
         (group,) = spec.groups
@@ -117,37 +122,28 @@ class JobFacts:
         if needs:
             self._needs[fact.uid] = needs
         app = str(Key(fact.namespace, owner_of(job.metadata) or gang))
-        member = Membership(owner, app, gang, group.name, spec, workload=fact.uid)
+        member = Membership(owner, app, gang, group.name, spec, hold=no_queue, workload=fact.uid)
         if isinstance(found, Shape):
             member = replace(member, spec=replace(spec, groups=(replace(group, shape=found),)))
         else:
             member = replace(member, hold=found)
-        chosen, priority = self._class_of(template, owner), self._directory.workload_priority(template.metadata)
+        own = priority.of_new_pod(self._directory, template, owner.queue)
         if (orders := orders_of(job.metadata)) != NONE:
-            member, priority = orders.applied_to(member), priority if orders.priority is None else orders.priority
+            member = orders.applied_to(member)
         return replace(
             fact,
             member=replace(member, timing=timing.of_job(job)),
-            priority=chosen.value if priority is None else priority,
-            may_preempt=chosen.preemption_policy != "Never",
+            priority=own.value if orders.priority is None else orders.priority,
+            may_preempt=own.priority_class.preemption_policy != "Never",
             waits_as_pods=jobs.waits_as_pods(job),
         )
 
-    def _class_of(self, template: k8s.Pod, owner: Owner) -> k8s.PriorityClass:
-        directory, meta = self._directory, template.metadata
-        by_label = kueue.priority_class(meta) if directory.workload_priority(meta) is None else ""
-        found = map(
-            directory.classes.get, (template.spec.priority_class_name, by_label, directory.default_class(owner.queue))
-        )
-        defaults = (each for each in directory.classes.all() if each.global_default)
-        return next(filter(None, found), None) or next(defaults, k8s.PriorityClass())
-
-    def _owner(self, job: k8s.Job) -> Owner:
+    def _owner(self, job: k8s.Job) -> tuple[Owner, Waiting | None]:
+        """Returns whom the Job is charged to, and why it has to wait if it has no queue."""
         template = structs.replace(job.spec.template.metadata, namespace=job.metadata.namespace)
         try:
-            return self._pods.members.placed_owner(template)
-        except Unplaced:
+            return self._pods.members.placed_owner(template, accepted_earlier(template)), None
+        except Unplaced as error:  # Its template has no stamp that names its queue, and that queue is gone.
             known = self._core.job(job.metadata.uid)
-            if known and known.member and not known.held:  # Its queue is draining.
-                return known.member.owner
-            raise
+            in_recovery = self._pods.members.placed_owner(template, Accepted(RECOVERY_QUEUE))
+            return known.member.owner if known and known.member else in_recovery, Waiting(str(error), Code.NO_QUEUE)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from muster import names
-from muster.catalog.directory import RECOVERY_QUEUE, Directory
+from muster.catalog.directory import Directory
+from muster.core.quota.acceptance import RECOVERY_QUEUE, Accepted
 from muster.core.quota.placement import QUEUE_PATH, Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
 from muster.core.values.reasons import Waiting
-from muster.core.values.timing import Timing
+from muster.core.values.timing import Timing, shortest
 from muster.dialects import native, spark, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
 from muster.dialects.orders import NONE, Orders, orders_of
@@ -79,7 +80,19 @@ class Members:
             member = replace(member, workload=workload, origin=origin)
         if member.adopted:  # muster did not start it, and never stops it.
             found = replace(found, limit=None)
+        elif timing.is_bare_service(pod) or (spark.role(meta) == spark.EXECUTOR and not member.gang):
+            found = self._bound_by_its_queue(pod, found, member.owner.queue, needs)
         return member if member.timing is found else replace(member, timing=found)
+
+    def _bound_by_its_queue(self, pod: k8s.Pod, found: Timing, queue: str, needs: list[Need]) -> Timing:
+        """Applies time.limit.max to a bare pod that restarts for ever, and to an executor, whose limit is unchecked."""
+        if run := timing.run_of(pod, found):
+            return replace(found, limit=run.limit)
+        needs.append(("queues", "", ""))
+        most = self._directory.tree.spec(queue).properties.max_time_limit
+        if spark.role(pod.metadata) == spark.EXECUTOR and found.limit:
+            return replace(found, limit=shortest(found.limit, most))
+        return replace(found, limit=most) if found.service and not found.limit else found
 
     def _if_plain(self, meta: k8s.Metadata, found: Timing) -> Membership | None:
         """For a stamped pod whose own marks say everything."""
@@ -133,7 +146,12 @@ class Members:
             queue = self._directory.place(meta.namespace, requested_queue(meta), "", ()).queue
         except Unplaced:
             queue = RECOVERY_QUEUE
-        return Membership(_owner(queue, meta.namespace), _app(meta, spark.application(meta)), adopted=True)
+        try:
+            gang = read_marks(meta).gang
+        except Invalid:
+            gang = ""
+        app = _app(meta, spark.application(meta))
+        return Membership(_owner(queue, meta.namespace), app, adopted=True, started_gang=gang)
 
     def _declared(self, meta: k8s.Metadata, owner: Owner | None, needs: list[Need]) -> Membership:
         hold = None
@@ -155,9 +173,9 @@ class Members:
             spec = replace(spec, groups=(TaskGroup(marks.group, 1), *spec.groups))
         return Membership(owner, _app(meta, gang), gang, marks.group, spec, marks.optional, hold=hold)
 
-    def placed_owner(self, meta: k8s.Metadata) -> Owner:
+    def placed_owner(self, meta: k8s.Metadata, earlier: Accepted | None = None) -> Owner:
         user, groups = meta.annotations.get(names.USER, _UNKNOWN), stamped_groups(meta)
-        queue = self._directory.place(meta.namespace, requested_queue(meta), user, groups).queue
+        queue = self._directory.place(meta.namespace, requested_queue(meta), user, groups, earlier).queue
         return _owner(queue, meta.namespace, user, groups)
 
     def _marks(self, meta: k8s.Metadata, needs: list[Need]) -> Marks:

@@ -6,12 +6,12 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from muster import names
+from muster.catalog import priority
 from muster.catalog.directory import Directory
 from muster.core.door import Core
 from muster.core.values.actions import Announce
@@ -21,7 +21,7 @@ from muster.core.values.facts import PlaceholderGone, PodGone, PodsListed
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Placeholder, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import kueue, native, spark, timing, unhonoured, yunikorn
+from muster.dialects import native, spark, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import NONE, Orders, orders_of
 from muster.dialects.pods import submitted
@@ -30,7 +30,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.events import Event
 from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
-from muster.kube.watch import Watch
+from muster.kube.watch import Watch, aside_message
 from muster.reconciler import placeholders
 from muster.reconciler.read.device_claims import RULES
 from muster.reconciler.read.ended_pods import EndedPods
@@ -76,7 +76,7 @@ class PodFacts:
     def read_dependants(self, need: Need) -> None:
         for uid in list(self._dependants.get(need, ())):
             if uid in self._kept:
-                self._put(self._kept[uid][0])
+                self.watch.tell(self._kept[uid][0])
 
     async def read_namespace_again(self, namespace: str) -> None:
         """One list at a time, however often a tenant asks for one."""
@@ -84,14 +84,14 @@ class PodFacts:
         while not is_under_way and self._reading_again.pop(namespace):
             self._reading_again[namespace] = False
             for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
-                self._put(pod)
+                self.watch.tell(pod)
 
     def set_job_timing(self, job: k8s.Job) -> None:
         meta, timings = job.metadata, self.members.job_timings
         if names.EXPIRED in meta.annotations and meta.uid in timings:
             return
         before, timings[meta.uid] = timings.get(meta.uid), timing.of_workload(job)
-        if before and before.limit != timings[meta.uid].limit:  # An edit is rare, so no index of pods is kept for it.
+        if before and before != timings[meta.uid]:  # An edit is rare, so no index of pods is kept for it.
             self._spawn(self.read_namespace_again(meta.namespace))
 
     def _seen(self, pod: k8s.Pod) -> None:
@@ -105,7 +105,7 @@ class PodFacts:
     def _listed(self, uids: set[str]) -> None:
         followers, self._followers = self._followers, {}
         for pod in (pod for uid, pod in followers.items() if uid in uids):
-            self._put(pod)
+            self.watch.tell(pod)
         for need in [need for need, driver in self.members.drivers.items() if not driver.is_live]:
             del self.members.drivers[need]
         self._core.observe(PodsListed(uids))
@@ -143,14 +143,14 @@ class PodFacts:
         self._changed()
 
     def _put(self, pod: k8s.Pod) -> None:
-        """Whatever a pod holds, its room counts."""
-        self.watch.take_back(pod.metadata.uid)
+        """The room of a pod that cannot be read still counts. The watch sets the pod aside, and tries it again."""
         try:
             self._take(pod, *self._read(pod))
         except Exception as error:
-            self.watch.set_aside(pod.metadata, error)
-            self._take(pod, self._least(pod, Waiting(self.watch.aside[pod.metadata.uid], Code.SET_ASIDE)), [])
-        self.surroundings.devices.flush()
+            self._take(pod, self._least(pod, Waiting(aside_message(error), Code.SET_ASIDE)), [])
+            raise
+        finally:
+            self.surroundings.devices.flush()
 
     def _least(self, pod: k8s.Pod, hold: Waiting) -> Pod:
         meta, spec, status = pod.metadata, pod.spec, pod.status
@@ -224,6 +224,8 @@ class PodFacts:
             self._forget_gated(meta.uid)
         if spark.role(meta) == spark.DRIVER:
             self._note_driver(pod, fact)
+        elif meta.uid in self._driver_needs:  # It has lost the label that made it a driver.
+            self._drop_driver(meta.uid)
 
     def _shape(self, pod: k8s.Pod, needs: list[Need]) -> tuple[Shape, Shape, Waiting | None]:
         """Without its volumes and with them, and what it has to wait for."""
@@ -299,7 +301,9 @@ class PodFacts:
             message = f"{cause}, so no room is held for executors, which are admitted one by one"
             self.notes.append(Announce(fact, "SparkSizeUnknown", message))
         del self.inferring[fact.uid]
-        self._put(self._kept[fact.uid][0])
+        if fact.uid in self._kept:
+            self.watch.tell(self._kept[fact.uid][0])
+        self._changed()
 
 
 def _size_alone(spec: k8s.PodSpec) -> Shape:
@@ -331,7 +335,7 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         FrozenMap(meta.labels),
         member,
         submitted(meta),
-        _priority(pod),
+        priority.of_existing_pod(pod),
         gated,
         other_gates=len(spec.scheduling_gates) > gated,
         node=sys.intern(spec.node_name),
@@ -345,21 +349,22 @@ def _fact(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         daemon=is_node_pod(meta),
         may_preempt=spec.preemption_policy != "Never",
         prefers_to_stay=meta.annotations.get(yunikorn.ALLOW_PREEMPTION) == "false",
-        run=timing.run_of(pod) if member else None,
+        run=timing.run_of(pod, member.timing) if member else None,
         pending_since=_pending_since(pod) if member and member.gang else None,
         bound_at=_bound_at(pod) if member else None,
+        start_error=_start_error(pod) if member and member.gang else "",
         flavor=meta.annotations.get(names.ASSIGNED_FLAVOR, ""),
         lingers=(spec.termination_grace_period_seconds if grace is None else grace) > LONGEST_GRACE,
     )
 
 
-def _priority(pod: k8s.Pod) -> int:
-    """Kueue's priority is not in the spec. An executor's stamps are unchecked while the webhook is down."""
-    meta = pod.metadata
-    if kueue.priority_class(meta) and names.ASSIGNED_QUEUE in meta.annotations and spark.role(meta) != spark.EXECUTOR:
-        with suppress(ValueError):
-            return int(meta.annotations.get(names.PRIORITY, ""))
-    return pod.spec.priority
+def _start_error(pod: k8s.Pod) -> str:
+    """Returns why the kubelet cannot start a container. During an image pull it says only that it is creating one."""
+    if pod.status.phase != "Pending":
+        return ""
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    reasons = (each.state.waiting.reason for each in statuses if each.state.waiting)
+    return next((each[:80] for each in reasons if each not in ("", "ContainerCreating", "PodInitializing")), "")
 
 
 def _bound_at(pod: k8s.Pod) -> float | None:

@@ -87,5 +87,6 @@ def _without_other_tenants(record: QueueRecord) -> Json:
     found = records.queue_object(record)
     found["status"].pop("reservations", None)
     found["status"].pop("pastUsage", None)
+    found["status"].pop("runningAtPause", None)
     found["spec"].pop("drainsUnder", None)
     return found

@@ -9,9 +9,9 @@ from muster import metrics, names
 from muster.core.values.actions import Evict, Preempt, Preemption, Result
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
-from muster.kube.client import Api, ApiError, path
+from muster.kube.client import Api, path
 from muster.reconciler.write.notices import Notices
-from muster.reconciler.write.ordering import Outbox, refusal_of
+from muster.reconciler.write.ordering import Outbox, refusal_of, words_of
 
 log = logging.getLogger(__name__)
 TRACKING = "finalizer"
@@ -34,8 +34,8 @@ class Evictions:
             try:
                 await self._remove(step, action)
                 evicted += uids
-            except ApiError as error:
-                refused |= dict.fromkeys([step.uid, *uids], error.message)
+            except Exception as error:
+                refused |= dict.fromkeys([step.uid, *uids], words_of(error))
         return Result(action, refused, tuple(evicted))
 
     async def preempt(self, action: Preempt) -> tuple[list[str], dict[str, str]]:
@@ -52,8 +52,8 @@ class Evictions:
                         evicted += uids
                     elif isinstance(step, Pod):
                         await self._evict(step, dryRun=["All"])
-                except ApiError as error:
-                    log.warning("could not preempt %s/%s: %s", step.namespace, step.name, error.message)
+                except Exception as error:
+                    log.warning("could not preempt %s/%s: %s", step.namespace, step.name, words_of(error))
                     # The asker is told, and must learn no names from the victim's namespace.
                     return evicted, dict.fromkeys(uids, "a PodDisruptionBudget or a webhook protects a victim")
         metrics.PREEMPTIONS.inc()
@@ -75,7 +75,7 @@ class Evictions:
         await edits.untrack(self._api, pod.namespace, pod.name, pod.uid)
         try:
             return await self._evict(pod)
-        except ApiError:
+        except Exception:
             if await refusal_of(partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)) is not None:
                 self.track_again(pod)
             raise

@@ -16,11 +16,11 @@ from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Reason, brief, cause_of
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
-from muster.kube.client import STRATEGIC, Api, ApiError, Json, path
+from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.events import LONGEST_MESSAGE, Event, write_event
 from muster.kube.objects import Affinity, Reference, Toleration
 from muster.reconciler import records
-from muster.reconciler.write.ordering import Outbox, Write, refusal_of
+from muster.reconciler.write.ordering import Outbox, Write, refusal_of, words_of
 from muster.text import printable
 
 _EVENTS_WAITING = 10_000
@@ -121,8 +121,8 @@ class Notices:
                 if not await self._write_reason(pod, reason, message):
                     self._outbox.put("reason", pod.uid, partial(self._explain, pod), pod.namespace)
                     return
-            except ApiError as error:
-                refused = {pod.uid: error.message}
+            except Exception as error:
+                refused = {pod.uid: words_of(error)}
             else:
                 if pod.uid in self._pods.said:
                     self._pods.said[pod.uid] = message

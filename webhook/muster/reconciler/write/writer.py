@@ -32,6 +32,7 @@ from muster.core.values.actions import (
     SaveQueue,
     by_pod,
     pod_of,
+    refused_whole,
 )
 from muster.core.values.model import Job, Key, Pod
 from muster.kube import edits
@@ -78,31 +79,38 @@ class Writer:
             metrics.REFUSALS.labels(kind.__name__)
 
     def carry_out(self, action: Action) -> None:
+        """The core waits for each action's result, so an error of muster's own is reported as a refusal too."""
+        try:
+            self._begin(action)
+        except Exception as error:
+            self._report(refused_whole(action, words_of(error)))
+
+    def _begin(self, action: Action) -> None:
         match action:
             case Reserve(gang):
-                self._start([("placeholders", gang)], partial(self._reserve, action))
+                self._start(action, [("placeholders", gang)], partial(self._reserve, action))
             case HandOver(pods=pods):
                 for pod in pods:
                     self.notices.stop_explaining(pod)
-                self._start([pod.uid for pod in pods], partial(self._hand_over, action))
+                self._start(action, [pod.uid for pod in pods], partial(self._hand_over, action))
             case Nominate(pod, node):
-                self._start([pod.uid], partial(self._one, action, pod, partial(self._nominate, node, pod)))
+                self._start(action, [pod.uid], partial(self._one, action, pod, partial(self._nominate, node, pod)))
             case Evict():
-                self._start(keys_of(action), partial(self.evictions.evict, action))
+                self._start(action, keys_of(action), partial(self.evictions.evict, action))
             case Preempt(gang):
                 self.outbox.cancel("gang", gang, gang.namespace)
-                self._start([("gang", gang), *keys_of(*action.evictions)], partial(self._preempt, action))
+                self._start(action, [("gang", gang), *keys_of(*action.evictions)], partial(self._preempt, action))
             case Expire(pods, jobs):
                 for pod in pods:
                     self.notices.stop_explaining(pod)
                 uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
-                self._start(uids, partial(self._expire, action, self._newly_expired(pods)))
+                self._start(action, uids, partial(self._expire, action, self._newly_expired(pods)))
             case Resume(job):
                 resume = partial(edits.hold_job, self._api, job.namespace, job.name, job.uid, False)
-                self._start([job.uid], partial(self._one, action, job, resume))
+                self._start(action, [job.uid], partial(self._one, action, job, resume))
             case Fail(pod):
                 self.notices.stop_explaining(pod)
-                self._start([pod.uid], partial(self._one, action, pod, partial(self._fail, action)))
+                self._start(action, [pod.uid], partial(self._one, action, pod, partial(self._fail, action)))
             case Explain(pod, reason):
                 self.notices.explain(pod, reason)
             case Announce(about, reason, message, preemption):
@@ -116,9 +124,13 @@ class Writer:
             case SaveHistory():
                 self.notices.save_history(action)
 
-    def _start(self, keys: Iterable[object], write: Callable[[], Awaitable[Result]]) -> None:
+    def _start(self, action: Action, keys: Iterable[object], write: Callable[[], Awaitable[Result]]) -> None:
         async def write_and_report() -> None:
-            self._report(await write())
+            try:
+                result = await write()
+            except Exception as error:
+                result = refused_whole(action, words_of(error))
+            self._report(result)
 
         self.order.start(keys, write_and_report)
 

@@ -1,0 +1,56 @@
+"""Kubernetes' own workloads as the webhook reads them, and the stamps that it keeps on their pod templates."""
+
+from msgspec.structs import replace
+
+from muster import names
+from muster.admission.review import Caller
+from muster.core.quota.acceptance import TimeLimit
+from muster.dialects import time_limits
+from muster.dialects.marks import Invalid
+from muster.dialects.pods import stamped_groups
+from muster.kube import objects as k8s
+
+HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
+_OF_ITS_TIME = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE)
+STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.ACCEPTED_QUEUE, *_OF_ITS_TIME, *HANDED_DOWN)
+
+
+class _Spec(k8s.Slim, frozen=True):
+    template: k8s.Pod | None = None
+    job_template: "Workload | None" = None
+    active_deadline_seconds: int | None = None
+
+
+class Workload(k8s.Object, frozen=True):
+    spec: _Spec = _Spec()
+
+    def template(self) -> tuple[str, k8s.Metadata]:
+        if self.spec.job_template:
+            pointer, meta = self.spec.job_template.template()
+            return f"/spec/jobTemplate{pointer}", meta
+        if not self.spec.template:
+            raise Invalid("the workload has no pod template")
+        return "/spec/template/metadata", self.spec.template.metadata
+
+    @property
+    def maker(self) -> "Workload":
+        """What makes the pods: the workload itself, or the Job in a CronJob."""
+        return self.spec.job_template or self
+
+    @property
+    def pod(self) -> k8s.Pod:
+        return self.maker.spec.template or k8s.Pod()
+
+    def limit(self) -> TimeLimit | None:
+        """Returns the shortest limit that the user wrote on the workload or on a template in it."""
+        templates = [self.pod.metadata, *([self.maker.metadata] if self.spec.job_template else [])]
+        written = (replace(each, annotations=without_stamps(each.annotations)) for each in templates)
+        return time_limits.declared(self.metadata, *written)
+
+
+def without_stamps(notes: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in notes.items() if key not in STAMPS}
+
+
+def submitter_of(template: k8s.Metadata) -> Caller:
+    return Caller(template.annotations.get(names.USER, ""), stamped_groups(template))
