@@ -20,11 +20,11 @@ from muster.core.values.model import GangSpec, Key
 from muster.core.values.resources import LARGEST, parse_amount, show_amount
 from muster.core.values.timing import show_duration
 from muster.dialects import spark_conf
-from muster.dialects.marks import Invalid, parse_duration
+from muster.dialects.durations import parse_duration, parse_limit
+from muster.dialects.marks import Invalid
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.task_groups import parse_task_groups
 from muster.dialects.templates import Defaults
-from muster.dialects.time_limits import parse_limit
 from muster.kube import objects as k8s
 from muster.kube import watch
 from muster.reconciler import placeholders, records

@@ -5,7 +5,8 @@ import pytest
 
 from muster.core.values.timing import Run, Timing, show_duration
 from muster.dialects import time_limits, timing
-from muster.dialects.marks import Invalid, parse_duration
+from muster.dialects.durations import parse_duration
+from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from tests.cluster.objects import driver, job, pod
 

@@ -65,7 +65,8 @@ def address_of(text: str, option: str) -> Address:
 
 
 def seconds_of(text: str, option: str, parse: Callable[[str], float] | None = None) -> float:
-    from muster.dialects.marks import Invalid, parse_duration
+    from muster.dialects.durations import parse_duration
+    from muster.dialects.marks import Invalid
 
     try:
         seconds = (parse or parse_duration)(text)

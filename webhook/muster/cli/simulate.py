@@ -47,8 +47,8 @@ def simulate(
     ] = None,
 ) -> None:
     """Run a workload, or a snapshot of a cluster, against a queue file in virtual time. It needs no cluster."""
+    from muster.dialects.durations import parse_time
     from muster.simulator import chart as charts
-    from muster.simulator.durations import parse_time
     from muster.simulator.job_results import job_table
 
     if snapshot and not files:

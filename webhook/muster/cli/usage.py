@@ -37,8 +37,8 @@ def usage(
 ) -> None:
     """Show resource-hours, and what preemption and unused seats wasted."""
     from muster.cli.tables import console, table
+    from muster.dialects.durations import parse_time
     from muster.reconciler.usage.reports import OTHERS, day_name
-    from muster.simulator.durations import parse_time
     from muster.simulator.job_results import as_text
     from muster.views import usage as view
 

@@ -7,16 +7,8 @@ from muster import names
 from muster.core.values.constraints import Shape
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.dialects import spark
-from muster.dialects.marks import (
-    LONGEST_TIMEOUT,
-    MAX_LEVELS,
-    MEMBERS,
-    Invalid,
-    Marks,
-    parse_duration,
-    parse_size,
-    quoted,
-)
+from muster.dialects.durations import parse_duration
+from muster.dialects.marks import LONGEST_TIMEOUT, MAX_LEVELS, MEMBERS, Invalid, Marks, parse_size, quoted
 from muster.dialects.task_groups import parse_task_groups
 from muster.kube.objects import Metadata
 
@@ -74,7 +66,7 @@ def with_options(spec: GangSpec, meta: Metadata) -> GangSpec:
     """These apply to a gang in any dialect."""
     if text := meta.annotations.get(names.TIMEOUT):
         try:
-            spec = replace(spec, timeout=parse_duration(text.strip()))
+            spec = replace(spec, timeout=parse_duration(text))
         except Invalid as error:
             raise Invalid(f"{names.TIMEOUT}: {error}") from None
         if not 1 <= spec.timeout <= LONGEST_TIMEOUT:

@@ -3,29 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from muster import names
 from muster.core.quota.acceptance import TimeLimit
 from muster.dialects import kueue
-from muster.dialects.marks import Invalid, parse_duration, quoted
+from muster.dialects.durations import LONGEST_LIMIT, parse_limit
+from muster.dialects.marks import Invalid, quoted
 from muster.kube.objects import Metadata
-
-LONGEST = 3650 * 86400  # So that every end is a date.
-
-
-@lru_cache(maxsize=256)
-def parse_limit(text: str) -> float:
-    seconds = parse_duration(text.strip(), days=True)
-    if not 1 <= seconds <= LONGEST:
-        raise Invalid(f"{quoted(text)} is not between 1s and {LONGEST // 86400}d")
-    return seconds
 
 
 def parse_seconds(text: str) -> float:
     if not re.fullmatch(r"\d{1,18}", text, re.ASCII) or not int(text):
         raise Invalid(f"{quoted(text)} is not a whole number of seconds above zero")
-    return min(int(text), LONGEST)
+    return min(int(text), LONGEST_LIMIT)
 
 
 def _written(meta: Metadata, stamped: bool) -> Iterator[tuple[str, str, Callable[[str], float]]]:

@@ -9,6 +9,7 @@ import msgspec
 from muster import names
 from muster.core.values.timing import Run, Timing, shortest
 from muster.dialects import kueue, spark, time_limits
+from muster.dialects.durations import LONGEST_LIMIT
 from muster.kube import objects as k8s
 
 _timing = lru_cache(maxsize=4096)(Timing)
@@ -31,7 +32,7 @@ def _deadline(meta: k8s.Metadata, seconds: int | None) -> float | None:
     """Returns an activeDeadlineSeconds, unless muster has set it to stop the work."""
     if seconds is None or names.EXPIRED in meta.annotations:
         return None
-    return min(max(seconds, 1), time_limits.LONGEST)
+    return min(max(seconds, 1), LONGEST_LIMIT)
 
 
 def _total_limit(meta: k8s.Metadata) -> float | None:

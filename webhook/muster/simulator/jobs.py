@@ -12,10 +12,10 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import GangSpec
 from muster.core.values.resources import FrozenMap, parse_amount
 from muster.dialects import native
+from muster.dialects.durations import parse_time
 from muster.dialects.marks import MAX_MEMBERS
 from muster.kube import objects as k8s
 from muster.kube.shapes import shape_of
-from muster.simulator.durations import parse_time
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 ANYONE = "someone"

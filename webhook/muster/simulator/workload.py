@@ -9,14 +9,13 @@ import msgspec
 
 from muster.core.values.constraints import Node, Taint
 from muster.core.values.resources import FrozenMap
-from muster.dialects import yaml_nodes
+from muster.dialects import durations, yaml_nodes
 from muster.dialects.yaml_nodes import YamlError, load_documents
 from muster.kube.shapes import amounts
-from muster.simulator import durations
 from muster.simulator.jobs import Arrival, Count, JobSpec, Strict, arrivals_of, in_kubernetes_names
 from muster.simulator.trace import read_trace
 
-MAX_NODES, MAX_PODS, LONGEST_RUN = 10_000, 1_000_000, durations.LONGEST
+MAX_NODES, MAX_PODS = 10_000, 1_000_000
 
 
 class _Taint(Strict):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from muster import names
 from muster.core.values.queues import Properties
 from muster.core.values.timing import show_duration
-from muster.dialects.marks import Invalid, parse_duration, quoted
+from muster.dialects.durations import parse_duration, parse_limit
+from muster.dialects.marks import Invalid, quoted
 from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
-from muster.dialects.time_limits import parse_limit
 from muster.dialects.yaml_nodes import Node
 
 _SWITCH = {"enabled": True, "disabled": False, **BOOLEANS}

@@ -6,7 +6,7 @@ import msgspec
 
 from muster import names
 from muster.core.values.timing import HistoryRecord
-from muster.dialects.time_limits import LONGEST
+from muster.dialects.durations import LONGEST_LIMIT
 from muster.kube.client import Api, ApiError
 from muster.reconciler import records
 
@@ -21,4 +21,6 @@ async def load(api: Api) -> HistoryRecord:
     except (ApiError, msgspec.DecodeError, RecursionError) as error:
         log.warning("ConfigMap %s cannot be read, so estimates start afresh: %s", names.HISTORY_CONFIGMAP, error)
         return HistoryRecord()
-    return HistoryRecord({key: runs for key, runs in record.runs.items() if all(0 < run <= LONGEST for run in runs)})
+    return HistoryRecord(
+        {key: runs for key, runs in record.runs.items() if all(0 < run <= LONGEST_LIMIT for run in runs)}
+    )
