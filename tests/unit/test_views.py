@@ -9,11 +9,11 @@ from muster.kube import objects as k8s
 from muster.kube.client import ApiError
 from muster.reconciler.usage.reports import DAY, Sheet, Who
 from muster.reconciler.usage.reports import Row as Used
-from muster.views.finding_work import NotFound
 from muster.views.freshness import judge_lease
-from muster.views.overview import bars
+from muster.views.lookup import NotFound
 from muster.views.preemptions import Event, preemptions_of
 from muster.views.queues import flags, named
+from muster.views.records import bars
 from muster.views.rights import role_to_ask_for
 from muster.views.usage_days import by_day
 from muster.views.work import Row, subject_of

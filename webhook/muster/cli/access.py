@@ -118,7 +118,7 @@ def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selecti
 
 def _report(error: BaseException) -> NoReturn:
     from muster.kube.client import TRANSPORT_ERRORS, ApiError
-    from muster.views.finding_work import NotFound
+    from muster.views.lookup import NotFound
     from muster.views.rights import role_to_ask_for
 
     while isinstance(error, BaseExceptionGroup):

@@ -15,7 +15,7 @@ from muster.sandbox.binaries import SandboxError
 from muster.sandbox.cluster import Sandbox
 from muster.sandbox.kubelet import Pod
 from muster.sandbox.processes import until
-from muster.views.overview import queue_records, queues_in
+from muster.views.records import queue_records, queues_in
 
 _JOBS = {"train-nlp": "root.ml.nlp", "train-vision": "root.ml.vision", "etl": "root.data"}
 _WORKERS, _WORK_SECONDS, _WATCH_DEADLOCK_FOR = 4, 6, 8

@@ -32,7 +32,7 @@ def explain(
     from muster.dialects.yaml_nodes import YamlError
     from muster.views.dry_run import objects_of
     from muster.views.explain import NotFound, as_json, investigate
-    from muster.views.foresight import REFUSED, foresee
+    from muster.views.explain_file import REFUSED, foresee
 
     if (name is None) == (file is None):
         raise typer.BadParameter("name the work, or give a file with -f", param_hint="WORK")
@@ -58,7 +58,7 @@ def _show(found: "Explanation") -> None:
     from muster.core.values.timing import show_duration
     from muster.views import times
     from muster.views.explain import waits
-    from muster.views.foresight import WOULD_WAIT
+    from muster.views.explain_file import WOULD_WAIT
 
     now, is_waiting = time.time(), waits(found) or found.state == WOULD_WAIT
     typer.echo(printable(f"{found.subject} {found.state}"))

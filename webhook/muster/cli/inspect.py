@@ -35,7 +35,7 @@ def queues(
 ) -> None:
     """Show the queue tree, with what each queue uses, is guaranteed and may use at most."""
     from muster.cli.tables import console, queue_table
-    from muster.views.finding_work import check_namespace
+    from muster.views.lookup import check_namespace
     from muster.views.queues import Queues, named
 
     async def work(api: "Api") -> None:
@@ -73,10 +73,10 @@ def gangs(
 ) -> None:
     """List gangs, with their seats and why they wait, and the other work that waits."""
     from muster.cli.tables import console, gang_table, waiting_table
-    from muster.views.finding_work import check_namespace
-    from muster.views.following import Following
-    from muster.views.overview import gangs_in
+    from muster.views.lookup import check_namespace
+    from muster.views.records import gangs_in
     from muster.views.work import LONE, as_json
+    from muster.views.work_watch import Following
 
     async def work(api: "Api") -> None:
         changed = asyncio.Event()

@@ -47,8 +47,8 @@ def priority(
 
 
 def _order(work: str, result: str, namespace: str | None, target: access.Target, **change: Any) -> None:
-    from muster.views.finding_work import NotFound
-    from muster.views.ordering import Refused, order
+    from muster.views.lookup import NotFound
+    from muster.views.orders import Refused, order
 
     async def give(api: "Api") -> str:
         return await order(api, work, change)

@@ -15,8 +15,8 @@ from muster.core.values.queues import ROOT, parent_of
 from muster.core.values.timing import show_duration
 from muster.kube.client import Json
 from muster.text import printable
-from muster.views.overview import bars
 from muster.views.queues import flags
+from muster.views.records import bars
 from muster.views.times import from_now
 from muster.views.work import Row
 

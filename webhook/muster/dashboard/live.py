@@ -8,13 +8,13 @@ import msgspec
 
 from muster.dashboard.selection import Contents
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json
-from muster.views import overview, usage
-from muster.views.finding_work import check_namespace
-from muster.views.following import Following
+from muster.views import records, usage
 from muster.views.freshness import CHECK_EVERY, Freshness, Stale
+from muster.views.lookup import check_namespace
 from muster.views.queues import Queues
 from muster.views.rights import role_to_ask_for
 from muster.views.usage_days import by_day
+from muster.views.work_watch import Following
 
 _DAYS_SHOWN = 7
 _REST, _LONGEST_REST = 20, 2.0  # Times what the contents cost to make, and in seconds.
@@ -35,7 +35,7 @@ class Live:
         api = self._api
         self.queues = Queues(api, self.namespace, self._changed)
         await self._read_work()
-        self._events = overview.preemption_events(api, self.namespace, self._changed)
+        self._events = records.preemption_events(api, self.namespace, self._changed)
         watches = [*self.work.watches]
         for name, read in (("queues", self.queues.read), ("preemptions", self._events.list)):
             try:
@@ -69,7 +69,7 @@ class Live:
         version, began = f"{self._run}{self._changes:08x}", time.monotonic()
         if version != self.version and began >= self._rests_until:
             rows = self.work.rows(self.queues.reservations())
-            self._contents = Contents(self.queues.all(), rows, overview.preemptions_in(self._events))
+            self._contents = Contents(self.queues.all(), rows, records.preemptions_in(self._events))
             self.version, self._rests_until = version, began + min(_REST * (time.monotonic() - began), _LONGEST_REST)
         return self._contents
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 from muster.core.values.queues import ROOT, lineage, parent_of
 from muster.kube.client import Json
 from muster.views import work
-from muster.views.overview import bars
 from muster.views.queues import flags
+from muster.views.records import bars
 from muster.views.work import Row
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from muster.dashboard.explaining import Explainer
+from muster.dashboard.explainer import Explainer
 from muster.dashboard.live import Live
 from muster.dashboard.selection import ROWS_AT_FIRST, Wish, select
 from muster.kube.client import Api, Json
-from muster.views import overview
+from muster.views import records
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _STATIC = Path(__file__).parent / "static"
@@ -70,8 +70,8 @@ class _Answers:
             "namespace": live.namespace,
             "hidden": [*live.hidden],
             "stale": stale,
-            "queues": [queue | {"bars": overview.bars(queue, contents.queues[0])} for queue in contents.queues],
-            "gangs": overview.gangs_in(live.work.gangs),
+            "queues": [queue | {"bars": records.bars(queue, contents.queues[0])} for queue in contents.queues],
+            "gangs": records.gangs_in(live.work.gangs),
             "preemptions": contents.preemptions,
         }
         return _json(state)

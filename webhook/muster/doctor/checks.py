@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from muster.doctor import installation, job_probe, limits, opting_in, probe
+from muster.doctor import installation, job_probe, limits, opting_in, probes
 from muster.doctor.finding import Finding, Level
 from muster.kube.client import Api, ApiError
 from muster.setup.install import installed_settings
@@ -15,7 +15,7 @@ _CHECKS = {
     "webhook": installation.webhook,
     "reconciler": installation.reconciler,
     "queues": installation.queue_file,
-    "hand-over": probe.hand_over,
+    "hand-over": probes.hand_over,
     "job-retries": job_probe.uncounted_eviction,
     "limits": limits.known_limits,
     "autoscaler": limits.unseen_autoscaler,

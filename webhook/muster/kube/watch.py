@@ -309,3 +309,10 @@ class Mirror(Watch[T]):
         if item and item.metadata.uid == uid:  # After a new list, the name may belong to a successor.
             del self.by_namespace[namespace][name]
             self._changed(namespace, name, None)
+
+
+async def list_all(api: Api, url: str, kind: type[T]) -> list[T]:
+    """Lists a collection once, page by page, and returns the objects that can be decoded."""
+    mirror = Mirror(api, url, kind)
+    await mirror.list()
+    return mirror.everything()

@@ -16,8 +16,8 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json
 from muster.views import times
 from muster.views.explain_namespace import add_from_namespace
-from muster.views.finding_work import NotFound as NotFound
-from muster.views.finding_work import Work, find_work, is_gated
+from muster.views.lookup import NotFound as NotFound
+from muster.views.lookup import Work, find_work, is_gated
 from muster.views.refused_pods import refusal_of_pods
 from muster.views.replay import read_cluster
 

@@ -16,7 +16,7 @@ from muster.kube.client import Api, Json
 from muster.kube.shapes import request_of, shape_of
 from muster.reconciler.usage.reports import COPY
 from muster.views import times
-from muster.views.finding_work import Work, if_allowed, is_gated
+from muster.views.lookup import Work, if_allowed, is_gated
 
 _ABOUT_HOLDERS = (Code.AT_MAX, Code.AT_MAX_APPLICATIONS, Code.NO_ROOM, Code.BEHIND_SERVICE)
 

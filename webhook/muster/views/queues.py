@@ -10,8 +10,8 @@ from muster.dialects.queue_file.reader import suggestion
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.watch import Mirror
 from muster.reconciler.usage.reports import COPY
-from muster.views.finding_work import NotFound
-from muster.views.overview import Changed, Record, queue_records, queues_of
+from muster.views.lookup import NotFound
+from muster.views.records import Changed, Record, queue_records, queues_of
 
 OVER, PAUSED, DRAINING = "over its max", "paused", "draining"
 OVER_APPLICATIONS = "over maxapplications"

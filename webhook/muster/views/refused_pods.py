@@ -2,7 +2,7 @@
 
 from muster.dialects import jobs
 from muster.kube.client import Api, ApiError, Json, path
-from muster.views.finding_work import Work
+from muster.views.lookup import Work
 
 _PREFIX = "Error creating: "
 

@@ -8,7 +8,7 @@ from muster.core.values.resources import is_in_bytes, unflavored
 from muster.kube.client import Api, ApiError, Json, path
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, Row, Sheet, day_name, day_of
-from muster.views.finding_work import check_namespace
+from muster.views.lookup import check_namespace
 
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
 

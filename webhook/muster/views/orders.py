@@ -10,7 +10,7 @@ from muster.dialects.orders import orders_of
 from muster.dialects.pods import assigned_gang
 from muster.kube import objects as k8s
 from muster.kube.client import MERGE, Api, ApiError, path
-from muster.views.finding_work import Work, find_work, is_gated
+from muster.views.lookup import Work, find_work, is_gated
 
 
 class Refused(Exception):

@@ -17,7 +17,7 @@ from muster.reconciler.read.facts import Facts
 from muster.views import dry_run
 from muster.views.dry_run import Outcome
 from muster.views.explain_namespace import usage_of
-from muster.views.finding_work import NotFound, check_namespace, is_gated
+from muster.views.lookup import NotFound, check_namespace, is_gated
 from muster.views.replay import read_cluster
 
 REFUSED, WOULD_WAIT = "would be refused", "would wait"
