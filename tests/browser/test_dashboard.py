@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from muster.bundled import bundled
 from muster.kube.client import path
 from muster.reconciler.usage import reports
-from muster.reconciler.usage.reports import DAY, Row, Sheet, Who
+from muster.reconciler.usage.reports import DAY, Row, Sheet, Submitter
 from tests.browser.looking import assert_fits_every_screen, queue_row, row, total
 from tests.cluster.objects import GPU, LIMIT, driver, executor, gang, job, limited, pod, pods, queue, replicated
 
@@ -22,7 +22,8 @@ async def earlier_days(lab):
         day = int(time.time() // DAY) - 1 - back
         used = {name: each[back] * 3600 for name, each in hours.items()}
         rows = [
-            Row(Who(name, "ml", "ann"), {"cpu": seconds * 1000, GPU: seconds / 2}) for name, seconds in used.items()
+            Row(Submitter(name, "ml", "ann"), {"cpu": seconds * 1000, GPU: seconds / 2})
+            for name, seconds in used.items()
         ]
         body = reports.report(day, Sheet((day + 1) * DAY, rows))
         await lab.api.apply(reports.sheet_url(day, 0), body)

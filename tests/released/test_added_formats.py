@@ -100,7 +100,7 @@ def test_a_new_leader_counts_on_in_the_releases_sheets_and_writes_them_back_whol
         written = reports.report(day, book.sheet(number, sheet.as_of))
         assert_contains(opened(found["status"]), opened(written["status"]))
         assert written["metadata"]["labels"] == found["metadata"]["labels"]
-        assert book.entry(sheet.rows[0].who, "a new resource").sheet == number
+        assert book.entry(sheet.rows[0].submitter, "a new resource").sheet == number
 
 
 def test_the_snapshots_work_goes_on_with_its_limit_its_hold_and_its_shared_seats():

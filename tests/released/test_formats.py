@@ -200,7 +200,7 @@ SEAT_DEADLINE = 1798315605.6133635
 
 
 def read_placeholder():
-    return placeholders.read(msgspec.json.decode(FIRST.text("placeholder"), type=k8s.Pod))
+    return placeholders.read_all(msgspec.json.decode(FIRST.text("placeholder"), type=k8s.Pod))[0]
 
 
 def test_a_placeholder_reads_back_whole():
@@ -226,7 +226,7 @@ def test_a_placeholder_reads_back_whole():
 def test_a_placeholder_that_is_not_bound_yet_is_on_the_node_that_it_is_pinned_to():
     golden = FIRST.load("placeholder")
     del golden["spec"]["nodeName"], golden["status"]
-    assert_has(placeholders.read(msgspec.convert(golden, k8s.Pod)), node="gpu-a", bound=False)
+    assert_has(placeholders.read_all(msgspec.convert(golden, k8s.Pod))[0], node="gpu-a", bound=False)
 
 
 def test_a_new_placeholder_has_the_labels_and_annotations_of_a_released_one():

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from muster.kube.client import NoCluster, connect
+from muster.kube.client import connect
 from muster.kube.credentials import Login
-from muster.kube.kubeconfig import Target, select
+from muster.kube.kubeconfig import NoCluster, Target, select
 from muster.sandbox.processes import free_port
 
 VERSION = "client.authentication.k8s.io/v1"

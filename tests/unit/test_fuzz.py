@@ -71,7 +71,7 @@ def assert_storable(actions):
             case Reserve(gang, _, created):
                 for new in created[:3]:
                     stored = msgspec.json.encode(placeholders.build(gang, new, "pause", 0))
-                    assert placeholders.read(msgspec.json.decode(stored, type=k8s.Pod)).shape == new.shape
+                    assert placeholders.read_all(msgspec.json.decode(stored, type=k8s.Pod))[0].shape == new.shape
 
 
 class Storing(World):

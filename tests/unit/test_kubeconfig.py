@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from muster.cli.main import app
 from muster.kube import credentials, kubeconfig
-from muster.kube.client import TRANSPORT_ERRORS, ApiError, NoCluster, connect, connect_to, path
-from muster.kube.kubeconfig import Cluster, Target, select
+from muster.kube.client import TRANSPORT_ERRORS, ApiError, connect, connect_to, path
+from muster.kube.kubeconfig import Cluster, NoCluster, Target, select
 from muster.kube.proxies import proxy_for
 from tests.unit.kubeconfigs import (
     BOTH,

@@ -14,7 +14,7 @@ from muster.kube import objects as k8s
 from muster.reconciler.read.ended_pods import EndedPods
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.meter import Meter
-from muster.reconciler.usage.reports import DAY, OTHERS, Row, Sheet, Who
+from muster.reconciler.usage.reports import DAY, OTHERS, Row, Sheet, Submitter
 from muster.views.usage import days_since, summary
 from tests.unit.builders import GPU, amounts
 from tests.unit.world import World
@@ -171,7 +171,7 @@ def test_no_more_is_lost_than_was_used_by_a_victim_that_grew_or_in_an_earlier_re
     leader.write(NOON + 2 * HOUR)
     ((_, sheet),) = leader.sheets()
     assert sheet.rows[0].preempted == sheet.rows[0].used == {"cpu": 4000 * HOUR}
-    old = Sheet(DAY, [Row(Who("root.q", "ns", "ann"), {GPU: HOUR}, preempted={GPU: 50 * HOUR})])
+    old = Sheet(DAY, [Row(Submitter("root.q", "ns", "ann"), {GPU: HOUR}, preempted={GPU: 50 * HOUR})])
     assert summary([(0, old)], "day", None, NOON)[0]["preemptedHours"] == 1
 
 

@@ -55,7 +55,7 @@ async def test_an_object_that_was_set_aside_is_read_again_without_a_change(monke
 
     watched = watch.Watch(None, "/things", k8s.Object, read, lambda *_: None)
     watched.on_aside, watched.versions["u"] = lambda _, words: events.append(words), "1"
-    watched.tell(k8s.Object(k8s.Metadata("thing", uid="u", resource_version="1")))
+    watched.report(k8s.Object(k8s.Metadata("thing", uid="u", resource_version="1")))
     assert "u" in watched.aside
     await asyncio.wait_for(is_read.wait(), 30)
     assert not watched.aside and len(events) == 1

@@ -7,7 +7,7 @@ from muster.core.values.resources import parse_amount, show, show_amount, show_r
 from muster.dashboard.selection import Contents, Wish, select
 from muster.kube import objects as k8s
 from muster.kube.client import ApiError
-from muster.reconciler.usage.reports import DAY, Sheet, Who
+from muster.reconciler.usage.reports import DAY, Sheet, Submitter
 from muster.reconciler.usage.reports import Row as Used
 from muster.views.freshness import judge_lease
 from muster.views.lookup import NotFound
@@ -192,7 +192,7 @@ def test_a_search_finds_a_victims_queue_and_a_fold_hides_no_trouble():
 
 
 def test_usage_is_split_where_the_tree_forks_and_small_branches_are_summed():
-    rows = [Used(Who(f"root.org.t{n}.leaf", "ns", "ann"), {GPU: 3600 * n}) for n in range(1, 8)]
+    rows = [Used(Submitter(f"root.org.t{n}.leaf", "ns", "ann"), {GPU: 3600 * n}) for n in range(1, 8)]
     (chart,) = by_day([(1, Sheet(2 * DAY, rows))], range(3), None, 2.5 * DAY)["charts"]
     expected = {f"root.org.t{n}": [0, n, 0] for n in range(3, 8)} | {"(others)": [0, 3, 0]}
     assert {each["queue"]: each["hours"] for each in chart["series"]} == expected

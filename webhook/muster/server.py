@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Process:
-    """What differs between replicas, or matters to one only."""
+    """The settings of one `muster serve` process, which may differ between replicas."""
 
     webhook: bool
     reconciler: bool
@@ -44,7 +44,7 @@ class JsonLines(logging.Formatter):
 
 
 def tune_collector() -> None:
-    """Nearly all garbage here is freed by its reference count. A search for cycles walks every pod in the cluster."""
+    """Makes garbage collection rare. Reference counts free nearly everything, and a collection walks every pod."""
     gc.freeze()
     gc.set_threshold(10_000, 20, 20)
 
@@ -95,9 +95,8 @@ def _status_app(readiness: dict[str, asyncio.Event], side: SideThread) -> web.Ap
 
     async def metrics(_: web.Request) -> web.Response:
         # With thousands of queues a scrape takes long enough to delay pods.
-        return web.Response(
-            body=await asyncio.to_thread(generate_latest), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        body = await asyncio.to_thread(generate_latest)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])

@@ -78,7 +78,7 @@ def serve(
     import uvloop
 
     from muster import server
-    from muster.kube.client import NoCluster
+    from muster.kube.kubeconfig import NoCluster
 
     settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     process = server.Process(

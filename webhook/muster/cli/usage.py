@@ -64,7 +64,12 @@ def usage(
         )
         if rows:
             console().print(table((by.upper(), "RESOURCE", "HOURS", "LOST TO PREEMPTION", "UNUSED SEATS"), cells))
-    if any(OTHERS in row.who for _, sheet in sheets for row in sheet.rows if namespace in (None, row.who.namespace)):
+    if any(
+        OTHERS in row.submitter
+        for _, sheet in sheets
+        for row in sheet.rows
+        if namespace in (None, row.submitter.namespace)
+    ):
         typer.echo(f"muster: a day had more names than its reports hold, so some are summed as {OTHERS}", err=True)
 
 

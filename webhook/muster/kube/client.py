@@ -12,8 +12,8 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
+from muster.core.values.timing import doubling
 from muster.kube.credentials import Login
-from muster.kube.kubeconfig import NoCluster as NoCluster
 from muster.kube.kubeconfig import Selection, Target, select
 from muster.kube.proxies import proxy_for, session_through
 
@@ -27,7 +27,7 @@ APPLY = "application/apply-patch+yaml"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
 
-_LASTING = ("webhook", "disruption budget", "PodDisruptionBudget", "request is too large", "message larger than max")
+_PERSISTENT = ("webhook", "disruption budget", "PodDisruptionBudget", "request is too large", "message larger than max")
 _LONGEST_RETRY_AFTER = 300
 _TRIES_OF_A_WRITE = 5
 _NOT_RAW_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -46,7 +46,7 @@ _PREFIX = {resource: prefix for prefix, resources in _GROUPS.items() for resourc
 
 
 def path(resource: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
-    """`resource` is a plural such as `pods`, or a whole `group/version/plural`."""
+    """Returns the URL path of an object or a list. `resource` is a plural, or a whole `group/version/plural`."""
     group, _, plural = resource.rpartition("/")
     namespace, name = _segment(namespace), _segment(name)
     prefix = f"apis/{group}" if group else _PREFIX.get(plural, "api/v1")
@@ -55,13 +55,13 @@ def path(resource: str, namespace: str = "", name: str = "", subresource: str = 
 
 def url_of(body: Json, namespace: str = "", *, named: bool = True) -> str:
     kind, version, meta = body["kind"].lower(), body["apiVersion"], body["metadata"]
-    plural = kind.removesuffix("y") + ("es" if kind.endswith("s") else "ies" if kind.endswith("y") else "s")
+    plural = f"{kind}es" if kind.endswith("s") else re.sub("y$", "ie", kind) + "s"
     resource = plural if version == "v1" else f"{version}/{plural}"
     return path(resource, meta.get("namespace", namespace), meta["name"] if named else "")
 
 
 def _segment(name: str) -> str:
-    """Names come from users, and must not lead anywhere else. Kubernetes forbids the same ones."""
+    """Escapes a name for a URL. It refuses the names that Kubernetes forbids, which could lead to another path."""
     if name in (".", "..") or "/" in name or "%" in name:
         raise ApiError(400, f"{name[:80]!r} is not the name of an object".encode(errors="replace"))
     return quote(name, safe=":@", errors="replace")
@@ -85,17 +85,18 @@ class ApiError(Exception):
         self.status, self.message = status, message
         self.retry_after = min(float(retry_after), _LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0
 
-    def is_passing(self, method: str) -> bool:
+    def is_transient(self, method: str) -> bool:
+        """Returns whether the same request may succeed if it is simply tried again."""
         if self.status == 403:  # An API server that has just started knows nobody's rights.
             return method != "GET" and "is forbidden: User " in self.message
-        # A 500 that names a webhook is another add-on failing, which may last, and which the user should be told of.
-        # So may a disruption budget, which refuses an eviction with a 429 or a 500.
-        lasting = any(words in self.message for words in _LASTING)
-        return (self.status in (401, 429) or self.status >= 500) and not lasting
+        # A 500 that names a webhook is another add-on failing, which may last, so the user should hear of it.
+        # A disruption budget refuses an eviction with a 429 or a 500, and that may last too.
+        may_last = any(phrase in self.message for phrase in _PERSISTENT)
+        return (self.status in (401, 429) or self.status >= 500) and not may_last
 
 
 def back_off(failures: int) -> float:
-    return min(0.1 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
+    return doubling(failures, 0.1, 5) * random.uniform(0.5, 1)
 
 
 def pause_after(error: Exception | None, failures: int) -> float:
@@ -108,12 +109,11 @@ class Api:
         self.selection, self.namespace = login.selection, login.selection.namespace
         self._login, self._session = login, session
         self._may_write: Callable[[], Awaitable[None]] | None = None
-        self._gives_up = False
 
     def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
-        """The same connection for the leader. Every try waits for permission, and a write that keeps failing ends."""
+        """Returns the leader's client. Each try awaits `may_write`, and a write that keeps failing is given up."""
         api = Api(self._login, self._session)
-        api._may_write, api._gives_up = may_write, True
+        api._may_write = may_write
         return api
 
     @asynccontextmanager
@@ -157,18 +157,18 @@ class Api:
             return await response.read()
 
     async def call(self, method: str, url: str, body: object = None, **options: Any) -> bytes:
-        """Tries until the API server gives a verdict, so the request must be safe to repeat."""
-        failures = own_failures = 0
+        """Retries transient errors and returns the body of the answer. The request must be safe to repeat."""
+        failures = object_failures = 0
         while True:
             try:
                 return await self.once(method, url, body, **options)
             except (ApiError, *TRANSPORT_ERRORS) as error:
-                if not self.is_patient or (isinstance(error, ApiError) and not error.is_passing(method)):
+                if not self.is_patient or (isinstance(error, ApiError) and not error.is_transient(method)):
                     raise
-                # These can come from the object itself. The others come from an API server that is away for everyone.
+                # The object itself can cause a 500 or a timeout. Other errors mean an outage, which affects everyone.
                 verdict = ApiError(504, b"the write timed out") if isinstance(error, TimeoutError) else error
-                own_failures += isinstance(verdict, ApiError) and verdict.status in (500, 504)
-                if self._gives_up and method != "GET" and own_failures >= _TRIES_OF_A_WRITE:
+                object_failures += isinstance(verdict, ApiError) and verdict.status in (500, 504)
+                if self._may_write and method != "GET" and object_failures >= _TRIES_OF_A_WRITE:
                     raise verdict from None
                 log.warning("%s %s failed, and will be tried again: %r", method, url, error)
                 await asyncio.sleep(pause_after(error, failures))
@@ -205,7 +205,7 @@ class Api:
         await self.unless({404}, "DELETE", url, options)
 
     async def unless(self, expected: set[int], method: str, url: str, body: object, **options: Any) -> bool:
-        """Returns False, and does not raise, for the expected statuses."""
+        """Makes a request and returns whether it succeeded. It raises only for a status that is not expected."""
         try:
             await self.call(method, url, body, **options)
         except ApiError as error:
@@ -215,9 +215,9 @@ class Api:
         return True
 
 
-def connect(kubeconfig: str | None = None, context: str | None = None) -> AbstractAsyncContextManager[Api]:
-    """Connects to the cluster that kubectl would use with these options."""
-    return connect_to(select(Target(kubeconfig, context)))
+def connect(kubeconfig: str | None = None) -> AbstractAsyncContextManager[Api]:
+    """Connects to the cluster that kubectl would use with this kubeconfig."""
+    return connect_to(select(Target(kubeconfig)))
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""What a request proves its identity with, renewed when it expires or is refused."""
+"""The credentials that requests carry. They are renewed when they expire or are refused."""
 
 import asyncio
 import base64
@@ -37,7 +37,7 @@ class Credential:
 
 
 class Login:
-    """Stays with the cluster and the user that it started with, whatever happens to the kubeconfig."""
+    """The current credential. It keeps to its first cluster and user, whatever happens to the kubeconfig."""
 
     def __init__(self, selection: Selection, credential: Credential) -> None:
         self.selection, self._credential = selection, credential
@@ -53,7 +53,7 @@ class Login:
         return self._credential
 
     async def renew(self, outdated: Credential) -> None:
-        """Requests that fail together renew once, so that a plugin prompts only once."""
+        """Replaces an outdated credential. Requests that fail together renew once, so a plugin prompts only once."""
         async with self._renewing:
             if outdated is not self._credential:
                 return
@@ -64,7 +64,7 @@ class Login:
                 self._credential = replace(outdated, expires=time.time() + _RETRY_AFTER)
 
     def _latest_user(self) -> User:
-        """A new login may have put another token in the kubeconfig."""
+        """Reads the user from the kubeconfig again, since a new login may have put another token there."""
         with suppress(NoCluster):
             latest = select(self.selection.target)
             if (latest.cluster.server, latest.user_name) == (self.selection.cluster.server, self.selection.user_name):

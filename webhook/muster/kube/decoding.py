@@ -12,7 +12,7 @@ _TOKENS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
 
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes | msgspec.Raw) -> T:
-    """Go nests up to 10,000 levels, as a custom object or managedFields may. Nothing that muster reads is so deep."""
+    """Decodes JSON of any depth. Go nests up to 10,000 levels, but nothing that muster reads is below level 100."""
     try:
         return decoder.decode(body)
     except RecursionError:
@@ -20,6 +20,7 @@ def decode(decoder: msgspec.json.Decoder[T], body: bytes | msgspec.Raw) -> T:
 
 
 def _shallow(body: bytes) -> bytes:
+    """Returns the JSON with null in place of whatever is nested too deeply."""
     kept, start, depth = [], 0, 0
     for token in _TOKENS.finditer(body):
         if token[0] in b"[{":
@@ -35,7 +36,7 @@ def _shallow(body: bytes) -> bytes:
 
 
 def decode_object(decoder: msgspec.json.Decoder[T], body: bytes | msgspec.Raw) -> T:
-    """A user can bring about times in its metadata that are no dates to Python. It is then read without them."""
+    """Decodes an object. If its metadata has times that Python rejects, which a user can cause, they are dropped."""
     try:
         return decode(decoder, body)
     except msgspec.ValidationError as error:

@@ -75,7 +75,7 @@ class ClaimSpec(Slim, frozen=True):
 
 
 class Given(Slim, frozen=True):
-    request: str = ""  # With `/` and the alternative's name, for one of several.
+    request: str = ""  # The request's name, or `request/alternative` for one of `firstAvailable`.
     driver: str = ""
     pool: str = ""
     device: str = ""

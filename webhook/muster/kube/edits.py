@@ -5,6 +5,7 @@ from muster.kube.client import JSON_PATCH, MERGE, STRATEGIC, Api, ApiError, Json
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 NOT_WAITING: Json = {"labels": {names.WAITING: None}, "annotations": {names.CAUSE: None}}
+_SUSPENDED_MARK = f"/metadata/annotations/{names.HELD.replace('/', '~1')}"  # As a JSON pointer.
 
 
 async def nominate(api: Api, namespace: str, name: str, uid: str, node: str, *, may_be_bound: bool = True) -> None:
@@ -19,30 +20,34 @@ async def lift_gate(
 ) -> None:
     gates = [{"$patch": "delete", "name": names.GATE}]
     body = {"metadata": {"uid": uid, **(metadata or {})}, "spec": {"schedulingGates": gates, **(spec or {})}}
-    await api.patch(path("pods", namespace, name), body, STRATEGIC)
+    await api.patch(path("pods", namespace, name), body)
 
 
-async def hold_job(api: Api, namespace: str, name: str, uid: str, held: bool) -> None:
-    """Does nothing to a Job that its user has suspended, however lately."""
-    url, mark = path("jobs", namespace, name), _annotation(names.HELD)
-    suspend = {"op": "add", "path": "/spec/suspend", "value": held}
-    if not held:
-        await _patch_if(api, url, {"/metadata/uid": uid, mark: "true"}, {"op": "remove", "path": mark}, suspend)
-        return
-    runs: Json = {"/metadata/uid": uid, "/spec/suspend": False}
-    if not await _patch_if(api, url, runs, {"op": "add", "path": mark, "value": "true"}, suspend):
-        first = {"op": "add", "path": "/metadata/annotations", "value": {names.HELD: "true"}}
-        await _patch_if(api, url, runs | {"/metadata/annotations": None}, first, suspend)
+async def suspend_job(api: Api, namespace: str, name: str, uid: str) -> None:
+    """Suspends a Job and marks it as suspended by muster. A Job that its user has suspended is left alone."""
+    url = path("jobs", namespace, name)
+    running: Json = {"/metadata/uid": uid, "/spec/suspend": False}
+    suspend = {"op": "add", "path": "/spec/suspend", "value": True}
+    if not await _patch_if(api, url, running, {"op": "add", "path": _SUSPENDED_MARK, "value": "true"}, suspend):
+        first_annotation = {"op": "add", "path": "/metadata/annotations", "value": {names.HELD: "true"}}
+        await _patch_if(api, url, running | {"/metadata/annotations": None}, first_annotation, suspend)
+
+
+async def resume_job(api: Api, namespace: str, name: str, uid: str) -> None:
+    """Resumes a Job, but only if it is marked as suspended by muster."""
+    marked = {"/metadata/uid": uid, _SUSPENDED_MARK: "true"}
+    resume = {"op": "add", "path": "/spec/suspend", "value": False}
+    await _patch_if(api, path("jobs", namespace, name), marked, {"op": "remove", "path": _SUSPENDED_MARK}, resume)
 
 
 async def unmark_job(api: Api, namespace: str, name: str, uid: str) -> None:
-    """For a Job that its user resumed. With the mark left on, their next suspension would pass for muster's."""
-    remove = {"op": "remove", "path": _annotation(names.HELD)}
+    """Removes muster's mark from a Job that its user resumed, or their next suspension would pass for muster's."""
+    remove = {"op": "remove", "path": _SUSPENDED_MARK}
     await _patch_if(api, path("jobs", namespace, name), {"/metadata/uid": uid, "/spec/suspend": False}, remove)
 
 
 async def untrack(api: Api, namespace: str, name: str, uid: str) -> None:
-    """As the Job controller does when it suspends: the pod's end then costs no retry and no back-off."""
+    """Removes the Job's finalizer, as the Job controller does when it suspends, so the pod's end costs no retry."""
     meta = {"uid": uid, "annotations": {names.UNTRACKED: "true"}, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}
     await api.unless({404, 409}, "PATCH", path("pods", namespace, name), {"metadata": meta}, content_type=STRATEGIC)
 
@@ -58,22 +63,19 @@ async def track(api: Api, namespace: str, name: str, uid: str) -> None:
 
 
 async def open_pod_group(api: Api, url: str, version: str) -> None:
-    """Volcano's controllers make no pods until its scheduler says this. Its CRD may have no status subresource."""
+    """Sets a Volcano PodGroup to Inqueue, as Volcano's scheduler would. Its controllers make no pods until then."""
     body = {"metadata": {"resourceVersion": version}, "status": {"phase": "Inqueue"}}
     if not await api.unless({404, 409}, "PATCH", f"{url}/status", body, content_type=MERGE):
-        await api.unless({404, 409}, "PATCH", url, body, content_type=MERGE)
-
-
-def _annotation(key: str) -> str:
-    return f"/metadata/annotations/{key.replace('/', '~1')}"
+        await api.unless({404, 409}, "PATCH", url, body, content_type=MERGE)  # The CRD may have no status subresource.
 
 
 async def _patch_if(api: Api, url: str, expected: Json, *steps: Json) -> bool:
+    """Applies a JSON patch if each pointer in `expected` has its value. Returns whether the patch was applied."""
     tests = [{"op": "test", "path": pointer, "value": value} for pointer, value in expected.items()]
     try:
         return await api.unless({404, 409}, "PATCH", url, [*tests, *steps], content_type=JSON_PATCH)
     except ApiError as error:
-        if not error.message.startswith("the server rejected our request"):  # A policy's 422 has its own words.
+        if not error.message.startswith("the server rejected our request"):  # A policy's 422 has its own message.
             raise
         return False
 

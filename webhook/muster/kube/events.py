@@ -10,7 +10,7 @@ from muster.kube.objects import Reference
 from muster.text import printable
 
 LONGEST_MESSAGE = 1000
-_ORDINARY = ("Waiting", "GangShrunk", "Held", "Released", "Moved", "PriorityChanged")
+_NORMAL_REASONS = ("Waiting", "GangShrunk", "Held", "Released", "Moved", "PriorityChanged")
 
 
 class Event(NamedTuple):
@@ -18,17 +18,17 @@ class Event(NamedTuple):
     reason: str
     message: str
     when: float
-    once: bool = False  # Whoever writes it again finds it there.
-    notes: dict[str, str] | None = None  # The same, for programs.
+    once: bool = False  # Its name is derived from its content, so a second write creates no second Event.
+    annotations: dict[str, str] | None = None  # What the message says, in a form that programs can read.
 
 
 async def write_event(api: Api, event: Event) -> None:
     about, stamp = event.about, f"{datetime.fromtimestamp(event.when, UTC):%Y-%m-%dT%H:%M:%SZ}"
     suffix = hashlib.sha256(repr(event).encode()).hexdigest()[:16] if event.once else secrets.token_hex(8)
     body = {
-        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{suffix}", "annotations": event.notes},
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{suffix}", "annotations": event.annotations},
         "involvedObject": about,
-        "type": "Normal" if event.reason in _ORDINARY else "Warning",
+        "type": "Normal" if event.reason in _NORMAL_REASONS else "Warning",
         "reason": event.reason,
         "message": printable(event.message)[:LONGEST_MESSAGE],
         "source": {"component": "muster"},

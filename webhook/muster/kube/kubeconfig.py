@@ -163,7 +163,7 @@ def select(target: Target) -> Selection:
 
 
 def _read_files(explicit: str | None) -> dict[str, _File]:
-    """By absolute path, in order of precedence. Only a file that --kubeconfig names has to exist."""
+    """Returns the files by absolute path, in order of precedence. Only one that --kubeconfig names has to exist."""
     if explicit:
         paths = [explicit]
     else:
@@ -208,7 +208,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _first(name: str, entries_by_file: Iterable[tuple[str, list[T]]]) -> tuple[str, T] | None:
-    """The first entry of that name, with the file that it is in."""
+    """Returns the first entry of that name, with the file that it is in."""
     return next(((path, each) for path, entries in entries_by_file for each in entries if each.name == name), None)
 
 
@@ -251,7 +251,7 @@ def _from_service_account(target: Target) -> Selection:
 
 
 def _default_namespace() -> str:
-    """In a pod it is the pod's own, also when a kubeconfig is in use."""
+    """Returns "default", or in a pod the pod's own namespace, even when a kubeconfig is in use."""
     if not _is_in_pod():
         return "default"
     file = SERVICE_ACCOUNT / "namespace"

@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
@@ -23,41 +22,38 @@ _REQUEST_TIMEOUT = 3.0
 
 
 class Deposed(Exception):
-    pass
+    """Another process has taken the Lease."""
 
 
 class Lease:
-    def __init__(self, api: Api, identity: str, side: SideThread | None = None) -> None:
-        """With `side`, the requests are made there, and `api` has to be of that loop."""
+    def __init__(self, api: Api, identity: str, side: SideThread) -> None:
+        """The requests are made on the side thread, so `api` must belong to that thread's event loop."""
         self._api, self._identity, self._side = api, identity, side
-        self.notes: Callable[[], dict[str, str]] = dict  # For the Lease's annotations.
-        self.last_led = 0.0  # When the leader before this term last renewed it, by that one's clock.
+        self.annotations: Callable[[], dict[str, str]] = dict  # Called at each renewal.
+        self.last_led = 0.0  # When the previous leader last renewed the Lease, by its own clock.
         self._valid_until = 0.0
         self._renewed = asyncio.Event()
         self._term: int | None = None
-        self._seen = ("", 0.0)
+        self._seen_version, self._seen_at = "", 0.0  # The last change of the Lease that this process saw.
 
-    def is_held(self) -> bool:
+    def is_leading(self) -> bool:
         return time.monotonic() < self._valid_until
 
-    async def held(self) -> None:
+    async def until_leading(self) -> None:
         """Returns only while this process is certain to be the leader."""
-        while time.monotonic() >= self._valid_until:
-            await self._on_its_loop(self._until_valid())
+        while not self.is_leading():
+            await self._side.run(self._until_valid())
 
     async def run(self) -> None:
         """Campaigns and renews. Raises once someone else has led, since what was decided here is then out of date."""
-        await self._on_its_loop(self._campaign())
+        await self._side.run(self._campaign())
 
     async def release(self) -> None:
-        """To be called after all work has stopped."""
-        await self._on_its_loop(self._release())
-
-    async def _on_its_loop(self, work: Coroutine[Any, Any, None]) -> None:
-        await (self._side.run(work) if self._side else work)
+        """Gives the Lease up, so that a standby need not wait. Call this after all work has stopped."""
+        await self._side.run(self._release())
 
     async def _until_valid(self) -> None:
-        if time.monotonic() >= self._valid_until:
+        if not self.is_leading():
             self._renewed.clear()
             await self._renewed.wait()
 
@@ -65,7 +61,7 @@ class Lease:
         while True:
             started, pause = time.monotonic(), _POLL_EVERY
             try:
-                if not (self._side and self._side.main_is_stuck()) and await self._try():
+                if not self._side.main_is_stuck() and await self._acquire_or_renew():
                     self._valid_until, pause = started + _VALID_FOR, _RENEW_EVERY
                     self._renewed.set()
             except (ApiError, *TRANSPORT_ERRORS) as error:
@@ -90,7 +86,7 @@ class Lease:
                 raise
             return None
 
-    async def _try(self) -> bool:
+    async def _acquire_or_renew(self) -> bool:
         found = await self._read()
         spec: Json = found["spec"] if found else {}
         holder, term = spec.get("holderIdentity", ""), spec.get("leaseTransitions", 0)
@@ -98,20 +94,20 @@ class Lease:
             self._term, self._valid_until = None, 0
             raise Deposed(f"the Lease has gone to {holder!r}")
         # A Lease that was deleted may still have a leader, which puts it back at its next renewal.
-        version = found["metadata"]["resourceVersion"] if found else self._seen[0] and "deleted"
-        if version != self._seen[0]:
-            self._seen = version, time.monotonic()
-        if time.monotonic() >= self._valid_until and spec.get("renewTime"):
+        version = found["metadata"]["resourceVersion"] if found else self._seen_version and "deleted"
+        if version != self._seen_version:
+            self._seen_version, self._seen_at = version, time.monotonic()
+        if not self.is_leading() and spec.get("renewTime"):
             self.last_led = datetime.fromisoformat(spec["renewTime"]).timestamp()
         taken = holder not in ("", self._identity) or (version == "deleted" and self._term is None)
-        if taken and time.monotonic() < self._seen[1] + DURATION:
+        if taken and time.monotonic() < self._seen_at + DURATION:
             return False
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
         if holder != self._identity:
             spec |= {"acquireTime": now, "leaseTransitions": term + 1}
         if found:
-            meta = found["metadata"] | {"annotations": self.notes()}
+            meta = found["metadata"] | {"annotations": self.annotations()}
             await self._api.once("PUT", LEASE, found | {"metadata": meta, "spec": spec}, timeout=_REQUEST_TIMEOUT)
         else:
             body = {"metadata": {"name": names.LEASE}, "spec": spec}

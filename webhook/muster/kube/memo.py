@@ -1,4 +1,4 @@
-"""The pods of a job are alike, and each is seen several times. What is worked out from one serves them all."""
+"""A cache for results computed from pods. The pods of a job are alike, and each is seen several times."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -11,14 +11,14 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Memo(Generic[T]):
-    """For arguments that cannot be hashed, as watched objects cannot."""
+    """A cache keyed by the JSON of its arguments, because watched objects cannot be hashed."""
 
     def __init__(self) -> None:
         self._known: dict[bytes, T] = {}
 
-    def get(self, arguments: object, work_out: Callable[[], T]) -> T:
+    def get(self, arguments: object, compute: Callable[[], T]) -> T:
         if (found := self._known.get(key := _encode(arguments))) is None:
-            found = work_out()
+            found = compute()
             if len(self._known) >= _ENTRIES:
                 self._known.clear()
             if len(key) <= _LONGEST_KEY:

@@ -28,13 +28,7 @@ class Reference(Slim, frozen=True):
     uid: str
 
 
-class _Generated(Slim, frozen=True, kw_only=True):
-    generate_name: str = ""  # By keyword, so that the fields of subclasses keep the positions they were released in.
-    finalizers: tuple[str, ...] = ()
-    deletion_grace_period_seconds: int | None = None
-
-
-class Metadata(_Generated, frozen=True):
+class Metadata(Slim, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -44,6 +38,9 @@ class Metadata(_Generated, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    generate_name: str = ""
+    finalizers: tuple[str, ...] = ()
 
     @property
     def controller(self) -> OwnerReference:
@@ -54,7 +51,7 @@ class Metadata(_Generated, frozen=True):
         return self.creation_timestamp.timestamp() if self.creation_timestamp else 0
 
     def marker(self, key: str) -> str:
-        """A label, or else an annotation."""
+        """Returns the label of that key, or else the annotation."""
         return self.labels.get(key) or self.annotations.get(key, "")
 
 
@@ -71,7 +68,7 @@ class OwnedMetadata(Metadata, frozen=True):
     managed_fields: tuple[FieldOwner, ...] = ()
 
     def labelled_by(self, key: str) -> float:
-        """A time by which the label had been set."""
+        """Returns a time by which the label had been set, or infinity if managedFields does not show one."""
         owners = (o for o in self.managed_fields if f"f:{key}" in o.fields_v1.get("f:metadata", {}).get("f:labels", ()))
         return min((owner.time.timestamp() for owner in owners if owner.time), default=float("inf"))
 
@@ -201,21 +198,14 @@ class SchedulingGroup(Slim, frozen=True):
 
 
 class PodClaim(Slim, frozen=True):
-    """In a pod's spec, and in its status."""
+    """A reference to a ResourceClaim, in a pod's spec or in its status."""
 
     name: str = ""
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
-class _Grouped(Slim, frozen=True, kw_only=True):
-    scheduling_group: SchedulingGroup | None = None  # From Kubernetes 1.36.
-    workload_ref: Named | None = None  # In 1.35 alone.
-    termination_grace_period_seconds: int = 30
-    resource_claims: tuple[PodClaim, ...] = ()
-
-
-class PodSpec(_Grouped, frozen=True):
+class PodSpec(Slim, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
@@ -235,6 +225,10 @@ class PodSpec(_Grouped, frozen=True):
     preemption_policy: str = ""
     restart_policy: str = ""
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+    resource_claims: tuple[PodClaim, ...] = ()
+    scheduling_group: SchedulingGroup | None = None  # From Kubernetes 1.36.
+    workload_ref: Named | None = None  # In 1.35 alone.
 
 
 class Condition(Slim, frozen=True):
@@ -299,8 +293,9 @@ class Pod(Object, frozen=True):
     @property
     def unschedulable(self) -> str:
         """What kube-scheduler said, if it has tried and found no node."""
-        found = None if self.spec.node_name else self.status.condition("PodScheduled")
-        return found.message or found.reason if found and found.reason == "Unschedulable" else ""
+        if not self.spec.node_name and (found := self.status.condition("PodScheduled")).reason == "Unschedulable":
+            return found.message or found.reason
+        return ""
 
     def is_gated_by(self, name: str) -> bool:
         return any(gate.name == name for gate in self.spec.scheduling_gates)
@@ -454,13 +449,13 @@ class VolumeAffinity(Slim, frozen=True):
     required: NodeSelector | None = None
 
 
-class Driven(Slim, frozen=True):
+class CsiSource(Slim, frozen=True):
     driver: str = ""
 
 
 class PersistentVolumeSpec(Slim, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
-    csi: Driven = Driven()
+    csi: CsiSource = CsiSource()
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"
@@ -473,7 +468,7 @@ class PersistentVolume(Object, frozen=True):
 
 
 class PodGroupSpec(Slim, frozen=True):
-    """Volcano's, coscheduling's, KAI's and Kubernetes' own in one."""
+    """The fields of the PodGroups of Volcano, coscheduling, KAI and Kubernetes itself."""
 
     min_member: int = 0
     min_task_member: dict[str, int] = {}

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from muster.kube.kubeconfig import AuthProvider, NoCluster, Selection
 
 _EARLY = 10  # Seconds before its expiry at which a token is renewed.
-_PATIENCE = aiohttp.ClientTimeout(total=30)
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
 
 
 async def id_token(provider: AuthProvider, selection: Selection) -> tuple[str, float]:
@@ -31,7 +31,7 @@ async def id_token(provider: AuthProvider, selection: Selection) -> tuple[str, f
 
 
 def _expiry(token: str) -> float:
-    """Zero for a token that is missing or unreadable."""
+    """Returns when the token expires, or zero if it is missing or unreadable."""
     try:
         return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
     except (LookupError, TypeError, ValueError):
@@ -46,7 +46,7 @@ async def _refresh(config: dict[str, Any]) -> dict[str, str]:
         tls = ssl.create_default_context(cafile=config.get("idp-certificate-authority"), cadata=authority or None)
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         discovery = f"{config['idp-issuer-url'].rstrip('/')}/.well-known/openid-configuration"
-        async with aiohttp.ClientSession(trust_env=True, raise_for_status=True, timeout=_PATIENCE) as session:
+        async with aiohttp.ClientSession(trust_env=True, raise_for_status=True, timeout=_TIMEOUT) as session:
             async with session.get(discovery, ssl=tls) as response:
                 endpoint = (await response.json())["token_endpoint"]
             async with session.post(endpoint, data=form, ssl=tls, allow_redirects=False) as response:
@@ -59,7 +59,7 @@ async def _refresh(config: dict[str, Any]) -> dict[str, str]:
 
 
 def _store(selection: Selection, tokens: dict[str, str]) -> None:
-    """An issuer may accept each refresh token only once, so kubectl has to find the new one in the kubeconfig."""
+    """Saves new tokens in the kubeconfig for kubectl, because an issuer may accept a refresh token only once."""
     file, yaml = Path(selection.user_file).resolve(), YAML()
     yaml.preserve_quotes, yaml.width = True, 1 << 20
     content = yaml.load(file)

@@ -1,4 +1,4 @@
-"""The way to the API server: straight there, or through the proxy that kubectl would use."""
+"""Connects to the API server directly, or through the proxy that kubectl would use."""
 
 import ipaddress
 import os
@@ -12,7 +12,10 @@ from muster.kube.kubeconfig import Cluster
 
 
 def proxy_for(cluster: Cluster) -> str | None:
-    """`proxy-url`, or else the environment's, by Go's rules. Python's know no address ranges, and proxy loopback."""
+    """Returns `proxy-url`, or else the environment's proxy by Go's rules.
+
+    Python's own rules know no address ranges, and they send loopback traffic through the proxy.
+    """
     if cluster.proxy_url:
         return cluster.proxy_url
     server = urlsplit(cluster.server)
@@ -28,7 +31,7 @@ def _variable(name: str) -> str:
 
 
 def _exempts(entry: str, server: SplitResult) -> bool:
-    """Whether one entry of NO_PROXY covers the server."""
+    """Returns whether one entry of NO_PROXY covers the server."""
     host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
     entry = entry.removesuffix(f":{port}").strip("[]")
     with suppress(ValueError):
@@ -39,7 +42,7 @@ def _exempts(entry: str, server: SplitResult) -> bool:
 
 
 def session_through(proxy: str | None) -> aiohttp.ClientSession:
-    """The pool has no limit. Callers bound their requests, and here slow ones would hold up the rest."""
+    """Returns a session with no limit on connections, so slow requests delay no others. Callers set their own."""
     if not proxy or not proxy.startswith(("socks5:", "socks5h:")):
         return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), proxy=proxy)
     import aiohttp_socks

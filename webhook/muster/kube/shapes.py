@@ -20,7 +20,7 @@ def amounts(quantities: k8s.Quantities) -> Resources:
     return FrozenMap({name: _parse(name, str(quantity)) for name, quantity in quantities.items()})
 
 
-_FEW = 16
+_MOST_VOLUMES_MEMOIZED = 16
 _plain_shapes = Memo[Shape]()
 
 
@@ -29,7 +29,7 @@ class TooIntricate(ValueError):
 
 
 def check_size(spec: k8s.PodSpec) -> None:
-    """Only counts, since reading constraints can cost more than their size."""
+    """Raises TooIntricate if the pod exceeds a limit. It only counts, since parsing large constraints is costly."""
     affinity = spec.affinity or k8s.Affinity()
     by_node = affinity.node_affinity and affinity.node_affinity.required
     by_pods = [term for each in (affinity.pod_affinity, affinity.pod_anti_affinity) if each for term in each.required]
@@ -38,22 +38,20 @@ def check_size(spec: k8s.PodSpec) -> None:
     node_terms = by_node.node_selector_terms if by_node else ()
     expressions = [each for term in node_terms for each in term.match_expressions + term.match_fields]
     expressions += (each for selector in selectors for each in selector.match_expressions)
-    claims = sum(bool(each.persistent_volume_claim or each.ephemeral) for each in spec.volumes) + len(
-        spec.resource_claims
-    )
-    rules = len(spec.node_selector) + len(spec.tolerations) + len(node_terms) + len(terms) + claims
+    claims = [each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral]
+    rules = sum(map(len, (spec.node_selector, spec.tolerations, node_terms, terms, claims, spec.resource_claims)))
     values = sum(max(len(e.values or ()), 1) for e in expressions) + sum(len(s.match_labels) for s in selectors)
     values += sum(len(t.namespaces + t.mismatch_label_keys) for t in by_pods)
     values += sum(len(t.match_label_keys) for t in terms) + len(spec.node_selector) * len(node_terms)
     containers = spec.containers + spec.init_containers
     resources = {name for c in containers for name in (*c.resources.requests, *c.resources.limits)}
-    if words := excess(
+    if message := excess(
         kinds_of_resource=(len(resources), MAX_RESOURCES),
         scheduling_rules_and_volume_claims=(rules, MAX_RULES),
         values_in_its_scheduling_rules=(values, MAX_VALUES),
         host_ports=(sum(1 for _ in _host_ports(spec)), MAX_PORTS),
     ):
-        raise TooIntricate(f"the pod is too intricate to plan: {words}")
+        raise TooIntricate(f"the pod is too intricate to plan: {message}")
 
 
 def request_of(spec: k8s.PodSpec) -> Resources:
@@ -78,7 +76,7 @@ def _requested(resources: k8s.Requirements) -> Resources:
 
 
 def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
-    """While a pod is being resized, kube-scheduler counts the larger of what it asks for and what it has."""
+    """Returns the pod's spec as kube-scheduler counts it: during a resize, the larger of asked and allocated."""
     statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
     has = {each.name: each for each in statuses if each.resources and each.resources.requests}
     if not has:
@@ -101,7 +99,8 @@ def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
 
 
 def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
-    if spec.affinity or spec.topology_spread_constraints or len(spec.volumes) + len(spec.resource_claims) > _FEW:
+    claims = len(spec.volumes) + len(spec.resource_claims)
+    if spec.affinity or spec.topology_spread_constraints or claims > _MOST_VOLUMES_MEMOIZED:
         return _shape_of(spec, namespace, labels)
     parts = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.node_selector, spec.tolerations
     return _plain_shapes.get((parts, spec.host_network), lambda: _shape_of(spec, namespace, labels))
@@ -128,7 +127,7 @@ def _shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> S
 
 @lru_cache(maxsize=4096)
 def _shared(shape: Shape) -> Shape:
-    """The pods of a job are alike, and one copy serves them all."""
+    """Returns one shared copy of equal shapes. The pods of a job are alike, so this saves memory."""
     return shape
 
 
@@ -163,9 +162,11 @@ def node_of(node: k8s.Node) -> core.Node:
 
 
 def quota_left(quota: k8s.ResourceQuota) -> Resources:
-    """What new pods may still request. A quota with scopes may not apply to them, so it is left out."""
+    """Returns what new pods may still request. A quota with scopes may not apply to them, so it limits nothing."""
+    if quota.spec.scopes or quota.spec.scope_selector:
+        return FrozenMap()
     left: dict[str, int] = {}
-    for key, hard in () if quota.spec.scopes or quota.spec.scope_selector else quota.status.hard.items():
+    for key, hard in quota.status.hard.items():
         name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
         amount = _parse(name, str(hard)) - _parse(name, str(quota.status.used.get(key, 0)))
         left[name] = min(amount, left.get(name, amount))
@@ -177,6 +178,8 @@ def _requirements(expressions: Iterable[k8s.Expression]) -> Selector:
 
 
 def _pod_terms(affinity: k8s.PodAffinity | None, namespace: str, labels: Mapping[str, str]) -> tuple[PodTerm, ...]:
+    if not affinity:
+        return ()
     return tuple(
         PodTerm(
             term.topology_key,
@@ -184,14 +187,14 @@ def _pod_terms(affinity: k8s.PodAffinity | None, namespace: str, labels: Mapping
             term.namespaces or (() if term.namespace_selector else (namespace,)),
             selector_of(term.namespace_selector) if term.namespace_selector else None,
         )
-        for term in (affinity.required if affinity else ())
+        for term in affinity.required
     )
 
 
 def _narrowed(
     selector: k8s.LabelSelector | None, labels: Mapping[str, str], like: Iterable[str], unlike: Iterable[str] = ()
 ) -> Selector:
-    """The API server does this to a pod that it stores, and not to a template."""
+    """Adds matchLabelKeys and mismatchLabelKeys to a selector. The API server does so for pods, but not templates."""
     found = selector_of(selector)
     keys = (*((key, "In") for key in like), *((key, "NotIn") for key in unlike))
     done = {each.key for each in found}

@@ -1,4 +1,4 @@
-"""An event loop of its own, for the Lease and the health check, which must be on time however busy the main one is."""
+"""A second event loop for the Lease and the health check, which must be on time however busy the main one is."""
 
 import asyncio
 import threading
@@ -29,7 +29,7 @@ class SideThread:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def main_is_stuck(self) -> bool:
-        """A process that only looks alive must not keep the Lease from a standby."""
+        """Returns whether the main loop has ignored a callback for a minute. A standby should then get the Lease."""
         if (asked_at := self._asked_at) is None:
             self._asked_at = asked_at = time.monotonic()
             self._main.call_soon_threadsafe(setattr, self, "_asked_at", None)

@@ -1,4 +1,4 @@
-"""List-and-watch. The library's `Watch` neither lists again after a 410 nor backs off."""
+"""Lists and watches one kind of object. The client library's `Watch` neither relists after a 410 nor backs off."""
 
 import asyncio
 import logging
@@ -66,10 +66,10 @@ def aside_message(error: Exception) -> str:
 
 
 class Watch(Generic[T]):
-    """Tells `on_change` of every object, and `on_delete` of its UID and, if that was seen, its last state.
+    """Calls `on_change` with every object, and `on_delete` with its UID and its last state, if that was seen.
 
-    An object that cannot be decoded, or at which `on_change` fails, is set aside. It is told again when it
-    changes, and after a failure of `on_change` also on a timer.
+    An object that cannot be decoded, or at which `on_change` fails, is set aside. It is reported again when it changes,
+    and after a failure of `on_change` also on a timer.
     """
 
     def __init__(
@@ -111,66 +111,74 @@ class Watch(Generic[T]):
             try:
                 if not self.version:
                     await self.list()
-                await (self._watch() if self.is_served else asyncio.sleep(_ABSENT_RECHECK))
+                if self.is_served:
+                    await self._watch()
+                else:
+                    await asyncio.sleep(_ABSENT_RECHECK)
             except _FAILURES as failure:
-                error, status = failure, failure.status if isinstance(failure, ApiError) else 0
-                # 504 says that the version is ahead of this API server. A line that is garbled may be so each time.
-                if status in (404, 410, 504) or isinstance(error, msgspec.DecodeError):
-                    self.version = ""
-                if status != 410:
-                    log.warning("watching %s failed: %r", self._url, error)
-                    self.failing = (
-                        self.failing[0] if self.failing else time.time(),
-                        f"{self._url}: {str(error) or 'no answer'}",
-                    )
+                error = failure
+                self._note_failure(failure)
             has_worked = self.version not in ("", version) or time.monotonic() - started >= _ABSENT_RECHECK
             failures = 0 if has_worked else failures + 1
             await asyncio.sleep(pause_after(error, failures) if failures or error else 0)
+
+    def _note_failure(self, error: Exception) -> None:
+        status = error.status if isinstance(error, ApiError) else 0
+        # These need a new list. A 504 says that our version is ahead of this API server, and a garbled line may recur.
+        if status in (404, 410, 504) or isinstance(error, msgspec.DecodeError):
+            self.version = ""
+        if status != 410:
+            log.warning("watching %s failed: %r", self._url, error)
+            since = self.failing[0] if self.failing else time.time()
+            self.failing = since, f"{self._url}: {str(error) or 'no answer'}"
 
     def _cancel_retry(self, uid: str) -> None:
         if retry := self._retries.pop(uid, None):
             retry.cancel()
 
-    def set_aside(self, meta: Metadata, error: Exception) -> None:
+    def _set_aside(self, meta: Metadata, error: Exception) -> None:
         self._cancel_retry(meta.uid)
-        words = aside_message(error)
-        if self.aside.get(meta.uid) != words:
-            self.aside[meta.uid] = words
+        message = aside_message(error)
+        if self.aside.get(meta.uid) != message:
+            self.aside[meta.uid] = message
             self._aside_gauge.set(len(self.aside))
             log.error("%r of %s is set aside", f"{meta.namespace}/{meta.name}", self._url, exc_info=error)
-            self.on_aside(meta, words)
+            self.on_aside(meta, message)
 
-    def take_back(self, uid: str) -> None:
+    def _clear_aside(self, uid: str) -> None:
         self._cancel_retry(uid)
         if uid in self.aside:
             del self.aside[uid]
             self._aside_gauge.set(len(self.aside))
 
-    def tell(self, item: T) -> None:
-        """Also for an object that has not changed, while its meaning has."""
+    def report(self, item: T) -> None:
+        """Passes an object to `on_change`. Callers use this to have an unchanged object interpreted again."""
         try:
             self._on_change(item)
         except Exception as error:
-            self.set_aside(item.metadata, error)
+            self._set_aside(item.metadata, error)
             self._retries[item.metadata.uid] = asyncio.get_running_loop().call_later(RETRY_AFTER, self._retry, item)
         else:
-            self.take_back(item.metadata.uid)
+            self._clear_aside(item.metadata.uid)
 
     def _retry(self, item: T) -> None:
         # An object that is over is not followed, so it may be gone by now.
-        if self.versions.get(item.metadata.uid) == item.metadata.resource_version:
-            self.tell(item)
+        if self._is_current(item):
+            self.report(item)
+
+    def _is_current(self, item: T) -> bool:
+        return self.versions.get(item.metadata.uid) == item.metadata.resource_version
 
     async def list(self) -> None:
         seen: set[str] = set()
         self.is_listing = True
         for uid in self.aside.keys() - self.versions.keys():  # Those that are still there fail again.
-            self.take_back(uid)
+            self._clear_aside(uid)
         try:
             async for version, items in self.pages(self._url):  # noqa: B007
                 for item in items:
                     seen.add(item.metadata.uid)
-                    if self.versions.get(item.metadata.uid) != item.metadata.resource_version:
+                    if not self._is_current(item):
                         self._put(item)
             self.version, self.is_served = version, True
         except ApiError as error:
@@ -198,14 +206,12 @@ class Watch(Generic[T]):
         return page.metadata, [*filter(None, map(self._decode, page.items or ()))]
 
     async def read_again(self, url: str) -> Sequence[T]:
-        """Objects that were told of already, for when their meaning has changed. The rest have an event coming."""
+        """Lists the objects that are unchanged since they were reported. For the others, an event is on its way."""
         failures = 0
         while True:
             try:
                 found = [item async for _, items in self.pages(url) for item in items]
-                return [
-                    item for item in found if self.versions.get(item.metadata.uid) == item.metadata.resource_version
-                ]
+                return [item for item in found if self._is_current(item)]
             except _FAILURES as error:
                 log.warning("listing %s failed: %r", url, error)
                 await asyncio.sleep(pause_after(error, failures := failures + 1))
@@ -239,11 +245,11 @@ class Watch(Generic[T]):
             self.versions.pop(item.metadata.uid, None)
         else:
             self.versions[item.metadata.uid] = item.metadata.resource_version
-        self.tell(item)
+        self.report(item)
 
     def _gone(self, uid: str, last: T | None) -> None:
         self.versions.pop(uid, None)
-        self.take_back(uid)
+        self._clear_aside(uid)
         try:
             self._on_delete(uid, last)
         except Exception:
@@ -257,7 +263,7 @@ class Watch(Generic[T]):
             return decode_object(self._decoder, raw)
         except msgspec.ValidationError as error:
             meta = decode(_UNREADABLE, raw).metadata
-            self.set_aside(Metadata(meta.name, meta.namespace, meta.uid), error)
+            self._set_aside(Metadata(meta.name, meta.namespace, meta.uid), error)
             return None
 
 
@@ -271,7 +277,7 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 class Mirror(Watch[T]):
-    """Keeps the objects, by namespace and name, and says which one changed."""
+    """A watch that keeps its objects, and calls `changed` with the namespace, name and new state of each."""
 
     def __init__(
         self,

@@ -36,10 +36,10 @@ class Drifted(Exception):
 
 class Leader:
     def __init__(self, api: Api, lease: Lease, facts: Facts, settings: Settings, tasks: asyncio.TaskGroup) -> None:
-        self._api, self._lease, self._facts, self._tasks = api.guarded(lease.held), lease, facts, tasks
+        self._api, self._lease, self._facts, self._tasks = api.guarded(lease.until_leading), lease, facts, tasks
         self._image = settings.placeholder_image
         self._writer = Writer(self._api, facts, self._image, tasks)
-        self._accounting = Accounting(self._api, facts, self._writer.outbox, lease.is_held)
+        self._accounting = Accounting(self._api, facts, self._writer.outbox, lease.is_leading)
         self._releasing: set[str] = set()
 
     async def run(self, audit_every: float) -> None:
@@ -68,7 +68,7 @@ class Leader:
     async def _decide(self) -> None:
         facts, writer = self._facts, self._writer
         await facts.directory.queues.settled.wait()
-        await self._lease.held()
+        await self._lease.until_leading()
         facts.changed.clear()
         with metrics.DECISION_SECONDS.time():
             decision = facts.core.decide(time.time(), time.thread_time)
@@ -124,7 +124,7 @@ class Leader:
             if isinstance(held, Job) and not held.held:
                 await edits.unmark_job(self._api, held.namespace, held.name, held.uid)
             elif isinstance(held, Job) and opted_out:
-                await edits.hold_job(self._api, held.namespace, held.name, held.uid, False)
+                await edits.resume_job(self._api, held.namespace, held.name, held.uid)
             elif isinstance(held, Pod) and (opted_out or held.outcome):
                 marks = None if held.outcome else edits.NOT_WAITING
                 await edits.lift_gate(self._api, held.namespace, held.name, held.uid, marks)

@@ -199,10 +199,6 @@ def _selector(selector: Selector | None) -> Json | None:
     return None if selector in (None, MATCHES_NOTHING) else {"matchExpressions": selector}
 
 
-def read(pod: k8s.Pod) -> Placeholder | None:
-    return next(iter(read_all(pod)), None)
-
-
 def read_all(pod: k8s.Pod) -> list[Placeholder]:
     """One for each seat that it holds."""
     notes, status = pod.metadata.annotations, pod.status

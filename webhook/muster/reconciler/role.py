@@ -39,14 +39,14 @@ async def run_reconciler(api: Api, lease: Lease, settings: Settings, audit_every
 async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: float, ready: asyncio.Event) -> None:
     async with asyncio.TaskGroup() as tasks:
         facts = Facts(api, settings, tasks)
-        lease.notes = lambda: {
+        lease.annotations = lambda: {
             names.AUTOSCALING: str(settings.autoscaling).lower(),
             names.BLIND_TO: facts.failing_watch(),
         }
         await facts.start()
         tasks.create_task(lease.run())
         ready.set()
-        elected = tasks.create_task(lease.held())
+        elected = tasks.create_task(lease.until_leading())
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
             facts.pods.notes.clear()

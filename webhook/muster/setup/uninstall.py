@@ -104,5 +104,5 @@ async def _release(api: Api) -> set[str]:
     for meta in (pod.metadata for pod in pods.everything() if names.UNTRACKED in pod.metadata.annotations):
         await edits.track(api, meta.namespace, meta.name, meta.uid)
     for meta in held:
-        await edits.hold_job(api, meta.namespace, meta.name, meta.uid, False)
+        await edits.resume_job(api, meta.namespace, meta.name, meta.uid)
     return {meta.uid for meta in gated + held}

@@ -45,11 +45,11 @@ def _submit(outcomes: list[Outcome], facts: Facts) -> None:
         if each.other:
             resource = f"{each.other['apiVersion']}/{each.other['kind'].lower()}s".removeprefix("v1/")
             if mirror := facts.pods.surroundings.mirrors.get(resource):
-                mirror.tell(mirror.items_of(msgspec.json.encode({"metadata": {}, "items": [each.other]}))[1][0])
+                mirror.report(mirror.items_of(msgspec.json.encode({"metadata": {}, "items": [each.other]}))[1][0])
         if each.job:
-            facts.jobs.watch.tell(each.job)
+            facts.jobs.watch.report(each.job)
         for pod in () if each.job and each.job.spec.suspend else each.pods:
-            facts.pods.watch.tell(pod)
+            facts.pods.watch.report(pod)
 
 
 def _by_gang(outcomes: list[Outcome]) -> Iterable[Outcome]:

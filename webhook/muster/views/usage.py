@@ -47,8 +47,8 @@ def summary(sheets: Iterable[tuple[int, Sheet]], by: str, namespace: str | None,
     sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
     for day, sheet in sheets:
         unwritten_seconds = now - sheet.as_of if day == day_of(now) else 0
-        for row in (row for row in sheet.rows if namespace in (None, row.who.namespace)):
-            name = day_name(day) if by == "day" else getattr(row.who, by)
+        for row in (row for row in sheet.rows if namespace in (None, row.submitter.namespace)):
+            name = day_name(day) if by == "day" else getattr(row.submitter, by)
             for resource, column, amount in _amounts(row, unwritten_seconds):
                 sums[name, resource][column] += amount / _unit_size(resource) / 3600
     for found in sums.values():

@@ -46,15 +46,15 @@ class JobFacts:
         else:
             uids = [uid for uid, needs in self._needs.items() if need in needs]
         for uid in uids:
-            self.watch.tell(self._gangs[uid])
+            self.watch.report(self._gangs[uid])
 
     def read_gangs_again(self) -> None:
         for job in list(self._gangs.values()):
-            self.watch.tell(job)
+            self.watch.report(job)
 
     async def read_namespace_again(self, namespace: str) -> None:
         for job in await self.watch.read_again(path("jobs", namespace)):
-            self.watch.tell(job)
+            self.watch.report(job)
 
     def _deleted(self, uid: str, _: object = None) -> None:
         self._pods.members.owners.set(uid)

@@ -76,7 +76,7 @@ class PodFacts:
     def read_dependants(self, need: Need) -> None:
         for uid in list(self._dependants.get(need, ())):
             if uid in self._kept:
-                self.watch.tell(self._kept[uid][0])
+                self.watch.report(self._kept[uid][0])
 
     async def read_namespace_again(self, namespace: str) -> None:
         """One list at a time, however often a tenant asks for one."""
@@ -84,7 +84,7 @@ class PodFacts:
         while not is_under_way and self._reading_again.pop(namespace):
             self._reading_again[namespace] = False
             for pod in sorted(await self.watch.read_again(path("pods", namespace)), key=_follows):
-                self.watch.tell(pod)
+                self.watch.report(pod)
 
     def set_job_timing(self, job: k8s.Job) -> None:
         meta, timings = job.metadata, self.members.job_timings
@@ -105,7 +105,7 @@ class PodFacts:
     def _listed(self, uids: set[str]) -> None:
         followers, self._followers = self._followers, {}
         for pod in (pod for uid, pod in followers.items() if uid in uids):
-            self.watch.tell(pod)
+            self.watch.report(pod)
         for need in [need for need, driver in self.members.drivers.items() if not driver.is_live]:
             del self.members.drivers[need]
         self._core.observe(PodsListed(uids))
@@ -302,7 +302,7 @@ class PodFacts:
             self.notes.append(Announce(fact, "SparkSizeUnknown", message))
         del self.inferring[fact.uid]
         if fact.uid in self._kept:
-            self.watch.tell(self._kept[fact.uid][0])
+            self.watch.report(self._kept[fact.uid][0])
         self._changed()
 
 

@@ -47,7 +47,7 @@ class Copies:
                 await self._api.apply(url, reports.report(book.day, sheet, COPIED_DAY_LABEL))
         status: Json = {"days": days}
         if book.day == day_of(now):
-            used = {row.who.queue for sheet in sheets for row in sheet.rows}
+            used = {row.submitter.queue for sheet in sheets for row in sheet.rows}
             status["queues"] = self._encoded_queues(namespace, used)
         url = path("usagereports", namespace, COPY)
         if not await self._api.unless({404}, "PATCH", url, {"status": status}, content_type=MERGE):

@@ -8,7 +8,7 @@ from muster.core.values.actions import Charge
 from muster.core.values.model import Owner
 from muster.core.values.resources import Amounts, Resources
 from muster.reconciler.usage.day_book import DayBook, Entry
-from muster.reconciler.usage.reports import DAY, DAYS_KEPT, Sheet, Who, day_of
+from muster.reconciler.usage.reports import DAY, DAYS_KEPT, Sheet, Submitter, day_of
 
 StoredDays = Mapping[int, Mapping[int, Sheet]]  # By day, and by the number of the sheet.
 _LONGEST_USER = 253
@@ -24,29 +24,31 @@ class Meter:
         self.changed_sheets: dict[tuple[int, int], None] = {}  # The day, and the number of the sheet.
         self.changed_namespaces: dict[tuple[int, str], None] = {}  # The day, and the namespace.
         self._today = 0
-        self._held: Counter[tuple[Who, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
-        self._losses: dict[int, Counter[tuple[Who, str]]] = defaultdict(Counter)  # Of days that are not in `books`.
+        self._held: Counter[tuple[Submitter, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
+        self._losses: dict[int, Counter[tuple[Submitter, str]]] = defaultdict(
+            Counter
+        )  # Of days that are not in `books`.
 
     def note(self, owner: Owner, amounts: Amounts, times: int, now: float, *, is_seat: bool) -> None:
         """From now on the owner has `times` more pods or seats of that size. A negative number means fewer."""
         self._turn_to(now)
-        who = _who(owner)
+        submitter = _submitter(owner)
         for resource, amount in amounts.items():
-            self._held[who, resource, is_seat] += amount * times
-            if not self._held[who, resource, is_seat]:
-                del self._held[who, resource, is_seat]
-            self._change_rate(who, resource, amount * times, now, is_seat)
+            self._held[submitter, resource, is_seat] += amount * times
+            if not self._held[submitter, resource, is_seat]:
+                del self._held[submitter, resource, is_seat]
+            self._change_rate(submitter, resource, amount * times, now, is_seat)
 
     def note_preempted(self, victim: Charge, now: float) -> None:
         """Marks what the victim has used as lost, on the days on which it used it."""
         self._turn_to(now)
         if victim.since is None:
             return
-        who = _who(victim.owner)
+        submitter = _submitter(victim.owner)
         for day in range(max(day_of(victim.since), self._today - DAYS_KEPT), self._today + 1):
             seconds = min(now, (day + 1) * DAY) - max(victim.since, day * DAY)
             for resource, amount in victim.amounts.items():
-                self._losses[day][who, resource] += round(amount * max(seconds, 0))
+                self._losses[day][submitter, resource] += round(amount * max(seconds, 0))
             if day in self.books:
                 self._enter_losses(self.books[day], now)
 
@@ -99,7 +101,7 @@ class Meter:
             for entry in gap.fill(book, runs, seats):
                 self._mark(book, entry)
             # The last leader's copies may lag behind its sheets.
-            self.changed_namespaces.update(((book.day, who.namespace), None) for who, _ in book.entries)
+            self.changed_namespaces.update(((book.day, submitter.namespace), None) for submitter, _ in book.entries)
         for (owner, amounts, is_seat), times in Counter((c.owner, c.amounts, c.is_seat) for c in live).items():
             self.note(owner, amounts, times, now, is_seat=is_seat)
 
@@ -113,12 +115,12 @@ class Meter:
                     self._mark(book, entry)
             self._today += 1
             self.books[self._today] = DayBook(self._today, {})
-            for (who, resource, is_seat), amount in self._held.items():
-                self._change_rate(who, resource, amount, self._today * DAY, is_seat)
+            for (submitter, resource, is_seat), amount in self._held.items():
+                self._change_rate(submitter, resource, amount, self._today * DAY, is_seat)
 
-    def _change_rate(self, who: Who, resource: str, amount: int, now: float, is_seat: bool) -> None:
+    def _change_rate(self, submitter: Submitter, resource: str, amount: int, now: float, is_seat: bool) -> None:
         book = self.books[self._today]
-        entry = book.entry(who, resource)
+        entry = book.entry(submitter, resource)
         entry.count_until(now)
         if is_seat:
             entry.holding += amount
@@ -127,8 +129,8 @@ class Meter:
         self._mark(book, entry)
 
     def _enter_losses(self, book: DayBook, now: float) -> None:
-        for (who, resource), lost in self._losses.pop(book.day, Counter()).items():
-            entry = book.entry(who, resource)
+        for (submitter, resource), lost in self._losses.pop(book.day, Counter()).items():
+            entry = book.entry(submitter, resource)
             entry.count_until(min(now, book.end))
             # A pod's own start is in whole seconds, and it may have grown since, so `lost` can be too much.
             entry.preempted = min(entry.preempted + lost, entry.used)
@@ -136,7 +138,7 @@ class Meter:
 
     def _mark(self, book: DayBook, entry: Entry) -> None:
         self.changed_sheets[book.day, entry.sheet] = None
-        self.changed_namespaces[book.day, entry.who.namespace] = None
+        self.changed_namespaces[book.day, entry.submitter.namespace] = None
 
 
 _Runs = Counter[tuple[Owner, Resources, float | None, float]]  # Pods, by owner, size, start and end.
@@ -173,7 +175,7 @@ class _Gap:
             if end <= book.start or (since or 0) >= book.end:
                 continue
             for resource, amount in amounts.items():
-                entry = book.entry(_who(owner), resource)
+                entry = book.entry(_submitter(owner), resource)
                 written = self._written_until(book, entry)
                 start = since
                 if start is None:  # muster did not start this pod, and counts it only since it has known of it.
@@ -193,7 +195,7 @@ class _Gap:
         if seconds := _seconds_within(book, self._last_sign_of_life, self._now):
             for (owner, amounts), times in seats.items():
                 for resource, amount in amounts.items():
-                    entry = book.entry(_who(owner), resource)
+                    entry = book.entry(_submitter(owner), resource)
                     entry.seats += amount * times * seconds
                     yield entry
 
@@ -206,9 +208,9 @@ def _seconds_within(book: DayBook, start: float, end: float) -> float:
     return max(min(end, book.end) - max(start, book.start), 0)
 
 
-def _who(owner: Owner) -> Who:
+def _submitter(owner: Owner) -> Submitter:
     """A user's name can have any length. One that is cut gets a checksum, so that two users stay apart."""
     user = owner.user
     if len(user) > _LONGEST_USER:
         user = f"{user[: _LONGEST_USER - 11]}...{zlib.crc32(user.encode()):08x}"
-    return Who(owner.queue, owner.namespace, user)
+    return Submitter(owner.queue, owner.namespace, user)

@@ -24,7 +24,7 @@ COPY = "muster"
 OTHERS = "(others)"  # Stands for the users, queues, namespaces or resources that a full day could not name.
 
 
-class Who(NamedTuple):
+class Submitter(NamedTuple):
     queue: str
     namespace: str
     user: str
@@ -36,7 +36,7 @@ class Row(msgspec.Struct, omit_defaults=True):
     The first three columns are in seconds times the resource's unit, which for CPU is a millicore.
     """
 
-    who: Who
+    submitter: Submitter = msgspec.field(name="who")
     used: dict[str, float] = {}  # By pods that were bound to a node.
     seats: dict[str, float] = {}  # Held for members that were not running.
     preempted: dict[str, float] = {}  # The part of `used` that was used by pods that were later preempted.

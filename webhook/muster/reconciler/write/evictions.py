@@ -61,7 +61,7 @@ class Evictions:
 
     async def _remove(self, step: Pod | Job, action: Evict) -> None:
         if isinstance(step, Job):
-            await edits.hold_job(self._api, step.namespace, step.name, step.uid, True)
+            await edits.suspend_job(self._api, step.namespace, step.name, step.uid)
         elif not await (self._evict_uncounted if step.tracked else self._evict)(step):
             return
         reason = "Preempted" if action.preempted else "Evicted"

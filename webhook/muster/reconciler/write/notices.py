@@ -67,8 +67,10 @@ class Notices:
         self._reasons.pop(pod.uid, None)
         self._outbox.cancel("reason", pod.uid, pod.namespace)
 
-    def announce(self, about: Pod | Job, reason: str, message: str, notes: dict[str, str] | None = None) -> None:
-        write = partial(write_event, self._api, Event(_reference(about), reason, message, time.time(), notes=notes))
+    def announce(self, about: Pod | Job, reason: str, message: str, annotations: dict[str, str] | None = None) -> None:
+        write = partial(
+            write_event, self._api, Event(_reference(about), reason, message, time.time(), annotations=annotations)
+        )
         self._put("event", next(self._serial), Announce(about, reason, message), write, about.namespace)
         metrics.EVENTS_DROPPED.inc(self._outbox.trim("event", _EVENTS_WAITING))
 

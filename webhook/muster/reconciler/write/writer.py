@@ -106,7 +106,7 @@ class Writer:
                 uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
                 self._start(action, uids, partial(self._expire, action, self._newly_expired(pods)))
             case Resume(job):
-                resume = partial(edits.hold_job, self._api, job.namespace, job.name, job.uid, False)
+                resume = partial(edits.resume_job, self._api, job.namespace, job.name, job.uid)
                 self._start(action, [job.uid], partial(self._one, action, job, resume))
             case Fail(pod):
                 self.notices.stop_explaining(pod)
