@@ -15,11 +15,10 @@ from aiohttp import web
 
 from muster.admission import issuing
 from muster.core.values.queues import lineage
-from muster.kube.client import MERGE, path
+from muster.kube.client import MERGE, path, url_of
 from muster.kube.shapes import amounts, request_of
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import free_port, until
-from muster.setup.install import url_of
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder, seats_of
 from tests.cluster.objects import PEERS, definition, pod_group_definition, pods, queue_file, resource_quota, thing
 

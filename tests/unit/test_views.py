@@ -4,13 +4,13 @@ import msgspec
 import pytest
 
 from muster.core.values.resources import parse_amount, show, show_amount, show_roughly
-from muster.dashboard.selection import Contents, Wish, select
+from muster.dashboard.selection import Contents, Query, select
 from muster.kube import objects as k8s
 from muster.kube.client import ApiError
 from muster.reconciler.usage.reports import DAY, Sheet, Submitter
 from muster.reconciler.usage.reports import Row as Used
 from muster.views.freshness import judge_lease
-from muster.views.lookup import NotFound
+from muster.views.lookup import CannotDo
 from muster.views.preemptions import Event, preemptions_of
 from muster.views.queues import flags, named
 from muster.views.records import bars
@@ -90,7 +90,7 @@ TREE = [queue("root"), queue("root.data", paused=True), queue("root.ml"), queue(
 def test_a_queue_is_named_by_the_end_of_its_path():
     for name in ("ml", "NLP", "ml.nlp", "root.ml"):
         assert [each["path"] for each in named(TREE, name)] == ["root", "root.ml", "root.ml.nlp"]
-    with pytest.raises(NotFound, match="did you mean nlp"):
+    with pytest.raises(CannotDo, match="did you mean nlp"):
         named(TREE, "lp")
 
 
@@ -167,19 +167,19 @@ def work(name, queue="root.ml.nlp", **fields):
 
 
 @pytest.mark.parametrize(
-    ("wish", "waiting", "queues"),
+    ("query", "waiting", "queues"),
     [
-        (Wish(), ["train", "load"], ["root", "data", "ml", "nlp"]),
-        (Wish(folded={"root.ml"}), ["train", "load"], ["root", "data", "ml"]),
-        (Wish("ANN queued", folded={"root.ml"}), ["train"], ["root", "ml", "nlp"]),
-        (Wish("load-x7"), ["load"], ["root", "data"]),
-        (Wish("paused data"), [], ["root", "data"]),
-        (Wish(rows={"waiting": 0, "queues": 1}, opened="ns/job/load"), ["load"], ["root"]),
+        (Query(), ["train", "load"], ["root", "data", "ml", "nlp"]),
+        (Query(folded={"root.ml"}), ["train", "load"], ["root", "data", "ml"]),
+        (Query("ANN queued", folded={"root.ml"}), ["train"], ["root", "ml", "nlp"]),
+        (Query("load-x7"), ["load"], ["root", "data"]),
+        (Query("paused data"), [], ["root", "data"]),
+        (Query(rows={"waiting": 0, "queues": 1}, opened="ns/job/load"), ["load"], ["root"]),
     ],
 )
-def test_a_view_keeps_the_tree_and_the_open_row(wish, waiting, queues):
+def test_a_view_keeps_the_tree_and_the_open_row(query, waiting, queues):
     rows = [work("train", user="ann"), work("load", "root.data", aliases="load-x7k2p")]
-    view = select(Contents(TREE, rows, []), wish)
+    view = select(Contents(TREE, rows, []), query)
     assert [each["name"] for each in view["waiting"]["rows"]] == waiting
     assert [each["path"].rpartition(".")[2] for each in view["queues"]["rows"]] == queues
     assert view["totals"]["waiting"] == 2
@@ -187,8 +187,8 @@ def test_a_view_keeps_the_tree_and_the_open_row(wish, waiting, queues):
 
 def test_a_search_finds_a_victims_queue_and_a_fold_hides_no_trouble():
     contents = Contents(TREE, [], preemptions_of([event("a", at=1), event("b")]))
-    assert select(contents, Wish("root.a"))["preemptions"]["total"] == 1
-    assert select(contents, Wish(folded={"root"}))["queues"]["rows"][0]["flags"] == ["2 paused below"]
+    assert select(contents, Query("root.a"))["preemptions"]["total"] == 1
+    assert select(contents, Query(folded={"root"}))["queues"]["rows"][0]["flags"] == ["2 paused below"]
 
 
 def test_usage_is_split_where_the_tree_forks_and_small_branches_are_summed():

@@ -15,3 +15,8 @@ def printable_json(document: str) -> str:
         line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
         for line in document.split("\n")
     )
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns "1 pod" or "2 pods"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

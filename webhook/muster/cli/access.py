@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 import msgspec
 import typer
 
-from muster.cli.options import fail, warn
+from muster import names
+from muster.cli.options import fail, first_error, warn
 from muster.kube.kubeconfig import NoCluster, Selection, select
 from muster.kube.kubeconfig import Target as Target
 from muster.text import printable_json
@@ -88,14 +89,14 @@ def print_json(value: object) -> None:
 
 
 class _Warnings(logging.Handler):
-    """What a command logs can quote the API server, and so its users."""
+    """Prints log records as warnings. They are escaped, because the API server can quote a user's text."""
 
     def emit(self, record: logging.LogRecord) -> None:
         warn(self.format(record))
 
 
 def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selection, namespace: str | None = None) -> T:
-    from muster import names
+    """Runs `work` with a connection to the cluster, and returns its result. A known error ends the command."""
     from muster.kube.client import connect_to
 
     if namespace is not None and not names.is_object_name(namespace):
@@ -118,12 +119,11 @@ def with_cluster(work: Callable[["Api"], Awaitable[T]], target: Target | Selecti
 
 def _report(error: BaseException) -> NoReturn:
     from muster.kube.client import TRANSPORT_ERRORS, ApiError
-    from muster.views.lookup import NotFound
+    from muster.views.lookup import CannotDo
     from muster.views.rights import role_to_ask_for
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, NotFound):
+    error = first_error(error)
+    if isinstance(error, CannotDo):
         fail(error)
     if isinstance(error, NoCluster):
         fail(f"no cluster to talk to ({error}); set KUBECONFIG, or start one with `muster sandbox`")
@@ -133,8 +133,8 @@ def _report(error: BaseException) -> NoReturn:
         raise error
     if error.status == 404:
         fail("muster is not installed in this cluster; `muster manifests` prints what installs it")
-    advice = role_to_ask_for(error)
-    if advice and "in the namespace" in error.message:  # RBAC says the same of one that does not exist.
-        advice = f"check the namespace's name, or {advice}"
     causes = {401: "the cluster does not accept your credentials", 403: "you lack the right to do this"}
-    fail(f"{causes.get(error.status, 'the cluster refused')}: {error.message}{'; ' * bool(advice)}{advice}")
+    message, advice = f"{causes.get(error.status, 'the cluster refused')}: {error.message}", role_to_ask_for(error)
+    if advice and "in the namespace" in error.message:  # RBAC says the same of a namespace that does not exist.
+        advice = f"check the namespace's name, or {advice}"
+    fail(f"{message}; {advice}" if advice else message)

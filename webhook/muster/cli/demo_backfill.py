@@ -1,7 +1,6 @@
 """Plays examples/backfill with kubectl. All that is shown is read from the cluster."""
 
 import time
-from datetime import datetime
 from functools import partial
 
 from rich.text import Text
@@ -23,7 +22,7 @@ NAMESPACE = "backfill"
 _JOBS = ("first", "wide", "long", "short")
 
 
-class _Story:
+class _Jobs:
     def __init__(self, box: Sandbox) -> None:
         self.began = time.time()
         self.submitted: dict[str, float] = {}
@@ -35,7 +34,7 @@ class _Story:
         number = _JOBS.index(job) + 1
         file = EXAMPLE / f"{number}-{job}.yaml"
         console().print(f"\n{number}. kubectl apply -f {file.name}: {what}", style="bold")
-        # Estimates go by user, and one user's short job would vouch for their long one.
+        # Run times are estimated for each user, so under one user the long job would be taken for a short one.
         await self._box.kubectl(f"--as=user-{number}", "--as-group=system:masters", "apply", "-f", file)
         self.submitted[job] = time.time()
 
@@ -50,7 +49,7 @@ class _Story:
         return min((run.started for run in map(timing.run_of, self._pods(job)) if run), default=0)
 
     async def status(self, job: str, key: str) -> Json:
-        """Of its Gang record, once that has the key."""
+        """Waits until the status of the job's Gang record has that key, and returns the status."""
 
         async def read() -> Json:
             gangs = await records.stored(self._box.api, "gangs", NAMESPACE)
@@ -82,34 +81,30 @@ class _Story:
 
 async def play(box: Sandbox) -> None:
     out = console()
-    for index in range(2):
-        await box.kubelets.add_node(f"node-{index}", {"cpu": 4})
-    await box.start_muster()
-    await box.kubectl("apply", "-f", EXAMPLE / "setup.yaml")
     out.print("\nThe queue has eight slots. Work that has waited for a second gets a reservation.")
-    story = _Story(box)
+    jobs = _Jobs(box)
 
-    await story.submit("first", "6 pods, with a limit of 25s")
-    story.say("first has started, and two slots are free", await story.start_of("first"))
+    await jobs.submit("first", "6 pods, with a limit of 25s")
+    jobs.say("first has started, and two slots are free", await jobs.start_of("first"))
 
-    await story.submit("wide", "a gang of 8")
-    await until(story.has_reservation, 20, 0.1)
-    status = await story.status("wide", "expectedStart")
-    expected = datetime.fromisoformat(status["expectedStart"]).timestamp()
+    await jobs.submit("wide", "a gang of 8")
+    await until(jobs.has_reservation, 20, 0.1)
+    status = await jobs.status("wide", "expectedStart")
+    expected = times.parse(status["expectedStart"])
     basis = times.RESTS_ON[status["expectedFrom"]]
-    story.say(f"wide has a reservation. Expected start: {times.expected(expected, basis, time.time())}")
+    jobs.say(f"wide has a reservation. Expected start: {times.expected(expected, basis, time.time())}")
 
-    await story.submit("long", "2 pods, with a limit of 1h")
-    story.say(f"long waits: {(await story.status('long', 'cause'))['message']}")
+    await jobs.submit("long", "2 pods, with a limit of 1h")
+    jobs.say(f"long waits: {(await jobs.status('long', 'cause'))['message']}")
 
-    await story.submit("short", "2 pods, with a limit of 8s")
-    story.say("short has started", await story.start_of("short"))
+    await jobs.submit("short", "2 pods, with a limit of 8s")
+    jobs.say("short has started", await jobs.start_of("short"))
     for job in ("short", "first"):
-        story.say(f"{job} has ended", await until(partial(story.ended.get, job), 40))
-    wide = await story.start_of("wide")
-    story.say(f"wide has started, and was expected by {expected - story.began:.0f}s", wide)
-    story.say("long has started", long := await story.start_of("long"))
-    if not story.started("short") < wide <= min(expected, long):
+        jobs.say(f"{job} has ended", await until(partial(jobs.ended.get, job), 40))
+    wide = await jobs.start_of("wide")
+    jobs.say(f"wide has started, and was expected by {expected - jobs.began:.0f}s", wide)
+    jobs.say("long has started", long := await jobs.start_of("long"))
+    if not jobs.started("short") < wide <= min(expected, long):
         raise SandboxError("short was expected to pass wide, and wide to start on time and before long")
-    out.print("", table(("JOB", "· WAITS  █ RUNS"), story.timeline()))
+    out.print("", table(("JOB", "· WAITS  █ RUNS"), jobs.timeline()))
     out.print("\nshort used slots that would have stood idle, and wide started on time.", style="bold green")

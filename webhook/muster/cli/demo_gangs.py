@@ -10,12 +10,14 @@ from rich.text import Text
 from muster import names
 from muster.bundled import bundled
 from muster.cli.tables import console, queue_table, table
+from muster.dialects.waiting import stored_message
 from muster.kube.client import Json, path
+from muster.kube.watch import list_all
 from muster.sandbox.binaries import SandboxError
 from muster.sandbox.cluster import Sandbox
 from muster.sandbox.kubelet import Pod
 from muster.sandbox.processes import until
-from muster.views.records import queue_records, queues_in
+from muster.views.records import Record, queues_of
 
 _JOBS = {"train-nlp": "root.ml.nlp", "train-vision": "root.ml.vision", "etl": "root.data"}
 _WORKERS, _WORK_SECONDS, _WATCH_DEADLOCK_FOR = 4, 6, 8
@@ -65,7 +67,7 @@ async def play(box: Sandbox) -> None:
 
 
 async def _worker(box: Sandbox, pod: Pod) -> int:
-    """As in distributed training, nothing happens until every peer is up."""
+    """Plays a worker of a distributed training job, which does nothing until every peer is up."""
     meta = pod.metadata
     if meta.namespace == names.PLACEHOLDER_NAMESPACE:
         await asyncio.Event().wait()
@@ -86,7 +88,7 @@ def _pod(job: str, index: int) -> Json:
 
 
 async def _submit(box: Sandbox, namespace: str) -> None:
-    """Interleaved, as when three controllers make pods at the same time."""
+    """Creates the jobs' pods in turn, as three controllers would that make pods at the same time."""
     for index in range(_WORKERS):
         for job in _JOBS:
             uid = (await box.api.create(path("pods", namespace), _pod(job, index)))["metadata"]["uid"]
@@ -104,14 +106,12 @@ def _state(pod: Pod) -> str:
 
 
 def _reason(pod: Pod) -> str:
-    message = pod.status.condition("PodScheduled").message
-    return "" if message.startswith("Scheduling is blocked") else message.partition(". ")[0]
+    return stored_message(pod).partition(". ")[0]
 
 
 async def _show_queues(box: Sandbox) -> bool:
-    records = queue_records(box.api)
-    await records.list()
-    queues = queues_in(records)
+    """Prints the queues if their records count all the jobs by now, and returns whether it did."""
+    queues = queues_of(await list_all(box.api, path("queueusages"), Record))
     if is_current := queues[0]["applications"] + queues[0]["waiting"] == len(_JOBS):
         console().print(queue_table(queues), "")
     return bool(is_current)

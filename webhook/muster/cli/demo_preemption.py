@@ -1,7 +1,6 @@
 """Plays examples/preemption with kubectl, and shows the counts that the cluster then has."""
 
 import time
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from muster import names
@@ -40,9 +39,8 @@ def counts(box: Sandbox) -> tuple[int, ...]:
 
 
 async def take(box: Sandbox, step: Step) -> None:
-    await box.kubectl(
-        "-n", NAMESPACE, step.verb, *(["-f", EXAMPLE / step.file] if step.verb == "apply" else [step.file])
-    )
+    arguments = ["-f", EXAMPLE / step.file] if step.verb == "apply" else [step.file]
+    await box.kubectl("-n", NAMESPACE, step.verb, *arguments)
 
 
 async def _settled(box: Sandbox) -> tuple[int, ...]:
@@ -58,27 +56,18 @@ async def _settled(box: Sandbox) -> tuple[int, ...]:
     return last
 
 
-async def _new_preemptions(box: Sandbox, seen: set[str]) -> AsyncIterator[str]:
-    for event in (await box.api.get(path("events", NAMESPACE), fieldSelector="reason=Preempted"))["items"]:
-        if event["metadata"]["uid"] not in seen:
-            seen.add(event["metadata"]["uid"])
-            yield f"{event['involvedObject']['name']} was {event['message']}"
-
-
 async def play(box: Sandbox) -> None:
     out, seen = console(), set[str]()
-    for index in range(2):
-        await box.kubelets.add_node(f"node-{index}", {"cpu": 4})
-    await box.start_muster()
-    await box.kubectl("apply", "-f", EXAMPLE / "setup.yaml")
     out.print(
         "\nroot.sandbox has a max of ten slots. The tenants share a fence; normal and high are guaranteed 3 each."
     )
     for number, step in enumerate(STEPS, 1):
-        out.print(f"\n{number}. kubectl {step.verb} {'-f ' * (step.verb == 'apply')}{step.file}", style="bold")
+        out.print(f"\n{number}. kubectl {step.verb} {'-f ' if step.verb == 'apply' else ''}{step.file}", style="bold")
         await take(box, step)
         for leaf, count in zip(LEAVES, await _settled(box), strict=True):
             out.print(f"   {leaf:14}{count}  {'██ ' * count}")
-        async for line in _new_preemptions(box, seen):
-            out.print(f"   {line}", style="magenta")
+        for event in (await box.api.get(path("events", NAMESPACE), fieldSelector="reason=Preempted"))["items"]:
+            if event["metadata"]["uid"] not in seen:
+                seen.add(event["metadata"]["uid"])
+                out.print(f"   {event['involvedObject']['name']} was {event['message']}", style="magenta")
         out.print(f"   {step.lesson}")

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from muster.cli.options import fail
-from muster.core.values.queues import Properties, QueueSpec, Tree, parent_of
+from muster.cli.options import fail, say
+from muster.core.values.queues import QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
 from muster.core.values.timing import Timing, show_duration
 from muster.dialects.imported import Imported
@@ -48,7 +48,7 @@ def read_tree(file: Path) -> Tree:
 
 
 def branches(paths: Iterable[str]) -> dict[str, str]:
-    """Each path's last name behind the lines of a drawn tree, in drawing order."""
+    """Returns each path's last name behind the lines of a drawn tree, by path and in drawing order."""
     children: dict[str, list[str]] = {}
     known = list(paths)
     for path in known:
@@ -73,16 +73,16 @@ def check(file: File) -> None:
     drawn = branches(tree.queues)
     width = max(map(len, drawn.values()))
     for path, branch in drawn.items():
-        typer.echo(printable(f"{branch:{width}}  {'; '.join(_notes(tree.queues[path]))}".rstrip()))
+        say(f"{branch:{width}}  {'; '.join(_settings(tree.queues[path]))}".rstrip())
     for flavor in tree.flavors:
         labels = ", ".join(f"{key}={value}" for key, value in flavor.selector.items())
-        typer.echo(printable(f"flavor {flavor.name}: {f'nodes with {labels}' if labels else 'all other nodes'}"))
+        say(f"flavor {flavor.name}: {f'nodes with {labels}' if labels else 'all other nodes'}")
 
 
-def _notes(queue: QueueSpec) -> Iterable[str]:
-    settings: Properties = queue.properties
-    default_limit = settings.default_time_limit and Timing().limit_in(settings)
-    notes = {
+def _settings(queue: QueueSpec) -> Iterable[str]:
+    settings = queue.properties
+    default_limit = Timing().limit_in(settings) if settings.default_time_limit else None
+    descriptions = {
         f"guaranteed {show(queue.guaranteed)}": queue.guaranteed,
         f"max {show(queue.max)}": queue.max,
         f"at most {queue.max_applications} applications": queue.max_applications,
@@ -96,7 +96,7 @@ def _notes(queue: QueueSpec) -> Iterable[str]:
         f"no victim for its first {show_duration(settings.min_runtime)}": settings.min_runtime,
         f"limits for {', '.join([*queue.user_limits, *queue.group_limits])}": queue.user_limits or queue.group_limits,
     }
-    return (text for text, applies in notes.items() if applies)
+    return (text for text, applies in descriptions.items() if applies)
 
 
 def import_volcano(file: File = Path("-")) -> None:

@@ -32,19 +32,20 @@ def _help(command: Any, ctx: Any) -> Iterator[str]:
     for each in sorted(command.get_params(ctx), key=lambda each: not _is_argument(each)):
         if not each.hidden:
             panel = _panel(each, "Arguments" if _is_argument(each) else "Options")
-            sections.setdefault(panel, []).append((_name(each), _words(each)))
+            sections.setdefault(panel, []).append((_name(each), _description(each)))
     yield f"Usage: {ctx.command_path} {' '.join(command.collect_usage_pieces(ctx))}\n"
-    yield from _folded(command.help or "", 0)
+    yield from _wrapped(command.help or "", 0)
     for heading, rows in sections.items():
         yield f"\n{heading}:"
         indent = 4 + max((len(name) for name, _ in rows if len(name) <= _NAMES_UP_TO), default=4)
-        for name, words in rows:
-            lines = _folded(words, indent)
-            fits = lines and len(name) + 4 <= indent
-            yield from [f"  {name}{lines[0][len(name) + 2 :]}", *lines[1:]] if fits else [f"  {name}", *lines]
+        for name, description in rows:
+            lines = _wrapped(description, indent)
+            is_on_same_line = lines and len(name) + 4 <= indent
+            yield f"  {name}" + (lines.pop(0)[len(name) + 2 :] if is_on_same_line else "")
+            yield from lines
 
 
-def _folded(text: str, indent: int) -> list[str]:
+def _wrapped(text: str, indent: int) -> list[str]:
     width, margin = min(shutil.get_terminal_size().columns, _WIDEST), " " * indent
     lines = textwrap.wrap(text, max(width - indent, 20), break_long_words=False, break_on_hyphens=False)
     return [margin + line for line in lines]
@@ -69,7 +70,8 @@ def _name(parameter: Any) -> str:
     return ", ".join(sorted(parameter.opts, key=len)) + ("" if parameter.is_flag else f" {_value(parameter)}")
 
 
-def _words(parameter: Any) -> str:
+def _description(parameter: Any) -> str:
     default = parameter.default
-    has_default = not (parameter.required or default is None or isinstance(default, bool))
-    return " ".join(filter(None, (parameter.help, f"Default: {default}" * has_default)))
+    if parameter.required or default is None or isinstance(default, bool):
+        return parameter.help or ""
+    return f"{parameter.help or ''} Default: {default}".lstrip()

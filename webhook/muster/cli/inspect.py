@@ -10,8 +10,8 @@ import typer
 
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
-from muster.cli.explain import explain as explain
 from muster.cli.options import fail, warn
+from muster.views.times import rfc3339, roughly
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
@@ -76,11 +76,11 @@ def gangs(
     from muster.views.lookup import check_namespace
     from muster.views.records import gangs_in
     from muster.views.work import LONE, as_json
-    from muster.views.work_watch import Following
+    from muster.views.work_watch import WorkWatch
 
     async def work(api: "Api") -> None:
         changed = asyncio.Event()
-        source = Following(api, "" if everywhere else api.namespace, lambda *_: changed.set(), running=False)
+        source = WorkWatch(api, "" if everywhere else api.namespace, lambda *_: changed.set(), running=False)
         await source.read()
         if not (everywhere or source.rows()):
             await check_namespace(api)
@@ -91,7 +91,8 @@ def gangs(
             others = [row for row in source.rows() if row.waits and (row.namespace, row.gang) not in recorded]
             if output is Format.JSON:
                 known = "pods" not in source.hidden
-                return print_json({"gangs": found, "otherWaiting": [*map(as_json, others)] if known else None})
+                print_json({"gangs": found, "otherWaiting": [*map(as_json, others)] if known else None})
+                return
             found = [each for each in found if not each["name"].startswith(LONE)]
             console().print(gang_table(found) if found else f"No gangs{hint}.")
             if others:
@@ -100,7 +101,6 @@ def gangs(
                 typer.echo(f"And {len(more)} more; -o json lists them all.")
             if "pods" in source.hidden:
                 warn(f"what waits outside gangs is unknown, as you may not list pods; {source.hidden['pods']}")
-            return None
 
         await _show(api, source.watches, show, changed if watch else None)
 
@@ -110,7 +110,7 @@ def gangs(
 async def _show(
     api: "Api", watches: Sequence["Watch[Any]"], show: Callable[[], None], changed: asyncio.Event | None
 ) -> None:
-    """Once, or with `changed` whenever the data or its age has."""
+    """Calls `show` once. With `changed`, calls it again whenever the data or the warnings about its age change."""
     from muster.cli.tables import console
     from muster.views.freshness import CHECK_EVERY, Freshness
 
@@ -126,8 +126,8 @@ async def _show(
             changed.clear()
             console().clear()
             show()
-            _warn_of(said := freshness.problems())
-            while not changed.is_set() and [p.why for p in said] == [p.why for p in freshness.problems()]:
+            _warn_of(shown := freshness.problems())
+            while not changed.is_set() and [p.why for p in shown] == [p.why for p in freshness.problems()]:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), CHECK_EVERY)
                 await freshness.check()
@@ -135,12 +135,11 @@ async def _show(
 
 
 def _warn_of(problems: list["Stale"]) -> None:
-    from muster.cli.tables import roughly
-    from muster.views.times import rfc3339
-
     for each in problems:
-        since = each.since and f"is out of date since {rfc3339(each.since)} ({roughly(time.time() - each.since)} ago)"
-        warn(f"this {since or 'may be out of date'}: {each.why}")
+        state = "may be out of date"
+        if each.since:
+            state = f"is out of date since {rfc3339(each.since)} ({roughly(time.time() - each.since)} ago)"
+        warn(f"this {state}: {each.why}")
 
 
 def dashboard(

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 import typer
 
 from muster.cli import access, options
+from muster.cli.options import say
+from muster.kube.kubeconfig import NoCluster
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
 from muster.text import printable
 
@@ -52,7 +54,7 @@ def manifests(
     if webhook_port and url:
         raise typer.BadParameter("with --url, give the port in the URL", param_hint="--webhook-port")
     if not image and not url:
-        typer.echo("muster: no image is published; build one from the Dockerfile and pass it as --image", err=True)
+        options.warn("no image is published; build one from the Dockerfile and pass it as --image")
     typer.echo(install.as_yaml(install.manifests(settings, image, url, webhook_port)), nl=False)
 
 
@@ -78,7 +80,6 @@ def serve(
     import uvloop
 
     from muster import server
-    from muster.kube.kubeconfig import NoCluster
 
     settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     process = server.Process(
@@ -95,10 +96,7 @@ def serve(
     try:
         uvloop.run(server.serve(settings, process))
     except* (NoCluster, OSError) as errors:
-        cause: BaseException = errors
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        logging.critical("cannot serve: %s", cause)
+        logging.critical("cannot serve: %s", options.first_error(errors))
         raise SystemExit(1) from None
 
 
@@ -146,17 +144,12 @@ def uninstall(
     from muster.setup.uninstall import Removal
     from muster.setup.uninstall import uninstall as remove
 
-    def say(line: str) -> None:
-        typer.echo(printable(line))
-
     selection = access.selection_of(target)  # Once, so that the answer applies to the cluster that was named.
     say(f"Cluster: {selection}")
     settings = access.with_cluster(installed_settings, selection)
-    for what, is_deleted in (
-        (f"The queue file, ConfigMap {settings.queues_from},", delete_queue_file),
-        ("The usage history", delete_usage_history),
-    ):
-        say(f"{what} will be {'deleted for good' if is_deleted else 'kept'}.")
+    fate = {True: "deleted for good", False: "kept"}
+    say(f"The queue file, ConfigMap {settings.queues_from}, will be {fate[delete_queue_file]}.")
+    say(f"The usage history will be {fate[delete_usage_history]}.")
     if not yes and sys.stdin.isatty():
         typer.confirm("Every waiting pod will be released at once, whatever its quota. Uninstall muster?", abort=True)
     removal = Removal(release_only, delete_queue_file, delete_usage_history)

@@ -1,4 +1,4 @@
-"""The options that commands share, and how a command fails."""
+"""The options that commands share, and how a command prints a line, warns and fails."""
 
 import re
 from collections.abc import Callable
@@ -39,6 +39,10 @@ TrustedController = Annotated[
 ]
 
 
+def say(line: str) -> None:
+    typer.echo(printable(line))
+
+
 def warn(message: object) -> None:
     typer.echo(f"muster: {printable(message)}", err=True)
 
@@ -46,6 +50,11 @@ def warn(message: object) -> None:
 def fail(message: object) -> NoReturn:
     warn(message)
     raise typer.Exit(1)
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Returns the first error inside a task group's exception, however deeply that is nested."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def settings_of(

@@ -1,15 +1,11 @@
 """hold, release, move and priority. Each is an edit with the caller's own rights, which the webhook judges."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from muster.cli import access
-from muster.cli.options import fail
-from muster.text import printable
-
-if TYPE_CHECKING:
-    from muster.kube.client import Api
+from muster.cli.options import say
 
 Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: POD, job/NAME or gang/NAME.")]
 
@@ -47,13 +43,7 @@ def priority(
 
 
 def _order(work: str, result: str, namespace: str | None, target: access.Target, **change: Any) -> None:
-    from muster.views.lookup import NotFound
-    from muster.views.orders import Refused, order
+    from muster.views.orders import order
 
-    async def give(api: "Api") -> str:
-        return await order(api, work, change)
-
-    try:
-        typer.echo(printable(f"{access.with_cluster(give, target, namespace)} {result}"))
-    except (NotFound, Refused) as error:
-        fail(error)
+    name = access.with_cluster(lambda api: order(api, work, change), target, namespace)
+    say(f"{name} {result}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from muster.bundled import bundled
 from muster.cli.options import warn
 from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError
 from muster.text import printable
@@ -30,8 +31,15 @@ def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version
     """Watch gangs, preemption or backfill on a real control plane that runs on this machine."""
     from muster.cli import demo_backfill, demo_gangs, demo_preemption
 
-    plays = {Demo.GANGS: demo_gangs.play, Demo.PREEMPTION: demo_preemption.play, Demo.BACKFILL: demo_backfill.play}
-    if not _in_sandbox(version, plays[which]):
+    async def play_example(box: "Sandbox") -> None:
+        for index in range(2):
+            await box.kubelets.add_node(f"node-{index}", {"cpu": 4})
+        await box.start_muster()
+        await box.kubectl("apply", "-f", bundled("examples") / which / "setup.yaml")
+        play = demo_preemption.play if which is Demo.PREEMPTION else demo_backfill.play
+        await play(box)
+
+    if not _in_sandbox(version, demo_gangs.play if which is Demo.GANGS else play_example):
         raise typer.Exit(130)
 
 
@@ -69,7 +77,7 @@ def sandbox(
 
 
 def _in_sandbox(version: str, work: Callable[["Sandbox"], Awaitable[None]]) -> bool:
-    """Returns whether the work came to its own end."""
+    """Starts a sandbox and runs `work` in it. Returns False if a signal stopped it."""
     from muster.sandbox.cluster import sandbox as start
 
     async def run() -> None:

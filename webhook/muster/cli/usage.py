@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from muster.cli import access
-from muster.cli.options import seconds_of
+from muster.cli.options import seconds_of, warn
 from muster.text import printable
 
 
@@ -54,24 +54,18 @@ def usage(
     else:
         where = f" in namespace {namespace}" if namespace else ""
         typer.echo(f"{'Usage' if rows else 'Nothing has run'}{where} since {first} (UTC).")
-        cells = (
-            (
-                row[by] or "(unknown)",
-                row["resource"] + " (GiB)" * (row["unit"] != "hours"),
-                *(_hours(row[c]) for c in view.COLUMNS),
-            )
-            for row in rows
-        )
+        cells = []
+        for row in rows:
+            resource = row["resource"] if row["unit"] == "hours" else f"{row['resource']} (GiB)"
+            cells.append((row[by] or "(unknown)", resource, *(_hours(row[column]) for column in view.COLUMNS)))
         if rows:
             console().print(table((by.upper(), "RESOURCE", "HOURS", "LOST TO PREEMPTION", "UNUSED SEATS"), cells))
-    if any(
-        OTHERS in row.submitter
-        for _, sheet in sheets
-        for row in sheet.rows
-        if namespace in (None, row.submitter.namespace)
-    ):
-        typer.echo(f"muster: a day had more names than its reports hold, so some are summed as {OTHERS}", err=True)
+    submitters = (row.submitter for _, sheet in sheets for row in sheet.rows)
+    if any(OTHERS in each for each in submitters if namespace in (None, each.namespace)):
+        warn(f"a day had more names than its reports hold, so some are summed as {OTHERS}")
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}" if hours >= 0.0001 else "-"
+    if hours < 0.0001:
+        return "-"
+    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"

@@ -7,26 +7,28 @@ import time
 import msgspec
 
 from muster.dashboard.selection import Contents
-from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json
-from muster.views import records, usage
-from muster.views.freshness import CHECK_EVERY, Freshness, Stale
+from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json, path
+from muster.kube.watch import Mirror
+from muster.views import usage
+from muster.views.freshness import CHECK_EVERY, Freshness
 from muster.views.lookup import check_namespace
+from muster.views.preemptions import Event, preemptions_of
 from muster.views.queues import Queues
 from muster.views.rights import role_to_ask_for
 from muster.views.usage_days import by_day
-from muster.views.work_watch import Following
+from muster.views.work_watch import WorkWatch
 
 _DAYS_SHOWN = 7
-_REST, _LONGEST_REST = 20, 2.0  # Times what the contents cost to make, and in seconds.
-_USAGE_EVERY, _USAGE_REST = 15.0, 50  # A large cluster's reports are read less often, by what they cost.
+_CACHE_FACTOR, _LONGEST_CACHE = 20, 2.0  # Contents are cached for 20 times what they took to make, and 2s at most.
+_USAGE_EVERY, _USAGE_FACTOR = 15.0, 50  # Usage is read again after 15s plus 50 times the CPU time that it took.
 
 
 class Live:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self.namespace = api, namespace
         self._run, self._changes = secrets.token_hex(4), 0
-        self._contents, self._rests_until = Contents([], [], []), 0.0
-        self.version = ""  # Of the contents.
+        self._contents, self._cached_until = Contents([], [], []), 0.0
+        self.version = ""  # Changes whenever `contents` does.
         self._noticed: dict[str, float] = {}
         self.hidden: dict[str, str] = {}  # What the viewer may not read, and the role that would show it.
         self.usage: Json | None = None
@@ -35,7 +37,8 @@ class Live:
         api = self._api
         self.queues = Queues(api, self.namespace, self._changed)
         await self._read_work()
-        self._events = records.preemption_events(api, self.namespace, self._changed)
+        url = path("events", self.namespace)
+        self._events = Mirror(api, url, Event, self._changed, only="reason=Preempted,source=muster")
         watches = [*self.work.watches]
         for name, read in (("queues", self.queues.read), ("preemptions", self._events.list)):
             try:
@@ -52,9 +55,9 @@ class Live:
             tasks.create_task(work)
 
     async def _read_work(self) -> None:
-        """A user with rights in one namespace gets that one."""
+        """Reads the work. A user who may not see all namespaces gets the namespace of their context."""
         try:
-            self.work = Following(self._api, self.namespace, self._changed)
+            self.work = WorkWatch(self._api, self.namespace, self._changed, running=True)
             await self.work.read()
         except ApiError as error:
             if error.status != 403 or self.namespace:
@@ -65,17 +68,18 @@ class Live:
             await check_namespace(self._api)
 
     def contents(self) -> Contents:
-        """In a busy cluster something has always changed, and each key of a search would pay for sorting it all."""
+        """Returns the queues, rows and preemptions. They are cached briefly, since a busy cluster always changes."""
         version, began = f"{self._run}{self._changes:08x}", time.monotonic()
-        if version != self.version and began >= self._rests_until:
+        if version != self.version and began >= self._cached_until:
             rows = self.work.rows(self.queues.reservations())
-            self._contents = Contents(self.queues.all(), rows, records.preemptions_in(self._events))
-            self.version, self._rests_until = version, began + min(_REST * (time.monotonic() - began), _LONGEST_REST)
+            self._contents = Contents(self.queues.all(), rows, preemptions_of(self._events.everything()))
+            self.version = version
+            self._cached_until = began + min(_CACHE_FACTOR * (time.monotonic() - began), _LONGEST_CACHE)
         return self._contents
 
     def problems(self) -> list[Json]:
-        """Where nobody knows since when, the time at which it was noticed here is the next best."""
-        found: list[Stale] = self._freshness.problems()
+        """Returns why the data may be stale, and when each problem was noticed, in case its start is unknown."""
+        found = self._freshness.problems()
         self._noticed = {each.code: self._noticed.get(each.code, time.time()) for each in found}
         return [msgspec.to_builtins(each) | {"noticed": self._noticed[each.code]} for each in found]
 
@@ -96,6 +100,6 @@ class Live:
                 found = await asyncio.to_thread(by_day, sheets, days, namespace, time.time())
                 self.usage = found | {"namespace": namespace, "asOf": time.time()}
             except (ApiError, ValueError, *TRANSPORT_ERRORS) as error:
-                advice = isinstance(error, ApiError) and role_to_ask_for(error)
+                advice = role_to_ask_for(error) if isinstance(error, ApiError) else ""
                 self.usage = {"problem": advice or str(error) or "the cluster does not answer"}
-            await asyncio.sleep(min(_USAGE_EVERY + _USAGE_REST * (time.process_time() - spent), 300))
+            await asyncio.sleep(min(_USAGE_EVERY + _USAGE_FACTOR * (time.process_time() - spent), 300))

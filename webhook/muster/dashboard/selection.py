@@ -20,8 +20,8 @@ _OPEN_UP_TO = 60  # A larger tree starts folded.
 
 
 @dataclass(frozen=True)
-class Wish:
-    """What the page's address says."""
+class Query:
+    """The search, the folded queues, the open row and the lengths of the lists, as the page's address gives them."""
 
     search: str = ""
     folded: Collection[str] = ()
@@ -64,24 +64,24 @@ class Contents:
         }
 
 
-def select(contents: Contents, wish: Wish) -> Json:
+def select(contents: Contents, query: Query) -> Json:
     rows, preemptions = contents.rows, contents.preemptions
-    if wish.words:
-        rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, wish.words))]
+    if query.words:
+        rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, query.words))]
         keys = ("namespace", "victim", "name", "queue", "for", "forQueue", "message")
-        preemptions = [each for each in preemptions if wish.finds(*map(each.__getitem__, keys))]
+        preemptions = [each for each in preemptions if query.finds(*map(each.__getitem__, keys))]
     waiting = [row for row in rows if row.waits]
     lists = {
         "waiting": waiting,
         "running": sorted((row for row in rows if row.running), key=_soonest_end),
         "planned": sorted((row for row in waiting if row.reserved or row.expected_start), key=_soonest_start),
     }
-    involved = {row.queue for row in rows} | {each["queue"] or "" for each in preemptions} if wish.words else set()
+    involved = {row.queue for row in rows} | {each["queue"] or "" for each in preemptions} if query.words else set()
     return {
         "totals": contents.totals,
-        **{name: _work(each, name, wish) for name, each in lists.items()},
-        "queues": _tree(contents, wish, involved),
-        "preemptions": _first(preemptions, "preemptions", wish, dict),
+        **{name: _work(each, name, query) for name, each in lists.items()},
+        "queues": _tree(contents, query, involved),
+        "preemptions": _first(preemptions, "preemptions", query, dict),
     }
 
 
@@ -90,7 +90,8 @@ def _searchable(*texts: str | None) -> str:
 
 
 def _texts(row: Row) -> tuple[str, ...]:
-    states = "waiting" * row.waits, "running" * bool(row.running), "reserved" * row.reserved
+    applies = {"waiting": row.waits, "running": row.running, "reserved": row.reserved}
+    states = (state for state, is_so in applies.items() if is_so)
     return f"{row.namespace}/{row.name}", row.id, row.gang, row.queue, row.user, row.phase, row.aliases, *states
 
 
@@ -102,28 +103,28 @@ def _soonest_start(row: Row) -> tuple[bool, float]:
     return not row.reserved, row.expected_start or inf
 
 
-def _first(items: Sequence[T], name: str, wish: Wish, shown: Callable[[T], Json]) -> Json:
-    return {"rows": [*map(shown, items[: wish.rows.get(name, ROWS_AT_FIRST[name])])], "total": len(items)}
+def _first(items: Sequence[T], name: str, query: Query, shown: Callable[[T], Json]) -> Json:
+    return {"rows": [*map(shown, items[: query.rows.get(name, ROWS_AT_FIRST[name])])], "total": len(items)}
 
 
-def _work(rows: list[Row], name: str, wish: Wish) -> Json:
-    """The open row stays, however far down it is."""
-    found = _first(rows, name, wish, work.as_json)
-    found["rows"] += [work.as_json(row) for row in rows[len(found["rows"]) :] if row.id == wish.opened]
+def _work(rows: list[Row], name: str, query: Query) -> Json:
+    """Returns the first rows of a list, and the open row however far down it is."""
+    found = _first(rows, name, query, work.as_json)
+    found["rows"] += [work.as_json(row) for row in rows[len(found["rows"]) :] if row.id == query.opened]
     return found
 
 
-def _tree(contents: Contents, wish: Wish, involved: set[str]) -> Json:
-    queues, marks = contents.queues, contents.flags
-    parents = set(map(parent_of, marks))
-    if wish.words:  # It looks into folded branches, and keeps the way to what it finds.
-        found = (path for path in marks if path in involved or wish.finds(path, *marks[path]))
+def _tree(contents: Contents, query: Query, involved: set[str]) -> Json:
+    queues, flags_of = contents.queues, contents.flags
+    parents = set(map(parent_of, flags_of))
+    if query.words:  # A search looks into folded branches, and shows the ancestors of what it finds.
+        found = (path for path in flags_of if path in involved or query.finds(path, *flags_of[path]))
         kept, unfolded = {step for path in found for step in lineage(path)}, dict[str, bool]()
     else:
         by_default = len(queues) <= _OPEN_UP_TO
-        unfolded = {p: p not in wish.folded and (by_default or p == ROOT or p in wish.unfolded) for p in parents}
-        kept = {path for path in marks if all(map(unfolded.get, lineage(parent_of(path))))}
-    below = Counter((step, flag) for path in marks for flag in marks[path] for step in lineage(parent_of(path)))
+        unfolded = {p: p not in query.folded and (by_default or p == ROOT or p in query.unfolded) for p in parents}
+        kept = {path for path in flags_of if all(map(unfolded.get, lineage(parent_of(path))))}
+    below = Counter((step, flag) for path in flags_of for flag in flags_of[path] for step in lineage(parent_of(path)))
     kinds = sorted({flag for _, flag in below})
 
     def shown(queue: Json) -> Json:
@@ -131,9 +132,9 @@ def _tree(contents: Contents, wish: Wish, involved: set[str]) -> Json:
         hidden = [f"{below[path, flag]} {flag} below" for flag in kinds if below[path, flag]]
         return queue | {
             "bars": bars(queue, queues[0]),
-            "flags": marks[path] + hidden * (unfolded.get(path) is False),
+            "flags": flags_of[path] + hidden if unfolded.get(path) is False else flags_of[path],
             "parent": path in parents,
             "unfolded": unfolded.get(path),
         }
 
-    return _first([each for each in queues if each["path"] in kept], "queues", wish, shown)
+    return _first([each for each in queues if each["path"] in kept], "queues", query, shown)

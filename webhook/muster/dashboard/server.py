@@ -10,7 +10,7 @@ from aiohttp import web
 
 from muster.dashboard.explainer import Explainer
 from muster.dashboard.live import Live
-from muster.dashboard.selection import ROWS_AT_FIRST, Wish, select
+from muster.dashboard.selection import ROWS_AT_FIRST, Query, select
 from muster.kube.client import Api, Json
 from muster.views import records
 
@@ -32,11 +32,11 @@ class _Answers:
         self.ready = asyncio.Event()
 
     async def view(self, request: web.Request) -> web.Response:
-        """What the page polls for. It takes the query of the page's own address."""
+        """Answers the page's poll. The request has the same query as the page's own address."""
         await self.ready.wait()
         live, query = self._live, request.query
         counts = {name: query.get(name, "") for name in ROWS_AT_FIRST}
-        wish = Wish(
+        wanted = Query(
             query.get("q", ""),
             set(query.getall("fold", ())),
             set(query.getall("unfold", ())),
@@ -53,10 +53,10 @@ class _Answers:
             "stale": live.problems(),
             "usage": live.usage,
         }
-        return _json(about | select(live.contents(), wish))
+        return _json(about | select(live.contents(), wanted))
 
     async def state(self, request: web.Request) -> web.Response:
-        """Everything at once, for programs."""
+        """Returns all queues, gangs and preemptions, for programs."""
         await self.ready.wait()
         live, stale = self._live, self._live.problems()
         if any(each["code"] == "cluster" for each in stale):

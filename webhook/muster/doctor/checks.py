@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from muster.doctor import installation, job_probe, limits, opting_in, probes
+from muster.doctor import installation, limits, opting_in, probes
 from muster.doctor.finding import Finding, Level
 from muster.kube.client import Api, ApiError
 from muster.setup.install import installed_settings
@@ -16,15 +16,16 @@ _CHECKS = {
     "reconciler": installation.reconciler,
     "queues": installation.queue_file,
     "hand-over": probes.hand_over,
-    "job-retries": job_probe.uncounted_eviction,
+    "job-retries": probes.uncounted_eviction,
     "limits": limits.known_limits,
     "autoscaler": limits.unseen_autoscaler,
 }
 
 
-async def examine(api: Api, *, namespace_too: bool = False) -> AsyncIterator[tuple[str, Finding]]:
+async def examine(api: Api, *, namespace_too: bool) -> AsyncIterator[tuple[str, Finding]]:
     settings = await installed_settings(api)
-    for name, check in (_CHECKS | ({"opting-in": opting_in.what_would_change} if namespace_too else {})).items():
+    checks = _CHECKS | {"opting-in": opting_in.what_would_change} if namespace_too else _CHECKS
+    for name, check in checks.items():
         try:
             async for finding in check(api, settings):
                 yield name, finding

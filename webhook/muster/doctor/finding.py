@@ -21,5 +21,11 @@ class Finding:
 
 
 def some(names: Iterable[str]) -> str:
+    """Lists the first five names, and counts the others."""
     ordered = sorted(set(names))
-    return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if ordered[5:] else "")
+    return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if len(ordered) > 5 else "")
+
+
+def warnings_about(*checks: tuple[list[str], str, str]) -> list[Finding]:
+    """Takes the names of affected objects, a problem and its fix. Returns a warning for each problem with a name."""
+    return [Finding(Level.WARNING, f"{problem}: {some(found)}", fix) for found, problem, fix in checks if found]

@@ -14,12 +14,12 @@ from muster.catalog import queue_source
 from muster.core.values.flavors import flavor_of
 from muster.core.values.queues import Tree
 from muster.doctor.finding import REINSTALL, Finding, Level, some
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, ApiError, Json, path, url_of
 from muster.kube.lease import DURATION, LEASE
 from muster.kube.objects import Object
-from muster.kube.watch import Mirror
+from muster.kube.watch import list_all
 from muster.settings import Settings
-from muster.setup.install import manifests, url_of
+from muster.setup.install import manifests
 
 SUPPORTED = range(30, 35)
 _LOGS = "see `kubectl -n muster-system get pods` and the logs of deployment/muster-"
@@ -79,31 +79,24 @@ async def certificates(api: Api, _: Settings) -> AsyncIterator[Finding]:
     hooks = [hook for url in CONFIGURATIONS for hook in (await api.find(url) or {}).get("webhooks", ())]
     files, now = files_of(await api.find(SECRET)), datetime.now(UTC)
     foreign = issuing.is_foreign(files)
-    fix = (
-        f"have Secret {names.CERTIFICATE_SECRET} issued again"
-        if foreign
-        else f"a running webhook repairs it; {_LOGS}webhook"
-    )
+    fix = f"a running webhook repairs it; {_LOGS}webhook"
+    if foreign:
+        fix = f"have Secret {names.CERTIFICATE_SECRET} issued again"
     chain = issuing.certificates(files.get(issuing.LEAF, b""))
     bundles = [issuing.certificates(base64.b64decode(hook["clientConfig"].get("caBundle", ""))) for hook in hooks]
     if fault := issuing.leaf_fault(files, set(map(host_of, hooks)), now):
         yield Finding(Level.FAULT, f"the serving certificate cannot be used: {fault}", fix)
     elif not all(any(ca.subject == each.issuer for ca in bundle for each in chain) for bundle in bundles):
-        yield Finding(
-            Level.FAULT,
-            "a webhook's caBundle lacks the certificate's CA",
-            f"{fix}, with its CA as ca.crt" if foreign else fix,
-        )
+        problem = "a webhook's caBundle lacks the certificate's CA"
+        yield Finding(Level.FAULT, problem, f"{fix}, with its CA as ca.crt" if foreign else fix)
     else:
         start, end = chain[0].not_valid_before_utc, chain[0].not_valid_after_utc
-        is_late = end - now < (end - start) / 10
-        yield Finding(
-            Level.WARNING if is_late else Level.OK, f"the certificate expires at {end:%F %R} UTC", fix * is_late
-        )
+        is_late, message = end - now < (end - start) / 10, f"the certificate expires at {end:%F %R} UTC"
+        yield Finding(Level.WARNING, message, fix) if is_late else Finding(Level.OK, message)
 
 
 async def webhook(api: Api, settings: Settings) -> AsyncIterator[Finding]:
-    """Only the API server can tell whether it reaches the webhook, so it is asked to try an invalid queue file."""
+    """Checks that the API server reaches the webhook, which should refuse a dry run of an invalid queue file."""
     body = {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: "probe: true"}}
     try:
         await api.apply(path("configmaps", *settings.queues_from), body, dryRun="All")
@@ -114,15 +107,12 @@ async def webhook(api: Api, settings: Settings) -> AsyncIterator[Finding]:
         if error.status != 404:
             raise
     problem = "the API server does not reach the webhook, so new pods in opted-in namespaces are refused"
-    yield Finding(
-        Level.FAULT,
-        problem,
-        f"{_LOGS}webhook, and let the control plane through to its port (private GKE needs --webhook-port 10250)",
-    )
+    fix = f"{_LOGS}webhook, and let the control plane through to its port (private GKE needs --webhook-port 10250)"
+    yield Finding(Level.FAULT, problem, fix)
 
 
 async def reconciler(api: Api, _: Settings) -> AsyncIterator[Finding]:
-    """A Lease that changes has a live holder, whatever the clocks say."""
+    """Checks that a reconciler leads. It waits for the Lease to change, so it depends on no clock."""
     first = await api.find(LEASE)
     for _attempt in range(2 * DURATION if first else 0):
         await asyncio.sleep(0.2)
@@ -147,12 +137,9 @@ async def queue_file(api: Api, settings: Settings) -> AsyncIterator[Finding]:
             yield Finding(Level.WARNING, problem, "correct that; `muster check FILE` lists every such line")
         if parsed.tree and parsed.tree.flavors and (empty := await _flavors_without_nodes(api, parsed.tree)):
             fix = "correct its nodeSelector, or put it before the flavor that takes its nodes"
-            fix += "; an autoscaler may add some" * settings.autoscaling
             yield Finding(Level.WARNING, f"no node has the flavor {some(empty)}", fix)
 
 
 async def _flavors_without_nodes(api: Api, tree: Tree) -> set[str]:
-    nodes = Mirror(api, path("nodes"), Object)
-    await nodes.list()
-    found = {flavor_of(tree.flavors, each.metadata.labels) for each in nodes.everything()}
+    found = {flavor_of(tree.flavors, each.metadata.labels) for each in await list_all(api, path("nodes"), Object)}
     return {each.name for each in tree.flavors} - found

@@ -1,24 +1,17 @@
 """Looks for the set-ups in which muster's promises have known limits."""
 
 from collections.abc import AsyncIterator
-from typing import Any
 
 from muster import names
 from muster.catalog.directory import is_opted_in
-from muster.doctor.finding import Finding, Level, some
+from muster.doctor.finding import Finding, Level, some, warnings_about
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
-from muster.kube.lease import LEASE
-from muster.kube.watch import Mirror
+from muster.kube.watch import list_all
 from muster.settings import Settings
+from muster.views.replay import is_autoscaling
 
 _HIGHEST_USER_PRIORITY = 10**9
-
-
-async def _all(api: Api, resource: str, kind: type[k8s.Object]) -> list[Any]:
-    mirror = Mirror(api, path(resource), kind)
-    await mirror.list()
-    return mirror.everything()
 
 
 def _name(each: k8s.Object) -> str:
@@ -26,20 +19,21 @@ def _name(each: k8s.Object) -> str:
 
 
 async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
-    managed = {each.metadata.name for each in await _all(api, "namespaces", k8s.Object) if is_opted_in(each.metadata)}
+    namespaces = await list_all(api, path("namespaces"), k8s.Object)
+    managed = {each.metadata.name for each in namespaces if is_opted_in(each.metadata)}
     if not managed:
         yield Finding(Level.WARNING, "no namespace has opted in", f"kubectl label namespace NAME {names.ENABLED}=true")
         return
-    pods: list[k8s.Pod] = [pod for pod in await _all(api, "pods", k8s.Pod) if not pod.has_ended]
+    pods = [pod for pod in await list_all(api, path("pods"), k8s.Pod) if not pod.has_ended]
     inside = [pod for pod in pods if pod.metadata.namespace in managed]
     lowest = min((pod.spec.priority for pod in inside), default=0)
     preemptors = [
         p for p in pods if lowest < p.spec.priority <= _HIGHEST_USER_PRIORITY and p.spec.preemption_policy != "Never"
     ]
-    claims = await _all(api, "persistentvolumeclaims", k8s.VolumeClaim)
+    claims = await list_all(api, path("persistentvolumeclaims"), k8s.VolumeClaim)
     unbound = {(each.metadata.namespace, each.metadata.name) for each in claims if not each.spec.volume_name}
-    quotas = await _all(api, "resourcequotas", k8s.ResourceQuota)
-    limits = [
+    quotas = await list_all(api, path("resourcequotas"), k8s.ResourceQuota)
+    warnings = warnings_about(
         (
             [pod.spec.priority_class_name for pod in preemptors if pod.metadata.namespace not in managed],
             "kube-scheduler can take any seat for unmanaged pods of these PriorityClasses",
@@ -71,24 +65,17 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
             "a placeholder cannot hold the unbound volumes of these pods",
             "bind the claims first, or make sure that their StorageClass serves every zone",
         ),
-    ]
-    for found, problem, fix in limits:
-        if found:
-            yield Finding(Level.WARNING, f"{problem}: {some(found)}", fix)
-    if not any(found for found, _, _ in limits):
-        yield Finding(Level.OK, "no known limit applies")
+    )
+    for finding in warnings or [Finding(Level.OK, "no known limit applies")]:
+        yield finding
 
 
 async def unseen_autoscaler(api: Api, _: Settings) -> AsyncIterator[Finding]:
-    lease = await api.find(LEASE) or {}
-    if lease.get("metadata", {}).get("annotations", {}).get(names.AUTOSCALING) == "true":
+    if await is_autoscaling(api):
         return
-    marks = {
-        key
-        for node in await _all(api, "nodes", k8s.Object)
-        for key in (*node.metadata.labels, *node.metadata.annotations)
-    }
-    deployments = " ".join(each.metadata.name for each in await _all(api, "deployments", k8s.Object))
+    nodes = await list_all(api, path("nodes"), k8s.Object)
+    marks = {key for node in nodes for key in (*node.metadata.labels, *node.metadata.annotations)}
+    deployments = " ".join(each.metadata.name for each in await list_all(api, path("deployments"), k8s.Object))
     has_status = await api.find(path("configmaps", "kube-system", "cluster-autoscaler-status"))
     signs = {
         "Cluster Autoscaler": has_status or "cluster-autoscaler" in deployments,

@@ -13,11 +13,11 @@ from muster.catalog.directory import Directory
 from muster.core.quota.acceptance import RECOVERY_QUEUE
 from muster.core.values.resources import Tally, add, show, tally
 from muster.dialects import jobs, kueue
-from muster.doctor.finding import Finding, Level, some
+from muster.doctor.finding import Finding, Level, some, warnings_about
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.kube.shapes import request_of
-from muster.kube.watch import Mirror
+from muster.kube.watch import Mirror, list_all
 from muster.settings import Settings
 
 _WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "CronJob", "Job")
@@ -35,7 +35,7 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
     placed: dict[str, list[str]] = defaultdict(list)
     used: dict[str, Tally] = defaultdict(tally)
     findings = []
-    async for name, pod, is_running in _pods_to_come(api, namespace):
+    async for name, pod, is_running in _pods_to_try(api, namespace):
         request = Request("", Kind("Pod"), "CREATE", namespace, _A_CONTROLLER, msgspec.Raw(msgspec.json.encode(pod)))
         stored, verdict = await rehearse(context, request)
         queue = stored["metadata"].get("annotations", {}).get(names.ASSIGNED_QUEUE, "")
@@ -43,41 +43,29 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
             add(used[queue or RECOVERY_QUEUE], request_of(msgspec.convert(pod["spec"], k8s.PodSpec)))
             continue
         if verdict.refusal:
-            findings.append(
-                Finding(Level.WARNING, f"the pods of {name} would be refused: {verdict.refusal}", "correct it first")
-            )
+            problem = f"the pods of {name} would be refused: {verdict.refusal}"
+            findings.append(Finding(Level.WARNING, problem, "correct it first"))
             continue
         placed[queue].append(name)
-        findings += (
-            Finding(Level.WARNING, f"{name}: {each}", "change it, or accept that") for each in verdict.warnings
-        )
+        for warning in verdict.warnings:
+            findings.append(Finding(Level.WARNING, f"{name}: {warning}", "change it, or accept that"))
         if (scheduler := pod["spec"].get("schedulerName")) != stored["spec"].get("schedulerName"):
             findings.append(Finding(Level.OK, f"the pods of {name} would go to the default scheduler, not {scheduler}"))
     for queue, workloads in placed.items():
-        words = (
-            f"older workloads have no submitter, so no ACL applies to them; new pods of {some(workloads)} would go to"
-        )
-        if queue == RECOVERY_QUEUE:
-            yield Finding(
-                Level.WARNING, f"{words} {queue}, which has no limits", "give them a queue, or add a rule for them"
-            )
-        else:
-            yield Finding(Level.OK, f"{words} {queue}")
+        yield _placement(queue, workloads)
     for queue, amounts in used.items():
         if over := directory.exceeded_max(namespace, queue, amounts):
             has, most = (show({over.resource: amount}) for amount in (over.needs, over.limit))
-            problem = (
-                f"running pods would stay, and take {over.queue} to {has}, past its max of {most}; new ones would wait"
-            )
-            findings.append(Finding(Level.WARNING, problem, "raise the max first"))
-    for finding in (*findings, *await _others(api, namespace)):
+            problem = f"running pods would stay, and take {over.queue} to {has}, past its max of {most}"
+            findings.append(Finding(Level.WARNING, f"{problem}; new ones would wait", "raise the max first"))
+    for finding in (*findings, *await _other_effects(api, namespace)):
         yield finding
     if not (placed or findings):
         yield Finding(Level.OK, f"namespace {namespace} has no older workload that opting in would affect")
 
 
-async def _pods_to_come(api: Api, namespace: str) -> AsyncIterator[tuple[str, Json, bool]]:
-    """A pod of each workload that has no stamp, and the pods that run, with whether it is one of those."""
+async def _pods_to_try(api: Api, namespace: str) -> AsyncIterator[tuple[str, Json, bool]]:
+    """Yields a name, a pod and whether it runs: for each workload without a submitter, and each running pod."""
     for kind in _WORKLOADS:
         for each in (await api.get(path(f"{kind.lower()}s", namespace)))["items"]:
             meta = msgspec.convert(each["metadata"], k8s.Metadata)
@@ -92,27 +80,27 @@ async def _pods_to_come(api: Api, namespace: str) -> AsyncIterator[tuple[str, Js
             yield f"pod/{pod.metadata.name}", each, True
 
 
-async def _others(api: Api, namespace: str) -> list[Finding]:
-    async def listed(resource: str) -> list[Json]:
-        return list((await api.get(path(resource, namespace)))["items"])
+def _placement(queue: str, workloads: list[str]) -> Finding:
+    message = "older workloads have no submitter, so no ACL applies to them; "
+    message += f"new pods of {some(workloads)} would go to {queue}"
+    if queue == RECOVERY_QUEUE:
+        return Finding(Level.WARNING, f"{message}, which has no limits", "give them a queue, or add a rule for them")
+    return Finding(Level.OK, message)
 
-    found_jobs = (msgspec.convert(each, k8s.Job) for each in await listed("jobs"))
-    stranded = [
-        j.metadata.name
-        for j in found_jobs
-        if j.spec.suspend and kueue.queue(j.metadata) and names.HELD not in j.metadata.annotations
+
+async def _other_effects(api: Api, namespace: str) -> list[Finding]:
+    async def names_of(resource: str) -> list[str]:
+        return [each.metadata.name for each in await list_all(api, path(resource, namespace), k8s.Object)]
+
+    waiting_for_kueue = [
+        job.metadata.name
+        for job in await list_all(api, path("jobs", namespace), k8s.Job)
+        if job.spec.suspend and kueue.queue(job.metadata) and names.HELD not in job.metadata.annotations
     ]
-    quotas, budgets = (
-        [each["metadata"]["name"] for each in found]
-        for found in (await listed("resourcequotas"), await listed("poddisruptionbudgets"))
-    )
-    checks = (
-        (
-            stranded,
-            "muster would not resume these Jobs, which wait for Kueue",
-            "let them finish first, or create them again",
-        ),
+    quotas, budgets = await names_of("resourcequotas"), await names_of("poddisruptionbudgets")
+    resubmit = "let them finish first, or create them again"
+    return warnings_about(
+        (waiting_for_kueue, "muster would not resume these Jobs, which wait for Kueue", resubmit),
         (quotas, "these ResourceQuotas would count waiting pods too", "use a queue's max instead"),
         (budgets, "these disruption budgets would keep their pods from being preempted", "give their queue a max"),
     )
-    return [Finding(Level.WARNING, f"{problem}: {some(found)}", fix) for found, problem, fix in checks if found]

@@ -9,7 +9,6 @@ from muster import names
 from muster.bundled import bundled
 from muster.core.values.model import Key
 from muster.kube.client import Api, Json, path
-from muster.kube.client import url_of as url_of
 from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, Settings
 
 _IN_CLUSTER_ONLY = ("Deployment", "Service", "PodDisruptionBudget", "ResourceQuota")
@@ -36,12 +35,12 @@ def manifests(
             for rule in each.get("rules", ()):
                 rule["resourceNames"] = [settings.queues_from.name]
         for hook in each.get("webhooks", ()):
-            _point(hook, settings, url)
+            _configure_hook(hook, settings, url)
     return [each for each in objects if not (url and each["kind"] in _IN_CLUSTER_ONLY)]
 
 
 async def installed_settings(api: Api) -> Settings:
-    """Those that tell where things are: the queue file, and the placeholder image."""
+    """Returns the installation's queue file and placeholder image. The other settings have their defaults."""
     deployment = await api.find(path("deployments", names.SYSTEM_NAMESPACE, names.RECONCILER_ACCOUNT))
     flags = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
     images = (flag.partition("=")[2] for flag in flags if flag.startswith("--placeholder-image="))
@@ -49,7 +48,7 @@ async def installed_settings(api: Api) -> Settings:
 
 
 async def _queue_file(api: Api) -> Key:
-    """A Role lets muster read the file. Where an earlier install left a second Role, the webhook says which counts."""
+    """Finds the queue file by the Role that lets muster read it. The webhook's selector breaks a tie."""
     roles = await api.get(
         path("rbac.authorization.k8s.io/v1/roles"), fieldSelector=f"metadata.name={names.QUEUES_CONFIGMAP}"
     )
@@ -59,7 +58,7 @@ async def _queue_file(api: Api) -> Key:
         for rule in role.get("rules") or ()
         if rule.get("resourceNames")
     ]
-    if len(sources) > 1:
+    if len(sources) > 1:  # An earlier install has left its Role behind.
         found = await api.find(path("validatingwebhookconfigurations", name=names.WEBHOOK_CONFIGURATION)) or {}
         selectors = [hook["namespaceSelector"] for hook in found.get("webhooks", ()) if hook["name"] == _QUEUES_HOOK]
         sources = [each for each in sources if {"matchLabels": {_NAME_LABEL: each.namespace}} in selectors]
@@ -67,7 +66,7 @@ async def _queue_file(api: Api) -> Key:
 
 
 def _listen_on(pod: Json, number: int) -> None:
-    """The Service finds the port by its name, so old and new pods both serve while it changes."""
+    """Changes the webhook's port. The Service finds it by name, so old and new pods both serve in a rollout."""
     (container,) = pod["containers"]
     for port in container["ports"]:
         if port["name"] == "webhook" and port["containerPort"] != number:
@@ -78,7 +77,7 @@ def _listen_on(pod: Json, number: int) -> None:
                 pod["securityContext"]["sysctls"] = [sysctl]
 
 
-def _point(hook: Json, settings: Settings, url: str | None) -> None:
+def _configure_hook(hook: Json, settings: Settings, url: str | None) -> None:
     if url:
         hook["clientConfig"] = {"url": url.rstrip("/") + hook["clientConfig"]["service"]["path"]}
     if hook["name"] == _QUEUES_HOOK:

@@ -1,9 +1,8 @@
 """What outlives muster unless the administrator asks to delete it: their own files, and the usage history."""
 
-import base64
-
 from muster import names
 from muster.admission import issuing
+from muster.admission.serving import SECRET, files_of
 from muster.core.values.model import Key
 from muster.kube.client import Api, Json, path
 
@@ -13,22 +12,19 @@ _QUEUE_RECORDS = path(_DEFINITIONS, name="queueusages.muster.sh")
 _RUN_TIMES = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
 USAGE_HISTORY = (_REPORTS, _QUEUE_RECORDS, _RUN_TIMES)
 LAST_GOOD_QUEUES = path("configmaps", names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)
-CERTIFICATE = path("secrets", names.SYSTEM_NAMESPACE, names.CERTIFICATE_SECRET)
-LEASE = path("leases", names.SYSTEM_NAMESPACE, names.LEASE)
-_MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, CERTIFICATE)
+_MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, SECRET)
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
 
 
 async def find_kept(api: Api, queue_file: Key) -> dict[str, str]:
     """Returns a description of each object that must stay, by its URL."""
     kept = await _queue_file(api, queue_file) | await _usage_history(api)
-    secret = await api.find(CERTIFICATE) or {}
-    if issuing.is_foreign({name: base64.b64decode(text) for name, text in secret.get("data", {}).items()}):
-        kept[CERTIFICATE] = f"your certificate, in Secret {names.SYSTEM_NAMESPACE}/{names.CERTIFICATE_SECRET}"
+    if issuing.is_foreign(files_of(await api.find(SECRET))):
+        kept[SECRET] = f"your certificate, in Secret {names.SYSTEM_NAMESPACE}/{names.CERTIFICATE_SECRET}"
     for namespace in (names.SYSTEM_NAMESPACE, names.PLACEHOLDER_NAMESPACE):
         kept = await _files_in(api, namespace) | kept
-        holds_reports = namespace == names.SYSTEM_NAMESPACE and _REPORTS in kept
-        if holds_reports or any(f"/namespaces/{namespace}/" in url for url in kept):
+        has_reports = namespace == names.SYSTEM_NAMESPACE and _REPORTS in kept
+        if has_reports or any(f"/namespaces/{namespace}/" in url for url in kept):
             kept[path("namespaces", name=namespace)] = f"namespace {namespace}, for what it holds"
     return kept
 
@@ -61,7 +57,7 @@ async def _usage_history(api: Api) -> dict[str, str]:
 
 
 async def _files_in(api: Api, namespace: str) -> dict[str, str]:
-    """Others' ConfigMaps and Secrets, such as a pull secret or a queue file that muster no longer points to."""
+    """Describes the ConfigMaps and Secrets that muster did not make, such as a pull secret or an old queue file."""
     found = {}
     for kind, resource in (("ConfigMap", "configmaps"), ("Secret", "secrets")):
         for name in (each["metadata"]["name"] for each in await _items(api, path(resource, namespace))):
@@ -72,5 +68,5 @@ async def _files_in(api: Api, namespace: str) -> dict[str, str]:
 
 
 async def _items(api: Api, url: str) -> list[Json]:
-    """Empty if the kind is not installed."""
+    """Returns the objects at that URL, or none if their kind is not installed."""
     return list((await api.find(url) or {}).get("items", ()))

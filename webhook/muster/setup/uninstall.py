@@ -6,16 +6,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster import names
+from muster.admission.serving import SECRET
 from muster.kube import edits
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, Json, path
-from muster.kube.watch import Mirror
+from muster.kube.client import Api, ApiError, Json, path, url_of
+from muster.kube.lease import LEASE
+from muster.kube.watch import list_all
 from muster.settings import Settings
 from muster.setup import kept
-from muster.setup.install import manifests, url_of
+from muster.setup.install import manifests
 
-# In this order: nothing is gated any more, anyone may lift a gate, and a reconciler that still runs has no rights.
-_DISARMING = (
+# Without these, no new pod is gated, anyone may lift a gate, and a reconciler that still runs has no rights.
+_DELETED_FIRST = (
     "ValidatingWebhookConfiguration",
     "MutatingWebhookConfiguration",
     "ValidatingAdmissionPolicyBinding",
@@ -24,7 +26,7 @@ _DISARMING = (
 )
 _SETTLES_IN = 2.0  # API servers go by cached webhooks, policies and rights.
 _ROUNDS = 15
-_GOES_IN = 60.0
+_DELETION_TIMEOUT = 60.0
 
 
 class Removal(NamedTuple):
@@ -48,7 +50,7 @@ async def uninstall(api: Api, settings: Settings, removal: Removal, say: Callabl
     if removal.release_only:
         return
     staying = await kept.find_kept(api, queue_file)
-    made_at_run_time = (kept.CERTIFICATE, kept.LAST_GOOD_QUEUES, kept.LEASE)
+    made_at_run_time = (SECRET, kept.LAST_GOOD_QUEUES, LEASE)
     for url in (*map(url_of, reversed(objects)), *made_at_run_time):
         if url not in staying:
             await api.delete(url)
@@ -59,7 +61,7 @@ async def uninstall(api: Api, settings: Settings, removal: Removal, say: Callabl
 
 
 async def _stop_and_release(api: Api, objects: list[Json], say: Callable[[str], None]) -> None:
-    for kind in _DISARMING:
+    for kind in _DELETED_FIRST:
         for each in (each for each in objects if each["kind"] == kind):
             await api.delete(url_of(each))
     say("Removed the webhooks, the policies and muster's rights.")
@@ -80,7 +82,7 @@ async def _stop_and_release(api: Api, objects: list[Json], say: Callable[[str], 
 async def _wait_until_gone(api: Api, deleted: list[Json], say: Callable[[str], None]) -> None:
     """Waits for the objects that Kubernetes must empty first, because they would break the next install."""
     left = [each for each in deleted if each["kind"] in ("Namespace", "CustomResourceDefinition")]
-    deadline = time.monotonic() + _GOES_IN
+    deadline = time.monotonic() + _DELETION_TIMEOUT
     while (left := [each for each in left if await api.find(url_of(each))]) and time.monotonic() < deadline:
         await asyncio.sleep(0.2)
     for each in left:
@@ -88,21 +90,19 @@ async def _wait_until_gone(api: Api, deleted: list[Json], say: Callable[[str], N
 
 
 async def _release(api: Api) -> set[str]:
-    """Returns the UIDs of what it found held."""
+    """Deletes the placeholders, lifts muster's gates and resumes its Jobs. Returns the UIDs that it released."""
     await api.delete(path("pods", names.PLACEHOLDER_NAMESPACE), gracePeriodSeconds=0)
-    pods, jobs = Mirror(api, path("pods"), k8s.Pod), Mirror(api, path("jobs"), k8s.Job)
-    await pods.list()
-    await jobs.list()
-    gated = [pod.metadata for pod in pods.everything() if pod.is_gated_by(names.GATE)]
-    held = [job.metadata for job in jobs.everything() if names.HELD in job.metadata.annotations]
+    pods, jobs = await list_all(api, path("pods"), k8s.Pod), await list_all(api, path("jobs"), k8s.Job)
+    gated = [pod.metadata for pod in pods if pod.is_gated_by(names.GATE)]
+    suspended = [job.metadata for job in jobs if names.HELD in job.metadata.annotations]
     for meta in gated:
         try:
             await edits.lift_gate(api, meta.namespace, meta.name, meta.uid, edits.NOT_WAITING)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-    for meta in (pod.metadata for pod in pods.everything() if names.UNTRACKED in pod.metadata.annotations):
+    for meta in (pod.metadata for pod in pods if names.UNTRACKED in pod.metadata.annotations):
         await edits.track(api, meta.namespace, meta.name, meta.uid)
-    for meta in held:
+    for meta in suspended:
         await edits.resume_job(api, meta.namespace, meta.name, meta.uid)
-    return {meta.uid for meta in gated + held}
+    return {meta.uid for meta in gated + suspended}

@@ -11,11 +11,14 @@ _LEFT, _WIDTH, _HEIGHT, _PANEL, _STEPS = 50, 640, 140, 200, 320
 
 
 def clock(seconds: float) -> str:
+    """Writes a duration in its two largest units. Hours count up to 72, so that short runs need no days."""
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours >= 72:
-        return f"{hours // 24}d" + f"{hours % 24}h" * bool(hours % 24)
-    return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (0 if hours else rest, "s")) if n) or "0s"
+        parts = (hours // 24, "d"), (hours % 24, "h")
+    else:
+        parts = ((hours, "h"), (minutes, "m")) if hours else ((minutes, "m"), (rest, "s"))
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
 
 
 def chart(runs: Mapping[str, Result]) -> str:

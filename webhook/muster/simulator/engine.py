@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muster.core.door import Core
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Evict, SaveQueue
 from muster.core.values.constraints import Shape
@@ -29,7 +28,7 @@ Progress = Callable[[float], None]
 
 @dataclass(slots=True)
 class _Due:
-    """An event that lapses if its pod ends before it."""
+    """An event for one pod. It is dropped if the pod ends first."""
 
     uid: str
     happen: Callable[[str], object]
@@ -42,26 +41,26 @@ class Simulation(World):
     """Every write succeeds at once, and an evicted pod is made again."""
 
     def __init__(self, tree: Tree, start: Workload | Snapshot, runs: float | None = None) -> None:
-        """`runs` is for pods that do not say how long they run. Without it they never end."""
+        """`runs` is how long a pod runs if its job does not say. Without it, such a pod never ends."""
         super().__init__(tree, start.time if isinstance(start, Snapshot) else 0.0)
         self._placer, self._default_runs, self._began = Placer(tree), runs, self.now
         self._last_event = self.now
         self._runs: dict[str, float | None] = {}  # By controller.
-        self._members: dict[Key, dict[str, None]] = {}  # The live ones.
+        self._members: dict[Key, dict[str, None]] = {}  # The UIDs of each gang's pods that have not ended.
         self._seats: dict[Key, dict[str, None]] = {}
         self._job_of: dict[Key, str] = {}
         self._started: dict[Key, None] = {}  # Gangs that may have members to make.
         self._ended: dict[Key, list[str]] = {}
-        self._as_made: dict[Shape, Shape] = {}  # Before it was tied to a flavor.
+        self._shape_before_flavor: dict[Shape, Shape] = {}
         self._usage: dict[str, SaveQueue] = {}
-        self._amounts: dict[Resources, Resources] = {}  # A long run passes through the same few again and again.
-        self._held_since: dict[Key, float] = {}  # Gang Jobs, which wait without pods.
+        self._amounts: dict[Resources, Resources] = {}  # Shares equal amounts, which a long run repeats often.
+        self._suspended_since: dict[Key, float] = {}  # For gang Jobs, which wait without pods.
         self._resumed: set[Key] = set()
         self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
-        self.result = Result(NOTHING)
+        self.result = Result()
         self._journal = Journal(self.result.jobs)
         if isinstance(start, Snapshot):
-            self._go_on_from(start)
+            self._restore(start)
         else:
             self._plan_arrivals(start)
         nodes = self.nodes.values()
@@ -69,36 +68,32 @@ class Simulation(World):
         self.restart()
 
     @property
-    def cluster(self) -> Core:
-        return self.core
-
-    @property
     def _elapsed(self) -> float:
         return self.now - self._began
 
     def run(self, until: float | None, progress: Progress = lambda _: None) -> Result:
         while True:
-            self._come_to_rest()
+            self._settle_with_controllers()
             self._drop_lapsed_events()
-            has_work = bool(self._members or self._job_of)
-            end = self._began + until if until is not None else self._last_event + _WITHOUT_AN_END * has_work
+            spare = _WITHOUT_AN_END if self._members or self._job_of else 0
+            end = self._began + until if until is not None else self._last_event + spare
             upcoming = self.next_moment()
             if upcoming >= end and (until is not None or not self.events):
-                self._count_the_rest(end)
+                self._count_unfinished(end)
                 return self.result
             if self.advance(upcoming):
                 self._last_event = upcoming
             progress(self._elapsed)
 
     def _drop_lapsed_events(self) -> None:
-        """Or the run would last until the time at which a stopped job would have finished."""
+        """Drops the next events if their pods have ended, so that they do not make the run longer."""
         while self.events and isinstance(due := self.events[0][2], _Due) and not self._is_live(due.uid):
             heapq.heappop(self.events)
 
     def _is_live(self, uid: str) -> bool:
         return uid in self.pods and not self.pods[uid].outcome
 
-    def _come_to_rest(self) -> None:
+    def _settle_with_controllers(self) -> None:
         self.settle()
         while started := self._started:
             self._started = {}
@@ -111,7 +106,7 @@ class Simulation(World):
             self.result.note_usage(path, self._elapsed, self._amounts.setdefault(used, used))
         self._usage.clear()
         for key in [key for key in self._resumed if key in self._job_of and not self.jobs[self._job_of[key]].held]:
-            self._held_since.pop(key, None)
+            self._suspended_since.pop(key, None)
         self._resumed.clear()
 
     def _plan_arrivals(self, workload: Workload) -> None:
@@ -121,7 +116,7 @@ class Simulation(World):
             self._journal.job(Key(arrival.job.namespace, arrival.name))
             self.at(arrival.at, partial(self._arrive, arrival))
 
-    def _go_on_from(self, snapshot: Snapshot) -> None:
+    def _restore(self, snapshot: Snapshot) -> None:
         snapshot.restore(self)
         # The core saves a queue's record only when it changes, so the report starts from these.
         self._usage = {path: SaveQueue(path, record) for path, record in self.queue_records.items()}
@@ -158,11 +153,11 @@ class Simulation(World):
         job, known = arrival.job, [each.name for each in self.tree.flavors]
         if known and (unknown := set(arrival.shape.flavors).difference(known)):
             raise Unplaced(f"it names the flavor {min(unknown)[:80]!r}, and the flavors are {', '.join(known)}")
-        who = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
+        submission = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
         if arrival.shape.flavors and not known:
             self.result.warnings.setdefault("its flavor has no effect, since the queue file has no flavors", job.name)
         try:
-            placed = self._placer.place(who)
+            placed = self._placer.place(submission)
             if placed.warning:
                 self.result.warnings.setdefault(placed.warning, job.name)
             return placed.queue
@@ -175,7 +170,7 @@ class Simulation(World):
                 "the trace names no queue, and no placement rule takes the job: "
                 "give the queue file one leaf, a leaf root.default, or a rule"
             )
-        if not self._placer.takes(self._leaves[0], who):
+        if not self._placer.takes(self._leaves[0], submission):
             raise Unplaced(f'the job\'s user may not submit to queue {self._leaves[0]}: give it submitacl: "*"')
         return self._leaves[0]
 
@@ -193,7 +188,7 @@ class Simulation(World):
             self.put_pod(replace(pod, outcome=Outcome.SUCCEEDED))
 
     def _fill_seats(self, key: Key) -> None:
-        """A Spark driver or a resumed Job makes the members that seats are held for."""
+        """Creates the members for which seats are held, as a Spark driver or a resumed Job would."""
         job = self.jobs.get(self._job_of.get(key, ""))
         if key not in self._seats:
             if job and not (job.held or key in self._members):
@@ -209,13 +204,17 @@ class Simulation(World):
                 self._create(replace(like, controller=job.uid if job else ""), f"{key.name}-{seat.group}")
 
     def _make_pods_of(self, job: Job) -> None:
-        """For one that is not suspended while it queues."""
+        """Creates the pods of a Job that waits as gated pods, and not suspended."""
         member = membership(job)
-        for group in member.spec.groups if member.spec else ():
-            for _ in range(group.minimum if group.shape else 0):
-                assert group.shape
+        if not member.spec:
+            return
+        for group in member.spec.groups:
+            if group.shape:
                 like = Pod("", job.namespace, "", group.shape, group.labels, replace(member, spec=None))
-                self._create(replace(like, priority=job.priority, controller=job.uid), f"{member.gang}-{group.name}")
+                for _ in range(group.minimum):
+                    self._create(
+                        replace(like, priority=job.priority, controller=job.uid), f"{member.gang}-{group.name}"
+                    )
 
     def evicted(self, pods: list[Pod], action: Evict) -> None:
         whole = {_gang_of(pod) for pod in pods if membership(pod).leader}
@@ -227,7 +226,10 @@ class Simulation(World):
             is_made_for_a_seat = key in whole and not member.leader and self.records[key].elastic
             is_suspended = key in self._job_of and self.jobs[self._job_of[key]].held
             if not (is_made_for_a_seat or member.orphan or is_suspended):
-                self._create(replace(pod, run=None, flavor="", shape=self._as_made.get(pod.shape, pod.shape)), pod.name)
+                self._create(
+                    replace(pod, run=None, flavor="", shape=self._shape_before_flavor.get(pod.shape, pod.shape)),
+                    pod.name,
+                )
             elif key in self._job_of:
                 self._journal.goes_on(pod)
 
@@ -248,7 +250,7 @@ class Simulation(World):
             key = Key(job.namespace, job.member.gang)
             self._job_of[key], self._started[key] = job.uid, None
             if job.held:
-                self._held_since.setdefault(key, self.now)
+                self._suspended_since.setdefault(key, self.now)
             else:
                 self._resumed.add(key)
             if (entry := self._journal.job(key)).submitted is None:
@@ -259,7 +261,7 @@ class Simulation(World):
         super().delete_job(uid)
         if job.member:
             self._job_of.pop(Key(job.namespace, job.member.gang), None)
-            self._held_since.pop(Key(job.namespace, job.member.gang), None)
+            self._suspended_since.pop(Key(job.namespace, job.member.gang), None)
 
     def put_placeholder(self, placeholder: Placeholder) -> None:
         super().put_placeholder(placeholder)
@@ -279,9 +281,12 @@ class Simulation(World):
         elif before and pod.outcome and not before.outcome:
             self._charge_quotas(pod, -1)
         if before and before.shape is not pod.shape:
-            self._as_made[pod.shape] = before.shape
-        if not pod.member or (before and not (pod.node or pod.outcome)):  # Nominated or ungated, and no more.
-            return
+            self._shape_before_flavor[pod.shape] = before.shape
+        if pod.member and (not before or pod.node or pod.outcome):  # To be nominated or ungated changes no result.
+            self._follow_member(pod, before)
+
+    def _follow_member(self, pod: Pod, before: Pod | None) -> None:
+        """Records that a managed pod was created, has started or has ended."""
         key = _gang_of(pod)
         if pod.outcome:
             self._ended.setdefault(key, []).append(pod.uid)
@@ -308,9 +313,9 @@ class Simulation(World):
                 self.set_quota(key, {name: n - times * pod.shape.request.get(name, 0) for name, n in left.items()})
 
     def _waits_since(self, pod: Pod) -> float:
-        """A Job's pods are made as it is resumed, and its wait is theirs."""
+        """Returns when the pod's wait began. For a Job's pod, that is when the Job was suspended."""
         since = max(pod.created, self._began)
-        return min(since, self._held_since.get(_gang_of(pod), since)) if self._held_since else since
+        return min(since, self._suspended_since.get(_gang_of(pod), since))
 
     def _plan_the_end(self, pod: Pod) -> None:
         runs = self._runs.get(pod.controller)
@@ -329,7 +334,7 @@ class Simulation(World):
             self._leave(last)
 
     def _leave(self, pod: Pod) -> None:
-        """A gang's finished pods, and its Job, go with the last that runs."""
+        """Forgets a member. With a gang's last member, its finished pods and its Job are deleted too."""
         key = _gang_of(pod)
         self._members.get(key, {}).pop(pod.uid, None)
         if not self._members.get(key):
@@ -342,7 +347,7 @@ class Simulation(World):
     def save_queue(self, action: SaveQueue) -> None:
         self._usage[action.path] = action
 
-    def _count_the_rest(self, end: float) -> None:
+    def _count_unfinished(self, end: float) -> None:
         self.result.seconds = self.result.ended = end - self._began
         for pod in (self.pods[uid] for members in self._members.values() for uid in members):
             queue = self.result.queue(self._queue_of(pod))
@@ -351,7 +356,7 @@ class Simulation(World):
             queue.reason = queue.reason or str(self.reasons.get(pod.uid, ""))
             if pod.gated:
                 queue.longest_waiting = max(queue.longest_waiting, end - self._waits_since(pod))
-        for key, since in self._held_since.items():
+        for key, since in self._suspended_since.items():
             if key not in self._members:
                 record, member = self.records.get(key), membership(self.jobs[self._job_of[key]])
                 queue = self.result.queue(record.queue if record else member.owner.queue)

@@ -11,23 +11,23 @@ from statistics import fmean
 from muster.kube.client import Json
 from muster.text import printable
 
-SLOWDOWN_BOUND = 10.0  # As in the literature: without it the jobs of a second would decide the mean.
+SLOWDOWN_BOUND = 10.0  # The usual bound, in seconds. Without it, very short jobs would decide the mean.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 @dataclass(slots=True)
 class JobResult:
-    """Times are seconds from the start of the run, and None is never."""
+    """Times are seconds from the start of the run. None means that the event never happened."""
 
     namespace: str
     name: str
     queue: str = ""  # Empty if no queue took it.
     submitted: float | None = None
-    started: float | None = None  # Its first pod, for the first time.
-    ended: float | None = None  # Its last pod.
+    started: float | None = None  # When its first pod first started.
+    ended: float | None = None  # When its last pod ended.
     expected: float | None = None  # The first estimate of `started`.
     ran: float | None = None  # How long that last pod ran, so without what a preemption threw away.
-    stopped: bool = False  # At its time limit.
+    stopped: bool = False  # Whether muster stopped it at its time limit.
     ran_before: bool = False  # It runs in the snapshot, so its wait and its length are unknown.
 
     @property
@@ -44,7 +44,7 @@ class JobResult:
 
 
 def job_summary(jobs: Sequence[JobResult], end: float) -> Json:
-    """A figure that no job gives is None, and never 0."""
+    """Returns counts, waits and slowdown. A figure for which no job has a value is None, and not 0."""
     waits = sorted(wait for job in jobs if (wait := job.wait) is not None)
     slowdowns = [slowdown for job in jobs if (slowdown := job.slowdown) is not None]
     never = [job for job in jobs if job.submitted is not None and job.started is None]
@@ -63,7 +63,7 @@ def job_summary(jobs: Sequence[JobResult], end: float) -> Json:
 
 
 def _accuracy(waited: Sequence[JobResult]) -> Json:
-    """A job that starts at once would only flatter it."""
+    """Compares expected and real starts. Jobs that started at once are left out, since they would flatter it."""
     late = [job.started - job.expected for job in waited if job.started is not None and job.expected is not None]
     return {
         "waited": len(waited),
@@ -74,7 +74,7 @@ def _accuracy(waited: Sequence[JobResult]) -> Json:
 
 
 def _spread(ordered: Sequence[float]) -> Json:
-    """Percentiles go by the nearest rank, so each is a value that occurred."""
+    """Returns the mean and percentiles. These go by the nearest rank, so each is a value that occurred."""
     ranks = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
     if not ordered:
         return dict.fromkeys(("mean", *ranks))

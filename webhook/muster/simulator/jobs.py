@@ -48,10 +48,17 @@ class JobSpec(Strict):
     topology_preferred: str = ""
 
     def marks(self) -> k8s.Metadata:
-        keys = names.FLAVOR, names.TOPOLOGY, names.TOPOLOGY_PREFERRED
-        return k8s.Metadata(
-            annotations=dict(zip(keys, (self.flavor, self.topology, self.topology_preferred), strict=True))
-        )
+        topology = {names.TOPOLOGY: self.topology, names.TOPOLOGY_PREFERRED: self.topology_preferred}
+        return k8s.Metadata(annotations={names.FLAVOR: self.flavor, **topology})
+
+
+Rows = Iterator[tuple[int, JobSpec]]  # The jobs of a trace, each with the number of its line.
+
+
+class BadLine(ValueError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +78,7 @@ def arrivals_of(job: JobSpec, *, traced: bool = False) -> Iterator[Arrival]:
     if named := native.flavors(job.marks()):
         shape = native.with_flavors(shape, named)
     if job.topology or job.topology_preferred:
-        native.with_options(GangSpec(()), job.marks())
+        native.with_options(GangSpec(()), job.marks())  # This raises if they are invalid.
     first, every, runs, deleted, limit = (_time(job, key) for key in ("at", "every", "runs", "deleted", "limit"))
     if limit == 0:
         raise ValueError("a limit must be longer than 0s; leave it out for none")

@@ -34,7 +34,7 @@ class Journal:
         self.goes_on(pod)
 
     def goes_on(self, pod: Pod) -> None:
-        """Its job has not ended, though it may have no pod for a while."""
+        """Records that the pod's job has not ended, though the job may have no pod for a while."""
         job = self.job_of(pod)
         job.ended = job.ran = None
 
@@ -60,7 +60,7 @@ class Journal:
             job.expected = at
 
     def _id(self, pod: Pod) -> str:
-        """A lone pod goes by its name, which it keeps when it is made again."""
+        """Returns the key of the pod's job. For a lone pod that has the pod's name, which a replacement keeps."""
         if pod.controller in self._jobs:
             return pod.controller
         return f"{pod.namespace}/{membership(pod).gang or 'pod:' + pod.name}"

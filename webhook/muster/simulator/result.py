@@ -41,9 +41,7 @@ class Result:
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
     jobs: list[JobResult] = field(default_factory=list)
     ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
-    warnings: dict[str, str] = field(
-        default_factory=dict
-    )  # That the webhook would give, with the first job to get each.
+    warnings: dict[str, str] = field(default_factory=dict)  # Each of the webhook's, with the first job to get it.
 
     def queue(self, path: str) -> QueueResult:
         return self.queues.get(path) or self.queues.setdefault(path, QueueResult())
@@ -54,14 +52,14 @@ class Result:
 
     @property
     def resources(self) -> list[str]:
-        """Those that the nodes have and some pod asked for."""
+        """The resources that the nodes have and that some pod asked for."""
         used = {name for _, amounts in self.usage[ROOT] for name in amounts if self.capacity.get(name)}
-        limited = {unflavored(name) for name in used if "/" in name} or {"cpu"}  # The others would only fill columns.
+        limited = {unflavored(name) for name in used if "/" in name} or {"cpu"}  # Only these are shown by flavor.
         used = {name for name in used if "@" not in name or unflavored(name) in limited}
         return sorted(used - {"pods"} or used)
 
     def mean_part(self, path: str, resource: str, start: float = 0, end: float | None = None) -> float:
-        """The part of the cluster's resource that the queue held, on average over that time."""
+        """Returns the fraction of the cluster's resource that the queue used, on average over that time."""
         steps, end = self.usage[path], self.seconds if end is None else end
         index, area = max(bisect_right(steps, start, key=lambda step: step[0]) - 1, 0), 0.0
         while index < len(steps) and steps[index][0] < end:
@@ -99,6 +97,6 @@ class Result:
             "queues": queues,
             "evictions": [each._asdict() for each in self.evictions],
             "refused": self.refused,
-            "warnings": [f"{job}: {words}" for words, job in self.warnings.items()],
+            "warnings": [f"{job}: {warning}" for warning, job in self.warnings.items()],
             "jobs": job_summary(self.jobs, end),
         }

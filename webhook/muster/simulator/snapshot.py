@@ -60,7 +60,7 @@ class Snapshot(msgspec.Struct):
             store.put_placeholder(placeholder)
         for pod in self.pods:
             store.put_pod(pod)
-        # These come last, since what they have left allows for the pods already.
+        # ResourceQuotas come last, since what they have left already accounts for the pods.
         store.quotas = {Key(ns, name): left for ns, of in self.resource_quotas.items() for name, left in of.items()}
 
     def _as_seen_by(self, tree: Tree, node: Node) -> Node:
@@ -91,7 +91,7 @@ def parse_snapshot(text: str) -> Snapshot:
 
 
 def _problems(snapshot: Snapshot) -> Iterator[str]:
-    """What its types allow and no cluster does."""
+    """Yields what is wrong with values that the types allow, but that no cluster can have."""
     work: list[Pod | Job] = [*snapshot.pods, *snapshot.jobs]
     members = [each.member for each in work if each.member]
     specs = {member.spec for member in members if member.spec}
@@ -128,7 +128,7 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
 
 
 def take_snapshot(cluster: Core) -> Snapshot:
-    """Labels can hold anything, so only those that some constraint looks at are kept as they are."""
+    """Returns a snapshot. Labels can contain secrets, so only those that a constraint uses stay readable."""
     now = cluster.contents()
     members = [member for member in (*(pod.member for pod in now.pods), *(job.member for job in now.jobs)) if member]
     specs = {member.spec for member in members if member.spec}

@@ -23,7 +23,7 @@ class Store:
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.placeholders: dict[str, Placeholder] = {}
-        self._shared: dict[str, dict[str, None]] = {}  # Their names, by pod.
+        self._shared: dict[str, dict[str, None]] = {}  # The names of the placeholders that share each pod.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}
         self.namespaces: dict[str, Namespace] = {}
@@ -42,7 +42,7 @@ class Store:
         self.unseen[key] = fact
 
     def listed(self) -> Iterator[facts.Fact]:
-        """All that a reconciler reads when it starts, in its order."""
+        """Yields all that a reconciler reads when it starts, in the same order."""
         yield self.tree
         yield from (facts.NamespaceSeen(*each) for each in self.namespaces.items())
         yield from (facts.BudgetSeen(*key, budget) for key, budget in self.budgets.items())
@@ -56,9 +56,7 @@ class Store:
         self.publish("tree", tree)
 
     def set_node(self, name: str, node: Node | None) -> None:
-        self.nodes.pop(name, None)
-        if node:
-            self.nodes[name] = node
+        keep(self.nodes, name, node)
         self.publish(("node", name), node or facts.NodeGone(name))
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> None:
@@ -107,7 +105,7 @@ class Store:
         self.publish(placeholder.name, placeholder)
 
     def delete_placeholder(self, name: str) -> None:
-        """With all the seats that share its pod."""
+        """Deletes the placeholder, and the others that share its pod."""
         for each in self._shared.pop(pod_of(name), ()):
             self._remove_seat(self.placeholders.pop(each))
 
@@ -116,7 +114,7 @@ class Store:
         self.publish(placeholder.name, facts.PlaceholderGone(placeholder))
 
     def fits(self, each: Pod | Placeholder, name: str) -> bool:
-        """By resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""
+        """Checks resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""
         node, taken = self.nodes.get(name), self._taken.get(name, NOTHING)
         if node is None or not each.shape.nodes.allows(node):
             return False
@@ -127,16 +125,15 @@ class Store:
         )
 
     def schedule(self, each: Pod | Placeholder) -> bool:
-        """Binds it, or marks it Unschedulable. Returns whether that changed anything."""
-        wish = each.nominated if isinstance(each, Pod) else each.node
-        others = self.nodes if isinstance(each, Pod) or not wish else ()
-        found = wish if self.fits(each, wish) else next((name for name in others if self.fits(each, name)), "")
+        """Binds a pod or placeholder, or marks it Unschedulable. Returns whether that changed anything."""
+        wanted = each.nominated if isinstance(each, Pod) else each.node
+        others = self.nodes if isinstance(each, Pod) or not wanted else ()
+        found = wanted if self.fits(each, wanted) else next((name for name in others if self.fits(each, name)), "")
+        refusal = "" if found else "no room"
         if isinstance(each, Placeholder) and (found or not each.refusal):
-            self.put_placeholder(
-                replace(each, node=found or wish, bound=bool(found), refusal="" if found else "no room")
-            )
+            self.put_placeholder(replace(each, node=found or wanted, bound=bool(found), refusal=refusal))
         elif isinstance(each, Pod) and (found or not each.unschedulable):
-            self.put_pod(replace(each, node=found, nominated="", unschedulable="" if found else "no room"))
+            self.put_pod(replace(each, node=found, nominated="", unschedulable=refusal))
         else:
             return False
         return True

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from muster.dialects.marks import quoted
 from muster.simulator import trace_csv, trace_swf
-from muster.simulator.jobs import Arrival, arrivals_of
-from muster.simulator.trace_rows import BadLine
+from muster.simulator.jobs import Arrival, BadLine, arrivals_of
 
 MAX_BYTES, MAX_JOBS, MAX_PODS = 128 * 2**20, 1_000_000, 20_000_000
 _TOO_MANY = f"a trace can have at most {MAX_JOBS} jobs and {MAX_PODS} pods"

@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 
 from muster.dialects.marks import MAX_MEMBERS, quoted
-from muster.simulator.jobs import JobSpec
-from muster.simulator.trace_rows import BadLine, Rows
+from muster.simulator.jobs import BadLine, JobSpec, Rows
 
 _KEYS = {field.encode_name for field in msgspec.structs.fields(JobSpec)} - {"resources"}
 _TIMES = ("at", "runs", "deleted", "every", "limit")
@@ -39,7 +38,7 @@ def jobs_in(text: str, resources: Collection[str], notes: list[str]) -> Rows:
     columns = _columns(start, header, resources, notes)
     width = max(index for index, column in enumerate(columns) if column) + 1
     for line, cells in _rows(text, delimiter):
-        if line <= start or cells == header:  # Files that were joined repeat it.
+        if line <= start or cells == header:  # Files that were joined repeat the header.
             continue
         try:
             if len(cells) < width:
@@ -51,7 +50,7 @@ def jobs_in(text: str, resources: Collection[str], notes: list[str]) -> Rows:
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, each with the line that it starts on."""
+    """Yields the rows that are not empty, each with the line that it starts on."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -64,7 +63,7 @@ def _rows(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[i
 
 
 def _header(text: str) -> tuple[str, int, list[str]]:
-    """The delimiter is the one that makes `name` a column. Only a title may come before that row."""
+    """Returns the delimiter that makes `name` a column, and that row's line and cells. A title may come first."""
     for delimiter in ",;\t|":
         for line, cells in itertools.islice(_rows(text[:65536], delimiter, strict=False), _HEADER_WITHIN):
             if len(cells) > 1 and "name" in map(str.lower, cells):
@@ -147,7 +146,10 @@ def _selector(cell: str) -> dict[str, str]:
 
 
 def _with_a_point(column: str, cell: str, delimiter: str) -> str:
-    """Spreadsheets write semicolons where the comma is the decimal mark, and there a point may group thousands."""
+    """Returns the number with a decimal point, or refuses it if its mark could also group thousands.
+
+    Spreadsheets separate cells by semicolons where the comma is the decimal mark. There, a point may group thousands.
+    """
     if _GROUPED.fullmatch(cell) and ("," in cell or delimiter == ";"):
         whole = cell[:-4] + cell[-3:]
         raise ValueError(f"{quoted(cell)} in `{column}` can be read two ways; write {whole}, or {cell}0 for a fraction")

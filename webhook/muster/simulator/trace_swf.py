@@ -5,8 +5,8 @@ import re
 from collections import Counter
 
 from muster.dialects.marks import MAX_MEMBERS, quoted
-from muster.simulator.jobs import ANYONE, JobSpec
-from muster.simulator.trace_rows import BadLine, Rows
+from muster.simulator.jobs import ANYONE, BadLine, JobSpec, Rows
+from muster.text import counted
 
 _COLUMNS = {1: "job", 2: "submit time", 4: "run time", 5: "processors", 8: "processors", 9: "time", 11: "status"}
 _USER, _WIDTH = 12, 18
@@ -28,11 +28,11 @@ def jobs_in(text: str, notes: list[str]) -> Rows:
         else:
             yield line, job
     for why, count in skipped.items():
-        notes.append(f"skipped {count} {'job' if count == 1 else 'jobs'} {why}, first on line {first[why]}")
+        notes.append(f"skipped {counted(count, 'job')} {why}, first on line {first[why]}")
 
 
 def _job(line: int, cells: list[str]) -> JobSpec | str:
-    """Or why it cannot be played."""
+    """Returns the job on that line, or the reason for skipping it."""
     if not _USER <= len(cells) <= _WIDTH:
         raise BadLine(line, f"a job in SWF has {_WIDTH} columns between blanks, and this has {len(cells)}")
     for column, meaning in _COLUMNS.items():

@@ -87,7 +87,8 @@ def _load(text: str) -> tuple[yaml_nodes.Node, _File]:
         file = msgspec.convert(top.plain(), _File, strict=False)
     except msgspec.ValidationError as error:
         raise YamlError(_line_of(top, str(error)), str(error)[:300]) from None
-    _refuse_empty_amounts(top)
+    _refuse_empty_amounts(top.get("nodes"))
+    _refuse_empty_amounts(top.get("jobs"))
     if file.jobs is None and not file.trace:
         raise YamlError(top.line, "a workload needs `jobs`, a `trace` or both")
     if isinstance(top.value, dict) and "trace" in top.value and not (file.trace and file.trace.isprintable()):
@@ -97,18 +98,19 @@ def _load(text: str) -> tuple[yaml_nodes.Node, _File]:
     return top, file
 
 
-def _refuse_empty_amounts(top: yaml_nodes.Node) -> None:
-    """`plain` leaves out a key without a value, and a job that asks for nothing fits anywhere."""
-    for items in (top.get("nodes").value, top.get("jobs").value):
-        for item in items if isinstance(items, list) else ():
-            resources = item.get("resources").value
-            for name, amount in resources.items() if isinstance(resources, dict) else ():
+def _refuse_empty_amounts(items: yaml_nodes.Node) -> None:
+    """Refuses a resource without an amount. `plain` would drop it, and a job that asks for nothing fits anywhere."""
+    if not isinstance(items.value, list):
+        return
+    for item in items.value:
+        if isinstance(resources := item.get("resources").value, dict):
+            for name, amount in resources.items():
                 if amount.value is None:
                     raise YamlError(amount.key_line, f"`{name[:80]}` has no amount; give one, or leave it out")
 
 
 def _line_of(node: yaml_nodes.Node, message: str) -> int:
-    """msgspec names the place of an error as in `$.jobs[2].pods`."""
+    """Returns the line of the place that an error's message names. msgspec writes that as `$.jobs[2].pods`."""
     unknown = re.findall(r"unknown field `(.*?)`", message)
     for step in re.findall(r"\w+", message.partition("`$")[2]) + unknown:
         node = node.value[int(step)] if isinstance(node.value, list) and step.isdigit() else node.get(step)

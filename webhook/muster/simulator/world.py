@@ -68,21 +68,21 @@ class World(Store):
     # What a subclass adds
 
     def refusal(self, write: Write, name: Hashable) -> str:
-        """The words with which the API server refuses that write to that object, if it does."""
+        """Returns the message with which the API server refuses that write to that object, or "" if it accepts it."""
         return ""
 
     def evicted(self, pods: list[Pod], action: Evict) -> None:
-        """These pods are on their way out."""
+        """Is called with the pods that an eviction has begun to terminate."""
 
     def announced(self, event: Announce) -> None:
-        """An Event was written."""
+        """Is called for each Event that is written."""
 
     def failed(self, gang: Key, error: Exception) -> None:
-        """The core has set the gang aside. A simulation that went on would mislead."""
+        """Is called when the core sets a gang aside. It raises, since a simulation that went on would mislead."""
         raise error
 
     def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
-        """The core has said when it expects the gang's minimum, or else that pod, to start."""
+        """Is called with the expected start of the gang's minimum or, if `uid` is given, of that pod."""
 
     # Time
 
@@ -94,7 +94,7 @@ class World(Store):
         return min(self.events[0][0] if self.events else float("inf"), float("inf") if timer is None else timer)
 
     def advance(self, now: float) -> bool:
-        """Returns whether anything happened but muster's own timers."""
+        """Runs the events that are due by `now`, and returns whether there were any. muster's timers do not count."""
         self.now, happened = now, False
         while self.events and self.events[0][0] <= now:
             heapq.heappop(self.events)[2]()
@@ -102,7 +102,7 @@ class World(Store):
         return happened
 
     def restart(self, last_led: float | None = None) -> None:
-        """Writes that were under way are lost. `last_led` is when the outage began, if there was one."""
+        """Starts a new core, and loses the writes under way. `last_led` is when an outage began, if there was one."""
         self.core, self.tasks = Core(autoscaling=self.autoscaling), []
         self.unseen.clear()
         for fact in self.listed():
@@ -139,9 +139,10 @@ class World(Store):
         evicted: list[str] = []
 
         def may(write: Write, name: Hashable, *names: str) -> bool:
-            if words := self.refusal(write, name):
-                refused.update(dict.fromkeys(names, words))
-            return not words
+            """Whether the write to the object `name` is accepted. A refusal is reported for each of `names`."""
+            if message := self.refusal(write, name):
+                refused.update(dict.fromkeys(names, message))
+            return not message
 
         yield from self._writes(action, may, refused, evicted)
         self.core.report(Result(action, refused, tuple(evicted)), self.now)
@@ -156,21 +157,8 @@ class World(Store):
                     for new in seats:
                         self.put_placeholder(Placeholder(new.name, gang, new.group, new.shape, new.node, new.deadline))
                     yield
-            case HandOver(node, pods, placeholders):
-                for pod in pods:
-                    if pod.nominated != node and may(Write.NOMINATE, pod.uid):
-                        self._nominate(pod.uid, node)
-                        yield
-                yield from self._drop(placeholders, may)
-                for pod in action.released(refused):
-                    if pod.uid in self.pods and may(Write.LIFT_GATE, pod.uid, pod.uid):
-                        self.reasons.pop(pod.uid, None)
-                        released, move = self.pods[pod.uid], action.moves[pod.uid]
-                        if move.pinning:
-                            shape = move.pinning.applied_to(released.shape)
-                            released = replace(released, shape=shape, flavor=move.pinning.flavor)
-                        self.put_pod(replace(released, gated=False, run=move.run))
-                        yield
+            case HandOver():
+                yield from self._hand_over(action, may, refused)
             case Nominate(pod, node) if may(Write.NOMINATE, pod.uid, pod.uid):
                 self._nominate(pod.uid, node)
                 yield
@@ -203,6 +191,23 @@ class World(Store):
 
     def save_queue(self, action: SaveQueue) -> None:
         keep(self.queue_records, action.path, action.record)
+
+    def _hand_over(self, action: HandOver, may: Callable[..., bool], refused: dict[str, str]) -> Writes:
+        for pod in action.pods:
+            if pod.nominated != action.node and may(Write.NOMINATE, pod.uid):
+                self._nominate(pod.uid, action.node)
+                yield
+        yield from self._drop(action.placeholders, may)
+        for pod in action.released(refused):
+            if pod.uid in self.pods and may(Write.LIFT_GATE, pod.uid, pod.uid):
+                self.reasons.pop(pod.uid, None)
+                released, move = self.pods[pod.uid], action.moves[pod.uid]
+                if move.pinning:
+                    released = replace(
+                        released, shape=move.pinning.applied_to(released.shape), flavor=move.pinning.flavor
+                    )
+                self.put_pod(replace(released, gated=False, run=move.run))
+                yield
 
     def _nominate(self, uid: str, node: str) -> None:
         if uid in self.pods and not self.pods[uid].node:
@@ -252,7 +257,7 @@ class World(Store):
                 yield
 
     def stop(self, uid: str) -> None:
-        """The pod fails, once its grace period is over."""
+        """Fails the pod once its grace period is over."""
 
         def fail() -> None:
             if uid in self.pods and not self.pods[uid].outcome:

@@ -1,4 +1,4 @@
-"""What a file's objects would be once they were created, by dry runs with the caller's own rights."""
+"""Finds out what a file's objects would be once created, by dry runs with the caller's own rights."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, url_of
 
 _WORKLOADS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
-_SURROUNDINGS = ("PodGroup", "PersistentVolumeClaim")
+_DEPENDENCIES = ("PodGroup", "PersistentVolumeClaim")
 
 
 @dataclass
@@ -26,11 +26,11 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     job: k8s.Job | None = None
     pods: list[k8s.Pod] = field(default_factory=list)
-    other: Json | None = None  # Something that pods may wait for.
+    dependency: Json | None = None  # An object that pods may wait for.
 
 
 def objects_of(text: str) -> list[Json]:
-    for each in objects_in(load_documents(text)):  # For its limits, and its lines.
+    for each in objects_in(load_documents(text)):  # This reader enforces size limits, and knows line numbers.
         if not all(isinstance(each.get(key).value, str) for key in ("apiVersion", "kind")):
             raise YamlError(each.line, "this is not a Kubernetes object, which has an apiVersion and a kind")
         if not isinstance(each.get("metadata").value, dict):
@@ -48,7 +48,7 @@ def objects_of(text: str) -> list[Json]:
 
 def is_understood(body: Json) -> bool:
     is_built_in = body["apiVersion"] in ("v1", "apps/v1", "batch/v1")
-    return body["kind"] in _SURROUNDINGS or (is_built_in and body["kind"] in ("Pod", *_WORKLOADS))
+    return body["kind"] in _DEPENDENCIES or (is_built_in and body["kind"] in ("Pod", *_WORKLOADS))
 
 
 async def rehearse(api: Api, body: Json) -> Outcome:
@@ -59,10 +59,10 @@ async def rehearse(api: Api, body: Json) -> Outcome:
         stored = await _create(api, body, outcome)
         if kind == "CronJob":
             made = stored["spec"]["jobTemplate"]
-            job = {"apiVersion": "batch/v1", "kind": "Job", **made, "metadata": _made_by(stored, made)}
+            job = {"apiVersion": "batch/v1", "kind": "Job", **made, "metadata": _metadata_from(stored, made)}
             stored = await _create(api, job, outcome)
-        if kind in _SURROUNDINGS:
-            outcome.other = stored
+        if kind in _DEPENDENCIES:
+            outcome.dependency = stored
         elif kind == "Pod":
             outcome.pods = [msgspec.convert(stored, k8s.Pod)]
         else:
@@ -79,7 +79,7 @@ async def _add_pods(api: Api, workload: Json, outcome: Outcome) -> None:
     if workload["kind"] == "Job":
         outcome.job = msgspec.convert(workload, k8s.Job)
         count = jobs.size(outcome.job)
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _made_by(workload, template), "spec": template["spec"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata_from(workload, template), "spec": template["spec"]}
     first = msgspec.convert(await _create(api, pod, outcome), k8s.Pod)
     for number in range(min(count, MAX_MEMBERS)):
         meta = first.metadata
@@ -87,23 +87,28 @@ async def _add_pods(api: Api, workload: Json, outcome: Outcome) -> None:
         outcome.pods.append(msgspec.structs.replace(first, metadata=meta))
 
 
-def _made_by(owner: Json, template: Json) -> Json:
-    """The metadata that its controller would give it. The caller stands in for that, and is stamped anew."""
+def _metadata_from(owner: Json, template: Json) -> Json:
+    """Returns the metadata that the owner's controller would give an object made from the template.
+
+    The submitter's annotations are left out, because the caller stands in for the controller and is stamped anew.
+    """
     meta, own = owner["metadata"], template.get("metadata", {})
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {key: meta[key] for key in ("name", "uid")}
-    notes = {key: text for key, text in own.get("annotations", {}).items() if key not in (names.USER, names.GROUPS)}
+    annotations = {
+        key: text for key, text in own.get("annotations", {}).items() if key not in (names.USER, names.GROUPS)
+    }
     made = {"generateName": f"{meta['name']}-", "ownerReferences": [reference | {"controller": True}]}
-    return {"labels": own.get("labels", {}), "annotations": notes} | made
+    return {"labels": own.get("labels", {}), "annotations": annotations} | made
 
 
 async def _create(api: Api, body: Json, outcome: Outcome) -> Json:
-    """An object that exists already is tried under another name."""
+    """Returns the object as the API server would store it. If its name is taken, another name is tried."""
     url, meta = url_of(body, outcome.namespace, named=False), body["metadata"]
     try:
         async with api.open("POST", url, body, params={"dryRun": "All"}) as response:
             warnings = (each.partition('"')[2].removesuffix('"') for each in response.headers.getall("Warning", ()))
-            said = [each.replace('\\"', '"') for each in warnings]
-            outcome.warnings = list(dict.fromkeys((*outcome.warnings, *said)))
+            unquoted = [each.replace('\\"', '"') for each in warnings]
+            outcome.warnings = list(dict.fromkeys((*outcome.warnings, *unquoted)))
             return msgspec.json.decode(await response.read(), type=Json)
     except ApiError as error:
         if error.status != 409 or not meta.get("name"):

@@ -1,6 +1,5 @@
 """`muster explain -f`: what would become of work that has not been submitted."""
 
-import time
 from collections.abc import Iterable
 from functools import partial
 
@@ -12,50 +11,46 @@ from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
 from muster.dialects.pods import assigned_gang
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, Json
+from muster.kube.client import Api, Json
 from muster.reconciler.read.facts import Facts
 from muster.views import dry_run
 from muster.views.dry_run import Outcome
 from muster.views.explain_namespace import usage_of
-from muster.views.lookup import NotFound, check_namespace, is_gated
-from muster.views.replay import read_cluster
+from muster.views.lookup import CannotDo, check_namespace, is_gated, is_suspended_by_muster
+from muster.views.replay import decide_if_allowed
 
 REFUSED, WOULD_WAIT = "would be refused", "would wait"
 
 
-async def foresee(api: Api, objects: list[Json]) -> list[Explanation]:
-    """All are judged together, in the file's order, as if they were applied now."""
+async def explain_objects(api: Api, objects: list[Json]) -> list[Explanation]:
+    """Returns an explanation for each piece of work, as if all objects were applied now, in the file's order."""
     await check_namespace(api)
     outcomes = [await dry_run.rehearse(api, each) for each in objects if dry_run.is_understood(each)]
     if not any(each.pods or each.job or each.refusal for each in outcomes):
         kinds = ", ".join(dict.fromkeys(each["kind"] for each in objects)) or "nothing"
-        raise NotFound(f"the file has {kinds}, and only pods and Kubernetes' own workloads can be foreseen")
-    core = None
-    try:
-        core = await read_cluster(api, partial(_submit, outcomes))
-        core.decide(time.time())
-    except* ApiError as errors:
-        if any(isinstance(error, ApiError) and error.status != 403 for error in errors.exceptions):
-            raise
+        raise CannotDo(f"the file has {kinds}, and only pods and Kubernetes' own workloads can be foreseen")
+    core = await decide_if_allowed(api, partial(_submit, outcomes))
     return [await _judge(api, core, each) for each in _by_gang(outcomes)]
 
 
 def _submit(outcomes: list[Outcome], facts: Facts) -> None:
     for each in outcomes:
-        if each.other:
-            resource = f"{each.other['apiVersion']}/{each.other['kind'].lower()}s".removeprefix("v1/")
+        if each.dependency:
+            resource = f"{each.dependency['apiVersion']}/{each.dependency['kind'].lower()}s".removeprefix("v1/")
             if mirror := facts.pods.surroundings.mirrors.get(resource):
-                mirror.report(mirror.items_of(msgspec.json.encode({"metadata": {}, "items": [each.other]}))[1][0])
+                mirror.report(mirror.items_of(msgspec.json.encode({"metadata": {}, "items": [each.dependency]}))[1][0])
         if each.job:
             facts.jobs.watch.report(each.job)
-        for pod in () if each.job and each.job.spec.suspend else each.pods:
+            if each.job.spec.suspend:
+                continue
+        for pod in each.pods:
             facts.pods.watch.report(pod)
 
 
 def _by_gang(outcomes: list[Outcome]) -> Iterable[Outcome]:
-    """The bare pods of one gang get one answer."""
+    """Returns the outcomes of the work, with those of one gang's bare pods merged into one."""
     found: dict[object, Outcome] = {}
-    for each in (each for each in outcomes if not each.other):
+    for each in (each for each in outcomes if not each.dependency):
         gang = assigned_gang(each.pods[0].metadata) if each.pods and each.subject.startswith("pod ") else ""
         if not gang:
             found[id(each)] = each
@@ -68,12 +63,12 @@ def _by_gang(outcomes: list[Outcome]) -> Iterable[Outcome]:
 
 async def _judge(api: Api, core: Core | None, outcome: Outcome) -> Explanation:
     found, job, pods = Explanation(outcome.subject, WOULD_WAIT, warnings=outcome.warnings), outcome.job, outcome.pods
-    is_held = job is not None and job.spec.suspend and names.HELD in job.metadata.annotations
+    waits_as_job = job is not None and is_suspended_by_muster(job)
     found.queue = pods[0].metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pods else ""
     if outcome.refusal:
         found.state, found.cause, found.code = REFUSED, outcome.refusal, Code.INVALID
         found.warnings = [each for each in found.warnings if outcome.refusal not in each]
-    elif not pods or (job and job.spec.suspend and not is_held):
+    elif not pods or (job and job.spec.suspend and not waits_as_job):
         found.state = "would be suspended, and not by muster" if pods else "would make no pods"
     elif not is_gated(pods[0]):
         found.state = f"would not wait for muster, which does not manage namespace {outcome.namespace}"
@@ -81,7 +76,7 @@ async def _judge(api: Api, core: Core | None, outcome: Outcome) -> Explanation:
         found.state, found.numbers = "would be accepted", await usage_of(api, found.queue, Cause(""))
         found.note = "your rights show only this namespace; an administrator also sees whether it fits, and when"
     else:
-        _add_verdict(found, core, [job] if job and is_held else pods)
+        _add_verdict(found, core, [job] if job and waits_as_job else pods)
     return found
 
 

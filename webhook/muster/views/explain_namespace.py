@@ -1,9 +1,6 @@
 """What `explain` can say with rights in one namespace alone."""
 
 from collections import defaultdict
-from datetime import datetime
-
-import msgspec
 
 from muster import names
 from muster.core.values.causes import Cause, Code
@@ -12,11 +9,12 @@ from muster.core.values.queues import lineage
 from muster.core.values.resources import Tally, add, on_flavor, tally
 from muster.dialects.pods import assigned_gang, submitted
 from muster.kube import objects as k8s
-from muster.kube.client import Api, Json
+from muster.kube.client import Api
 from muster.kube.shapes import request_of, shape_of
-from muster.reconciler.usage.reports import COPY
 from muster.views import times
-from muster.views.lookup import Work, if_allowed, is_gated
+from muster.views.lookup import Work, is_gated
+from muster.views.queues import Queues
+from muster.views.rights import unless_forbidden
 
 _ABOUT_HOLDERS = (Code.AT_MAX, Code.AT_MAX_APPLICATIONS, Code.NO_ROOM, Code.BEHIND_SERVICE)
 
@@ -24,61 +22,63 @@ _ABOUT_HOLDERS = (Code.AT_MAX, Code.AT_MAX_APPLICATIONS, Code.NO_ROOM, Code.BEHI
 async def add_from_namespace(api: Api, found: Explanation, cause: Cause, work: Work) -> None:
     found.note = "your rights show only this namespace; an administrator also sees the whole line, and preemption"
     if start := work.gang.get("expectedStart"):
-        found.expected_start = datetime.fromisoformat(start).timestamp()
+        found.expected_start = times.parse(start)
         found.expected_from = times.RESTS_ON[work.gang["expectedFrom"]]
+    elif work.gang:
+        found.expected_from = "its Gang record gives none"
     else:
-        found.expected_from = (
-            "its Gang record gives none" if work.gang else "a pod on its own has no Gang record to show it"
-        )
+        found.expected_from = "a pod on its own has no Gang record to show it"
     found.holders = _holders(cause, work) if cause.code in _ABOUT_HOLDERS else []
-    found.place = await _place(api, found.queue, work)
+    found.place = _place_in_line(found.queue, work)
     found.numbers = await usage_of(api, cause.queue, cause)
 
 
-async def usage_of(api: Api, queue: str, cause: Cause) -> str:
-    usages = await if_allowed(api, "queueusages")
-    for report in () if usages else await if_allowed(api, "usagereports", api.namespace):
-        if report["metadata"]["name"] == COPY:
-            usages = msgspec.json.decode(report["status"].get("queues", "[]"))
-    for spec, status in ((each["spec"], each["status"]) for each in usages if each["spec"]["path"] == queue):
-        if cause.code == Code.AT_MAX_APPLICATIONS:
-            return f"{queue} runs {status['applications']} applications"
-        limits = (each for each in spec["max"].items() if each[0] in cause.resources or not cause.resources)
-        return "; ".join(f"{queue} uses {status['used'].get(n, 0)} of its max of {most} {n}" for n, most in limits)
-    return ""
+async def usage_of(api: Api, path: str, cause: Cause) -> str:
+    """Describes how much of the queue's limits is used, or returns "" if the caller may not see that."""
+    queues = Queues(api, "")
+    with unless_forbidden():
+        await queues.read()
+    if not (queue := next((each for each in queues.all() if each["path"] == path), None)):
+        return ""
+    if cause.code == Code.AT_MAX_APPLICATIONS:
+        return f"{path} runs {queue['applications']} applications"
+    short = (name for name in queue["max"] if name in cause.resources or not cause.resources)
+    return "; ".join(f"{path} uses {queue['used'].get(n, 0)} of its max of {queue['max'][n]} {n}" for n in short)
 
 
 def _holders(cause: Cause, work: Work) -> list[str]:
-    held: dict[str, Tally] = defaultdict(tally)
+    used: dict[str, Tally] = defaultdict(tally)
     waiter = work.job.spec.template if work.job else work.pod
-    for pod in (each for each in work.neighbours if not (is_gated(each) or each.has_ended)):
+    for pod in (each for each in work.namespace_pods if not (is_gated(each) or each.has_ended)):
         meta = pod.metadata
-        queue = meta.annotations.get(names.ASSIGNED_QUEUE, "")
-        if cause.queue in lineage(queue) if cause.queue else waiter and _is_surely_in_the_way(pod, waiter):
+        if cause.queue:
+            is_in_the_way = cause.queue in lineage(meta.annotations.get(names.ASSIGNED_QUEUE, ""))
+        else:
+            is_in_the_way = waiter is not None and _is_surely_in_the_way(pod, waiter)
+        if is_in_the_way:
             amounts = on_flavor(request_of(pod.spec), meta.annotations.get(names.ASSIGNED_FLAVOR, ""))
-            add(held[f"{meta.namespace}/{assigned_gang(meta) or meta.controller.name or meta.name}"], amounts)
-    return largest_holders(held, cause.resources or ["cpu" if all(each["cpu"] for each in held.values()) else "pods"])
+            add(used[f"{meta.namespace}/{assigned_gang(meta) or meta.controller.name or meta.name}"], amounts)
+    return largest_holders(used, cause.resources or ["cpu" if all(each["cpu"] for each in used.values()) else "pods"])
 
 
 def _is_surely_in_the_way(pod: k8s.Pod, waiter: k8s.Pod) -> bool:
-    """The nodes cannot be read, so it has to ask for the same kind."""
+    """Whether `pod` is bound and asks for the same kind of node as `waiter`. Nodes cannot be read here."""
     own, wanted = (shape_of(each.spec, each.metadata.namespace, each.metadata.labels) for each in (pod, waiter))
     has_devices = all(name in own.request for name in wanted.request if "/" in name)
     is_anywhere = not any(term.labels or term.fields for term in wanted.nodes.terms)
     return bool(pod.spec.node_name) and has_devices and (is_anywhere or own.nodes.terms == wanted.nodes.terms)
 
 
-async def _place(api: Api, queue: str, work: Work) -> str:
-    waiting: dict[str, tuple[int, float]] = {}
-    for pod in filter(is_gated, work.neighbours):
+def _place_in_line(queue: str, work: Work) -> str:
+    waiting: dict[str, tuple[int, float]] = {}  # The sort key of each gang or lone pod: by priority, then by age.
+    for pod in filter(is_gated, work.namespace_pods):
         if pod.metadata.annotations.get(names.ASSIGNED_QUEUE) == queue:
             name = assigned_gang(pod.metadata) or pod.metadata.name
             waiting.setdefault(name, (-pod.spec.priority, submitted(pod.metadata)))
-    for record in await if_allowed(api, "gangs", api.namespace):
-        gang: Json = record["spec"] | record["status"]
+    for gang in work.namespace_gangs:
         if (gang.get("queue"), gang.get("phase")) == (queue, "Queued"):
-            created = datetime.fromisoformat(record["metadata"]["creationTimestamp"]).timestamp()
-            waiting[gang["name"]] = -gang["priority"], waiting.get(gang["name"], (0, created))[1]
+            _, since = waiting.get(gang["name"], (0, gang["created"].timestamp()))
+            waiting[gang["name"]] = -gang["priority"], since
     if (own := work.gang.get("name") or (work.pod.metadata.name if work.pod else "")) not in waiting:
         return ""
     line = sorted(waiting, key=waiting.__getitem__)

@@ -10,59 +10,49 @@ from muster.dialects.orders import orders_of
 from muster.dialects.pods import assigned_gang
 from muster.kube import objects as k8s
 from muster.kube.client import MERGE, Api, ApiError, path
-from muster.views.lookup import Work, find_work, is_gated
-
-
-class Refused(Exception):
-    pass
+from muster.views.lookup import CannotDo, Work, find_work, is_gated
 
 
 async def order(api: Api, subject: str, change: Mapping[str, Any]) -> str:
-    """Returns the work's name."""
+    """Sets the fields of `change` in the orders of the work that `subject` names. Returns the work's full name."""
     work = await find_work(api, subject)
     name, targets = f"{work.kind} {api.namespace}/{work.name}", await _targets(api, work)
     waits = any(map(is_gated, work.pods)) or (work.job and work.job.spec.suspend)
     if change.get("held_by") == "":
-        if not (targets := [each for each in targets if orders_of(each[1]).held_by]):
-            raise Refused(f"{name} is not on hold")
+        if not (targets := [(resource, meta) for resource, meta in targets if orders_of(meta).held_by]):
+            raise CannotDo(f"{name} is not on hold")
     elif not waits or (work.gang.get("phase") == "Running" and work.gang["minimum"] and "held_by" not in change):
-        raise Refused(f"{name} {'has started' if work.pods else 'does not wait'}, and this is only for waiting work")
-    # All are tried first, so that a gang is not left half changed.
-    for params in ({"dryRun": "All"}, {}) if targets[1:] else ({},):
-        for resource, meta in targets:
-            wanted = replace(orders_of(meta), **change).encode()
-            marks = {"uid": meta.uid, "labels": {names.ORDERED: "true"}, "annotations": {names.ORDERS: wanted}}
-            try:
-                await api.call(
-                    "PATCH",
-                    path(resource, meta.namespace, meta.name),
-                    {"metadata": marks},
-                    content_type=MERGE,
-                    params=params,
-                )
-            except ApiError as error:
-                if "failed calling webhook" in error.message:
-                    raise Refused(
-                        "muster's webhook does not answer, and has to judge this; try `muster doctor`"
-                    ) from None
-                if "denied the request: " not in error.message:
-                    raise
-                raise Refused(f"{name}: {error.message.partition('denied the request: ')[2]}") from None
+        raise CannotDo(f"{name} {'has started' if work.pods else 'does not wait'}, and this is only for waiting work")
+    try:
+        if len(targets) > 1:  # A dry run comes first, so that a refusal does not leave a gang half changed.
+            await _patch(api, targets, change, dryRun="All")
+        await _patch(api, targets, change)
+    except ApiError as error:
+        if "failed calling webhook" in error.message:
+            raise CannotDo("muster's webhook does not answer, and has to judge this; try `muster doctor`") from None
+        if refusal := error.message.partition("denied the request: ")[2]:
+            raise CannotDo(f"{name}: {refusal}") from None
+        raise
     return name
 
 
+async def _patch(api: Api, targets: list[tuple[str, k8s.Metadata]], change: Mapping[str, Any], **params: str) -> None:
+    for resource, meta in targets:
+        wanted = replace(orders_of(meta), **change).encode()
+        patch = {"uid": meta.uid, "labels": {names.ORDERED: "true"}, "annotations": {names.ORDERS: wanted}}
+        url = path(resource, meta.namespace, meta.name)
+        await api.call("PATCH", url, {"metadata": patch}, content_type=MERGE, params=params)
+
+
 async def _targets(api: Api, work: Work) -> list[tuple[str, k8s.Metadata]]:
-    """To name one member is to name its gang."""
+    """Returns the resource and metadata of each object to edit. A member's name stands for its whole gang."""
     pod, job = work.pod, work.job
     if pod and not job and names.JOB_GANG in pod.metadata.annotations and pod.metadata.controller.kind == "Job":
         job = (await find_work(api, f"job/{pod.metadata.controller.name}")).job
     if job and work.kind != "cronjob" and all(each.metadata.controller.uid == job.metadata.uid for each in work.pods):
         return [("jobs", job.metadata)]
-    gang = pod and work.gang.get("phase") != "Running" and assigned_gang(pod.metadata)
-    pods = (
-        [each for each in work.neighbours if assigned_gang(each.metadata) == gang]
-        if work.kind == "pod" and gang
-        else work.pods
-    )
+    pods = work.pods
+    if pod and work.kind == "pod" and work.gang.get("phase") != "Running" and (gang := assigned_gang(pod.metadata)):
+        pods = [each for each in work.namespace_pods if assigned_gang(each.metadata) == gang]
     waiting = [("pods", each.metadata) for each in pods if is_gated(each)]
     return waiting or ([("jobs", job.metadata)] if job else [])

@@ -1,7 +1,6 @@
-"""Preemptions, from Events. A victim has one for each pod and one for its Job, and counts once."""
+"""Preemptions, from Events. A victim has an Event for each pod and one for its Job, and is shown once."""
 
 from collections.abc import Hashable, Iterable
-from datetime import datetime
 
 import msgspec
 
@@ -18,18 +17,17 @@ class Involved(Metadata, frozen=True):
 class Event(Object, frozen=True):
     involved_object: Involved = Involved()
     message: str = ""
-    last_timestamp: datetime | None = None
 
 
 def preemptions_of(events: Iterable[Event]) -> list[Json]:
-    """The latest first. An Event that says nothing as data stands by itself, and its queues are unknown."""
+    """Returns a row for each victim, latest first. An Event without details gets its own row, with no queues."""
     found: dict[Hashable, Json] = {}
     pods: dict[Hashable, set[str]] = {}
     for event in sorted(events, key=lambda each: each.metadata.created):
-        meta, about, note = event.metadata, event.involved_object, _note_on(event)
-        key = (meta.namespace, note.victim, note.asker, note.at) if note else (meta.namespace, meta.name)
-        row = found[key] = found.get(key) or _row(event, note)
-        if note and note.seat:
+        meta, about, details = event.metadata, event.involved_object, _details_of(event)
+        key = (meta.namespace, details.victim, details.asker, details.at) if details else (meta.namespace, meta.name)
+        row = found[key] = found.get(key) or _row(event, details)
+        if details and details.seat:
             row["seats"] += 1
         elif about.kind == "Pod":
             pods.setdefault(key, set()).add(about.uid or about.name)
@@ -37,16 +35,16 @@ def preemptions_of(events: Iterable[Event]) -> list[Json]:
     return [*reversed(found.values())]
 
 
-def _row(event: Event, note: Preemption | None) -> Json:
-    meta, asker = event.metadata, note.asker if note else None
+def _row(event: Event, details: Preemption | None) -> Json:
+    meta, asker = event.metadata, details.asker if details else None
     return {
         "id": meta.uid,
         "namespace": meta.namespace,
         "name": event.involved_object.name,
         "message": event.message,
         "time": meta.creation_timestamp,
-        "victim": note.victim.name if note else event.involved_object.name,
-        "queue": note.victim.queue if note else None,
+        "victim": details.victim.name if details else event.involved_object.name,
+        "queue": details.victim.queue if details else None,
         "for": f"{asker.namespace}/{asker.name}" if asker else None,
         "forQueue": asker.queue if asker else None,
         "pods": 0,
@@ -54,7 +52,7 @@ def _row(event: Event, note: Preemption | None) -> Json:
     }
 
 
-def _note_on(event: Event) -> Preemption | None:
+def _details_of(event: Event) -> Preemption | None:
     try:
         return msgspec.json.decode(event.metadata.annotations.get(names.PREEMPTION, ""), type=Preemption)
     except (msgspec.DecodeError, RecursionError):  # An earlier release wrote it, or a user did.

@@ -7,41 +7,36 @@ import msgspec
 from muster.core.values.queues import lineage
 from muster.core.values.resources import parse_amount
 from muster.dialects.queue_file.reader import suggestion
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, Json, path
 from muster.kube.watch import Mirror
 from muster.reconciler.usage.reports import COPY
-from muster.views.lookup import NotFound
-from muster.views.records import Changed, Record, queue_records, queues_of
-
-OVER, PAUSED, DRAINING = "over its max", "paused", "draining"
-OVER_APPLICATIONS = "over maxapplications"
+from muster.views.lookup import CannotDo
+from muster.views.records import Changed, Record, queues_of
+from muster.views.rights import unless_forbidden
 
 
 class Queues:
     def __init__(self, api: Api, namespace: str, changed: Changed = lambda *_: None) -> None:
-        """With a namespace, only the queues that matter to it."""
+        """With a namespace, `all` returns only the queues that matter to that namespace."""
         self.namespace = namespace
-        self.is_copy = False  # It lags by a few seconds, and has no reservations.
+        self.is_copy = False  # The namespace's copy lags by a few seconds, and has no reservations.
         self.watches: list[Mirror[Any]] = []
-        self._records = queue_records(api, changed)
-        url = path("usagereports", namespace or api.namespace)
-        self._copy = Mirror(api, url, Record, changed, only=f"metadata.name={COPY}")
+        self._records = Mirror(api, path("queueusages"), Record, changed)
         self._home = namespace or api.namespace
+        self._copy = Mirror(api, path("usagereports", self._home), Record, changed, only=f"metadata.name={COPY}")
 
     async def read(self) -> None:
-        try:
+        with unless_forbidden():
             await self._records.list()
             self.watches.append(self._records)
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        if not self.watches:
             self.is_copy, self.namespace = True, self._home
         if self.namespace:
             await self._copy.list()
             self.watches.append(self._copy)
 
     def all(self) -> list[Json]:
-        """Parents first."""
+        """Returns the queues, with parents before their children."""
         if not self.namespace:
             return queues_of(self._records.everything())
         report = self._copy.get(COPY, self.namespace)
@@ -56,21 +51,21 @@ class Queues:
 
 
 def named(queues: list[Json], name: str) -> list[Json]:
-    """Each queue whose path ends in that name, with those above and below it."""
+    """Returns each queue whose path ends in that name, with its ancestors and descendants."""
     paths = [each["path"] for each in queues]
     if not (found := {each for each in paths if f".{each}".lower().endswith(f".{name}".lower())}):
         known = paths if "." in name else [each.rpartition(".")[2] for each in paths]
-        raise NotFound(f"there is no queue {name}{suggestion(name, known)}")
+        raise CannotDo(f"there is no queue {name}{suggestion(name, known)}")
     above = {step for each in found for step in lineage(each)}
     return [each for each in queues if each["path"] in above or not found.isdisjoint(lineage(each["path"]))]
 
 
 def flags(queue: Json) -> list[str]:
-    used = queue["used"]
+    used, limits = queue["used"], queue["max"]
     applies = {
-        OVER: any(parse_amount(n, used[n]) > parse_amount(n, most) for n, most in queue["max"].items() if n in used),
-        OVER_APPLICATIONS: 0 < queue["maxApplications"] < queue["applications"],
-        PAUSED: queue.get("paused"),
-        DRAINING: queue["draining"],
+        "over its max": any(parse_amount(n, used[n]) > parse_amount(n, limits[n]) for n in limits if n in used),
+        "over maxapplications": 0 < queue["maxApplications"] < queue["applications"],
+        "paused": queue.get("paused"),
+        "draining": queue["draining"],
     }
     return [flag for flag, is_so in applies.items() if is_so]

@@ -6,11 +6,10 @@ from muster.core.values.resources import is_for_fit_alone, parse_amount, show_ro
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Object
 from muster.kube.watch import Mirror
-from muster.views.preemptions import Event as Event
-from muster.views.preemptions import preemptions_of
 
 Changed = Callable[..., None]
 _PHASES = ("Preempting", "Reserving", "Queued", "Running", "Finished")
+_ONLY_FOR_A_RESTART = ("promises", "reservations", "drainsUnder", "pastUsage", "runningAtPause")
 
 
 class Record(Object, frozen=True):
@@ -18,59 +17,32 @@ class Record(Object, frozen=True):
     status: Json = {}
 
 
-def queue_records(api: Api, changed: Changed = lambda *_: None) -> Mirror[Record]:
-    return Mirror(api, path("queueusages"), Record, changed)
-
-
 def gang_records(api: Api, namespace: str, changed: Changed = lambda *_: None) -> Mirror[Record]:
     return Mirror(api, path("gangs", namespace), Record, changed)
 
 
-def preemption_events(api: Api, namespace: str, changed: Changed) -> Mirror[Event]:
-    return Mirror(api, path("events", namespace), Event, changed, only="reason=Preempted,source=muster")
-
-
 def _shown(fields: Json) -> Json:
-    """Without what is stored only for a restart."""
-    return {
-        key: value
-        for key, value in fields.items()
-        if key not in ("promises", "reservations", "drainsUnder", "pastUsage", "runningAtPause")
-    }
-
-
-def queues_in(records: Mirror[Record]) -> list[Json]:
-    return queues_of(records.everything())
+    return {key: value for key, value in fields.items() if key not in _ONLY_FOR_A_RESTART}
 
 
 def queues_of(records: Iterable[Record]) -> list[Json]:
-    """Parents first."""
+    """Returns the fields of each QueueUsage record, with parents before their children."""
     queues = [_shown(each.spec | each.status) for each in records if "used" in each.status]
     return sorted(queues, key=lambda queue: queue["path"].split("."))
 
 
 def gangs_in(records: Mirror[Record]) -> list[Json]:
-    """Those that wait come first."""
+    """Returns the fields of each Gang record, with waiting gangs first. Incomplete records are left out."""
     gangs = [
-        {
-            "namespace": each.metadata.namespace,
-            "created": each.metadata.creation_timestamp,
-            **each.spec,
-            **_shown(each.status),
-        }
-        for each in records.everything()
-        if "phase" in each.status
+        {"namespace": r.metadata.namespace, "created": r.metadata.creation_timestamp} | r.spec | _shown(r.status)
+        for r in records.everything()
+        if r.spec and "phase" in r.status
     ]
     return sorted(gangs, key=lambda gang: (_PHASES.index(gang["phase"]), gang["created"], gang["name"]))
 
 
-def preemptions_in(events: Mirror[Event]) -> list[Json]:
-    """The latest first."""
-    return preemptions_of(events.everything())
-
-
 def bars(queue: Json, root: Json) -> list[Json]:
-    """For each resource that the queue uses or limits: fractions of its max, or of the cluster if that is less."""
+    """Returns a bar for each resource that the queue uses or limits. Its full length is the max or the capacity."""
     capacity, limited = root.get("capacity", {}), {*queue["max"], *queue["guaranteed"]}
     seen = {*queue["used"], *queue.get("observed", ()), *filter(_is_scarce, queue.get("capacity", ()))}
     shown = limited | {name for name in seen if unflavored(name) != "pods" and not is_for_fit_alone(name)}
@@ -79,7 +51,7 @@ def bars(queue: Json, root: Json) -> list[Json]:
 
 
 def _is_scarce(resource: str) -> bool:
-    """Nodes also list what few pods ask for. A flavor's CPUs are of no interest until they are used or limited."""
+    """Whether to show a resource that is neither used nor limited. Nodes also list what few pods ask for."""
     return resource in ("cpu", "memory") or "/" in resource
 
 

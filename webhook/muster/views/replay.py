@@ -7,18 +7,34 @@ from collections.abc import Callable
 from muster import names
 from muster.core.door import Core
 from muster.core.values.model import Key
-from muster.kube.client import Api, path
+from muster.kube.client import Api
+from muster.kube.lease import LEASE
 from muster.reconciler.read.facts import Facts
 from muster.settings import Settings
+from muster.views.rights import unless_forbidden
+
+
+async def is_autoscaling(api: Api) -> bool:
+    """Whether the reconciler runs with --autoscaling, as it says on its Lease."""
+    lease = await api.find(LEASE) or {}
+    return bool(lease.get("metadata", {}).get("annotations", {}).get(names.AUTOSCALING) == "true")
 
 
 async def read_cluster(api: Api, add: Callable[[Facts], None] = lambda _: None) -> Core:
-    """Needs the reconciler's rights to list. The stored copy of the queue file is the one that is in force."""
-    lease = await api.find(path("leases", names.SYSTEM_NAMESPACE, names.LEASE)) or {}
-    autoscaling = lease.get("metadata", {}).get("annotations", {}).get(names.AUTOSCALING) == "true"
+    """Returns a core that knows the cluster, and what `add` adds. The caller must be able to list all that it reads."""
+    settings = Settings(Key(names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP), await is_autoscaling(api))
     async with asyncio.TaskGroup() as tasks:
-        facts = Facts(api, Settings(Key(names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP), autoscaling), tasks)
+        facts = Facts(api, settings, tasks)
         await facts.read_once()
         add(facts)
     await facts.recover(time.time)
     return facts.core
+
+
+async def decide_if_allowed(api: Api, add: Callable[[Facts], None] = lambda _: None) -> Core | None:
+    """Returns a core that has read the cluster and made one decision, or None if the caller may not read it all."""
+    with unless_forbidden():
+        core = await read_cluster(api, add)
+        core.decide(time.time())
+        return core
+    return None

@@ -1,6 +1,8 @@
-"""Which role gives a right that the API server has refused."""
+"""What to do when the API server refuses the caller: go without, or name the role that would give the right."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from muster.kube.client import ApiError
 
@@ -12,16 +14,33 @@ _IN_VIEW = (*_WORKLOADS, "events", "configmaps", "namespaces", "resourcequotas",
 
 
 def role_to_ask_for(error: ApiError) -> str:
-    """Empty for a refusal that no role would lift, such as a policy's."""
+    """Returns advice that names the role to ask for, or "" if no role would help, as when a policy refuses."""
     if error.status != 403 or not (match := _REFUSAL.search(error.message)):
         return ""
     verb, resource, group, namespace = match.groups()
     if verb in _READING and group == "muster.sh":
-        role = "view" if namespace else "muster-viewer"  # The first includes the second, and shows the pods too.
+        role = "view" if namespace else "muster-viewer"  # view includes muster-viewer, and shows the pods too.
     elif verb in _READING and resource in _IN_VIEW:
         role = "view"
+    elif namespace and resource in _WORKLOADS and not namespace.startswith("muster-"):
+        role = "edit"
     else:
-        role = "edit" if namespace and resource in _WORKLOADS and not namespace.startswith("muster-") else ""
-    if role and namespace:
-        return f"ask for the ClusterRole {role} in namespace {namespace}"
-    return f"ask for the ClusterRole {role or 'cluster-admin'}, bound cluster-wide"
+        role, namespace = "cluster-admin", None
+    where = f" in namespace {namespace}" if namespace else ", bound cluster-wide"
+    return f"ask for the ClusterRole {role}{where}"
+
+
+@contextmanager
+def unless_forbidden() -> Iterator[None]:
+    """Skips the rest of the block if the API server answers 403 Forbidden. Every other error is raised."""
+    try:
+        yield
+    except Exception as error:
+        if not _is_forbidden(error):
+            raise
+
+
+def _is_forbidden(error: Exception) -> bool:
+    if isinstance(error, ExceptionGroup):
+        return all(map(_is_forbidden, error.exceptions))
+    return isinstance(error, ApiError) and error.status == 403

@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from muster.core.values.resources import is_in_bytes, unflavored
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, Json, path
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, Row, Sheet, day_name, day_of
 from muster.views.lookup import check_namespace
+from muster.views.rights import unless_forbidden
 
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
 
 
 def days_since(seconds: float, now: float) -> range:
-    """Whole days in UTC, of which the last is today."""
+    """Returns the numbers of the whole UTC days that cover the last `seconds`, up to today."""
     return range(int(now // DAY) - min(math.ceil(seconds / DAY), DAYS_KEPT), int(now // DAY) + 1)
 
 
@@ -22,11 +23,8 @@ async def read(api: Api, days: range, namespace: str | None) -> tuple[list[tuple
     """Returns the sheets of those days, and the namespace that was asked for or that the caller's rights allow."""
     if namespace:
         await check_namespace(api)
-    try:
+    with unless_forbidden():
         return _sheets(await reports.of_days(api, days), days), namespace
-    except ApiError as error:
-        if error.status != 403:
-            raise
     namespace = namespace or api.namespace
     copy = await api.find(path("usagereports", namespace, COPY))
     sheets = _sheets([copy] if copy else [], days)

@@ -12,7 +12,7 @@ _SERIES = 5
 
 
 def by_day(sheets: Sequence[tuple[int, Sheet]], days: range, namespace: str | None, now: float) -> Json:
-    """For each resource, the hours of each day in the largest branches below where the tree first forks."""
+    """Returns a chart for each resource: the daily hours of the largest branches where the tree first forks."""
     rows = {day: usage.summary([each for each in sheets if each[0] == day], "queue", namespace, now) for day in days}
     paths = {row["queue"] for each in rows.values() for row in each} - {OTHERS}
     levels = zip(*(path.split(".") for path in paths), strict=False)

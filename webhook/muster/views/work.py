@@ -1,30 +1,30 @@
 """One row for each gang, Job or other workload, made from its pods, its Job and its Gang record."""
 
 from collections.abc import Collection
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from muster import names
-from muster.core.values.causes import Cause, Code
+from muster.core.values.causes import Code
 from muster.core.values.resources import Resources, show_roughly, total
 from muster.core.values.timing import Run
 from muster.dialects import jobs, spark, timing
 from muster.dialects.pods import assigned_gang, submitted
+from muster.dialects.waiting import stored_cause, stored_message
 from muster.dialects.workload_gangs import deployment_of
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.kube.shapes import request_of
+from muster.views import times
 
 LONE = "pod:"  # The record of a pod that preempts by itself has this before the pod's UID.
-_NO_REASON = "muster has given no reason yet"
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
 
 
 class Subject(NamedTuple):
-    """As `muster explain` takes it."""
+    """Names a piece of work. `muster explain` takes its kind and name."""
 
     namespace: str
     kind: str
@@ -35,7 +35,7 @@ class Subject(NamedTuple):
 
 
 class Member(NamedTuple):
-    """What is kept of a pod."""
+    """The little that a row needs to know of a pod."""
 
     subject: Subject
     gang: str
@@ -61,7 +61,7 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
     queue: str = ""
     user: str = ""
     phase: str = "Running"
-    waiting: int = 0  # Pods, with those that a suspended Job will make.
+    waiting: int = 0  # Counts pods, including those that a suspended Job will make.
     running: int = 0
     minimum: int = 0
     held: int = 0
@@ -73,7 +73,7 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
     reserved: bool = False
     expected_start: float | None = None
     expected_from: str = ""
-    limit: float | None = None  # That waiting work declares.
+    limit: float | None = None  # The time limit that waiting work declares.
     started: float | None = None
     limit_ends: float | None = None
     estimate_ends: float | None = None
@@ -85,27 +85,23 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
 
 def member_of(pod: k8s.Pod) -> Member | None:
-    """None for a pod that is not muster's business, or no longer."""
-    meta, notes, gated = pod.metadata, pod.metadata.annotations, pod.is_gated_by(names.GATE)
-    is_managed = (gated or names.ASSIGNED_QUEUE in notes) and meta.namespace != names.PLACEHOLDER_NAMESPACE
+    """Returns None for a pod that muster does not manage, and for one that has ended or is being deleted."""
+    meta, annotations, gated = pod.metadata, pod.metadata.annotations, pod.is_gated_by(names.GATE)
+    is_managed = (gated or names.ASSIGNED_QUEUE in annotations) and meta.namespace != names.PLACEHOLDER_NAMESPACE
     if not is_managed or pod.has_ended or meta.deletion_timestamp:
         return None
-    code = _code_on(meta) if gated else ""
-    # Until muster has written its cause, the condition has the API server's words.
-    said = pod.status.condition("PodScheduled").message
-    message = (said if code or not said.startswith("Scheduling is blocked") else "") if gated else pod.unschedulable
     return Member(
         subject_of(meta),
         assigned_gang(meta),
-        notes.get(names.ASSIGNED_QUEUE, ""),
-        notes.get(names.USER, ""),
+        annotations.get(names.ASSIGNED_QUEUE, ""),
+        annotations.get(names.USER, ""),
         f"{meta.name} {meta.controller.name} {spark.app_name(meta)}",
         submitted(meta),
         request_of(pod.spec),
         gated,
         bool(pod.spec.node_name),
-        message,
-        code,
+        stored_message(pod) if gated else pod.unschedulable,
+        stored_cause(pod).code if gated else "",
         timing.of_pod(pod).limit if gated else None,
         timing.run_of(pod),
     )
@@ -120,13 +116,6 @@ def subject_of(meta: k8s.Metadata) -> Subject:
     return Subject(meta.namespace, owner.kind.lower() or "pod", owner.name or meta.name)
 
 
-def _code_on(meta: k8s.Metadata) -> str:
-    try:
-        return msgspec.json.decode(meta.annotations.get(names.CAUSE, ""), type=Cause).code
-    except (msgspec.DecodeError, RecursionError):
-        return ""
-
-
 def row_of_pods(subject: Subject, members: Collection[Member]) -> Row:
     waiting, running = [each for each in members if not each.bound], [each for each in members if each.bound]
     first = min(waiting or running, key=lambda each: (not each.gated, not each.message, each.submitted))
@@ -138,16 +127,19 @@ def row_of_pods(subject: Subject, members: Collection[Member]) -> Row:
             row,
             uses=_amounts(total(each.request for each in running)),
             started=min(run.started for run in runs),
-            limit_ends=_last([run.limit and run.started + run.limit for run in runs]),
-            estimate_ends=_last([run.estimate and run.started + run.estimate for run in runs]),
+            limit_ends=_last_end([(run.started, run.limit) for run in runs]),
+            estimate_ends=_last_end([(run.started, run.estimate) for run in runs]),
         )
     if not waiting:
         return row
+    phase, message = "Starting", "admitted; waiting for kube-scheduler to bind it"
+    if first.gated:
+        phase, message = "On hold" if first.code == Code.ON_HOLD else "Queued", "muster has given no reason yet"
     return replace(
         row,
-        phase="Starting" if not first.gated else "On hold" if first.code == Code.ON_HOLD else "Queued",
+        phase=phase,
         asks=_amounts(total(each.request for each in waiting)),
-        message=first.message or (_NO_REASON if first.gated else "admitted; waiting for kube-scheduler to bind it"),
+        message=first.message or message,
         code=first.code,
         since=min(each.submitted for each in waiting),
         limit=first.limit,
@@ -155,21 +147,22 @@ def row_of_pods(subject: Subject, members: Collection[Member]) -> Row:
 
 
 def row_without_pods(gang: Json, job: k8s.Job | None) -> Row:
-    """For a Job that waits suspended, and for a gang whose pods the viewer may not read."""
+    """Returns the row of a Job that waits suspended, or of a gang whose pods the viewer may not read."""
     subject = Subject(gang["namespace"], *(("job", job.metadata.name) if job else ("gang", gang["name"])))
     started, limit = _seconds(gang.get("started")), gang.get("timeLimitSeconds")
-    waiting = gang["waiting"] or gang["minimum"] * (gang["phase"] in _BEFORE_RUNNING)
+    waiting = gang["waiting"] or (gang["minimum"] if gang["phase"] in _BEFORE_RUNNING else 0)
     row = Row(str(subject), *subject, gang["name"], gang["queue"], gang["user"], "Queued" if waiting else "Running")
     row = replace(row, waiting=waiting, running=gang["running"], since=gang["created"].timestamp())
     row = replace(row, started=started, limit_ends=started + limit if started and limit else None)
     if not job:
         return row
     suspended = job.status.condition("Suspended")
+    suspended_at = _seconds(suspended.last_transition_time) if suspended.status == "True" else None
     request = request_of(job.spec.template.spec)
     return replace(
         row,
         asks=_amounts({name: amount * jobs.size(job) for name, amount in request.items()}),
-        since=(suspended.status == "True" and _seconds(suspended.last_transition_time)) or job.metadata.created,
+        since=suspended_at or job.metadata.created,
         limit=timing.of_job(job).limit,
         aliases=job.metadata.controller.name,
     )
@@ -203,9 +196,11 @@ def _amounts(amounts: dict[str, int]) -> str:
     return ", ".join(f"{show_roughly(name, n)} {name}" for name, n in sorted(amounts.items()) if name != "pods")
 
 
-def _last(ends: list[float | None]) -> float | None:
-    return max(filter(None, ends)) if all(ends) else None
+def _last_end(runs: list[tuple[float, float | None]]) -> float | None:
+    """Takes each run's start and length. Returns when the last one ends, or None if a length is unknown."""
+    ends = [start + length for start, length in runs if length]
+    return max(ends) if len(ends) == len(runs) else None
 
 
 def _seconds(time: str | None) -> float | None:
-    return datetime.fromisoformat(time).timestamp() if time else None
+    return times.parse(time) if time else None

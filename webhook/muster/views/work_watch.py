@@ -16,13 +16,13 @@ from muster.views.work import LONE, Member, Row, Subject, member_of, row_of_pods
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-class Following:
-    def __init__(self, api: Api, namespace: str, changed: Changed = lambda *_: None, *, running: bool = True) -> None:
-        """Without `running`, pods that have a node are not even listed."""
+class WorkWatch:
+    def __init__(self, api: Api, namespace: str, changed: Changed, *, running: bool) -> None:
+        """With `running` false, pods that have a node are not listed at all."""
         self.gangs = gang_records(api, namespace, changed)
         self.watches: list[Watch[Any]] = []
         self.hidden: dict[str, str] = {}  # What the viewer may not read, and the role that would show it.
-        only = _NOT_ENDED + ",spec.nodeName=" * (not running)
+        only = _NOT_ENDED if running else f"{_NOT_ENDED},spec.nodeName="
         self._pods = Watch(api, path("pods", namespace), k8s.Pod, self._put, self._drop, only=only)
         self._jobs = Mirror(api, path("jobs", namespace), k8s.Job, changed)
         self._changed = changed
@@ -31,7 +31,7 @@ class Following:
         self._rows: dict[Subject, Row] = {}
 
     async def read(self) -> None:
-        """Gangs must be readable. The viewer goes without the rest."""
+        """Lists gangs, pods and Jobs. If the viewer may not read pods or Jobs, `hidden` says so."""
         await self.gangs.list()
         self.watches.append(self.gangs)
         watches: dict[str, Watch[Any]] = {"pods": self._pods, "jobs": self._jobs}
@@ -45,7 +45,7 @@ class Following:
                 self.hidden[name] = role_to_ask_for(error)
 
     def rows(self, reservations: Iterable[Json] = ()) -> list[Row]:
-        """Those that have waited longest come first."""
+        """Returns a row for each piece of work, with the one that has waited longest first."""
         for subject in self._members.keys() - self._rows.keys():
             self._rows[subject] = row_of_pods(subject, self._members[subject].values())
         rows = {row.id: row for row in self._rows.values()}
@@ -54,8 +54,8 @@ class Following:
         for gang in gangs_in(self.gangs):
             key = gang["namespace"], gang["name"]
             if gang["name"].startswith(LONE):
-                if row := rows.get(self._id_of(gang["name"].removeprefix(LONE))):
-                    rows[row.id] = replace(row, phase="Preempting") if row.waits else row
+                if (row := rows.get(self._id_of(gang["name"].removeprefix(LONE)))) and row.waits:
+                    rows[row.id] = replace(row, phase="Preempting")
             elif gang["phase"] != "Finished":
                 row = rows[of_gang[key]] if key in of_gang else row_without_pods(gang, job_of.get(key))
                 rows[row.id], of_gang[key] = with_record(row, gang), row.id
