@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from muster.cli.main import app
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.constraints import Taint
-from muster.dialects.kueue_queues.tree import import_queues
+from muster.dialects.imports.kueue.tree import import_queues
 from muster.dialects.queue_file.parse import parse_queues
 from tests.unit.builders import GPU, node, shape
 from tests.unit.world import World

@@ -4,8 +4,8 @@ import pytest
 
 from muster.core.quota.placement import Placer, Submission
 from muster.core.values.queues import Properties
+from muster.dialects.imports.volcano import import_queues
 from muster.dialects.queue_file.parse import parse_queues
-from muster.dialects.volcano_queues import import_queues
 from tests.unit.builders import amounts, node, shape
 from tests.unit.world import World
 

@@ -11,7 +11,7 @@ from muster.cli.options import fail, say
 from muster.core.values.queues import QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
 from muster.core.values.timing import Timing, show_duration
-from muster.dialects.imported import Imported
+from muster.dialects.imports.output import Imported
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.queue_file.reader import Finding
 from muster.dialects.yaml_nodes import MAX_BYTES
@@ -101,14 +101,14 @@ def _settings(queue: QueueSpec) -> Iterable[str]:
 
 def import_volcano(file: File = Path("-")) -> None:
     """Turn Volcano Queue objects into a queues.yaml, and say what does not carry over."""
-    from muster.dialects.volcano_queues import import_queues
+    from muster.dialects.imports.volcano import import_queues
 
     _print_imported(file, import_queues(read_text(file)))
 
 
 def import_kueue(file: File = Path("-")) -> None:
     """Turn Kueue's queues, cohorts, flavors and topologies into a queues.yaml, and say what does not carry over."""
-    from muster.dialects.kueue_queues.tree import import_queues
+    from muster.dialects.imports.kueue.tree import import_queues
 
     _print_imported(file, import_queues(read_text(file)))
 

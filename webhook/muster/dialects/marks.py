@@ -1,4 +1,4 @@
-"""What every dialect reads from a pod, and the values that they share."""
+"""`Marks`, which every dialect reads from a pod, and the limits and helpers that the dialects share."""
 
 import re
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from muster.core.values.model import GangSpec
 
 MAX_MEMBERS = 20_000
 MEMBERS = "members"  # The one task group of a gang of like pods.
-MAX_LEVELS = 16  # Of topology.
+MAX_LEVELS = 16  # The most levels that a topology can have.
 LONGEST_TIMEOUT = 30 * 86400
+STANDARD_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
 
 
 class Invalid(ValueError):
@@ -17,17 +18,23 @@ class Invalid(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Marks:
+    """What a pod's labels and annotations say about its gang and its task group."""
+
     gang: str = ""
     group: str = ""
     spec: GangSpec | None = None
-    optional: bool = False  # It names an application, which is a gang only if one of its pods says so.
+    optional: bool = False  # `gang` names an application, which is a gang only if one of its pods declares one.
     pod_group: tuple[str, str] | None = None  # The resource and name of a peer's object that gives the size.
     warnings: tuple[str, ...] = ()
 
 
 def quoted(text: str) -> str:
-    """Users' text for a message: short, and with control characters escaped."""
+    """Returns a user's text for a message: shortened, in quotes, and with control characters escaped."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def is_pod_resource(name: str) -> bool:
+    return name in STANDARD_RESOURCES or "/" in name or name.startswith("hugepages-")
 
 
 def parse_size(key: str, text: str) -> int:

@@ -21,7 +21,7 @@ class YamlError(ValueError):
 
 @dataclass(slots=True)
 class Node:
-    """Scalars stay text, so that `no`, `010` and `1.10` mean what they say."""
+    """A YAML value and its line. Scalars stay text, so that `no`, `010` and `1.10` are read as written."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     line: int
@@ -41,7 +41,7 @@ class Node:
 
 
 def load_documents(text: str, first_line: int = 1) -> list[Node]:
-    """Empty documents are left out."""
+    """Returns the documents in the text, without the empty ones."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise YamlError(first_line, f"the file is larger than the limit of {MAX_BYTES // 1024} KiB")
     builder = _Builder(YAML(typ="safe", pure=True).parse(text), first_line)
@@ -50,7 +50,8 @@ def load_documents(text: str, first_line: int = 1) -> list[Node]:
     except MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        hint += "; put a * in quotes" if "alias" in str(error.context) else ""
+        if "alias" in str(error.context):
+            hint += "; put a * in quotes"
         if (blank := text.find("\xa0")) >= 0:  # As pasted from a web page. The parser trips on a later line.
             pasted = text.count("\n", 0, blank) + first_line
             hint += f"; line {pasted} has a no-break space, which YAML does not take for a space"
@@ -61,12 +62,12 @@ def load_documents(text: str, first_line: int = 1) -> list[Node]:
 
 
 def whole_characters(text: str) -> str:
-    """JSON and Java escape each half of a surrogate pair by itself."""
+    """Joins surrogate pairs into characters, since JSON and Java escape each half of a pair by itself."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def objects_in(documents: list[Node]) -> list[Node]:
-    """Opens the `List` that `kubectl get -o yaml` prints."""
+    """Returns the documents, with each `List` that `kubectl get -o yaml` prints replaced by its items."""
     found: list[Node] = []
     for document in documents:
         items = document.get("items").value

@@ -1,30 +1,34 @@
 """The queue tree as the administrator configured it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from muster.core.values.flavors import Flavor
 from muster.core.values.resources import NOTHING, Resources
 
 ROOT = "root"
 EVERYONE = "*"
+_NOT_INHERITED = {"inherited": False}
 
 
 @dataclass(frozen=True, slots=True)
 class Properties:
+    """A queue's properties. Children inherit all but those that place the queue among its siblings."""
+
     fair: bool = False
     sort_by_priority: bool = True
-    priority_fence: bool = False
-    priority_offset: int = 0
+    priority_fence: bool = field(default=False, metadata=_NOT_INHERITED)
+    priority_offset: int = field(default=0, metadata=_NOT_INHERITED)
     priority_class: str = ""
-    preemption_fence: bool = False
+    preemption_fence: bool = field(default=False, metadata=_NOT_INHERITED)
     shielded: bool = False
     preemption_delay: float = 30
     preempt_within: bool = False
     quota_preemption_delay: float = 0
     starvation_delay: float = 600
-    weight: float | None = None
+    weight: float | None = field(default=None, metadata=_NOT_INHERITED)
     by_nomination: bool = False
     default_time_limit: float | None = None
     max_time_limit: float | None = None
@@ -34,14 +38,17 @@ class Properties:
     half_life: float = 0
 
     def inherited(self) -> "Properties":
-        """What a child starts from: everything but the settings that place a queue among its siblings."""
-        return replace(self, priority_fence=False, priority_offset=0, preemption_fence=False, weight=None)
+        """Returns the properties that a child of the queue starts from."""
+        return replace(self, **_RESET_IN_CHILDREN)
 
     def serves(self, namespace: str) -> bool:
         return any(fnmatchcase(namespace, pattern) for pattern in self.submit_namespaces)
 
     def seen_from_parent(self, priority: int) -> int:
         return self.priority_offset + (0 if self.priority_fence else priority)
+
+
+_RESET_IN_CHILDREN: dict[str, Any] = {f.name: f.default for f in fields(Properties) if f.metadata == _NOT_INHERITED}
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ _LIMIT_KEYS = ("limit", "users", "groups", "maxresources", "maxapplications")
 
 
 def excess(smaller: Amounts, larger: Amounts) -> str:
-    """Says where `smaller` is not. A resource that `larger` leaves out has no bound."""
+    """Describes the first resource in which `smaller` exceeds `larger`. One that `larger` leaves out has no bound."""
     over = (name for name, amount in smaller.items() if amount > larger.get(name, amount))
     name = next(over, None)
     return f"{name} {show_amount(name, smaller[name])} > {show_amount(name, larger[name])}" if name else ""
@@ -32,7 +32,7 @@ def read_admins(reader: Reader, queue: Node) -> Acl:
 
 
 def _one_acl(reader: Reader, node: Node, key: str) -> Acl:
-    """An alias can give one long list to thousands of queues, so each is read and kept once."""
+    """Reads one ACL. A YAML alias can give one long list to thousands of queues, so long ones are cached."""
     if isinstance(node.value, str) and len(node.value) > _NAMES_COPIED and node.value in reader.acls:
         return reader.acls[node.value]
     text = reader.text(node, key)
@@ -55,21 +55,21 @@ def with_limits(reader: Reader, node: Node, spec: QueueSpec, ancestors: Sequence
         )
         if limit == Limit():
             reader.error(entry, "a limit needs maxresources or maxapplications above zero")
-        if over := _over(limit, Limit(spec.max, spec.max_applications)):
+        if over := _limit_excess(limit, Limit(spec.max, spec.max_applications)):
             reader.error(entry, f"this limit exceeds the max of queue {spec.path} ({over})")
-        holders = {kind: reader.texts(entry.get(kind), kind) for kind in found}
-        if not any(holders.values()):
+        subjects = {kind: reader.texts(entry.get(kind), kind) for kind in found}
+        if not any(subjects.values()):
             reader.error(entry, "a limit needs users or groups")
-        for kind, listed in holders.items():
+        for kind, listed in subjects.items():
             above = {each.path: each.user_limits if kind == "users" else each.group_limits for each in ancestors}
             for name in listed:
-                if problem := _objection(name, limit, found[kind], above):
+                if problem := _problem(name, limit, found[kind], above):
                     reader.error(entry.get(kind), f"the limit for {quoted(name)} in {kind} of {spec.path} {problem}")
                 found[kind][name] = limit
     return replace(spec, user_limits=found["users"], group_limits=found["groups"])
 
 
-def _objection(name: str, limit: Limit, before: Mapping[str, Limit], above: Mapping[str, Mapping[str, Limit]]) -> str:
+def _problem(name: str, limit: Limit, before: Mapping[str, Limit], above: Mapping[str, Mapping[str, Limit]]) -> str:
     if name.split() != [name]:
         return "has a blank in its name"
     if name in before:
@@ -77,12 +77,12 @@ def _objection(name: str, limit: Limit, before: Mapping[str, Limit], above: Mapp
     if EVERYONE in before:
         return "must come before the one for '*'"
     for path, limits in above.items():
-        if over := _over(limit, limits.get(name) or limits.get(EVERYONE) or Limit()):
+        if over := _limit_excess(limit, limits.get(name) or limits.get(EVERYONE) or Limit()):
             return f"exceeds its limit in {path} ({over})"
     return ""
 
 
-def _over(limit: Limit, bound: Limit) -> str:
+def _limit_excess(limit: Limit, bound: Limit) -> str:
     if 0 < bound.max_applications < limit.max_applications:
         return f"maxapplications {limit.max_applications} > {bound.max_applications}"
     return excess(limit.max, bound.max)

@@ -1,4 +1,4 @@
-"""The nested `queues` of a partition."""
+"""Reads the nested `queues` of a partition."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,13 +32,13 @@ def read_queues(reader: Reader, partition: Node) -> Mapping[str, QueueSpec]:
     hierarchy.read(root, ROOT, Node(None, root.line))
     if hierarchy.closed and tops:
         path, node = hierarchy.closed[0]
-        others = f" or {len(hierarchy.closed) - 1} more" if hierarchy.closed[1:] else ""
+        others = f" or {len(hierarchy.closed) - 1} more" if len(hierarchy.closed) > 1 else ""
         reader.warn(node, f"no submitacl or adminacl lets anybody submit to {path}{others}; '*' on root opens all")
     return hierarchy.queues
 
 
 def _on_all_flavors(guaranteed: Resources) -> Resources:
-    """What is guaranteed on each flavor adds up, and has to fit a limit that names none."""
+    """Returns the guarantee with a total over all flavors for each resource, which a limit without a flavor bounds."""
     summed = total({unflavored(name): amount} for name, amount in guaranteed.items() if "@" in name)
     return FrozenMap(guaranteed | {name: max(amount, guaranteed.get(name, 0)) for name, amount in summed.items()})
 
@@ -47,10 +47,10 @@ class _Hierarchy:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.queues: dict[str, QueueSpec] = {}
-        self.closed: list[tuple[str, Node]] = []
+        self.closed: list[tuple[str, Node]] = []  # The leaves that nobody may submit to.
 
     def read(self, node: Node, path: str, template: Node) -> Resources:
-        """Returns what the queue, or else its children together, are guaranteed."""
+        """Reads a queue and its subtree. Returns its guarantee, or its children's sum for a resource without one."""
         reader = self._reader
         reader.mapping(node, f"queue {path}", _QUEUE_KEYS)
         ancestors = [self.queues[step] for step in lineage(path) if step != path]
@@ -58,9 +58,8 @@ class _Hierarchy:
         is_parent = reader.flag(node.get("parent"), "parent") or bool(children) or path == ROOT
         spec = self._settings(node, path, ancestors[0].properties.inherited() if ancestors else Properties())
         if path == ROOT and (spec.max or spec.guaranteed):
-            reader.error(
-                node.get("resources"), "root cannot have a max or guaranteed resources; set them on its children"
-            )
+            problem = "root cannot have a max or guaranteed resources; set them on its children"
+            reader.error(node.get("resources"), problem)
             spec = replace(spec, max=NOTHING, guaranteed=NOTHING)
         self._check_against(ancestors, spec, node)
         spec = replace(spec, is_parent=is_parent, acl=read_acl(reader, node), admins=read_admins(reader, node))
@@ -69,9 +68,8 @@ class _Hierarchy:
         if template.value and is_parent:
             spec = replace(spec, template=self._settings(template, "the childtemplate", spec.properties.inherited()))
         self.queues[path] = spec = with_limits(reader, node.get("limits"), spec, ancestors)
-        if not (children or spec.properties.submit_namespaces) and all(
-            each.acl == Acl() for each in (spec, *ancestors)
-        ):
+        has_acl = any(each.acl != Acl() for each in (spec, *ancestors))
+        if not (children or has_acl or spec.properties.submit_namespaces):
             self.closed.append((path, node))
         below = total(self.read(child, name, template) for child in children if (name := self._path_of(child, path)))
         bounds = [("its guaranteed", spec.guaranteed), *((f"the max of {q.path}", q.max) for q in (spec, *ancestors))]

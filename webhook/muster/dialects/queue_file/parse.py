@@ -1,4 +1,4 @@
-"""From the text of a file, bare or wrapped in a ConfigMap, to a tree or to everything that is wrong with it."""
+"""Parses a queue file, bare or in a ConfigMap, into a tree or a list of everything that is wrong with it."""
 
 from dataclasses import dataclass
 
@@ -26,14 +26,14 @@ class QueueFile:
 
 
 def parse_queue_file(text: str) -> QueueFile:
-    """For a file on disk, which may be a ConfigMap among other objects."""
+    """Parses a file on disk, which may hold the queue file's ConfigMap among other objects."""
     try:
         documents = objects_in(load_documents(text))
         wrapped = [inner for each in documents if (inner := each.get("data").get(names.QUEUES_KEY)).value is not None]
         bare = [each for each in documents if each.get("kind").value is None and not each.get("data").value]
         if not wrapped and not bare and documents:
             raise YamlError(documents[0].line, f"no ConfigMap here has the key {names.QUEUES_KEY}")
-        if not wrapped or bare or wrapped[1:]:
+        if not wrapped or bare or len(wrapped) > 1:
             return _parse(sorted(wrapped + bare, key=lambda node: node.line))
     except YamlError as error:
         return _refusal(error)
@@ -47,7 +47,7 @@ def parse_queue_file(text: str) -> QueueFile:
 
 
 def parse_queues(text: str, first_line: int = 1, *, is_stored: bool = False) -> QueueFile:
-    """For the value of the ConfigMap's key."""
+    """Parses the text that the ConfigMap has under its key."""
     try:
         return _parse(load_documents(text, first_line), is_stored)
     except YamlError as error:
@@ -61,13 +61,12 @@ def _refusal(error: YamlError) -> QueueFile:
 def _parse(documents: list[Node], is_stored: bool = False) -> QueueFile:
     if not documents:
         raise YamlError(1, "the file is empty; it needs partitions")
-    if documents[1:]:
+    if len(documents) > 1:
         raise YamlError(documents[1].line, f"a second queue file starts here, after line {documents[0].line}; keep one")
     reader = Reader(is_stored=is_stored)
     partition = _default_partition(reader, documents[0])
     tree = _tree(reader, partition) if partition else None
-    findings = tuple(sorted(reader.findings))
-    return QueueFile(None if any(finding.is_error for finding in findings) else tree, findings)
+    return QueueFile(None if reader.has_errors else tree, tuple(sorted(reader.findings)))
 
 
 def _default_partition(reader: Reader, top: Node) -> Node | None:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from muster import names
 from muster.core.values.queues import Acl
 from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount, unflavored
-from muster.dialects.marks import quoted
+from muster.dialects.marks import STANDARD_RESOURCES, is_pod_resource, quoted
 from muster.dialects.yaml_nodes import Node, YamlError
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_STANDARD = ("cpu", "memory", "pods", "ephemeral-storage")
 _GPU = "nvidia.com/gpu"
 _INT32 = 2**31
 MAX_READ, _PER_VALUE = 64 * 2**20, 50
@@ -32,25 +31,29 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f" (did you mean {near[0]}?)" if near else ""
 
 
-def _in_kubernetes_words(key: str) -> str:
+def _kubernetes_name(key: str) -> str:
     return "cpu" + key.removeprefix("vcore") if unflavored(key) == "vcore" else key
 
 
 class Reader:
-    """After a problem, a method returns a harmless value, so that reading can go on."""
+    """A method that finds a problem records it and returns a harmless value, so that reading can go on."""
 
     def __init__(self, *, is_stored: bool = False) -> None:
-        self.is_stored = is_stored  # In the cluster, where an earlier release may have taken it.
+        self.is_stored = is_stored  # The file is in the cluster already, so an earlier release may have accepted it.
         self.findings: set[Finding] = set()
         self.acls: dict[str, Acl] = {}
         self.flavors: list[str] = []
         self._read = 0
 
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.is_error for finding in self.findings)
+
     def _spend(self, node: Node, size: int) -> None:
         self._read += size + _PER_VALUE
         if self._read > MAX_READ:
-            words = f"more than the limit of {MAX_READ // 2**20} MiB of text, counting each use of an alias or template"
-            raise YamlError(node.line, words)
+            limit = f"{MAX_READ // 2**20} MiB of text, counting each use of an alias or template"
+            raise YamlError(node.line, f"more than the limit of {limit}")
 
     def error(self, node: Node, message: str) -> None:
         self.findings.add(Finding(node.key_line or node.line, message))
@@ -64,8 +67,9 @@ class Reader:
                 self.error(node, f"{what} must be a mapping of keys to values")
             return {}
         self._spend(node, sum(len(key) + _PER_VALUE for key in node.value))
-        for key in node.value.keys() - keys if keys is not None else ():
-            self.error(node.value[key], f"unknown key {quoted(key)} in {what}{suggestion(key, keys or ())}")
+        if keys is not None:
+            for key in node.value.keys() - keys:
+                self.error(node.value[key], f"unknown key {quoted(key)} in {what}{suggestion(key, keys)}")
         return node.value
 
     def items(self, node: Node, what: str) -> list[Node]:
@@ -112,7 +116,7 @@ class Reader:
         if {"cpu", "vcore"} <= written.keys():
             self.warn(written.pop("cpu"), f"{what} has both cpu and vcore; vcore counts, as in YuniKorn")
         problems = len(self.findings)
-        found = {_in_kubernetes_words(key): self._amount(key, each, what) for key, each in written.items()}
+        found = {_kubernetes_name(key): self._amount(key, each, what) for key, each in written.items()}
         amounts = FrozenMap({name: amount for name, amount in found.items() if amount is not None})
         if amounts and not any(amounts.values()) and not any("@" in name for name in amounts):
             if len(self.findings) == problems:
@@ -122,7 +126,7 @@ class Reader:
         return amounts
 
     def _amount(self, key: str, node: Node, what: str) -> int | None:
-        name, at, flavor = _in_kubernetes_words(key).partition("@")
+        name, at, flavor = _kubernetes_name(key).partition("@")
         text, what = self.text(node, f"a quantity in {what}").strip(), f"{quoted(key)} in {what}"
         if at and flavor not in self.flavors:
             hint = suggestion(flavor, self.flavors) if self.flavors else "; list it in the partition's flavors"
@@ -133,14 +137,15 @@ class Reader:
         except ValueError as error:
             self.error(node, f"{what}: {error}")
             return None
-        if amount > LARGEST or not names.is_label_key(name) or (name != "cpu" and text[-1] in "num"):
-            cause = "is too large" if amount > LARGEST else "is a fraction of one unit; use M or Mi for millions"
-            self.error(
-                node, f"{what}: {quoted(text)} {cause}" if names.is_label_key(name) else f"{what} is no resource"
-            )
+        if not names.is_label_key(name):
+            self.error(node, f"{what} is no resource")
             return None
-        if not (name in _STANDARD or "/" in name or name.startswith("hugepages-")):
-            meant = suggestion(_GPU if name.lower() in ("gpu", "gpus") else name, (*_STANDARD, _GPU))
+        if amount > LARGEST or (name != "cpu" and text[-1] in "num"):
+            cause = "is too large" if amount > LARGEST else "is a fraction of one unit; use M or Mi for millions"
+            self.error(node, f"{what}: {quoted(text)} {cause}")
+            return None
+        if not is_pod_resource(name):
+            meant = suggestion(_GPU if name.lower() in ("gpu", "gpus") else name, (*STANDARD_RESOURCES, _GPU))
             self.warn(node, f"{what} is not a resource that pods use{meant}")
         elif name == "memory" and 0 < amount < 2**20:
             self.warn(node, f"{what} is {amount} bytes; add a unit such as Mi or Gi if that is not meant")

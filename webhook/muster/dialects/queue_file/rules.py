@@ -1,4 +1,4 @@
-"""`placementrules`."""
+"""Reads a partition's `placementrules`."""
 
 import re
 from collections.abc import Mapping
@@ -38,11 +38,13 @@ def _is_full_path(rule: Rule) -> bool:
 
 
 def _fixed_path(rule: Rule) -> str:
-    """Empty when it depends on the pod."""
-    if rule.name != "fixed" or _is_full_path(rule):
-        return rule.value if rule.name == "fixed" else ""
+    """Returns the queue that the rule always gives, or an empty string if that depends on the pod."""
+    if rule.name != "fixed":
+        return ""
+    if _is_full_path(rule):
+        return rule.value
     parent = _fixed_path(rule.parent) if rule.parent else ROOT
-    return parent and f"{parent}.{rule.value}"
+    return f"{parent}.{rule.value}" if parent else ""
 
 
 def _fixed_problem(rule: Rule, tree: Tree, *, as_parent: bool) -> str:
@@ -70,14 +72,14 @@ def _filter(reader: Reader, node: Node) -> Filter:
             if patterns := [entry for entry in entries if is_pattern((entry,))]:
                 reader.warn(node.get(kind), f"{quoted(patterns[0])} is a plain name here; a pattern must stand alone")
         elif problem := pattern_problem(entries[0]):
-            report = reader.warn if reader.is_stored and _is_pythons(entries[0]) else reader.error
-            words = f"{quoted(entries[0])} in a filter is not a regular expression in RE2's syntax: {problem}"
-            report(node.get(kind), words)
+            report = reader.warn if reader.is_stored and _is_python_pattern(entries[0]) else reader.error
+            message = f"{quoted(entries[0])} in a filter is not a regular expression in RE2's syntax: {problem}"
+            report(node.get(kind), message)
     deny = reader.choice(node.get("type"), "the type of a filter", ("allow", "deny"), "allow") == "deny"
     return Filter(deny, lists["users"], lists["groups"])
 
 
-def _is_pythons(pattern: str) -> bool:
+def _is_python_pattern(pattern: str) -> bool:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError):

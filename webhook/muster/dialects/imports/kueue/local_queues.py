@@ -1,4 +1,4 @@
-"""LocalQueues as leaves, each open to the namespaces that have one of its name."""
+"""Turns LocalQueues into leaves. A leaf is open to each namespace that has a LocalQueue of its name."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from muster.core.values.constraints import Requirement, Selector, selects
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import FrozenMap
-from muster.dialects.imported import Branch
-from muster.dialects.kueue_queues.objects import Object, Objects, queue_name
-from muster.dialects.kueue_queues.policies import stopping, weight_of
+from muster.dialects.imports.kueue.objects import Object, Objects, queue_name
+from muster.dialects.imports.kueue.policies import stopping, weight_of
+from muster.dialects.imports.output import Branch
 from muster.dialects.marks import quoted
 
 _NAME_LABEL = "kubernetes.io/metadata.name"

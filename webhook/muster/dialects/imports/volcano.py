@@ -1,17 +1,17 @@
 """Turns Volcano's Queue objects into a `queues.yaml`, and says what does not carry over."""
 
-import re
 from typing import Any
 
 from muster.core.quota.placement import MAX_DEPTH
 from muster.core.values.queues import ROOT
-from muster.core.values.resources import FrozenMap, Resources, quantities
-from muster.dialects import volcano_node_groups as node_groups
-from muster.dialects.imported import Branch, Imported, has_errors, queue_file, refusal
+from muster.core.values.resources import FrozenMap, Resources
+from muster.dialects.imports import volcano_node_groups as node_groups
+from muster.dialects.imports.output import Branch, Imported, queue_file, run_import, written_amounts
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.hardware import MAX_FLAVORS
+from muster.dialects.queue_file.properties import WEIGHT
 from muster.dialects.queue_file.reader import Finding, Reader
-from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
+from muster.dialects.yaml_nodes import Node
 
 _CARRIED = (
     *("parent", "capability", "deserved", "guarantee", "weight"),
@@ -20,24 +20,16 @@ _CARRIED = (
 
 
 def import_queues(text: str) -> Imported:
-    try:
-        return _import([each for each in objects_in(load_documents(text)) if _is_queue(each)])
-    except YamlError as error:
-        return Imported(None, (Finding(error.line, error.message),))
+    return run_import(text, _convert)
 
 
-def _is_queue(node: Node) -> bool:
-    kind = node.get("kind").value
-    return isinstance(kind, str) and kind.lower() == "queue"
-
-
-def _import(objects: list[Node]) -> Imported:
-    reader = Reader()
+def _convert(reader: Reader, nodes: list[Node]) -> str | None:
+    objects = [node for node in nodes if isinstance(kind := node.get("kind").value, str) and kind.lower() == "queue"]
     if not objects:
         reader.findings.add(Finding(1, "there is no object of kind Queue here"))
     importer = _Importer(reader, objects)
-    if has_errors(reader):
-        return refusal(reader)
+    if reader.has_errors:
+        return None
     return queue_file(reader, objects[0].line, importer.root, flavors=importer.flavors)
 
 
@@ -73,7 +65,7 @@ class _Importer:
         groups = sorted({name for affinity in affinities.values() for name in affinity.named})
         if len(groups) >= MAX_FLAVORS:
             self._reader.error(written[next(iter(affinities))], f"at most {MAX_FLAVORS - 1} node groups can be named")
-        if not groups or has_errors(self._reader):
+        if not groups or self._reader.has_errors:
             return []
         for steps in queues:
             branch = self._branch(list(steps))
@@ -84,11 +76,11 @@ class _Importer:
         return node_groups.flavors(groups)
 
     def _warn_of_weights_alone(self, branches: dict[str, Branch]) -> None:
-        """Volcano's proportion plugin lets a queue reclaim up to the share that its weight gives it."""
+        """Warns of leaves without a guarantee. In Volcano's proportion plugin, a weight is enough to reclaim room."""
         leaves = {name: branch for name, branch in branches.items() if not branch.children}
         reclaimable = {name for name, leaf in leaves.items() if "preemption.policy" not in leaf.properties}
         for name, leaf in leaves.items():
-            has_victims = len(reclaimable) > (name in reclaimable)
+            has_victims = any(other != name for other in reclaimable)
             if has_victims and "guaranteed" not in leaf.settings["resources"]:
                 what = "a weight alone orders work but takes no room back; to reclaim, give it resources.guaranteed"
                 self._reader.warn(self._by_name[name].get("spec").get("weight"), f"Queue {quoted(name)}: {what}")
@@ -111,15 +103,15 @@ class _Importer:
         return steps
 
     def _hierarchy(self, name: str, node: Node) -> list[str]:
-        """The older form. Workloads name the Queue and not the last step of its path, so that is the leaf's name."""
-        notes = node.get("metadata").get("annotations")
-        path, weighted = notes.get("volcano.sh/hierarchy"), notes.get("volcano.sh/hierarchy-weights")
+        """Returns the path in Volcano's older annotations. The leaf gets the Queue's name, which workloads use."""
+        annotations = node.get("metadata").get("annotations")
+        path, weighted = annotations.get("volcano.sh/hierarchy"), annotations.get("volcano.sh/hierarchy-weights")
         steps = self._reader.text(path, "volcano.sh/hierarchy").split("/")
         if steps in ([""], [ROOT]):
             return []
         weights = [each.strip() for each in self._reader.text(weighted, "volcano.sh/hierarchy-weights").split("/")]
         weights = ["1"] * len(steps) if weights == [""] else weights
-        if len(steps) != len(weights) or not all(re.fullmatch(r"\d{1,9}(\.\d{1,9})?", w, re.ASCII) for w in weights):
+        if len(steps) != len(weights) or not all(map(WEIGHT.fullmatch, weights)):
             self._reader.error(weighted, "volcano.sh/hierarchy-weights needs one number for each step of the hierarchy")
             return []
         if len(steps) > MAX_DEPTH:
@@ -137,7 +129,7 @@ class _Importer:
     def _fill(self, branch: Branch, name: str, node: Node) -> None:
         reader, spec = self._reader, node.get("spec")
 
-        def lost(where: Node, what: str) -> None:
+        def warn(where: Node, what: str) -> None:
             reader.warn(where, f"Queue {quoted(name)}: {what}")
 
         kept_free = self._resources(spec.get("guarantee").get("resource"))
@@ -145,7 +137,7 @@ class _Importer:
         resources = {"guaranteed": guaranteed, "max": self._resources(spec.get("capability"))}
         branch.settings["resources"] = {key: _written(amounts) for key, amounts in resources.items() if amounts}
         if kept_free:
-            lost(spec.get("guarantee"), "guarantee is not kept idle; others may borrow it until it is claimed back")
+            warn(spec.get("guarantee"), "guarantee is not kept idle; others may borrow it until it is claimed back")
         # Volcano fills in a weight of 1, which must not override the share that `deserved` gives.
         if (weight := reader.integer(spec.get("weight"), "weight")) > (1 if guaranteed else 0):
             branch.properties.setdefault("weight", str(weight))
@@ -153,22 +145,21 @@ class _Importer:
             branch.properties["preemption.policy"] = "disabled"
         if priority := reader.integer(spec.get("priority"), "priority"):
             branch.properties |= {"priority.policy": "fence", "priority.offset": str(priority)}
-            lost(spec.get("priority"), "priority counts among its siblings only, not across the tree")
+            warn(spec.get("priority"), "priority counts among its siblings only, not across the tree")
         if spec.get("dequeueStrategy").value == "fifo":
-            lost(spec.get("dequeueStrategy"), "dequeueStrategy fifo is left out; a short starvation.delay is nearest")
+            warn(spec.get("dequeueStrategy"), "dequeueStrategy fifo is left out; a short starvation.delay is nearest")
         if node.get("status").get("state").value in ("Closed", "Closing"):
-            lost(node.get("status"), "it is closed, but is imported as open; remove it from the file to drain it")
+            warn(node.get("status"), "it is closed, but is imported as open; remove it from the file to drain it")
         for key, value in reader.mapping(spec, "spec").items():
             if key not in _CARRIED and value.value:
-                lost(value, f"{quoted(key)} has no equal, and is left out")
+                warn(value, f"{quoted(key)} has no equal, and is left out")
 
     def _resources(self, node: Node) -> Resources:
-        """To Volcano, zero cpu or memory means that it is not set."""
+        """Reads a list of resources. To Volcano, zero cpu or memory means that it is not set."""
         written = self._reader.mapping(node, "a list of resources")
         kept = {name: each for name, each in written.items() if each.value != "0" or name not in ("cpu", "memory")}
         return self._reader.resources(Node(kept, node.line, node.key_line), "a list of resources")
 
 
 def _written(amounts: Resources) -> dict[str, str | int]:
-    shown = quantities(amounts).items()
-    return {"vcore" if name == "cpu" else name: int(text) if text.isdigit() else text for name, text in shown}
+    return {"vcore" if name == "cpu" else name: amount for name, amount in written_amounts(amounts).items()}

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from muster import names
 from muster.core.values.constraints import Taint, Toleration
 from muster.core.values.resources import FrozenMap
-from muster.dialects.kueue_queues.objects import Object, Objects
-from muster.dialects.kueue_queues.quotas import Holder
+from muster.dialects.imports.kueue.objects import Object, Objects
+from muster.dialects.imports.kueue.quotas import QuotaOwner
 from muster.dialects.marks import quoted
-from muster.dialects.queue_file.hardware import read_flavors
+from muster.dialects.queue_file.hardware import TOLERATION_KEYS, read_labels, read_toleration
 from muster.dialects.yaml_nodes import Node
-
-_TOLERATION_KEYS = ("key", "operator", "value", "effect")
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +21,7 @@ class ResourceFlavor:
     taints: frozenset[Taint]  # Its nodeTaints that work must tolerate by itself to get the flavor.
     is_missing: bool
     covered: set[str] = field(default_factory=set)  # The resources that any queue lists for it.
-    offered: set[str] = field(default_factory=set)  # Those of which any queue has more than zero.
+    offered: set[str] = field(default_factory=set)  # The resources of which any queue has more than zero in it.
 
     @property
     def name(self) -> str:
@@ -48,16 +46,16 @@ def is_device(resource: str) -> bool:
     return "/" in resource
 
 
-def read_resource_flavors(objects: Objects, holders: list[Holder]) -> dict[str, ResourceFlavor]:
-    """Those that a queue names, in the queues' order of preference, and those for devices first."""
+def read_resource_flavors(objects: Objects, owners: list[QuotaOwner]) -> dict[str, ResourceFlavor]:
+    """Returns the flavors that a queue names: those for devices first, and then in the queues' order of preference."""
     flavors: dict[str, ResourceFlavor] = {}
-    groups = [(holder, group) for holder in holders for group in holder.groups]
-    for holder, group in sorted(groups, key=lambda each: not any(map(is_device, each[1].resources))):
+    groups = [(owner, group) for owner in owners for group in owner.groups]
+    for owner, group in sorted(groups, key=lambda each: not any(map(is_device, each[1].resources))):
         for name, node in group.flavors.items():
             if name not in flavors:
-                flavors[name] = _read(objects, holder, name, node)
-    for holder in holders:
-        for (name, resource), quota in holder.quotas.items():
+                flavors[name] = _read(objects, owner, name, node)
+    for owner in owners:
+        for (name, resource), quota in owner.quotas.items():
             flavors[name].covered.add(resource)
             if quota.nominal:
                 flavors[name].offered.add(resource)
@@ -67,7 +65,7 @@ def read_resource_flavors(objects: Objects, holders: list[Holder]) -> dict[str, 
 
 
 def check_nodes_are_known(flavor: ResourceFlavor, flavors: Iterable[ResourceFlavor]) -> None:
-    """muster knows a flavor's nodes by labels alone, so without them work would reach nodes that Kueue keeps it off."""
+    """Reports a flavor whose labels do not single out its nodes. Work would reach nodes that Kueue keeps it off."""
     source = flavor.source
     rivals = [each for each in flavors if each is not flavor and each.covered & flavor.offered]
     if flavor.is_missing:
@@ -98,13 +96,14 @@ def _needs_own_labels(flavor: ResourceFlavor, other: ResourceFlavor) -> bool:
     return has_own_taints or other.lacks_tolerations_of(flavor, other.offered)
 
 
-def _read(objects: Objects, holder: Holder, name: str, where: Node) -> ResourceFlavor:
+def _read(objects: Objects, owner: QuotaOwner, name: str, where: Node) -> ResourceFlavor:
     found = objects.named("ResourceFlavor", name)
-    source = found or Object(holder.source.reader, "ResourceFlavor", name, Node(None, where.line))
+    source = found or Object(owner.source.reader, "ResourceFlavor", name, Node(None, where.line))
     source.expect(source.spec, "spec", "nodeLabels", "nodeTaints", "tolerations", "topologyName")
     tolerations = _tolerations(source)
     taints = (each for each in _taints(source) if not any(own.tolerates(each) for own in tolerations))
-    return ResourceFlavor(source, _labels(source), tolerations, frozenset(taints), is_missing=not found)
+    labels = read_labels(source.reader, source.spec, "nodeLabels", source.error)
+    return ResourceFlavor(source, labels, tolerations, frozenset(taints), is_missing=not found)
 
 
 def _taints(source: Object) -> Iterable[Taint]:
@@ -115,21 +114,11 @@ def _taints(source: Object) -> Iterable[Taint]:
             yield taint
 
 
-def _labels(source: Object) -> FrozenMap[str]:
-    written = source.reader.mapping(source.spec.get("nodeLabels"), "nodeLabels")
-    labels = {key: source.reader.text(value, "a value in nodeLabels") for key, value in written.items()}
-    for key, value in labels.items():
-        if not (names.is_label_key(key) and names.is_label_value(value)):
-            source.error(written[key], f"{quoted(key)}: {quoted(value)} in nodeLabels is not a label")
-    return FrozenMap(labels)
-
-
 def _tolerations(source: Object) -> tuple[Toleration, ...]:
     kept = []
     for node in source.reader.items(source.spec.get("tolerations"), "tolerations"):
-        source.expect(node, "a toleration", *_TOLERATION_KEYS, "tolerationSeconds")
+        source.expect(node, "a toleration", *TOLERATION_KEYS, "tolerationSeconds")
         if (seconds := node.get("tolerationSeconds")).value is not None:
             source.warn(seconds, "tolerationSeconds is left out, so the taint is tolerated for good")
-        kept.append(Node({key: node.get(key) for key in _TOLERATION_KEYS}, node.line))
-    as_ours = Node({"name": Node("any", 0), "tolerations": Node(kept, 0)}, 0)
-    return read_flavors(source.reader, Node([as_ours], 0))[0].tolerations
+        kept.append(read_toleration(source.reader, Node({key: node.get(key) for key in TOLERATION_KEYS}, node.line)))
+    return tuple(kept)

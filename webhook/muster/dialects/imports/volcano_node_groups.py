@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from muster import names
+from muster.dialects.imports.output import OTHER_NODES
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node
 
 _LABEL = "volcano.sh/nodegroup-name"
-_OTHER_NODES = "other_nodes"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _SIDES = ("nodeGroupAffinity", "nodeGroupAntiAffinity")
@@ -16,7 +16,7 @@ _SIDES = ("nodeGroupAffinity", "nodeGroupAntiAffinity")
 
 class Affinity(NamedTuple):
     named: frozenset[str] = frozenset()
-    allowed: frozenset[str] = frozenset({_OTHER_NODES})
+    allowed: frozenset[str] = frozenset({OTHER_NODES})
 
 
 def read_affinity(reader: Reader, queue: str, node: Node) -> Affinity:
@@ -29,7 +29,7 @@ def read_affinity(reader: Reader, queue: str, node: Node) -> Affinity:
     if not (named := required | preferred | forbidden | avoided):
         return Affinity()
     for name in named:
-        if name in ("", _OTHER_NODES) or not names.is_label_value(name):
+        if name in ("", OTHER_NODES) or not names.is_label_value(name):
             reader.error(node, f"{quoted(name)} cannot be the name of a node group")
     allowed = (required | preferred) - forbidden | avoided
     if not allowed:
@@ -41,9 +41,9 @@ def read_affinity(reader: Reader, queue: str, node: Node) -> Affinity:
 
 
 def flavors(groups: list[str]) -> list[dict[str, Any]]:
-    return [*({"name": name, "nodeSelector": {_LABEL: name}} for name in groups), {"name": _OTHER_NODES}]
+    return [*({"name": name, "nodeSelector": {_LABEL: name}} for name in groups), {"name": OTHER_NODES}]
 
 
 def limits(affinity: Affinity, groups: list[str]) -> dict[str, int]:
-    """Every pod counts as one of `pods`, whatever it asks for."""
-    return {f"pods@{name}": 0 for name in (*groups, _OTHER_NODES) if name not in affinity.allowed}
+    """Returns a max of zero `pods` on each flavor that is not allowed. That stops a pod whatever it asks for."""
+    return {f"pods@{name}": 0 for name in (*groups, OTHER_NODES) if name not in affinity.allowed}

@@ -7,17 +7,16 @@ from typing import NamedTuple
 from muster import names
 from muster.core.quota.placement import MAX_DEPTH
 from muster.core.values.resources import parse_amount
-from muster.dialects.kueue_queues.objects import Object, Objects
-from muster.dialects.marks import quoted
+from muster.dialects.imports.kueue.objects import Object, Objects
+from muster.dialects.marks import STANDARD_RESOURCES, is_pod_resource, quoted
 from muster.dialects.yaml_nodes import Node
 
-_STANDARD = ("cpu", "memory", "pods", "ephemeral-storage")
-_ON_NODES = ("nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", *_STANDARD)
+_ON_NODES = ("nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", *STANDARD_RESOURCES)
 _MOST_COHORT_LEVELS = MAX_DEPTH - 4  # The others are root, a ClusterQueue, a namespace and a LocalQueue.
 _PARENT_KEYS = {"ClusterQueue": ("cohortName", "cohort"), "Cohort": ("parentName", "parent")}
 
 
-class Pair(NamedTuple):
+class FlavorResource(NamedTuple):
     flavor: str
     resource: str
 
@@ -34,22 +33,22 @@ class Group(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Holder:
+class QuotaOwner:
     """A ClusterQueue or a Cohort."""
 
     source: Object
     groups: list[Group] = field(default_factory=list)
-    quotas: dict[Pair, Quota] = field(default_factory=dict)
-    parent: "Holder | None" = None
-    children: list["Holder"] = field(default_factory=list)
-    nominal: dict[Pair, int] = field(default_factory=dict)  # With all that is below it.
-    shared: dict[Pair, int] = field(default_factory=dict)  # The part of that which no queue below keeps to itself.
+    quotas: dict[FlavorResource, Quota] = field(default_factory=dict)
+    parent: "QuotaOwner | None" = None
+    children: list["QuotaOwner"] = field(default_factory=list)
+    nominal: dict[FlavorResource, int] = field(default_factory=dict)  # The quota of its whole subtree.
+    shared: dict[FlavorResource, int] = field(default_factory=dict)  # `nominal`, less what queues below do not lend.
 
     @property
     def is_cohort(self) -> bool:
         return self.source.kind == "Cohort"
 
-    def subtree(self) -> Iterator["Holder"]:
+    def subtree(self) -> Iterator["QuotaOwner"]:
         yield self
         for child in self.children:
             yield from child.subtree()
@@ -63,34 +62,35 @@ class Holder:
                 self.nominal[pair] = self.nominal.get(pair, 0) + amount
                 self.shared[pair] = self.shared.get(pair, 0) + child.shared[pair] - child.unlent(pair)
 
-    def unlent(self, pair: Pair) -> int:
+    def unlent(self, pair: FlavorResource) -> int:
         limit = self.quotas.get(pair, Quota()).lending
         return 0 if limit is None else max(0, self.shared[pair] - limit)
 
-    def ceilings(self) -> dict[Pair, int]:
-        """The most that its subtree can use, when all other queues are idle."""
+    def ceilings(self) -> dict[FlavorResource, int]:
+        """Returns the most that its subtree can use while all other queues are idle."""
         return {pair: self._reach(pair) + amount - self.shared[pair] for pair, amount in self.nominal.items()}
 
-    def _reach(self, pair: Pair) -> int:
+    def _reach(self, pair: FlavorResource) -> int:
         if not self.parent:
             return self.shared[pair]
         reach, limit = self.unlent(pair) + self.parent._reach(pair), self.quotas.get(pair, Quota()).borrowing
         return reach if limit is None else min(reach, self.shared[pair] + limit)
 
 
-def read_holders(objects: Objects) -> list[Holder]:
-    """Returns those that have no parent."""
-    cohorts = {each.name: _holder(each) for each in objects.all("Cohort")}
-    queues = [_holder(each) for each in objects.all("ClusterQueue")]
-    for holder in [*cohorts.values(), *queues]:
-        source = holder.source
+def read_quota_tree(objects: Objects) -> list[QuotaOwner]:
+    """Returns the Cohorts and ClusterQueues that have no parent, or nothing if the parents make a cycle."""
+    cohorts = {each.name: _quota_owner(each) for each in objects.all("Cohort")}
+    queues = [_quota_owner(each) for each in objects.all("ClusterQueue")]
+    for owner in [*cohorts.values(), *queues]:
+        source = owner.source
         named = [(node, source.reference(node, key)) for key, node in _parent_fields(source)]
         if len({name for _, name in named}) > 1:
             source.error(named[-1][0], f"{' and '.join(_PARENT_KEYS[source.kind])} differ; keep one")
-        for node, name in named[:1]:  # A cohort needs no object.
-            implied = Holder(Object(source.reader, "Cohort", name, Node(None, node.line)))
-            holder.parent = cohorts.setdefault(name, implied)
-            holder.parent.children.append(holder)
+        if named:  # A cohort exists as soon as it is named, even without an object.
+            node, name = named[0]
+            implied = QuotaOwner(Object(source.reader, "Cohort", name, Node(None, node.line)))
+            owner.parent = cohorts.setdefault(name, implied)
+            owner.parent.children.append(owner)
     if not all(map(_has_a_top, cohorts.values())):
         return []
     tops = [each for each in (*cohorts.values(), *queues) if not each.parent]
@@ -103,7 +103,7 @@ def _parent_fields(source: Object) -> list[tuple[str, Node]]:
     return [(key, source.spec.get(key)) for key in _PARENT_KEYS[source.kind] if source.spec.get(key).value]
 
 
-def _has_a_top(cohort: Holder) -> bool:
+def _has_a_top(cohort: QuotaOwner) -> bool:
     above = cohort
     for _ in range(_MOST_COHORT_LEVELS):
         if not above.parent:
@@ -114,24 +114,24 @@ def _has_a_top(cohort: Holder) -> bool:
     return False
 
 
-def _holder(source: Object) -> Holder:
-    holder, reader = Holder(source), source.reader
+def _quota_owner(source: Object) -> QuotaOwner:
+    owner, reader = QuotaOwner(source), source.reader
     for node in reader.items(source.spec.get("resourceGroups"), "resourceGroups"):
         source.expect(node, "a resource group", "coveredResources", "flavors")
         listed = node.get("coveredResources")
         group = Group(tuple(_resource(source, each) for each in reader.items(listed, "coveredResources")), {})
-        if twice := next((name for each in holder.groups for name in each.resources if name in group.resources), ""):
+        if twice := next((name for each in owner.groups for name in each.resources if name in group.resources), ""):
             source.error(listed, f"{quoted(twice)} is in two resource groups")
-        holder.groups.append(group)
+        owner.groups.append(group)
         for flavor in reader.items(node.get("flavors"), "flavors"):
-            _add_flavor(holder, group, source.expect(flavor, "a flavor", "name", "resources"))
+            _add_flavor(owner, group, source.expect(flavor, "a flavor", "name", "resources"))
         if not (group.resources and group.flavors):
             source.error(node, "a resource group needs coveredResources and flavors")
-    return holder
+    return owner
 
 
-def _add_flavor(holder: Holder, group: Group, node: Node) -> None:
-    source = holder.source
+def _add_flavor(owner: QuotaOwner, group: Group, node: Node) -> None:
+    source = owner.source
     flavor = source.reference(node.get("name"), "the name of a flavor")
     if not flavor or flavor in group.flavors:
         source.error(node, f"flavor {quoted(flavor)} is listed twice" if flavor else "a flavor needs a name")
@@ -145,7 +145,7 @@ def _add_flavor(holder: Holder, group: Group, node: Node) -> None:
         )
         if each.get("nominalQuota").value is None:
             source.error(each, f"{quoted(resource)} needs a nominalQuota")
-        holder.quotas[Pair(flavor, resource)] = Quota(nominal or 0, borrowing, lending)
+        owner.quotas[FlavorResource(flavor, resource)] = Quota(nominal or 0, borrowing, lending)
     if sorted(listed) != sorted(group.resources):
         source.error(node, f"flavor {quoted(flavor)} must list each of the coveredResources once, and no other")
 
@@ -154,7 +154,7 @@ def _resource(source: Object, node: Node) -> str:
     name = source.reader.text(node, "an entry of coveredResources")
     if not names.is_label_key(name) or name == "vcore":  # The queue file would read that as cpu.
         source.error(node, f"{quoted(name)} cannot be the name of a resource")
-    elif not (name in _STANDARD or "/" in name or name.startswith("hugepages-")):
+    elif not is_pod_resource(name):
         advice = "for DRA devices, write deviceclass/NAME in its place"
         source.warn(node, f"no pod asks for {quoted(name)} by that name, so its quota limits nothing; {advice}")
     elif name not in _ON_NODES and not name.startswith(("hugepages-", "nvidia.com/mig-")):

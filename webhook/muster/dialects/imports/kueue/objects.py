@@ -1,4 +1,4 @@
-"""Finds Kueue's objects in a file, and reads their fields in the name of the object that has them."""
+"""Finds Kueue's objects in a file, and reads their fields so that each finding names its object."""
 
 import hashlib
 import re
@@ -48,7 +48,7 @@ class Object:
         return self.expect(self.spec.get(key), key, *keys)
 
     def choice(self, parent: Node, key: str, *choices: str) -> str:
-        """The first is the default."""
+        """Returns which of the choices the field has, ignoring case. The first choice is the default."""
         text = self.reader.text(parent.get(key), key).strip() or choices[0]
         if not (found := _spelled_as(text, choices)):
             self.error(parent.get(key), f"{key} must be one of {', '.join(choices)}, not {quoted(text)}")
@@ -120,7 +120,7 @@ def _spelled_as(text: str, known: Collection[str]) -> str:
 
 
 def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Kubernetes allows 253 characters. The digest keeps two long names apart."""
+    """Cuts a name, which Kubernetes lets have 253 characters. A digest keeps two long names apart."""
     if len(name) <= longest:
         return name
     return f"{name[: longest - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,8 +1,8 @@
-"""The settings of a queue other than its quota, as properties."""
+"""Turns a Kueue queue's settings, other than its quota, into properties."""
 
 from muster.core.values.resources import parse_amount
-from muster.dialects.kueue_queues.objects import Object
-from muster.dialects.kueue_queues.quotas import Holder
+from muster.dialects.imports.kueue.objects import Object
+from muster.dialects.imports.kueue.quotas import QuotaOwner
 
 _SHARED_FIELDS = ("resourceGroups", "fairSharing")
 _ADMISSION_CHECKS = "work starts without these checks"
@@ -19,20 +19,20 @@ _HALF_LIFE = "7d"
 _HEAVIEST = 10**12 - 1  # In thousandths, as the queue file takes nine digits.
 
 
-def properties_of(holder: Holder, leaves: int) -> dict[str, str]:
-    source = holder.source
-    if any(holder.unlent(pair) for pair in holder.quotas) and holder.parent:
+def properties_of(owner: QuotaOwner, leaves: int) -> dict[str, str]:
+    source = owner.source
+    if any(owner.unlent(pair) for pair in owner.quotas) and owner.parent:
         what = "lendingLimit lowers the max of each other queue, but several together can borrow past it"
         source.warn(source.spec.get("resourceGroups"), what)
-    if holder.is_cohort:
+    if owner.is_cohort:
         source.expect(source.spec, "spec", "parent", "parentName", *_SHARED_FIELDS)
-        return {} if holder.parent else {"preemption.policy": "fence"}
+        return {} if owner.parent else {"preemption.policy": "fence"}
     source.expect(source.spec, "spec", *_QUEUE_FIELDS)
     for key, result in _WITHOUT_EQUAL.items():
         if source.spec.get(key).value:
             source.warn(source.spec.get(key), f"{key} has no equal, so {result}")
-    _warn_of_fungibility(holder)
-    return _preemption(holder, leaves) | _order(source, leaves) | stopping(source)
+    _warn_of_fungibility(owner)
+    return _preemption(owner, leaves) | _order(source, leaves) | stopping(source)
 
 
 def stopping(source: Object) -> dict[str, str]:
@@ -43,7 +43,7 @@ def stopping(source: Object) -> dict[str, str]:
 
 
 def weight_of(source: Object) -> str:
-    """Empty if it has none."""
+    """Returns the object's fair sharing weight as a property's value, or an empty string if it has none."""
     node = source.section("fairSharing", "weight").get("weight")
     if node.value is None:
         return ""
@@ -60,15 +60,15 @@ def weight_of(source: Object) -> str:
     return weight
 
 
-def _preemption(holder: Holder, leaves: int) -> dict[str, str]:
-    source = holder.source
+def _preemption(owner: QuotaOwner, leaves: int) -> dict[str, str]:
+    source = owner.source
     node = source.section("preemption", "reclaimWithinCohort", "borrowWithinCohort", "withinClusterQueue")
     reclaim = source.choice(node, "reclaimWithinCohort", "Never", "LowerPriority", "Any")
     within = source.choice(node, "withinClusterQueue", "Never", "LowerPriority", "LowerOrNewerEqualPriority")
     borrow = source.expect(node.get("borrowWithinCohort"), "borrowWithinCohort", "policy", "maxPriorityThreshold")
     properties = {}
-    if reclaim == "Never" or not holder.parent:
-        # Behind a fence it finds no victims, yet its guarantee still protects it and what it borrows can be taken back.
+    if reclaim == "Never" or not owner.parent:
+        # A fenced queue finds no victims, yet its guarantee protects it and what it borrows can be taken back.
         properties["preemption.policy"] = "fence"
     else:
         differs = (
@@ -104,19 +104,16 @@ def _order(source: Object, leaves: int) -> dict[str, str]:
     return properties
 
 
-def _warn_of_fungibility(holder: Holder) -> None:
-    source = holder.source
+def _warn_of_fungibility(owner: QuotaOwner) -> None:
+    source = owner.source
     node = source.section("flavorFungibility", "whenCanBorrow", "whenCanPreempt", "preference")
-    borrows_at_once = (
-        source.choice(node, "whenCanBorrow", "MayStopSearch", "Borrow", "TryNextFlavor") != "TryNextFlavor"
-    )
+    on_borrow = source.choice(node, "whenCanBorrow", "MayStopSearch", "Borrow", "TryNextFlavor")
     on_preempt = source.choice(node, "whenCanPreempt", "TryNextFlavor", "MayStopSearch", "Preempt")
     preference = source.choice(node, "preference", "BorrowingOverPreemption", "PreemptionOverBorrowing")
-    if all(len(group.flavors) == 1 for group in holder.groups):
+    if all(len(group.flavors) == 1 for group in owner.groups):
         return
-    if borrows_at_once and holder.parent:
-        source.warn(
-            node, "its own quota in a later flavor is used before it borrows, as with whenCanBorrow TryNextFlavor"
-        )
+    if on_borrow != "TryNextFlavor" and owner.parent:
+        message = "its own quota in a later flavor is used before it borrows, as with whenCanBorrow TryNextFlavor"
+        source.warn(node, message)
     if on_preempt != "TryNextFlavor" or preference != "BorrowingOverPreemption":
         source.warn(node, "flavorFungibility is left out: work preempts only when no flavor has room, even to borrow")

@@ -1,0 +1,1 @@
+"""Turns other schedulers' queue objects into a `queues.yaml`, for `muster import`."""
