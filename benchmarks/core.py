@@ -46,7 +46,7 @@ def _pages(nodes, leaves):
         marks = {"muster.sh/gang": f"g{job}", "muster.sh/task-group": "members"} if job % 5 else {}
         notes = {"muster.sh/assigned-queue": leaves[job % len(leaves)], "muster.sh/user": "ann"}
         notes["muster.sh/time-limit"] = "24h"
-        notes["muster.sh/run"] = timing.run_note(f"{number:036}", Run(STARTED - job % 3600, DAY))
+        notes["muster.sh/run"] = timing.run_annotation(f"{number:036}", Run(STARTED - job % 3600, DAY))
         meta = {
             "name": f"job-{job}-{number}",
             "namespace": "ns",

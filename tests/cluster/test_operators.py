@@ -8,7 +8,8 @@ import jsonpatch
 import msgspec
 import pytest
 
-from muster.dialects.pods import from_pod_group, read_marks
+from muster.dialects.pod_groups import from_pod_group
+from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
 from muster.kube.client import path
 from muster.kube.shapes import request_of

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
-from muster.admission import app, suspension
+from muster.admission import app, dispatch, suspension
 from muster.admission.context import Context
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Reserve, Save, SaveQueue
@@ -357,9 +357,9 @@ SUBMITTED = [
 async def test_admission_reviews(request_body):
     facts = facts_of({key: CLUSTER[key] for key in ("namespaces", "priorityclasses")})
     facts.directory.queues.settled.set()
-    routes = app.Routes(Context(Settings(), facts.directory, watch.Mirror(None, "/podgroups", k8s.PodGroup)))
+    routes = app.Routes(Context(Settings(), facts.directory))
     body = json.dumps({"request": request_body | {"uid": "1", "namespace": "ns"}}).encode()
-    for judge in (app._mutate, app._validate, suspension.mutate):
+    for judge in (dispatch.mutate, dispatch.validate, suspension.mutate):
         uid, verdict = await routes._judge(judge, body)
         assert "its log says more" not in verdict.refusal
         assert json.loads(verdict.encode(uid))["response"]["uid"] == "1"

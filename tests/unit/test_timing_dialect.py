@@ -100,7 +100,7 @@ def test_the_runs_of_a_recurring_job_share_a_series(metadata, series):
 
 
 RUN = Run(1.7e9, 60, 30, ((2**62, 1.8e9),))
-STAMPED = {"muster.sh/assigned-queue": "root.a", "muster.sh/run": timing.run_note("own", RUN)}
+STAMPED = {"muster.sh/assigned-queue": "root.a", "muster.sh/run": timing.run_annotation("own", RUN)}
 
 
 def test_a_run_reads_back_from_the_pod_that_it_was_written_on():

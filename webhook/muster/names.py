@@ -5,7 +5,6 @@ import re
 
 SYSTEM_NAMESPACE = "muster-system"
 PLACEHOLDER_NAMESPACE = "muster-placeholders"
-WEBHOOK_ACCOUNT = "muster-webhook"
 RECONCILER_ACCOUNT = "muster-reconciler"
 PLACEHOLDER_ACCOUNT = "muster-placeholder"
 LEASE = "muster-reconciler"
@@ -19,7 +18,7 @@ HISTORY_KEY = "history.json"
 API_VERSION = "muster.sh/v1alpha1"
 
 ENABLED = "muster.sh/enabled"
-OBSERVE = "observe"  # Its value for a trial.
+OBSERVE = "observe"  # The value of that label for a trial.
 GATE = "muster.sh/admission"
 BARRIER = "muster.sh/barrier"
 
@@ -43,7 +42,7 @@ PRIORITY = "muster.sh/priority"
 USER = "muster.sh/user"
 GROUPS = "muster.sh/groups"
 SUBMITTED = "muster.sh/submitted"
-ASSIGNED_GANG = "muster.sh/assigned-gang"  # Where the user's own label says something else.
+ASSIGNED_GANG = "muster.sh/assigned-gang"  # The pod's gang, if the user's own label names another.
 JOB_GANG = "muster.sh/job-gang"
 POD_GROUP = "muster.sh/pod-group"  # A copy of spec.schedulingGroup.podGroupName.
 WORKLOAD_GANG = "muster.sh/workload-gang"
@@ -51,10 +50,10 @@ WORKLOAD_PRIORITY = "muster.sh/workload-priority-class"
 WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
 WORKLOAD_DEADLINE = "muster.sh/workload-deadline"  # A Job's activeDeadlineSeconds, for a pod that is seen before it.
 ACCEPTED_QUEUE = "muster.sh/accepted-queue"  # On a pod template: the queue in which its workload was accepted.
-REWRITTEN = "muster.sh/rewritten"  # Its schedulerName or nodeName was replaced, or it was tied to a flavor.
-HELD = "muster.sh/held"
-ORDERED = "muster.sh/ordered"  # A label that goes with the next, so that other updates need not be looked at.
-ORDERS = "muster.sh/orders"  # Asked for by hold, release, move and priority, and checked and signed here.
+REWRITTEN = "muster.sh/rewritten"  # The pod's schedulerName or nodeName was replaced, or it was tied to a flavor.
+HELD = "muster.sh/held"  # muster has suspended the Job.
+ORDERED = "muster.sh/ordered"  # A label that goes with ORDERS, so that the webhook need not see other updates.
+ORDERS = "muster.sh/orders"  # Set by hold, release, move and priority. The webhook checks and signs it.
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
@@ -97,14 +96,14 @@ def is_object_name(text: str) -> bool:
 
 
 def label_value(text: str) -> str:
-    """The text itself if a label can hold it, else a likeness that no other text has."""
-    return text if is_label_value(text) else _likeness(text)
+    """Returns the text if it is a valid label value, or else a similar one that no other text gives."""
+    return text if is_label_value(text) else _stand_in(text)
 
 
 def object_name(text: str) -> str:
-    return text if is_object_name(text) else _likeness(text)
+    return text if is_object_name(text) else _stand_in(text)
 
 
-def _likeness(text: str) -> str:
+def _stand_in(text: str) -> str:
     stem = re.sub(r"[^a-z0-9]+", "-", text[:50].lower())[:50].strip("-")
     return f"{stem or 'x'}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:10]}"

@@ -25,7 +25,7 @@ class Settings:
     trusted_controllers: tuple[str, ...] = ()
 
     def flags(self) -> list[str]:
-        """The flags that give these settings, defaults left out."""
+        """Returns the flags that give these settings, without the defaults."""
         flags = [f"--trusted-controller={user}" for user in self.trusted_controllers]
         if self.replaced_schedulers != DEFAULT_REPLACED:
             flags += [f"--replace-scheduler={name}" for name in self.replaced_schedulers]
@@ -33,4 +33,6 @@ class Settings:
             flags.append(f"--queues-from={self.queues_from}")
         if self.placeholder_image != DEFAULT_PLACEHOLDER_IMAGE:
             flags.append(f"--placeholder-image={self.placeholder_image}")
-        return flags + ["--autoscaling"] * self.autoscaling
+        if self.autoscaling:
+            flags.append("--autoscaling")
+        return flags

@@ -4,13 +4,13 @@ import json
 
 
 def printable(text: object) -> str:
-    """One line, with each line break, control character and direction mark written as an escape such as `\\n`."""
+    """Returns one line, with each line break, control character and direction mark escaped, as in `\\n`."""
     line = str(text)
     return line if line.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
 def printable_json(document: str) -> str:
-    """The same JSON, with the characters escaped that JSON allows in a string and a terminal acts on."""
+    """Returns the same JSON, with escapes for the characters that JSON allows in a string and a terminal acts on."""
     return "\n".join(
         line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
         for line in document.split("\n")

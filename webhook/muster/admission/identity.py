@@ -1,4 +1,4 @@
-"""Who really submitted something."""
+"""Finds out who submitted an object, which a controller may create on the submitter's behalf."""
 
 from collections.abc import Container
 
@@ -18,7 +18,7 @@ def is_trusted(caller: Caller, listed: Container[str]) -> bool:
 
 
 def is_node_pod(caller: Caller, meta: Metadata) -> bool:
-    """A mirror pod, or a DaemonSet's. Anyone can name a DaemonSet as an owner, so the caller decides."""
+    """Whether it is a mirror pod or a DaemonSet's. Anyone can name a DaemonSet as owner, so the caller decides."""
     return caller.username.startswith("system:node:") or (
         caller.username in (_CONTROLLER_MANAGER, f"{_SYSTEM}daemon-set-controller")
         and meta.controller.kind == "DaemonSet"
@@ -26,11 +26,11 @@ def is_node_pod(caller: Caller, meta: Metadata) -> bool:
 
 
 def is_restored(meta: Metadata) -> bool:
-    """A pod from a backup has the stamps of its first life, which are replaced."""
+    """Whether the pod comes from a backup. It then has stamps from its first creation, which are replaced."""
     return names.SUBMITTED in meta.annotations and names.ASSIGNED_QUEUE in meta.annotations
 
 
-def submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
+def find_submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
     info, stamp = yunikorn.user_info(meta), meta.annotations.get(names.USER)
     if is_trusted(caller, listed):
         if stamp:
@@ -38,7 +38,7 @@ def submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
         return Caller(info.user, info.groups or ()) if info and info.user else caller
     if is_restored(meta) and not info:
         return caller
-    for key, claimed in ((names.USER, stamp), (yunikorn.USER_INFO, info and info.user)):
+    for key, claimed in ((names.USER, stamp), (yunikorn.USER_INFO, info.user if info else "")):
         if claimed and claimed != caller.username:
             raise Invalid(
                 f"the annotation {key} names the user {quoted(claimed)}, but the request comes from "
@@ -47,5 +47,5 @@ def submitter(caller: Caller, meta: Metadata, listed: Container[str]) -> Caller:
     return caller
 
 
-def stamps(who: Caller) -> dict[str, str]:
-    return pods.stamps(who.username, who.groups)
+def stamps(submitter: Caller) -> dict[str, str]:
+    return pods.stamps(submitter.username, submitter.groups)

@@ -37,7 +37,7 @@ def is_foreign(files: Files) -> bool:
 
 
 def fault(files: Files, hosts: Collection[str], now: datetime) -> str:
-    """Why muster's own certificate cannot be served, if it cannot."""
+    """Returns why muster's own certificate cannot be served, or an empty string if it can."""
     leaves, key = certificates(files.get(LEAF, b"")), _key(files.get(KEY, b""))
     if leaves and not (key and key.public_key() == leaves[0].public_key()):
         return "it does not match its key"
@@ -47,7 +47,7 @@ def fault(files: Files, hosts: Collection[str], now: datetime) -> str:
 
 
 def leaf_fault(files: Files, hosts: Collection[str], now: datetime) -> str:
-    """What holds for a certificate from any issuer."""
+    """Like `fault`, with only the checks that apply to a certificate from any issuer."""
     if not (leaves := certificates(files.get(LEAF, b""))):
         return "it is missing"
     extensions = (each.value for each in leaves[0].extensions)

@@ -5,16 +5,16 @@ from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.admission.workload_objects import Workload
 from muster.catalog import priority
-from muster.dialects import own_markers, unhonoured
+from muster.dialects import unhonoured
 from muster.kube import objects as k8s
 
 
 def marker_warnings(context: Context, request: Request, workload: Workload, template: k8s.Metadata) -> list[str]:
     places = workload.metadata, workload.maker.metadata, template
     found = unhonoured.warnings(*places) + priority.label_warnings(context.directory, template)
-    found += own_markers.misplaced(workload.metadata, template, is_job=request.kind.kind == "Job")
+    found += unhonoured.misplaced(workload.metadata, template, is_job=request.kind.kind == "Job")
     if workload.spec.job_template:
-        found += own_markers.misplaced(workload.maker.metadata, template, is_job=True)
+        found += unhonoured.misplaced(workload.maker.metadata, template, is_job=True)
     return found
 
 

@@ -4,31 +4,26 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
 
 import jsonpatch
 import msgspec
 from msgspec.structs import replace
 
 from muster.admission.context import Context
+from muster.admission.dispatch import REFUSALS, mutate, validate
 from muster.admission.review import Request, Verdict
 from muster.admission.workload_acceptance import REFUSED
-from muster.core.quota.acceptance import NotAccepted
-from muster.core.quota.placement import Unplaced
-from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json
 from muster.kube.events import Event, write_event
-from muster.kube.shapes import TooIntricate
 
 log = logging.getLogger(__name__)
 
-Judge = Callable[[Context, Request], Awaitable[Verdict]]
 _WAITING_AT_MOST = 1000
 
 
-async def rehearse(context: Context, request: Request, mutate: Judge, validate: Judge) -> tuple[Json, Verdict]:
-    """Returns the object as it would be stored, and the verdict. That its pods would be refused is a refusal too."""
+async def rehearse(context: Context, request: Request) -> tuple[Json, Verdict]:
+    """Returns the object as it would be stored, and the verdict. A workload whose pods would be refused is refused."""
     body = request.read(Json)
     try:
         verdict = await mutate(context, request)
@@ -36,7 +31,7 @@ async def rehearse(context: Context, request: Request, mutate: Judge, validate: 
         if request.kind.kind == "Pod":
             changed = replace(request, object=msgspec.Raw(msgspec.json.encode(body)))
             verdict.warnings += (await validate(context, changed)).warnings
-    except (Invalid, Unplaced, NotAccepted, TooIntricate) as error:
+    except REFUSALS as error:
         return body, Verdict(str(error))
     refusal = next((each for each in verdict.warnings if each.startswith(REFUSED)), "")
     return body, Verdict(refusal.removeprefix(REFUSED), [each for each in verdict.warnings if each != refusal])
@@ -47,7 +42,7 @@ class Observer:
         self._events: deque[Event] = deque(maxlen=_WAITING_AT_MOST)
         self._filled = asyncio.Event()
 
-    def note(self, request: Request, verdict: Verdict) -> Verdict:
+    def as_warnings(self, request: Request, verdict: Verdict) -> Verdict:
         if not verdict.refusal:
             return Verdict(warnings=[f"once this namespace opts in: {each}" for each in verdict.warnings])
         meta, kind = request.read(k8s.Object).metadata, request.kind
@@ -59,7 +54,7 @@ class Observer:
         return Verdict(warnings=[f"once this namespace opts in, this would be refused: {verdict.refusal}"])
 
     async def run(self, api: Api) -> None:
-        """Apart from answering, which makes no request."""
+        """Writes the queued Events. It is a task of its own, so that answering a review makes no API call."""
         while await self._filled.wait():
             self._filled.clear()
             while self._events:

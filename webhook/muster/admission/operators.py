@@ -8,19 +8,19 @@ from muster.admission import terms
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.admission.suspension import is_applied_again
+from muster.admission.workload_objects import markers_of
 from muster.admission.workloads import handed_down
 from muster.catalog import priority
 from muster.core.values.resources import add, tally
-from muster.dialects import kueue, native, operators, unhonoured, workload_gangs
-from muster.dialects.marks import Invalid
+from muster.dialects import kueue, operators, unhonoured, workload_gangs
+from muster.dialects.native import KUEUE_PREFERRED_TOPOLOGY, KUEUE_REQUIRED_TOPOLOGY
 from muster.dialects.operators import Layout
 from muster.dialects.time_limits import declared
 from muster.kube import objects as k8s
 from muster.kube.client import Json
-from muster.kube.shapes import request_of
 
 _OPTIONS = (names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED)
-_OF_POD_SETS = (native.KUEUES_REQUIRED, native.KUEUES_PREFERRED)
+_OF_POD_SETS = (KUEUE_REQUIRED_TOPOLOGY, KUEUE_PREFERRED_TOPOLOGY)
 
 
 class _Object(k8s.Object, frozen=True):
@@ -29,7 +29,7 @@ class _Object(k8s.Object, frozen=True):
 
 async def mutate(context: Context, request: Request) -> Verdict:
     kind, new, verdict = request.kind.kind, request.read(_Object), Verdict()
-    if new.metadata.controller.uid or not kueue.queue(new.metadata):  # Its owner was seen to.
+    if new.metadata.controller.uid or not kueue.queue(new.metadata):  # An owned object is stamped by its owner.
         return verdict
     old = request.read(_Object, old=True) if request.operation == "UPDATE" else None
     suspension, layout = operators.suspension_of(new.spec), operators.layout_of(kind, new.spec)
@@ -57,28 +57,25 @@ async def mutate(context: Context, request: Request) -> Verdict:
 def _stamp(meta: k8s.Metadata, layout: Layout, name: str, verdict: Verdict) -> None:
     for stage, found in groupby(sorted(layout.sets, key=lambda each: each.stage), lambda each: each.stage):
         sets, request = list(found), tally()
-        try:
-            for each in sets:
-                add(request, request_of(each.template.spec), each.pods)
-        except ValueError as error:
-            raise Invalid(f"a resource request cannot be read: {error}") from None
+        for each in sets:
+            add(request, terms.readable_request(each.template.spec), each.pods)
         count = request.pop("pods")
         size = min(layout.minimum, count) if isinstance(layout.minimum, int) else count
         resources = dict(request) if size == count else {}
         gang = workload_gangs.Declared(max(size, 1), f"{name}.{stage}" if stage else name, layout.per, resources)
         wishes = [{k: v for k, v in each.template.metadata.annotations.items() if k in _OF_POD_SETS} for each in sets]
         topology = wishes[max(range(len(sets)), key=lambda index: (bool(wishes[index]), sets[index].pods))]
-        if native.KUEUES_REQUIRED in topology and len(sets) > 1:
-            verdict.warnings.append(f"unlike Kueue, muster applies {native.KUEUES_REQUIRED} to all pod sets together")
+        if KUEUE_REQUIRED_TOPOLOGY in topology and len(sets) > 1:
+            verdict.warnings.append(f"unlike Kueue, muster applies {KUEUE_REQUIRED_TOPOLOGY} to all pod sets together")
         for each in sets:
             own = each.template.metadata
-            notes = own.annotations | handed_down(meta, own) | {names.WORKLOAD_GANG: gang.encode()}
-            notes = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations} | notes | topology
-            verdict.annotate(f"{each.pointer}/metadata", own, terms.with_time_limit(notes, declared(meta)))
+            annotations = {key: meta.annotations[key] for key in _OPTIONS if key in meta.annotations}
+            annotations |= own.annotations | handed_down(meta, own) | {names.WORKLOAD_GANG: gang.encode()} | topology
+            verdict.annotate(f"{each.pointer}/metadata", own, terms.with_time_limit(annotations, declared(meta)))
 
 
 def _stamp_again(kind: str, meta: k8s.Metadata, layout: Layout, before: Layout | None, verdict: Verdict) -> None:
-    """An update replaces lists whole, and the stamps in them. One that never had any is left as it is."""
+    """Restores the stamps after an update, which replaces lists whole. An object that had none gets none."""
     first = min(before.sets, key=lambda each: each.stage).template.metadata if before else k8s.Metadata()
     if not (before and (gang := workload_gangs.stamped(first))):
         return
@@ -91,9 +88,9 @@ def _stamp_again(kind: str, meta: k8s.Metadata, layout: Layout, before: Layout |
 
 
 def _stamp_driver(application: _Object, verdict: Verdict) -> None:
-    """A Spark driver is a gang by itself."""
+    """Hands the application's markers down to its driver, which makes a gang without further stamps."""
     driver = application.spec.get("driver")
     if isinstance(driver, dict):
-        own = k8s.Metadata(labels=driver.get("labels") or {}, annotations=driver.get("annotations") or {})
-        notes = own.annotations | handed_down(application.metadata, own)
-        verdict.change("/spec/driver/annotations", own.annotations, notes)
+        own = markers_of(driver)
+        annotations = own.annotations | handed_down(application.metadata, own)
+        verdict.change("/spec/driver/annotations", own.annotations, annotations)

@@ -9,68 +9,74 @@ from muster import names
 from muster.admission import terms
 from muster.admission.context import Context
 from muster.admission.review import Caller, Request, Verdict
+from muster.admission.workload_objects import submitter_of
 from muster.catalog import priority
 from muster.core.quota.acceptance import Terms
 from muster.core.quota.placement import Unplaced
 from muster.core.values.queues import ROOT, lineage
 from muster.dialects import jobs, spark, time_limits, timing
 from muster.dialects.marks import Invalid, quoted
-from muster.dialects.orders import Deed, Orders, orders_of
-from muster.dialects.pods import accepted_earlier, read_marks, stamped_groups
+from muster.dialects.orders import LogEntry, Orders, orders_of
+from muster.dialects.pods import accepted_earlier, read_marks
 from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of
 
-_DEEDS_KEPT, _HIGHEST = 5, 10**9
+_LOG_ENTRIES_KEPT, _HIGHEST = 5, 10**9
+_ONLY_WAITING = "only waiting work can be held, moved or given another priority"
 
 
 async def judge(context: Context, request: Request, *, is_administrator: bool = False) -> Verdict:
     job = request.read(k8s.Job, old=True) if request.kind.kind == "Job" else None
     pod = job.spec.template if job else request.read(k8s.Pod, old=True)
-    meta, who = request.read(k8s.Object).metadata, request.user_info
+    meta, caller = request.read(k8s.Object).metadata, request.user_info
     before, asked = orders_of(job.metadata if job else pod.metadata), orders_of(meta)
     own = replace(pod.metadata, namespace=request.namespace)
     await context.catch_up(own)
-    submitter = Caller(own.annotations.get(names.USER, ""), stamped_groups(own))
-    if job:
-        submitted_to = context.place(own, submitter, accepted_earlier(own)).queue
-        original = priority.of_new_pod(context.directory, pod, submitted_to).value
-    else:
-        submitted_to, original = own.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
+    submitted_to, original = _as_submitted(context, own, pod, job)
     queue, verdict = before.queue or submitted_to, Verdict()
-    after = replace(before, held_by=asked.held_by and (before.held_by or who.username), priority=asked.priority)
+    held_by = (before.held_by or caller.username) if asked.held_by else ""
+    after = replace(before, held_by=held_by, priority=asked.priority)
 
     def administers(path: str) -> bool:
         specs = filter(None, map(context.directory.tree.queues.get, lineage(path)))
-        return is_administrator or any(spec.admins.grants(who.username, who.groups) for spec in specs)
+        return is_administrator or any(spec.admins.grants(caller.username, caller.groups) for spec in specs)
 
     if asked.queue != before.queue:
-        queue = _target(context, own, who, asked.queue, is_administrator=is_administrator)
+        queue = _target(context, own, caller, asked.queue, is_administrator=is_administrator)
         verdict.warnings += _check_move(context, own, pod, job, queue)
         class_name = pod.spec.priority_class_name or context.directory.default_class(submitted_to or ROOT)
         if priority.is_kept_from(context.directory, queue, class_name) and not is_administrator:
             raise Invalid(f"it cannot move to queue {queue}, whose priority.class is not {quoted(class_name)}")
-        is_raised = after.priority is not None and after.priority > original
-        after = replace(after, queue=queue, priority=None if is_raised and not administers(queue) else after.priority)
+        after = replace(after, queue=queue)
+        if after.priority is not None and after.priority > original and not administers(queue):
+            after = replace(after, priority=None)  # A raise in one queue does not carry over to another.
     was, now = (original if each.priority is None else each.priority for each in (before, after))
     if abs(now) > _HIGHEST and now != was:
         raise Invalid(f"a priority is between -{_HIGHEST} and {_HIGHEST}")
     if now > was and not administers(queue):
-        raise Invalid(
-            f"raising a priority, here from {was}, needs the adminacl of queue {queue} or a cluster administrator"
-        )
-    deeds = [Deed(time.time(), reason, f"{who.username} {did}") for reason, did in _deeds(before, after, was, now)]
-    if any(deed.reason != "Released" for deed in deeds):
+        rights = f"the adminacl of queue {queue} or a cluster administrator"
+        raise Invalid(f"raising a priority, here from {was}, needs {rights}")
+    changes = _changes(before, after, was, now)
+    entries = [LogEntry(time.time(), reason, f"{caller.username} {did}") for reason, did in changes]
+    if any(entry.reason != "Released" for entry in entries):
         _check_that_it_waits(pod, job)
-    signed = replace(after, log=(*before.log, *deeds)[-_DEEDS_KEPT:]).encode()
+    signed = replace(after, log=(*before.log, *entries)[-_LOG_ENTRIES_KEPT:]).encode()
     verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
     return verdict
 
 
+def _as_submitted(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None) -> tuple[str, int]:
+    """Returns the queue and the priority that the work had before any order."""
+    if not job:
+        return meta.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
+    queue = context.place(meta, submitter_of(meta), accepted_earlier(meta)).queue
+    return queue, priority.of_new_pod(context.directory, pod, queue).value
+
+
 def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None, queue: str) -> list[str]:
     """Judges the work as if it were submitted to that queue. Returns warnings."""
-    is_bare = timing.is_bare_service(pod)
-    is_bounded = is_bare or not timing.is_service(pod.spec)
+    is_bounded = timing.is_bound_by_queue(pod)
     # A Job's own limit replaces the copy on its template.
     own = replace(meta, annotations=terms.with_time_limit(meta.annotations, None)) if job else meta
     limit = time_limits.declared(own, *([job.metadata] if job else [])) if is_bounded else None
@@ -84,17 +90,17 @@ def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job
     if limit or not is_bounded:
         return []
     deadlines = pod.spec.active_deadline_seconds, job.spec.active_deadline_seconds if job else None
-    return terms.queue_max_warnings(context.directory, queue, *deadlines, is_bare=is_bare)
+    return terms.queue_max_warnings(context.directory, queue, *deadlines, is_bare=timing.is_bare_service(pod))
 
 
-def _target(context: Context, meta: k8s.Metadata, who: Caller, asked: str, *, is_administrator: bool) -> str:
-    """Where the rules would put the caller's own work if it named that queue. An administrator may name any leaf."""
+def _target(context: Context, meta: k8s.Metadata, caller: Caller, asked: str, *, is_administrator: bool) -> str:
+    """Returns where the rules would put the caller's own work in that queue. An administrator may name any leaf."""
     name, tree = asked.lower(), context.directory.tree
     leaves = [path for path, spec in tree.queues.items() if not spec.is_parent and f".{path}".endswith(f".{name}")]
     if is_administrator and len(leaves) == 1:
         return leaves[0]
     try:
-        placed = context.directory.place(meta.namespace, asked, who.username, who.groups)
+        placed = context.directory.place(meta.namespace, asked, caller.username, caller.groups)
     except Unplaced as error:
         raise Invalid(f"it cannot move to {quoted(asked)}: {str(error).partition(': ')[2] or error}") from None
     if not f".{placed.queue}".endswith(f".{name}"):
@@ -103,7 +109,7 @@ def _target(context: Context, meta: k8s.Metadata, who: Caller, asked: str, *, is
     return placed.queue
 
 
-def _deeds(before: Orders, after: Orders, was: int, now: int) -> Iterator[tuple[str, str]]:
+def _changes(before: Orders, after: Orders, was: int, now: int) -> Iterator[tuple[str, str]]:
     if bool(before.held_by) != bool(after.held_by):
         yield ("Held", "put it on hold") if after.held_by else ("Released", "released it")
     if before.queue != after.queue:
@@ -114,10 +120,8 @@ def _deeds(before: Orders, after: Orders, was: int, now: int) -> Iterator[tuple[
 
 def _check_that_it_waits(pod: k8s.Pod, job: k8s.Job | None) -> None:
     if job and (jobs.is_finished(job) or (jobs.gang_name(job) and job.status.ready)):
-        raise Invalid("the Job has started, and only waiting work can be held, moved or given another priority")
+        raise Invalid(f"the Job has started, and {_ONLY_WAITING}")
     if not job and (pod.has_ended or not pod.is_gated_by(names.GATE)):
-        raise Invalid(
-            "the pod does not wait for muster, and only waiting work can be held, moved or given another priority"
-        )
+        raise Invalid(f"the pod does not wait for muster, and {_ONLY_WAITING}")
     if spark.role(pod.metadata) == spark.EXECUTOR:
         raise Invalid("a Spark executor goes with its driver")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from muster import names
 from muster.admission import terms
 from muster.admission.context import Context
-from muster.admission.identity import is_node_pod, stamps, submitter
+from muster.admission.identity import find_submitter, is_node_pod, stamps
 from muster.admission.review import Request, Verdict
 from muster.catalog import priority
 from muster.core.quota.placement import Unplaced
@@ -16,9 +16,13 @@ from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
 from muster.kube.client import Json
-from muster.kube.shapes import check_size, request_of
+from muster.kube.shapes import check_size
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_NEVER_COPIED = (  # Annotations that a new pod cannot bring with it.
+    *(names.ASSIGNED_QUEUE, names.ASSIGNED_GANG, names.ASSIGNED_FLAVOR),
+    *(names.RUN, names.EXPIRED, names.UNTRACKED, names.ORDERS),
+)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -29,8 +33,8 @@ async def _new_pod(context: Context, request: Request) -> k8s.Pod | None:
     if is_node_pod(request.user_info, pod.metadata):
         return None
     if (group := pod.spec.scheduling_group) and group.pod_group_name:
-        notes = pod.metadata.annotations | {names.POD_GROUP: group.pod_group_name}
-        pod = replace(pod, metadata=replace(pod.metadata, annotations=notes))
+        annotations = pod.metadata.annotations | {names.POD_GROUP: group.pod_group_name}
+        pod = replace(pod, metadata=replace(pod.metadata, annotations=annotations))
     if pod.metadata.namespace != request.namespace:
         pod = replace(pod, metadata=replace(pod.metadata, namespace=request.namespace))
     await context.catch_up(pod.metadata)
@@ -42,47 +46,27 @@ async def mutate(context: Context, request: Request) -> Verdict:
     if not (pod := await _new_pod(context, request)):
         return verdict
     meta = pod.metadata
-    labels, notes = dict(meta.labels), {**meta.annotations, **stamps(request.user_info)}
-    for key in (
-        names.ASSIGNED_QUEUE,
-        names.ASSIGNED_GANG,
-        names.ASSIGNED_FLAVOR,
-        names.RUN,
-        names.EXPIRED,
-        names.UNTRACKED,
-        names.ORDERS,
-    ):
-        notes.pop(key, None)
-    notes[names.PRIORITY] = str(pod.spec.priority)
-    # creationTimestamp has whole seconds, which cannot order a burst of pods.
-    notes[names.SUBMITTED] = notes.get(names.SUBMITTED, "") if pod.is_gated_by(names.GATE) else f"{time.time():.6f}"
+    labels = dict(meta.labels)
+    annotations = {key: text for key, text in meta.annotations.items() if key not in _NEVER_COPIED}
+    annotations |= stamps(request.user_info) | {names.PRIORITY: str(pod.spec.priority)}
+    if pod.is_gated_by(names.GATE):
+        annotations.setdefault(names.SUBMITTED, "")
+    else:  # creationTimestamp has whole seconds, which cannot order a burst of pods.
+        annotations[names.SUBMITTED] = f"{time.time():.6f}"
     try:
-        who = submitter(request.user_info, meta, context.settings.trusted_controllers)
-        notes |= stamps(who)
-        if (first := meta.annotations.get(names.USER, who.username)) != who.username:
-            verdict.warnings.append(f"it was submitted by {quoted(first)} before, and now counts as yours")
-        marks = read_marks(meta)
-        if marks.gang and (marks.group or not marks.optional):
-            # Somebody may select by a label that the user wrote, so that stays.
-            labels = {names.GANG: marks.gang} | ({names.TASK_GROUP: marks.group} if marks.group else {}) | labels
-            if labels[names.GANG] != marks.gang:
-                notes[names.ASSIGNED_GANG] = marks.gang
-        placed = context.place(meta, who, context.earlier_acceptance(request.user_info, meta, who, marks.gang))
-        notes[names.ASSIGNED_QUEUE] = placed.queue
-        verdict.warnings += filter(None, (*marks.warnings, placed.warning))
-        verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
-        _give_priority(context, request, pod, notes, verdict)
+        _resolve(context, request, pod, labels, annotations, verdict)
     except (Invalid, Unplaced):
         if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
             raise
-    if pod.spec.scheduler_name in context.settings.replaced_schedulers or pod.spec.node_name:
+    replaces_scheduler = pod.spec.scheduler_name in context.settings.replaced_schedulers
+    if replaces_scheduler or pod.spec.node_name:
         labels[names.REWRITTEN] = "true"
     verdict.change("/metadata/labels", meta.labels, labels)
     written = request.read(k8s.Object).metadata if pod.spec.scheduling_group else meta
-    verdict.change("/metadata/annotations", written.annotations, notes)
+    verdict.change("/metadata/annotations", written.annotations, annotations)
     if not pod.is_gated_by(names.GATE):
         verdict.put("/spec/schedulingGates", [*pod.spec.scheduling_gates, k8s.Named(names.GATE)])
-    if pod.spec.scheduler_name in context.settings.replaced_schedulers:
+    if replaces_scheduler:
         verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
     if pod.spec.node_name:  # The API server refuses to gate such a pod.
         verdict.remove("/spec/nodeName")
@@ -90,11 +74,34 @@ async def mutate(context: Context, request: Request) -> Verdict:
     return verdict
 
 
-def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict[str, str], verdict: Verdict) -> None:
-    pod_groups_class = context.pod_group(pod.metadata).priority_class_name
-    found = priority.of_new_pod(context.directory, pod, notes[names.ASSIGNED_QUEUE], pod_groups_class)
+def _resolve(
+    context: Context, request: Request, pod: k8s.Pod, labels: Json, annotations: Json, verdict: Verdict
+) -> None:
+    """Adds the pod's submitter, gang, queue and priority to `labels` and `annotations`."""
+    meta = pod.metadata
+    submitter = find_submitter(request.user_info, meta, context.settings.trusted_controllers)
+    annotations |= stamps(submitter)
+    if (first := meta.annotations.get(names.USER, submitter.username)) != submitter.username:
+        verdict.warnings.append(f"it was submitted by {quoted(first)} before, and now counts as yours")
+    marks = read_marks(meta)
+    if marks.gang and (marks.group or not marks.optional):
+        # Somebody may select by a label that the user wrote, so that stays.
+        if labels.setdefault(names.GANG, marks.gang) != marks.gang:
+            annotations[names.ASSIGNED_GANG] = marks.gang
+        if marks.group:
+            labels.setdefault(names.TASK_GROUP, marks.group)
+    placed = context.place(meta, submitter, context.earlier_acceptance(request.user_info, meta, submitter, marks.gang))
+    annotations[names.ASSIGNED_QUEUE] = placed.queue
+    verdict.warnings += filter(None, (*marks.warnings, placed.warning))
+    verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
+    _give_priority(context, request, pod, annotations, verdict)
+
+
+def _give_priority(context: Context, request: Request, pod: k8s.Pod, annotations: Json, verdict: Verdict) -> None:
+    pod_group_class = context.pod_group(pod.metadata).priority_class_name
+    found = priority.of_new_pod(context.directory, pod, annotations[names.ASSIGNED_QUEUE], pod_group_class)
     verdict.warnings += found.warnings
-    notes[names.PRIORITY] = str(found.value)
+    annotations[names.PRIORITY] = str(found.value)
     chosen = found.priority_class.metadata
     if chosen.name and chosen.name != pod.spec.priority_class_name:
         verdict.put("/spec/priorityClassName", chosen.name)
@@ -102,8 +109,8 @@ def _give_priority(context: Context, request: Request, pod: k8s.Pod, notes: dict
         for key in request.read(Json)["spec"].keys() & {"priority", "preemptionPolicy"}:
             verdict.remove(f"/spec/{key}")
     inherited = chosen.annotations.get(yunikorn.ALLOW_PREEMPTION)
-    if inherited and notes.get(yunikorn.ALLOW_PREEMPTION) not in ("true", "false"):
-        notes[yunikorn.ALLOW_PREEMPTION] = inherited
+    if inherited and annotations.get(yunikorn.ALLOW_PREEMPTION) not in ("true", "false"):
+        annotations[yunikorn.ALLOW_PREEMPTION] = inherited
 
 
 def _pinned(affinity: Json, node: str) -> Json:
@@ -115,7 +122,7 @@ def _pinned(affinity: Json, node: str) -> Json:
 
 
 def keep_changes(context: Context, request: Request) -> Verdict:
-    """Applying the same manifest again would put back what `mutate` replaced, and those fields are immutable."""
+    """Keeps what `mutate` replaced when the same manifest is applied again, since those fields are immutable."""
     new, before, verdict = request.read(k8s.Pod).spec, request.read(k8s.Pod, old=True), Verdict()
     old = before.spec
     if new.scheduler_name in context.settings.replaced_schedulers and old.scheduler_name == _DEFAULT_SCHEDULER:
@@ -133,7 +140,7 @@ def keep_changes(context: Context, request: Request) -> Verdict:
 
 
 async def validate(context: Context, request: Request) -> Verdict:
-    """Other webhooks have had their turn, so the pod's size is final, and so is whatever they did to our marks."""
+    """Checks the pod after all mutating webhooks, when its size and muster's marks on it are final."""
     pod = await _new_pod(context, request)
     if not pod or spark.role(pod.metadata) == spark.EXECUTOR:
         return Verdict()
@@ -145,27 +152,24 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(
             f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone"
         )
-    who = submitter(request.user_info, meta, context.settings.trusted_controllers)
+    submitter = find_submitter(request.user_info, meta, context.settings.trusted_controllers)
     marks, queue = read_marks(meta), meta.annotations.get(names.ASSIGNED_QUEUE, "")
-    earlier = context.earlier_acceptance(request.user_info, meta, who, marks.gang)
-    placed = context.place(meta, who, earlier)
+    earlier = context.earlier_acceptance(request.user_info, meta, submitter, marks.gang)
+    placed = context.place(meta, submitter, earlier)
     # The tree may have changed since the mutating webhook placed the pod.
-    if queue not in (placed.queue, earlier and earlier.queue) and not context.takes(queue, meta.namespace, who):
+    is_expected = queue == placed.queue or (earlier is not None and queue == earlier.queue)
+    if not is_expected and not context.takes(queue, meta.namespace, submitter):
         raise Invalid(f"{names.ASSIGNED_QUEUE} is {quoted(queue)}, but the pod belongs in {placed.queue}")
-    if not stamps(who).items() <= meta.annotations.items():
+    if not stamps(submitter).items() <= meta.annotations.items():
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
     check_size(pod.spec)
-    try:
-        own = request_of(pod.spec)
-    except ValueError as error:
-        raise Invalid(f"a resource request cannot be read: {error}") from None
-    limit, is_bare = time_limits.declared(meta), timing.is_bare_service(pod)
-    is_bounded = is_bare or not timing.is_service(pod.spec)
+    own = terms.readable_request(pod.spec)
+    limit, is_bounded = time_limits.declared(meta), timing.is_bound_by_queue(pod)
     asked = terms.of_pod(meta, marks, own, limit if is_bounded else None)
-    warnings = context.check(meta.namespace, queue, who, asked, earlier)
+    warnings = context.check(meta.namespace, queue, submitter, asked, earlier)
     if is_bounded and not limit:
         deadline = pod.spec.active_deadline_seconds
-        warnings += terms.queue_max_warnings(context.directory, queue, deadline, is_bare=is_bare)
+        warnings += terms.queue_max_warnings(context.directory, queue, deadline, is_bare=timing.is_bare_service(pod))
     if over := context.directory.exceeded_max(meta.namespace, queue, own, native.flavors(meta)):
         warnings.append(f"this pod will wait: it {over}")
     return Verdict(warnings=warnings)

@@ -65,19 +65,22 @@ class Verdict:
     def remove(self, pointer: str) -> None:
         self.patch.append({"op": "remove", "path": pointer})
 
+    def remove_annotation(self, key: str) -> None:
+        self.remove(f"/metadata/annotations/{key.replace('/', '~1')}")
+
     def change(self, pointer: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-        """Diffs one subtree, which costs a twentieth of diffing the pod. An empty one may not exist at all."""
+        """Patches one subtree, which costs a twentieth of diffing the pod. An empty subtree may not exist at all."""
         if not before and after:
             self.put(pointer, after)
         elif before != after:
             for step in jsonpatch.make_patch(before, after):
                 self.patch.append({key: pointer + v if key in ("path", "from") else v for key, v in step.items()})
 
-    def annotate(self, pointer: str, meta: Metadata, notes: Mapping[str, str]) -> None:
-        if meta == Metadata() and notes:  # A template's may be absent, and a patch needs its parent.
-            self.put(pointer, {"annotations": notes})
+    def annotate(self, pointer: str, meta: Metadata, annotations: Mapping[str, str]) -> None:
+        if meta == Metadata() and annotations:  # A template may have no metadata, and a patch needs its parent.
+            self.put(pointer, {"annotations": annotations})
         else:
-            self.change(f"{pointer}/annotations", meta.annotations, notes)
+            self.change(f"{pointer}/annotations", meta.annotations, annotations)
 
     def encode(self, uid: str) -> bytes:
         response: Json = {"uid": uid, "allowed": not self.refusal}

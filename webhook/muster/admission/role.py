@@ -9,8 +9,7 @@ from muster.admission.app import Routes
 from muster.admission.context import Context, OptIns
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
-from muster.dialects import volcano
-from muster.dialects.pods import POD_GROUP_RESOURCES
+from muster.dialects.pod_groups import POD_GROUP_RESOURCES
 from muster.kube.client import Api, path
 from muster.kube.objects import Gang, PodGroup
 from muster.kube.watch import Mirror
@@ -23,10 +22,10 @@ async def run_webhook(
     api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
 ) -> None:
     opt_ins, certificates = OptIns(), Certificates(api, lifetime)
-    directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.note)
+    directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.namespace_changed)
     gangs = Mirror(api, path("gangs"), Gang, may_be_absent=True)
     pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
-    routes = Routes(Context(settings, directory, pod_groups[volcano.POD_GROUPS], pod_groups, gangs, opt_ins))
+    routes = Routes(Context(settings, directory, pod_groups, gangs, opt_ins))
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)

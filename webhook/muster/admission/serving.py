@@ -89,11 +89,12 @@ class Certificates:
             await self._api.create(path("secrets", names.SYSTEM_NAMESPACE), body)
 
     async def _publish(self, url: str, configuration: Json, files: Files) -> bool:
-        """Older CAs stay for a while, because other replicas still serve what those signed."""
+        """Adds missing CAs to the webhooks' bundles, and returns whether any were missing."""
         needed, hooks = issuing.certificates(files.get(BUNDLE, b"")), []
         for hook in configuration.get("webhooks", ()):
             present = issuing.certificates(base64.b64decode(hook["clientConfig"].get("caBundle", "")))
             if not set(needed) <= set(present):
+                # Older CAs stay for a while, because other replicas still serve certificates that those signed.
                 older = [ca for ca in present if ca not in needed][-_OLDER_CAS_KEPT:]
                 hooks.append({"name": hook["name"], "clientConfig": {"caBundle": issuing.as_pem(older + needed)}})
         if hooks:

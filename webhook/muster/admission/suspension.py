@@ -25,15 +25,15 @@ async def mutate(_: Context, request: Request) -> Verdict:
     if new.spec.suspend and not old.spec.suspend and is_applied_again(request, old.metadata):
         verdict.put("/spec/suspend", False)
     stays_suspended = new.spec.suspend and old.spec.suspend
-    if names.HELD in new.metadata.annotations and (not stays_suspended or _asks_for_it(request, new, old)):
-        verdict.remove(f"/metadata/annotations/{names.HELD.replace('/', '~1')}")
+    if names.HELD in new.metadata.annotations and (not stays_suspended or _user_suspends(request, new, old)):
+        verdict.remove_annotation(names.HELD)
         if stays_suspended:
             verdict.warnings.append("the Job leaves its queue, and stays suspended until you set suspend: false")
     return verdict
 
 
 def is_applied_again(request: Request, old: k8s.Metadata) -> bool:
-    """A file for Kueue says `suspend: true` to mean "queue this", and goes on saying so while the work runs."""
+    """Whether kubectl is applying a Kueue manifest again, in which `suspend: true` only means that work queues."""
     return bool(kueue.queue(old)) and _manager(request) == "kubectl-client-side-apply" and _was_applied_suspended(old)
 
 
@@ -49,12 +49,13 @@ def _was_applied_suspended(meta: k8s.Metadata) -> bool:
     return bool(operators.suspension_of(spec))
 
 
-def _asks_for_it(request: Request, new: _Job, old: _Job) -> bool:
-    """The field is true already, so the wish shows only in how it was written."""
-    if _owners(new) > _owners(old) or _was_applied_suspended(new.metadata) > _was_applied_suspended(old.metadata):
+def _user_suspends(request: Request, new: _Job, old: _Job) -> bool:
+    """Whether the user is suspending a Job that muster has suspended already. Only the way it is written shows it."""
+    is_newly_applied = _was_applied_suspended(new.metadata) and not _was_applied_suspended(old.metadata)
+    if is_newly_applied or _suspend_owners(new) > _suspend_owners(old):
         return True
     return _manager(request) in ("", "kubectl-patch") and request.read(Json) == request.read(Json, old=True)
 
 
-def _owners(job: _Job) -> int:
+def _suspend_owners(job: _Job) -> int:
     return sum("f:suspend" in each.fields_v1.get("f:spec", ()) for each in job.metadata.managed_fields)

@@ -9,30 +9,37 @@ from muster.core.values.model import GangSpec
 from muster.core.values.resources import Amounts, add, tally
 from muster.core.values.timing import shortest, show_duration
 from muster.dialects import native
-from muster.dialects.marks import Marks
+from muster.dialects.marks import Invalid, Marks
 from muster.kube import objects as k8s
+from muster.kube.shapes import request_of
+
+
+def readable_request(spec: k8s.PodSpec) -> Amounts:
+    try:
+        return request_of(spec)
+    except ValueError as error:
+        raise Invalid(f"a resource request cannot be read: {error}") from None
 
 
 def of_pod(meta: k8s.Metadata, marks: Marks, own_request: Amounts, limit: TimeLimit | None) -> Terms:
-    terms = of_gang(
-        marks.gang, marks.spec or GangSpec(()), limit, own_request if meta.marker(names.GANG_SIZE) else None
-    )
+    each_member = own_request if meta.marker(names.GANG_SIZE) else None
+    terms = of_gang(marks.gang, marks.spec or GangSpec(()), limit, each_member)
     named = native.flavors(meta)
     flavors = named if marks.spec and len(marks.spec.groups) == 1 else ()
     return replace(terms, flavors=flavors, named_flavors=(*named, *terms.named_flavors))
 
 
-def of_gang(name: str, spec: GangSpec, limit: TimeLimit | None, like: Amounts | None = None) -> Terms:
-    """`like` is the request of each member, for a gang that declares no sizes and whose members are alike."""
+def of_gang(name: str, spec: GangSpec, limit: TimeLimit | None, each_member: Amounts | None = None) -> Terms:
+    """Returns a gang's terms. `each_member` is the request of a member whose task group declares none."""
     request = tally()
     for group in spec.groups:
-        add(request, group.shape.request if group.shape else like or {"pods": 1}, group.minimum)
+        add(request, group.shape.request if group.shape else each_member or {"pods": 1}, group.minimum)
     named = tuple(name for group in spec.groups if group.shape for name in group.shape.flavors)
     return Terms(limit, name, request, spec.flavors, named)
 
 
 def queue_max_warnings(directory: Directory, queue: str, *deadlines: int | None, is_bare: bool = False) -> list[str]:
-    """For work that declares no time limit: says so if the queue's max will stop it sooner than it seems to expect."""
+    """Returns a warning if the queue's max will stop work without a time limit sooner than it seems to expect."""
     most = directory.tree.spec(queue).properties.max_time_limit
     deadline = shortest(*deadlines)
     if not most or (deadline and deadline <= most):
@@ -43,10 +50,10 @@ def queue_max_warnings(directory: Directory, queue: str, *deadlines: int | None,
     return [f"{stopped}; only the pods of a Deployment, StatefulSet or the like run without a limit"] if is_bare else []
 
 
-def with_time_limit(notes: dict[str, str], limit: TimeLimit | None) -> dict[str, str]:
+def with_time_limit(annotations: dict[str, str], limit: TimeLimit | None) -> dict[str, str]:
     """Returns a template's annotations with a copy of its workload's limit.
 
     The copy has a key of its own. Under the user's key it would pass for the template's own, and outlive an edit.
     """
-    others = {key: value for key, value in notes.items() if key != names.WORKLOAD_TIME_LIMIT}
+    others = {key: value for key, value in annotations.items() if key != names.WORKLOAD_TIME_LIMIT}
     return others | ({names.WORKLOAD_TIME_LIMIT: show_duration(limit.seconds)} if limit else {})

@@ -1,6 +1,7 @@
 """Judges a workload against the queue file, once, for all the pods that it will make."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from muster import names
 from muster.admission import terms
@@ -19,68 +20,56 @@ from muster.kube import objects as k8s
 REFUSED = "its pods will be refused: "
 
 
-def accept(
-    context: Context,
-    request: Request,
-    workload: Workload,
-    meta: k8s.Metadata,
-    verdict: Verdict,
-    gang: tuple[str, GangSpec] | None = None,
-    earlier: Accepted | None = None,
-) -> dict[str, str]:
-    """Returns the stamp by which the workload's pods will be accepted. Raises the cause if they cannot be."""
-    who, limit, spec = submitter_of(meta), _bounded_limit(workload), workload.pod.spec
-    placed = context.place(meta, who, earlier)
-    context.check(request.namespace, placed.queue, who, Terms(limit), earlier)
-    if gang:
-        asked = terms.of_gang(*gang, limit)
-    else:
-        marks = read_marks(meta)
-        one = predicted_shape(spec, meta.labels, Defaults(request.namespace)).request if marks.spec else {}
-        asked = terms.of_pod(meta, marks, one, limit)
-    verdict.warnings += context.check(request.namespace, placed.queue, who, asked, earlier)
-    verdict.warnings += filter(None, [placed.warning])
-    if not (limit or timing.is_service(spec)):
-        deadlines = workload.maker.spec.active_deadline_seconds, spec.active_deadline_seconds
-        verdict.warnings += terms.queue_max_warnings(context.directory, placed.queue, *deadlines)
-    return {} if workload.spec.job_template else {names.ACCEPTED_QUEUE: placed.queue}  # Each Job is judged anew.
+@dataclass(frozen=True)
+class WorkloadReview:
+    """One review of a workload. In its methods, `meta` is the pod template's metadata with muster's stamps."""
 
+    context: Context
+    request: Request
+    workload: Workload
+    verdict: Verdict
 
-def accept_or_warn(
-    context: Context,
-    request: Request,
-    workload: Workload,
-    meta: k8s.Metadata,
-    verdict: Verdict,
-    earlier: Accepted | None = None,
-) -> dict[str, str]:
-    """A workload may be applied before its queue, so most causes only get a warning. Its pods are judged one by one."""
-    workload.limit()  # A malformed one is refused.
-    try:
-        return accept(context, request, workload, meta, verdict, earlier=earlier)
-    except LimitTooLong:
-        raise
-    except ValueError as error:
-        verdict.warnings.append(f"{REFUSED}{error}")
-        return {}
+    def accept(self, meta: k8s.Metadata, gang: tuple[str, GangSpec] | None, earlier: Accepted | None) -> dict[str, str]:
+        """Returns the stamp by which the workload's pods will be accepted. Raises the cause if they cannot be."""
+        context, namespace, workload = self.context, self.request.namespace, self.workload
+        submitter, limit, spec = submitter_of(meta), self._bounded_limit(), workload.pod.spec
+        placed = context.place(meta, submitter, earlier)
+        context.check(namespace, placed.queue, submitter, Terms(limit), earlier)
+        if gang:
+            asked = terms.of_gang(*gang, limit)
+        else:
+            marks = read_marks(meta)
+            one = predicted_shape(spec, meta.labels, Defaults(namespace)).request if marks.spec else {}
+            asked = terms.of_pod(meta, marks, one, limit)
+        self.verdict.warnings += context.check(namespace, placed.queue, submitter, asked, earlier)
+        if placed.warning:
+            self.verdict.warnings.append(placed.warning)
+        if not (limit or timing.is_service(spec)):
+            deadlines = workload.maker.spec.active_deadline_seconds, spec.active_deadline_seconds
+            self.verdict.warnings += terms.queue_max_warnings(context.directory, placed.queue, *deadlines)
+        return {} if workload.spec.job_template else {names.ACCEPTED_QUEUE: placed.queue}  # Each Job is judged anew.
 
+    def accept_or_warn(self, meta: k8s.Metadata, earlier: Accepted | None) -> dict[str, str]:
+        """Like `accept`, but most causes only give a warning, since a workload may be applied before its queue."""
+        self.workload.limit()  # This raises for a malformed limit, which is always refused.
+        try:
+            return self.accept(meta, None, earlier)
+        except LimitTooLong:
+            raise
+        except ValueError as error:
+            self.verdict.warnings.append(f"{REFUSED}{error}")
+            return {}
 
-def check_new_limit(
-    context: Context,
-    request: Request,
-    workload: Workload,
-    meta: k8s.Metadata,
-    earlier: Accepted | None,
-    verdict: Verdict,
-) -> None:
-    with suppress(Unplaced):  # Its pods are refused for that.
-        queue = orders_of(workload.metadata).queue or context.place(meta, submitter_of(meta), earlier).queue
-        context.directory.check(request.namespace, queue, Terms(_bounded_limit(workload)))
-    if request.kind.kind == "Job" and not request.read(k8s.Job).spec.suspend:
-        verdict.warnings.append("the new time limit applies to pods that still wait; a run keeps the one it began with")
+    def check_new_limit(self, meta: k8s.Metadata, earlier: Accepted | None) -> None:
+        with suppress(Unplaced):  # The pods will be refused for having no queue.
+            moved_to = orders_of(self.workload.metadata).queue
+            queue = moved_to or self.context.place(meta, submitter_of(meta), earlier).queue
+            self.context.directory.check(self.request.namespace, queue, Terms(self._bounded_limit()))
+        if self.request.kind.kind == "Job" and not self.request.read(k8s.Job).spec.suspend:
+            warning = "the new time limit applies to pods that still wait; a run keeps the one it began with"
+            self.verdict.warnings.append(warning)
 
-
-def _bounded_limit(workload: Workload) -> TimeLimit | None:
-    """Returns the limit that its queue's max applies to. A service may declare any."""
-    limit = workload.limit()
-    return None if timing.is_service(workload.pod.spec) else limit
+    def _bounded_limit(self) -> TimeLimit | None:
+        """Returns the limit that the queue's max applies to. A service may declare any."""
+        limit = self.workload.limit()
+        return None if timing.is_service(self.workload.pod.spec) else limit

@@ -9,10 +9,11 @@ from muster.dialects import time_limits
 from muster.dialects.marks import Invalid
 from muster.dialects.pods import stamped_groups
 from muster.kube import objects as k8s
+from muster.kube.client import Json
 
 HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
-_OF_ITS_TIME = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE)
-STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.ACCEPTED_QUEUE, *_OF_ITS_TIME, *HANDED_DOWN)
+_LIMITS = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE)
+STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.ACCEPTED_QUEUE, *_LIMITS, *HANDED_DOWN)
 
 
 class _Spec(k8s.Slim, frozen=True):
@@ -48,8 +49,12 @@ class Workload(k8s.Object, frozen=True):
         return time_limits.declared(self.metadata, *written)
 
 
-def without_stamps(notes: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in notes.items() if key not in STAMPS}
+def without_stamps(annotations: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key not in STAMPS}
+
+
+def markers_of(section: Json) -> k8s.Metadata:
+    return k8s.Metadata(labels=section.get("labels") or {}, annotations=section.get("annotations") or {})
 
 
 def submitter_of(template: k8s.Metadata) -> Caller:

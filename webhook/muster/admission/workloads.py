@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from muster import names
 from muster.admission import terms
 from muster.admission.context import Context
-from muster.admission.identity import is_trusted, stamps, submitter
+from muster.admission.identity import find_submitter, is_trusted, stamps
 from muster.admission.markers import marker_warnings
 from muster.admission.review import Request, Verdict
-from muster.admission.workload_acceptance import accept, accept_or_warn, check_new_limit
-from muster.admission.workload_objects import HANDED_DOWN, STAMPS, Workload, submitter_of, without_stamps
+from muster.admission.workload_acceptance import WorkloadReview
+from muster.admission.workload_objects import HANDED_DOWN, STAMPS, Workload, markers_of, submitter_of, without_stamps
 from muster.core.quota.acceptance import TimeLimit
 from muster.core.quota.placement import Unplaced
 from muster.core.values.bounds import gang_excess
@@ -30,81 +30,80 @@ _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 async def mutate(context: Context, request: Request) -> Verdict:
     workload, verdict = request.read(Workload), Verdict()
+    review = WorkloadReview(context, request, workload, verdict)
     pointer, template = workload.template()
     listed = context.settings.trusted_controllers
     is_controller = is_trusted(request.user_info, listed)
-    who = submitter(request.user_info, template, listed) if is_controller else request.user_info
+    submitter = find_submitter(request.user_info, template, listed) if is_controller else request.user_info
     own = _without_copies(request, template) if request.operation == "UPDATE" else template
-    notes = own.annotations | stamps(who) | handed_down(workload.metadata, own)
+    annotations = own.annotations | stamps(submitter) | handed_down(workload.metadata, own)
     # A Deployment's ReplicaSet has a copy of a template that was judged already.
     is_copy = request.kind.kind == "ReplicaSet" and bool(workload.metadata.controller.uid)
     if not (is_copy and is_controller):
-        notes.pop(names.ACCEPTED_QUEUE, None)
+        annotations.pop(names.ACCEPTED_QUEUE, None)
     if request.operation == "UPDATE":
-        notes = _updated(context, request, workload, notes, verdict, is_copy=is_copy)
+        annotations = _updated(review, annotations, is_copy=is_copy)
     elif not is_copy:
-        notes = await _created(context, request, workload, notes, verdict)
+        annotations = await _created(review, annotations)
     if not is_copy:
-        notes = _hand_down_time(request, workload, notes, verdict)
-    verdict.annotate(pointer, template, notes)
+        annotations = _hand_down_time(review, annotations)
+    verdict.annotate(pointer, template, annotations)
     return verdict
 
 
-async def _created(
-    context: Context, request: Request, workload: Workload, notes: dict[str, str], verdict: Verdict
-) -> dict[str, str]:
+async def _created(review: WorkloadReview, annotations: dict[str, str]) -> dict[str, str]:
     """Judges a new workload. Returns the annotations for its pod template."""
+    request, workload, verdict = review.request, review.workload, review.verdict
     kind, template = request.kind.kind, workload.pod.metadata
-    notes.pop(names.JOB_GANG, None)
-    meta = replace(template, namespace=request.namespace, annotations=notes)
-    await context.catch_up(meta)
+    annotations.pop(names.JOB_GANG, None)
+    meta = replace(template, namespace=request.namespace, annotations=annotations)
+    await review.context.catch_up(meta)
     gang = _prepare_job(request, meta, verdict) if kind == "Job" else None
     if gang:
-        notes = notes | {names.JOB_GANG: gang[0]} | accept(context, request, workload, meta, verdict, gang)
+        annotations = annotations | {names.JOB_GANG: gang[0]} | review.accept(meta, gang, None)
     else:
-        notes = notes | accept_or_warn(context, request, workload, meta, verdict)
-    verdict.warnings += marker_warnings(context, request, workload, meta)
+        annotations = annotations | review.accept_or_warn(meta, None)
+    verdict.warnings += marker_warnings(review.context, request, workload, meta)
     if kind == "StatefulSet" and kueue.queue(workload.metadata) and not _declares_a_gang(meta):
         verdict.warnings.append(f"unlike Kueue, muster admits its pods one by one unless they have {names.GANG_SIZE}")
-    return notes
+    return annotations
 
 
-def _updated(
-    context: Context, request: Request, workload: Workload, notes: dict[str, str], verdict: Verdict, *, is_copy: bool
-) -> dict[str, str]:
+def _updated(review: WorkloadReview, annotations: dict[str, str], *, is_copy: bool) -> dict[str, str]:
     """Judges what an edit changes. Returns the annotations for the pod template."""
+    request, workload = review.request, review.workload
     old, template = request.read(Workload, old=True), workload.pod.metadata
     before = old.pod.metadata
-    has_new_pods = _changes_its_pods(request, template, notes)
+    has_new_pods = _changes_its_pods(request, template, annotations)
     if not has_new_pods:  # A manifest that merely lacks the stamps changes nothing.
         kept = {key: text for key, text in before.annotations.items() if key in STAMPS}
-        notes = without_stamps(template.annotations) | kept
-    meta = replace(template, namespace=request.namespace, annotations=notes)
-    who, earlier = submitter_of(meta), accepted_earlier(before)
-    if (who.username, requested_queue(meta)) != (submitter_of(before).username, requested_queue(before)):
+        annotations = without_stamps(template.annotations) | kept
+    meta = replace(template, namespace=request.namespace, annotations=annotations)
+    submitter, earlier = submitter_of(meta), accepted_earlier(before)
+    if (submitter.username, requested_queue(meta)) != (submitter_of(before).username, requested_queue(before)):
         earlier = None
         try:
-            context.place(meta, who)
+            review.context.place(meta, submitter)
         except Unplaced as error:  # A rollout whose new pods are all refused would be seen only when one is lost.
             raise Invalid(f"whoever changes its pods becomes their submitter, and then {error}") from None
     if is_copy:
-        return notes
+        return annotations
     if workload.limit() != _readable_limit(old):
-        check_new_limit(context, request, workload, meta, earlier, verdict)
+        review.check_new_limit(meta, earlier)
     if has_new_pods:
-        notes = notes | accept_or_warn(context, request, workload, meta, verdict, earlier)
-    return notes
+        annotations = annotations | review.accept_or_warn(meta, earlier)
+    return annotations
 
 
 def _readable_limit(workload: Workload) -> TimeLimit | None:
     try:
         return workload.limit()
-    except Invalid:  # It is older than the opt-in.
+    except Invalid:  # The workload is older than the opt-in, so nobody checked its limit.
         return None
 
 
 def handed_down(workload: k8s.Metadata, template: k8s.Metadata) -> dict[str, str]:
-    """What a workload says for its pods, where their template does not."""
+    """Returns the annotations that pass a workload's markers on to its pods, where the template has none."""
     gang = None if names.WORKLOAD_GANG in template.annotations else workload_gangs.by_min_member(workload, template)
     found = {
         names.QUEUE: "" if requested_queue(template) else requested_queue(workload),
@@ -116,90 +115,88 @@ def handed_down(workload: k8s.Metadata, template: k8s.Metadata) -> dict[str, str
 
 
 def _without_copies(request: Request, template: k8s.Metadata) -> k8s.Metadata:
-    """`kubectl apply` leaves in what was handed down before, where it would pass for the template's own word."""
+    """Returns the template without what was handed down earlier. `kubectl apply` leaves those copies in place."""
     old = request.read(Workload, old=True)
     before = old.template()[1]
     copies: dict[str, str] = {}
     with suppress(Invalid):
         copies = handed_down(old.metadata, replace(before, annotations=without_stamps(before.annotations)))
-    notes = template.annotations.items()
-    return replace(
-        template, annotations={k: v for k, v in notes if not v == copies.get(k) == before.annotations.get(k)}
-    )
+    copied = copies.items() & before.annotations.items()
+    return replace(template, annotations=dict(each for each in template.annotations.items() if each not in copied))
 
 
 def _declares_a_gang(template: k8s.Metadata) -> bool:
     try:
         return bool(template.marker(names.TASK_GROUP) or read_declared(template))
-    except Invalid:  # That has its own warning.
+    except Invalid:  # A malformed declaration gets a warning of its own.
         return True
 
 
-def _hand_down_time(request: Request, workload: Workload, notes: dict[str, str], verdict: Verdict) -> dict[str, str]:
+def _hand_down_time(review: WorkloadReview, annotations: dict[str, str]) -> dict[str, str]:
     """Each workload hands its limit to what it makes: a CronJob to its Jobs, and the others to their pods."""
+    request, workload = review.request, review.workload
     limit = time_limits.declared(workload.metadata)
     if job := workload.spec.job_template:
-        verdict.annotate(
-            "/spec/jobTemplate/metadata", job.metadata, terms.with_time_limit(job.metadata.annotations, limit)
-        )
-        return notes
+        of_jobs = terms.with_time_limit(job.metadata.annotations, limit)
+        review.verdict.annotate("/spec/jobTemplate/metadata", job.metadata, of_jobs)
+        return annotations
     if request.kind.kind == "Job" and request.operation == "UPDATE":  # The reconciler reads the Job itself.
-        return notes
+        return annotations
     if workload.spec.active_deadline_seconds:
-        notes = notes | {names.WORKLOAD_DEADLINE: str(workload.spec.active_deadline_seconds)}
-    return terms.with_time_limit(notes, limit)
+        annotations = annotations | {names.WORKLOAD_DEADLINE: str(workload.spec.active_deadline_seconds)}
+    return terms.with_time_limit(annotations, limit)
 
 
-def _changes_its_pods(request: Request, template: k8s.Metadata, notes: dict[str, str]) -> bool:
+def _changes_its_pods(request: Request, template: k8s.Metadata, annotations: dict[str, str]) -> bool:
     """Whether the edit gives the workload other pods. If so, whoever made it becomes their submitter."""
     before = request.read(Workload, old=True).template()[1].annotations
     if request.kind.kind == "Job":
         if template.annotations.get(names.QUEUE) not in (None, before.get(names.QUEUE)):
             raise Invalid("a Job's queue cannot change by an edit; while it waits, use `muster move`")
         return False
-    is_alike = all(notes.get(key) == before.get(key) for key in HANDED_DOWN)
-    return not is_alike or _bare(request, old=True) != _bare(request, old=False)
+    is_alike = all(annotations.get(key) == before.get(key) for key in HANDED_DOWN)
+    return not is_alike or _unstamped_template(request, old=True) != _unstamped_template(request, old=False)
 
 
-def _bare(request: Request, *, old: bool) -> Json:
+def _unstamped_template(request: Request, *, old: bool) -> Json:
     spec = request.read(Json, old=old)["spec"]
     template: Json = (spec.get("jobTemplate") or {"spec": spec})["spec"]["template"]
     meta = template.get("metadata", {})
-    notes = without_stamps(meta.get("annotations", {}))
-    notes.pop(_RESTARTED_AT, None)  # Whoever only restarts the pods does not become their submitter.
+    annotations = without_stamps(meta.get("annotations", {}))
+    annotations.pop(_RESTARTED_AT, None)  # Whoever only restarts the pods does not become their submitter.
     of_jobs = (spec.get("jobTemplate") or {}).get("metadata") or {}
-    queue = requested_queue(
-        k8s.Metadata(labels=of_jobs.get("labels") or {}, annotations=of_jobs.get("annotations") or {})
-    )
-    return template | {"metadata": meta | {"annotations": notes}, "the queue of its Jobs": queue}
+    queue = requested_queue(markers_of(of_jobs))
+    return template | {"metadata": meta | {"annotations": annotations}, "the queue of its Jobs": queue}
 
 
 def _prepare_job(request: Request, meta: k8s.Metadata, verdict: Verdict) -> tuple[str, GangSpec] | None:
     """Suspends a Job that waits as a gang. Returns the name and the spec of its gang, if it is one."""
     job = request.read(k8s.Job)
     if names.ORDERS in job.metadata.annotations:
-        verdict.remove(f"/metadata/annotations/{names.ORDERS.replace('/', '~1')}")
+        verdict.remove_annotation(names.ORDERS)
         own = {key: text for key, text in job.metadata.annotations.items() if key != names.ORDERS}
         job = replace(job, metadata=replace(job.metadata, annotations=own))
     if jobs.is_run_elsewhere(job):
         return None
     # Kueue's users create Jobs suspended, and leave it to Kueue to resume them.
-    is_kueues = bool(kueue.queue(job.metadata)) and not jobs.has_a_manager(job)
-    own_name = names.label_value((job.metadata.name or job.metadata.generate_name).rstrip("-.")) if is_kueues else ""
-    name = job.metadata.labels.get(names.GANG) or own_name
+    is_for_kueue = bool(kueue.queue(job.metadata)) and not jobs.has_a_manager(job)
+    name = job.metadata.labels.get(names.GANG, "")
+    if is_for_kueue and not name:
+        name = names.label_value((job.metadata.name or job.metadata.generate_name).rstrip("-."))
     is_gang = bool(name) and not (meta.marker(names.TASK_GROUP) or read_declared(meta))  # Its pods may name their own.
-    is_held = is_gang and not jobs.waits_as_pods(job)
-    if is_kueues or not job.spec.suspend:
-        if is_held != job.spec.suspend:
-            verdict.put("/spec/suspend", is_held)
-        notes = {key: text for key, text in job.metadata.annotations.items() if key != names.HELD}
-        if is_held:  # creationTimestamp has whole seconds, which cannot order a burst of Jobs.
-            notes |= {names.HELD: "true", names.SUBMITTED: f"{time.time():.6f}"}
-        verdict.change("/metadata/annotations", job.metadata.annotations, notes)
+    waits_suspended = is_gang and not jobs.waits_as_pods(job)
+    if is_for_kueue or not job.spec.suspend:
+        if waits_suspended != job.spec.suspend:
+            verdict.put("/spec/suspend", waits_suspended)
+        annotations = {key: text for key, text in job.metadata.annotations.items() if key != names.HELD}
+        if waits_suspended:  # creationTimestamp has whole seconds, which cannot order a burst of Jobs.
+            annotations |= {names.HELD: "true", names.SUBMITTED: f"{time.time():.6f}"}
+        verdict.change("/metadata/annotations", job.metadata.annotations, annotations)
     if not is_gang:
         return None
-    (group,) = (spec := jobs.gang_spec(job, Defaults(request.namespace))).groups
+    spec = jobs.gang_spec(job, Defaults(request.namespace))
+    (group,) = spec.groups
     assert group.shape
-    if words := gang_excess({group.shape: group.minimum}):
-        raise Invalid(f"gang {quoted(name)} is too intricate to plan: {words}")
+    if excess := gang_excess({group.shape: group.minimum}):
+        raise Invalid(f"gang {quoted(name)} is too intricate to plan: {excess}")
     return name, spec

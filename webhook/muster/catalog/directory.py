@@ -19,7 +19,8 @@ from muster.kube.client import Api, path
 from muster.kube.objects import Metadata, Namespace, OwnedMetadata, PriorityClass
 from muster.kube.watch import Mirror
 
-# Each copies a template that the webhook stamped. So work is in their own name only if it is older than the opt-in.
+# These copy templates on which the webhook stamped the submitter. So one of them counts as the submitter only of work
+# that is older than the namespace's opt-in.
 BUILT_IN_CONTROLLERS = {
     "system:kube-controller-manager",
     *(
@@ -46,11 +47,11 @@ class Directory:
         self.queues = QueueSource(api, queues_from, tree_changed)
         self.namespaces = Mirror(api, path("namespaces"), Namespace, namespace_changed)
         self.classes = Mirror(api, path("priorityclasses"), PriorityClass, class_changed)
-        self._kueues_classes = [
+        self._kueue_classes = [
             Mirror(api, path(resource), PriorityClass, class_changed, may_be_absent=True)
             for resource in kueue.PRIORITY_CLASSES
         ]
-        self._mirrors: list[Mirror[Any]] = [self.namespaces, self.classes, *self._kueues_classes]
+        self._mirrors: list[Mirror[Any]] = [self.namespaces, self.classes, *self._kueue_classes]
 
     @property
     def tree(self) -> Tree:
@@ -83,8 +84,8 @@ class Directory:
     ) -> Placed:
         queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
         tags = yunikorn.namespace_tags(self.namespace(namespace))
-        who = Submission(user, groups, queue, tags, is_exempt=user in BUILT_IN_CONTROLLERS)
-        return acceptance.place(self.queues.placer, who, earlier)
+        submission = Submission(user, groups, queue, tags, is_exempt=user in BUILT_IN_CONTROLLERS)
+        return acceptance.place(self.queues.placer, submission, earlier)
 
     def check(self, namespace: str, queue: str, terms: Terms, earlier: Accepted | None = None) -> None:
         acceptance.check(self.tree, queue, terms, earlier, self._namespace_max(namespace))
@@ -102,9 +103,9 @@ class Directory:
         return quota.max if quota else NOTHING
 
     def workload_priority(self, meta: Metadata) -> int | None:
-        """By Kueue's WorkloadPriorityClass, which orders the queue and leaves the pod's own priority alone."""
+        """Returns the value of Kueue's WorkloadPriorityClass, which orders the queue and not the scheduler."""
         name = kueue.priority_class(meta)
-        return next((found.value for each in self._kueues_classes if (found := each.get(name))), None) if name else None
+        return next((found.value for each in self._kueue_classes if (found := each.get(name))), None) if name else None
 
     def default_class(self, queue: str) -> str:
         return self.tree.spec(queue).properties.priority_class

@@ -18,7 +18,7 @@ class Priority(NamedTuple):
     warnings: list[str]
 
 
-def of_new_pod(directory: Directory, pod: k8s.Pod, queue: str, pod_groups_class: str = "") -> Priority:
+def of_new_pod(directory: Directory, pod: k8s.Pod, queue: str, pod_group_class: str = "") -> Priority:
     """Returns the priority of a pod that is being created in the queue, or of the pods that a template will make.
 
     The pod's own class comes first, then the class that Kueue's label names, its PodGroup's, its queue's, and the
@@ -31,7 +31,7 @@ def of_new_pod(directory: Directory, pod: k8s.Pod, queue: str, pod_groups_class:
     if not pod.spec.priority_class_name or (chosen and chosen.global_default):
         by_label = kueue.priority_class(pod.metadata) if workload_priority is None else ""
         by_label = by_label if classes.get(by_label) else ""
-        for name in filter(None, (by_label, pod_groups_class, directory.default_class(queue))):
+        for name in filter(None, (by_label, pod_group_class, directory.default_class(queue))):
             if is_kept_from(directory, queue, name):
                 warnings.append(f"PriorityClass {quoted(name)} is not used: it is for Kubernetes' own pods")
             elif found := classes.get(name):
@@ -55,7 +55,7 @@ def of_existing_pod(pod: k8s.Pod) -> int:
 
 
 def is_kept_from(directory: Directory, queue: str, class_name: str) -> bool:
-    """Whether it is a system class that the queue does not name. It would shield a borrower from every guarantee."""
+    """Whether the class is a system class that the queue does not name. No guarantee could preempt its pods."""
     return class_name.startswith(_SYSTEM_PREFIX) and class_name != directory.default_class(queue)
 
 

@@ -21,24 +21,19 @@ _parse = lru_cache(maxsize=2)(parse_queues)
 
 
 async def parse(text: str, *, is_stored: bool = False) -> QueueFile:
-    """A large file takes seconds, which pods must not wait for."""
+    """Parses a queue file in a thread. A large file takes seconds, which pods must not wait for."""
     return await asyncio.to_thread(_parse, text, is_stored=is_stored)
 
 
 class QueueSource:
-    def __init__(self, api: Api, source: Key, changed: Callable[[Tree], None] = lambda _: None) -> None:
+    def __init__(self, api: Api, source: Key, changed: Callable[[Tree], None]) -> None:
         self.placer = Placer(QUEUE_PER_NAMESPACE)
         self.settled = asyncio.Event()  # Clear while a new text is being read.
         self._api, self._source, self._changed = api, source, changed
         self._text: str | None = None
         self._stale = asyncio.Event()
-        self._mirror = Mirror(
-            api,
-            path("configmaps", source.namespace),
-            ConfigMap,
-            self._touch,
-            only=f"metadata.name={source.name}",
-        )
+        only = f"metadata.name={source.name}"
+        self._mirror = Mirror(api, path("configmaps", source.namespace), ConfigMap, self._mark_stale, only=only)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -60,11 +55,10 @@ class QueueSource:
         if self._text is None:
             await api.delete(_LAST_GOOD)
         else:
-            await api.apply(
-                _LAST_GOOD, {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: self._text}}
-            )
+            body = {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: self._text}}
+            await api.apply(_LAST_GOOD, body)
 
-    def _touch(self, *_: object) -> None:
+    def _mark_stale(self, *_: object) -> None:
         self.settled.clear()
         self._stale.set()
 

@@ -1,4 +1,4 @@
-"""Evaluates DRA's CEL selectors. A quantity is a double here, and a version a list."""
+"""Evaluates DRA's CEL selectors. A quantity is represented as a double, and a version as a list."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,8 @@ class Undecided(ValueError):
 
 
 def selects(expression: str, driver: str, device: Device) -> bool:
-    """Only the attributes that it mentions are passed, so that devices which differ in their UUID share one answer."""
+    """Whether the expression selects the device."""
+    # Only the attributes that it mentions are passed, so that devices which differ in their UUID share one answer.
     mentioned = [
         {name: value for name, value in fields.items() if name.rpartition("/")[2] in expression}
         for fields in (device.attributes, device.capacity)
@@ -33,7 +34,7 @@ def _evaluate(expression: str, driver: str, described: bytes) -> bool:
     device = {"driver": driver, "allowMultipleAllocations": is_shared}
     try:
         for key, fields, read in (("attributes", attributes, _attribute), ("capacity", capacity, _capacity)):
-            device[key] = {domain: {} for domain in _TEXTS.findall(expression)}  # An unknown one is empty.
+            device[key] = {domain: {} for domain in _TEXTS.findall(expression)}  # An unknown domain is empty.
             for name, value in fields.items():
                 domain, _, field = name.rpartition("/")
                 device[key].setdefault(domain or driver, {})[field] = read(value)
@@ -58,7 +59,7 @@ def _quantity(text: str) -> float:
 
 
 def _version(text: str) -> list[int]:
-    """A pre-release comes before its release."""
+    """Returns a list that sorts as the version does, with a pre-release before its release."""
     release, dash, _ = text.partition("+")[0].partition("-")
     return [*map(int, release.split(".")), -len(dash)]
 
@@ -70,7 +71,7 @@ def _compiled(expression: str) -> Any:
 
 @cache
 def _environment() -> Any:
-    # It is large, and a cluster without DRA never needs it.
+    # The library is large, and a cluster without DRA never needs it.
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 

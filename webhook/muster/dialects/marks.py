@@ -2,9 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
 
 from muster.core.values.model import GangSpec
+from muster.kube.objects import Metadata
 
+T = TypeVar("T")
 MAX_MEMBERS = 20_000
 MEMBERS = "members"  # The one task group of a gang of like pods.
 MAX_LEVELS = 16  # The most levels that a topology can have.
@@ -31,6 +36,16 @@ class Marks:
 def quoted(text: str) -> str:
     """Returns a user's text for a message: shortened, in quotes, and with control characters escaped."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def json_annotation(meta: Metadata, key: str, kind: type[T], complaint: str) -> T | None:
+    """Decodes an annotation, if it is there. `complaint` is the error's text, with {} for the cause."""
+    if key not in meta.annotations:
+        return None
+    try:
+        return msgspec.json.decode(meta.annotations[key], type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Invalid(complaint.format(error)) from None
 
 
 def is_pod_resource(name: str) -> bool:

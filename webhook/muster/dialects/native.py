@@ -12,12 +12,8 @@ from muster.dialects.marks import LONGEST_TIMEOUT, MAX_LEVELS, MEMBERS, Invalid,
 from muster.dialects.task_groups import parse_task_groups
 from muster.kube.objects import Metadata
 
-KUEUES_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
-KUEUES_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
-
-
-def queue(meta: Metadata) -> str:
-    return meta.marker(names.QUEUE)
+KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+KUEUE_PREFERRED_TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
 
 
 def read(meta: Metadata) -> Marks | None:
@@ -34,7 +30,8 @@ def read(meta: Metadata) -> Marks | None:
     spec = GangSpec(parse_task_groups(names.TASK_GROUPS, groups, meta.namespace))
     declared = [group.name for group in spec.groups]
     group = names.label_value(meta.marker(names.TASK_GROUP)) or spark.group_of(meta, declared)
-    group = group or (declared[0] if len(declared) == 1 else "")
+    if not group and len(declared) == 1:
+        group = declared[0]
     if group not in declared:
         problem = f"is {quoted(group)}" if group else "is missing"
         raise Invalid(f"the label {names.TASK_GROUP} {problem}; {names.TASK_GROUPS} declares {', '.join(declared)}")
@@ -42,16 +39,18 @@ def read(meta: Metadata) -> Marks | None:
 
 
 def read_undeclared(meta: Metadata) -> Marks | None:
-    """A member whose gang another pod, or its Job, declares."""
+    """Returns the marks of a member whose gang is declared by another pod, or by its Job."""
     if (job_gang := meta.annotations.get(names.JOB_GANG)) and meta.controller.kind == "Job":
         return Marks(gang_of_job(job_gang, meta.controller.uid), MEMBERS)
     gang, group = meta.marker(names.GANG), meta.marker(names.TASK_GROUP)
-    if gang and not group and not spark.role(meta):
+    if not gang or spark.role(meta):
+        return None
+    if not group:
         raise Invalid(
             f"gang {quoted(gang)} has no size: add the annotation {names.GANG_SIZE} or {names.TASK_GROUPS}, "
             f"or join a declared gang with the label {names.TASK_GROUP}"
         )
-    return Marks(gang, group) if gang and group and not spark.role(meta) else None
+    return Marks(gang, group)
 
 
 def gang_of_job(label: str, uid: str) -> str:
@@ -63,7 +62,7 @@ def like_pods(size: int) -> GangSpec:
 
 
 def with_options(spec: GangSpec, meta: Metadata) -> GangSpec:
-    """These apply to a gang in any dialect."""
+    """Returns the spec with the object's timeout, topology and flavors, which apply to a gang in any dialect."""
     if text := meta.annotations.get(names.TIMEOUT):
         try:
             spec = replace(spec, timeout=parse_duration(text))
@@ -71,13 +70,13 @@ def with_options(spec: GangSpec, meta: Metadata) -> GangSpec:
             raise Invalid(f"{names.TIMEOUT}: {error}") from None
         if not 1 <= spec.timeout <= LONGEST_TIMEOUT:
             raise Invalid(f"{names.TIMEOUT} must be between 1s and {LONGEST_TIMEOUT // 3600}h, not {quoted(text)}")
-    for marker in (names.TOPOLOGY, KUEUES_REQUIRED):
+    for marker in (names.TOPOLOGY, KUEUE_REQUIRED_TOPOLOGY):
         if key := meta.annotations.get(marker):
             if not names.is_label_key(key):
                 raise Invalid(f"{marker} must be the key of a node label, not {quoted(key)}")
             spec = replace(spec, topology=key)
             break
-    for marker in (names.TOPOLOGY_PREFERRED, KUEUES_PREFERRED):
+    for marker in (names.TOPOLOGY_PREFERRED, KUEUE_PREFERRED_TOPOLOGY):
         if levels := _listed(meta.annotations.get(marker, "")):
             if len(levels) > MAX_LEVELS or not all(map(names.is_label_key, levels)):
                 raise Invalid(f"{marker} must list up to {MAX_LEVELS} keys of node labels, narrowest first")

@@ -12,7 +12,7 @@ def application(meta: Metadata) -> str:
 
 
 def app_name(meta: Metadata) -> str:
-    """Unlike the application's id, this is the same from one run to the next."""
+    """Returns the application's name, which unlike its id is the same from one run to the next."""
     return meta.labels.get("spark-app-name") or meta.labels.get("sparkoperator.k8s.io/app-name", "")
 
 
@@ -22,5 +22,5 @@ def role(meta: Metadata) -> str:
 
 
 def group_of(meta: Metadata, declared: Sequence[str]) -> str:
-    """The declared task group that is named after the pod's role, as in `executor` or `spark-executors`."""
+    """Returns the declared task group that is named after the pod's role, such as `spark-executors`."""
     return next((name for name in declared if role(meta) and role(meta) in name.lower()), "")

@@ -35,7 +35,7 @@ def config_map_name(driver: k8s.Pod, volume: str) -> str:
 
 
 def parse_properties(text: str) -> dict[str, str]:
-    """Java's properties format."""
+    """Parses Java's properties format."""
 
     def unescape(part: str) -> str:
         return re.sub(
@@ -155,9 +155,8 @@ def _cpu(conf: _Conf) -> str:
 def _memory(conf: _Conf, version: str) -> int:
     heap = conf.mebibytes("executor.memory", "1g")
     python = conf.text("kubernetes.resource.type") == "python"
-    factor = conf.fraction(
-        "executor.memoryOverheadFactor", str(conf.fraction("kubernetes.memoryOverheadFactor", "0.1"))
-    )
+    default_factor = conf.fraction("kubernetes.memoryOverheadFactor", "0.1")
+    factor = conf.fraction("executor.memoryOverheadFactor", str(default_factor))
     floor = 384 if version.startswith(("2.", "3.")) else conf.mebibytes("executor.minMemoryOverhead", "384")
     return (
         heap

@@ -21,7 +21,7 @@ class Executor(k8s.Slim, frozen=True):
     init_containers: tuple[k8s.Container, ...] = ()
 
     def added_to(self, spec: k8s.PodSpec) -> k8s.PodSpec:
-        """The executor's own container comes last, before and after."""
+        """Returns the spec with the operator's additions. The executor's own container is last in both."""
         *others, own = spec.containers
         if self.gpu and self.gpu.name and self.gpu.quantity > 0:
             requests = own.resources.requests | {self.gpu.name: self.gpu.quantity}

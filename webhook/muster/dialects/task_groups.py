@@ -12,14 +12,14 @@ from muster.core.values.bounds import gang_excess
 from muster.core.values.constraints import Selector, Shape
 from muster.core.values.model import TaskGroup
 from muster.core.values.resources import LARGEST, FrozenMap
-from muster.dialects.marks import MAX_MEMBERS, Invalid, quoted
+from muster.dialects.marks import MAX_MEMBERS, Invalid, is_pod_resource, quoted
 from muster.dialects.templates import tolerating_its_devices
 from muster.kube import objects as k8s
 from muster.kube.shapes import TooIntricate, shape_of
 
 MAX_BYTES = 64 * 1024
 MAX_GROUPS = 64
-_VALUE_COUNTS = {"In": None, "NotIn": None, "Exists": 0, "DoesNotExist": 0, "Gt": 1, "Lt": 1}
+_VALUE_COUNTS = {"In": None, "NotIn": None, "Exists": 0, "DoesNotExist": 0, "Gt": 1, "Lt": 1}  # None is one or more.
 
 
 class _Group(k8s.Slim, frozen=True):
@@ -62,9 +62,10 @@ def parse_task_groups(key: str, text: str, namespace: str) -> tuple[TaskGroup, .
         raise Invalid(f"{key}: minMember adds up to {members}, and a gang can have at most {MAX_MEMBERS} members")
     kinds: Counter[Shape] = Counter()
     for group in groups.values():
-        kinds.update({group.shape: group.minimum} if group.shape else {})
-    if words := gang_excess(kinds):
-        raise Invalid(f"{key}: the gang is too intricate to plan: {words}")
+        if group.shape:
+            kinds[group.shape] += group.minimum
+    if excess := gang_excess(kinds):
+        raise Invalid(f"{key}: the gang is too intricate to plan: {excess}")
     return tuple(groups.values())
 
 
@@ -77,8 +78,7 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
         raise Invalid("minResource can name neither pods nor both cpu and vcore")
     resources = {"cpu" if name == "vcore" else name: amount for name, amount in group.min_resource.items()}
     for name in resources:
-        standard = name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
-        if not names.is_label_key(name) or not (standard or "/" in name):
+        if not (names.is_label_key(name) and is_pod_resource(name)):
             raise Invalid(f"minResource names {quoted(name)}, which is not a resource such as cpu or nvidia.com/gpu")
     for spread in group.topology_spread_constraints:
         if not all(0 < each < 2**31 for each in (spread.max_skew, spread.min_domains) if each is not None):
@@ -105,7 +105,7 @@ def _group(group: _Group, namespace: str) -> TaskGroup:
 
 
 def _check_constraints(shape: Shape) -> None:
-    """No API server has checked these, as it has a pod's."""
+    """Checks what the API server checks in a pod, since it never looks inside this annotation."""
     for term in shape.nodes.terms:
         _check_selector(term.labels + term.fields)
     for pod_term in (*shape.affinity, *shape.anti_affinity, *(spread.term for spread in shape.spread)):

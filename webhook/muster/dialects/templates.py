@@ -42,6 +42,6 @@ def predicted_shape(spec: k8s.PodSpec, labels: Mapping[str, str], defaults: Defa
 
 
 def tolerating_its_devices(spec: k8s.PodSpec) -> k8s.PodSpec:
-    """The ExtendedResourceToleration plugin does this to real pods, and GPU nodes are tainted on that footing."""
+    """Adds the tolerations that the ExtendedResourceToleration plugin gives real pods. GPU nodes rely on them."""
     devices = (k8s.Toleration(name, "Exists", effect="NoSchedule") for name in request_of(spec) if "/" in name)
     return replace(spec, tolerations=(*spec.tolerations, *devices))

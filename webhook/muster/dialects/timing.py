@@ -24,8 +24,13 @@ def is_service(spec: k8s.PodSpec) -> bool:
 
 
 def is_bare_service(pod: k8s.Pod) -> bool:
-    """Whether it restarts for ever and has no controller. That is what a pod does that says nothing about restarts."""
+    """Whether the pod restarts for ever and has no controller, as one does that sets no restartPolicy."""
     return is_service(pod.spec) and not pod.metadata.controller.uid
+
+
+def is_bound_by_queue(pod: k8s.Pod) -> bool:
+    """Whether the queue's time.limit.max applies. It spares only a service that has a controller."""
+    return is_bare_service(pod) or not is_service(pod.spec)
 
 
 def _deadline(meta: k8s.Metadata, seconds: int | None) -> float | None:
@@ -40,7 +45,7 @@ def _total_limit(meta: k8s.Metadata) -> float | None:
 
 
 def of_workload(job: k8s.Job) -> Timing:
-    """What a Job says for all its pods."""
+    """Returns the timing that a Job sets for all its pods."""
     meta = job.metadata
     series = meta.controller.name if meta.controller.kind == "CronJob" else _series(meta)
     deadline = _deadline(meta, job.spec.active_deadline_seconds)
@@ -52,12 +57,10 @@ def of_job(job: k8s.Job) -> Timing:
 
 
 def of_pod(pod: k8s.Pod, job: Timing | None = None) -> Timing:
-    """A Job's template cannot be edited, so what the Job says now replaces the copy that the pod was made with."""
+    """Returns the pod's timing. What its Job says now replaces the copy on the template, which cannot be edited."""
     meta = pod.metadata
-    limit, pod_deadline = (
-        time_limits.readable(meta, stamped=job is None),
-        _deadline(meta, pod.spec.active_deadline_seconds),
-    )
+    limit = time_limits.readable(meta, stamped=job is None)
+    pod_deadline = _deadline(meta, pod.spec.active_deadline_seconds)
     if job:
         total_limit = shortest(job.total_limit, _total_limit(meta))
         return _timing(shortest(limit, job.limit), False, job.series, total_limit, job.deadline, pod_deadline)
@@ -75,33 +78,33 @@ def _series(meta: k8s.Metadata) -> str:
 
 @lru_cache(maxsize=4096)
 def _stem(name: str) -> str:
-    words = _SEPARATOR.split(name)
-    while words and _RUN_ID.fullmatch(words[-1]):
-        words.pop()
-    return name[: len("-".join(words))]
+    parts = _SEPARATOR.split(name)
+    while parts and _RUN_ID.fullmatch(parts[-1]):
+        parts.pop()
+    return name[: len("-".join(parts))]
 
 
-class _Addressed(msgspec.Struct):
+class _Envelope(msgspec.Struct):
     pod: str
     deadline: float | msgspec.UnsetType | None = msgspec.UNSET
 
 
-_RUNS, _ADDRESSEES = msgspec.json.Decoder(Run), msgspec.json.Decoder(_Addressed)
+_RUNS, _ENVELOPES = msgspec.json.Decoder(Run), msgspec.json.Decoder(_Envelope)
 
 
-def run_note(uid: str, run: Run) -> str:
-    """It names the pod, whose UID nobody knows in advance. So no pod can be created with one that counts."""
+def run_annotation(uid: str, run: Run) -> str:
+    """Returns the run as an annotation. It has the pod's UID, which nobody knows in advance, so it cannot be forged."""
     return msgspec.json.encode({"pod": uid, **msgspec.to_builtins(run)}).decode()
 
 
 def run_of(pod: k8s.Pod, timing: Timing | None = None) -> Run | None:
     """Returns the run that muster wrote on the pod. `timing` is the pod's, with what its Job says."""
-    notes = pod.metadata.annotations
-    if names.RUN not in notes or names.ASSIGNED_QUEUE not in notes or pod.is_gated_by(names.GATE):
+    annotations = pod.metadata.annotations
+    if names.RUN not in annotations or names.ASSIGNED_QUEUE not in annotations or pod.is_gated_by(names.GATE):
         return None
     try:
-        run = _RUNS.decode(notes[names.RUN])
-        written = _ADDRESSEES.decode(notes[names.RUN])
+        run = _RUNS.decode(annotations[names.RUN])
+        written = _ENVELOPES.decode(annotations[names.RUN])
     except (msgspec.DecodeError, RecursionError):
         return None
     times = (run.started, run.limit or 0, run.estimate or 0, run.deadline or 0, *(start for _, start in run.passed))
@@ -109,6 +112,6 @@ def run_of(pod: k8s.Pod, timing: Timing | None = None) -> Run | None:
         return None
     timing = timing or of_pod(pod)
     if written.deadline is msgspec.UNSET and (timing.deadline or timing.pod_deadline):
-        # In the second format, which has no `deadline`, the limit may be an activeDeadlineSeconds.
+        # An earlier release wrote no `deadline`, and may have stored an activeDeadlineSeconds as the limit.
         return replace(run, limit=timing.limit)
     return run

@@ -1,11 +1,14 @@
-"""Markers that have no effect under muster. Each gets a warning, also a peer's marker that is not known here."""
+"""Warnings for markers that have no effect: other schedulers' that muster ignores, and mistakes in muster's own."""
 
-from muster.dialects import own_markers
+import difflib
+from collections.abc import Iterator
+
+from muster import names
 from muster.dialects.marks import quoted
 from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
-# By prefix: the markers that muster honours, and those that a peer's controller writes for its own books.
-_KNOWN = {
+# By prefix: the markers that muster honours, and those that a peer's controller writes for its own use.
+_PEERS_KEYS = {
     "kueue.x-k8s.io": "queue-name priority-class max-exec-time-seconds pod-group-name pod-group-total-count role-hash "
     "podset-required-topology podset-preferred-topology podset-unconstrained-topology",
     "scheduling.volcano.sh": "queue-name group-name group-min-member",
@@ -27,6 +30,24 @@ _OF_POD_GROUPS = {
 }
 _SHOWN = 5
 
+_PREFIX = "muster.sh/"
+_LABEL_OR_ANNOTATION = (
+    names.QUEUE,
+    names.GANG,
+    names.GANG_SIZE,
+    names.TASK_GROUP,
+    names.TIME_LIMIT,
+    names.FLAVOR,
+    names.INFER,
+)
+_ANNOTATION_ONLY = (names.TASK_GROUPS, names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED, names.WAIT_AS)
+_FOR_USERS = (*_LABEL_OR_ANNOTATION, *_ANNOTATION_ONLY)
+_OWN_KEYS = {value for value in vars(names).values() if isinstance(value, str) and value.startswith(_PREFIX)}
+
+# What muster reads on the workload itself. It reads all the others on pods and pod templates.
+_ON_ANY_WORKLOAD = (names.QUEUE, names.TIME_LIMIT, names.FLAVOR)
+_ON_A_JOB = (*_ON_ANY_WORKLOAD, names.GANG, names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED, names.WAIT_AS)
+
 
 def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroupSpec | None = None) -> list[str]:
     keys = dict.fromkeys(key for meta in places for key in (*meta.labels, *meta.annotations) if _is_ignored(key))
@@ -37,11 +58,36 @@ def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroup
         found.append("the label priorityClassName")
     if pod_group:
         found += (f"the PodGroup's {name}" for name, field in _OF_POD_GROUPS.items() if getattr(pod_group, field))
-    more = f" and {len(found) - _SHOWN} more" * (len(found) > _SHOWN)
-    of_peers = [f"no effect here, since muster does not honour it: {', '.join(found[:_SHOWN])}{more}"] if found else []
-    return of_peers + own_markers.warnings(*places)
+    mistakes = list(dict.fromkeys(warning for meta in places for warning in _mistakes(meta)))[:_SHOWN]
+    if not found:
+        return mistakes
+    more = f" and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
+    return [f"no effect here, since muster does not honour it: {', '.join(found[:_SHOWN])}{more}", *mistakes]
 
 
 def _is_ignored(key: str) -> bool:
     prefix, _, name = key.partition("/")
-    return key in _WITHOUT_PREFIX or (prefix in _KNOWN and name not in _KNOWN[prefix].split())
+    return key in _WITHOUT_PREFIX or (prefix in _PEERS_KEYS and name not in _PEERS_KEYS[prefix].split())
+
+
+def misplaced(workload: Metadata, template: Metadata, *, is_job: bool) -> list[str]:
+    """Returns a warning for each marker on a workload that muster reads only on its pods."""
+    read_here = _ON_A_JOB if is_job else _ON_ANY_WORKLOAD
+    keys = [key for key in _FOR_USERS if key not in read_here and workload.marker(key) and not template.marker(key)]
+    found = [f"{key} has no effect on the workload itself; put it on the pod template" for key in keys]
+    if is_job and names.GANG in workload.annotations and names.GANG not in workload.labels:
+        found.append(f"{names.GANG} has no effect as a Job's annotation; make it a label")
+    return found
+
+
+def _mistakes(meta: Metadata) -> Iterator[str]:
+    """Yields a warning for each unknown key, with the nearest known one, and for each annotation set as a label."""
+    lookalikes = (_PREFIX, "muster/", "muster.io/")
+    unknown = [key for key in (*meta.labels, *meta.annotations) if key.startswith(lookalikes) and key not in _OWN_KEYS]
+    for key in unknown[:_SHOWN]:
+        name = key.rpartition("/")[2].lower()[:80]
+        (nearest,) = difflib.get_close_matches(name, [each.removeprefix(_PREFIX) for each in _FOR_USERS], 1, 0)
+        yield f"{quoted(key)} is not a marker that muster knows, and has no effect; did you mean {_PREFIX}{nearest}?"
+    for key in _ANNOTATION_ONLY:
+        if key in meta.labels and key not in meta.annotations:
+            yield f"{key} has no effect as a label; make it an annotation"

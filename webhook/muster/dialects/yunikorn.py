@@ -4,7 +4,7 @@ import msgspec
 
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, NamespaceQuota, OnTimeout
 from muster.core.values.resources import NOTHING, Resources
-from muster.dialects.marks import LONGEST_TIMEOUT, Invalid, Marks, quoted
+from muster.dialects.marks import LONGEST_TIMEOUT, Invalid, Marks, json_annotation, quoted
 from muster.dialects.task_groups import parse_task_groups
 from muster.kube.objects import Metadata, Quantities
 from muster.kube.shapes import amounts
@@ -19,10 +19,6 @@ _PARAMETERS = PREFIX + "schedulingPolicyParameters"
 class UserInfo(msgspec.Struct, frozen=True):
     user: str
     groups: tuple[str, ...] | None = None
-
-
-def queue(meta: Metadata) -> str:
-    return meta.marker(PREFIX + "queue") or meta.labels.get("queue", "")
 
 
 def application(meta: Metadata) -> str:
@@ -54,7 +50,7 @@ def read_undeclared(meta: Metadata) -> Marks | None:
 
 
 def _parameters(text: str) -> tuple[float, OnTimeout, tuple[str, ...]]:
-    """A pair that YuniKorn skips is skipped here too, since such pods run today, but it is not skipped in silence."""
+    """Returns the timeout, what happens at it, and a warning for each pair that is skipped, as YuniKorn skips it."""
     timeout, on_timeout, skipped = DEFAULT_TIMEOUT, OnTimeout.DISBAND, []
     for pair in text.split()[:20]:
         key, _, value = pair.partition("=")
@@ -71,12 +67,7 @@ def _parameters(text: str) -> tuple[float, OnTimeout, tuple[str, ...]]:
 
 
 def user_info(meta: Metadata) -> UserInfo | None:
-    if USER_INFO not in meta.annotations:
-        return None
-    try:
-        return msgspec.json.decode(meta.annotations[USER_INFO], type=UserInfo)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(f"{USER_INFO}: {error}") from None
+    return json_annotation(meta, USER_INFO, UserInfo, USER_INFO + ": {}")
 
 
 def namespace_tags(namespace: Metadata) -> dict[str, str]:
@@ -84,14 +75,14 @@ def namespace_tags(namespace: Metadata) -> dict[str, str]:
 
 
 def namespace_quota(namespace: Metadata) -> NamespaceQuota | None:
-    notes = {key.removeprefix(PREFIX + "namespace."): value for key, value in namespace.annotations.items()}
-    older = {name: notes[f"max.{name}"] for name in ("cpu", "memory") if f"max.{name}" in notes}
-    applications = notes.get("maxApps", "0").strip()
+    annotations = {key.removeprefix(PREFIX + "namespace."): value for key, value in namespace.annotations.items()}
+    older = {name: annotations[f"max.{name}"] for name in ("cpu", "memory") if f"max.{name}" in annotations}
+    applications = annotations.get("maxApps", "0").strip()
     if not (applications.isascii() and applications.isdigit() and len(applications) < 10):
         raise Invalid(f"{PREFIX}namespace.maxApps must be a whole number, not {quoted(applications)}")
     quota = NamespaceQuota(
-        _resources("quota", notes.get("quota") or msgspec.json.encode(older).decode()),
-        _resources("guaranteed", notes.get("guaranteed") or "{}"),
+        _resources("quota", annotations.get("quota") or msgspec.json.encode(older).decode()),
+        _resources("guaranteed", annotations.get("guaranteed") or "{}"),
         int(applications),
     )
     return quota if quota != NamespaceQuota() else None

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from muster import names
-from muster.admission.app import rehearse
 from muster.admission.context import Context
+from muster.admission.observing import rehearse
 from muster.admission.review import Caller, Kind, Request
 from muster.catalog.directory import Directory
 from muster.core.quota.acceptance import RECOVERY_QUEUE
@@ -17,7 +17,7 @@ from muster.doctor.finding import Finding, Level, some, warnings_about
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.kube.shapes import request_of
-from muster.kube.watch import Mirror, list_all
+from muster.kube.watch import list_all
 from muster.settings import Settings
 
 _WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "CronJob", "Job")
@@ -30,7 +30,7 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
     if not directory.namespaces.get(namespace):
         yield Finding(Level.FAULT, f"there is no namespace {namespace}", "correct the name after -n")
         return
-    context = Context(settings, directory, Mirror(api, "", k8s.PodGroup))
+    context = Context(settings, directory)
     directory.queues.settled.set()
     placed: dict[str, list[str]] = defaultdict(list)
     used: dict[str, Tally] = defaultdict(tally)

@@ -12,7 +12,7 @@ from muster import metrics, names
 from muster.catalog.directory import is_opted_in
 from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Refused
-from muster.dialects import volcano
+from muster.dialects import pod_groups
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, path
@@ -114,7 +114,7 @@ class Leader:
 
     async def _open(self, key: Key) -> None:
         if found := self._facts.unopened_pod_group(key):
-            await edits.open_pod_group(self._api, path(volcano.POD_GROUPS, *key), found.metadata.resource_version)
+            await edits.open_pod_group(self._api, path(pod_groups.VOLCANO, *key), found.metadata.resource_version)
 
     async def _release(self, held: Pod | Job) -> None:
         # The namespace may have opted in a moment ago, and the watch not have said so yet.

@@ -15,7 +15,7 @@ from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, ResourceQu
 from muster.core.values.queues import Tree
 from muster.core.values.records import QueueRecord
 from muster.core.values.resources import FrozenMap
-from muster.dialects import volcano, yunikorn
+from muster.dialects import pod_groups, yunikorn
 from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
@@ -126,18 +126,18 @@ class Facts:
             for members, is_in in zip((self.opted_in, self._observed), now, strict=True):
                 members.add(name) if is_in else members.discard(name)
             self.newly_opted_in.add(name)
-            for each in self.pods.surroundings.mirrors[volcano.POD_GROUPS].all(name):
-                self._note_pod_group((volcano.POD_GROUPS, name, each.metadata.name))
+            for each in self.pods.surroundings.mirrors[pod_groups.VOLCANO].all(name):
+                self._note_pod_group((pod_groups.VOLCANO, name, each.metadata.name))
             for reader in (self.jobs, self.pods):
                 if found and reader.watch.versions:
                     self._tasks.create_task(reader.read_namespace_again(name))
 
     def unopened_pod_group(self, key: model.Key) -> k8s.PodGroup | None:
-        found: k8s.PodGroup | None = self.pods.surroundings.mirrors[volcano.POD_GROUPS].get(key.name, key.namespace)
+        found: k8s.PodGroup | None = self.pods.surroundings.mirrors[pod_groups.VOLCANO].get(key.name, key.namespace)
         return found if found and found.status.phase in ("", "Pending") and key.namespace in self.opted_in else None
 
     def _note_pod_group(self, need: Need) -> None:
-        if need[0] == volcano.POD_GROUPS and self.unopened_pod_group(key := model.Key(*need[1:])):
+        if need[0] == pod_groups.VOLCANO and self.unopened_pod_group(key := model.Key(*need[1:])):
             self.unopened.add(key)
             self.changed.set()
 

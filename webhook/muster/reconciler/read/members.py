@@ -14,14 +14,8 @@ from muster.core.values.timing import Timing, shortest
 from muster.dialects import native, spark, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
 from muster.dialects.orders import NONE, Orders, orders_of
-from muster.dialects.pods import (
-    assigned_gang,
-    from_pod_group,
-    pod_groups_named,
-    read_marks,
-    requested_queue,
-    stamped_groups,
-)
+from muster.dialects.pod_groups import from_pod_group, pod_groups_named
+from muster.dialects.pods import assigned_gang, read_marks, requested_queue, stamped_groups
 from muster.kube import objects as k8s
 from muster.kube.memo import Memo
 from muster.reconciler.read.owners import Owners, workload_of

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects.pods import POD_GROUP_RESOURCES
+from muster.dialects.pod_groups import POD_GROUP_RESOURCES
 from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path

@@ -6,7 +6,7 @@ from muster.core.values.flavors import Pinning
 from muster.core.values.model import Pod
 from muster.dialects import spark
 from muster.dialects.pods import stamps
-from muster.dialects.timing import run_note
+from muster.dialects.timing import run_annotation
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.reconciler.write.notices import waiting_label
@@ -14,7 +14,7 @@ from muster.reconciler.write.notices import waiting_label
 
 def final_marks(pod: Pod, move: Move | None) -> Json:
     """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
-    run = run_note(pod.uid, move.run) if move and move.run else None
+    run = run_annotation(pod.uid, move.run) if move and move.run else None
     marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
     if (
         move
