@@ -147,7 +147,7 @@ class Trial:
         ledger, around = facts.core._state.ledger, facts.pods.surroundings
         template, stored = (msgspec.convert(each, k8s.Pod) for each in (template, stored))
         labels = template.metadata.labels
-        _, real, hold = facts.pods._shape(stored, [])
+        _, real, hold = facts.pods.reader.shapes(stored, [])
         predicted = around.with_volumes(
             predicted_shape(template.spec, labels, around.defaults(self.ns)), template.spec, self.ns, []
         )

@@ -63,7 +63,7 @@ def test_a_shared_placeholder_holds_each_of_its_seats_and_is_written_the_same():
     for each in seats:
         assert_has(each, gang=("team", "shared"), node="spare", shape={"request": {"cpu": 1000, "pods": 1}})
     first, *others = (NewPlaceholder(s.name, s.group, s.shape, s.node, 0, s.deadline, {}, "") for s in seats)
-    built = as_json(placeholders.build(Key("team", "shared"), first, "pause", 0, others=others))
+    built = as_json(placeholders.build(Key("team", "shared"), [first, *others], "pause", 0, ()))
     assert_contains(marks_of(golden), marks_of(built))
     assert built["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "3"}
 

@@ -232,7 +232,7 @@ def test_a_placeholder_that_is_not_bound_yet_is_on_the_node_that_it_is_pinned_to
 def test_a_new_placeholder_has_the_labels_and_annotations_of_a_released_one():
     seat = read_placeholder()
     new = NewPlaceholder(seat.name, "worker", seat.shape, "gpu-a", 0, SEAT_DEADLINE, {"role": "worker"}, "")
-    built = as_json(placeholders.build(Key("team", "seated"), new, "pause", SEAT_DEADLINE - 900))
+    built = as_json(placeholders.build(Key("team", "seated"), [new], "pause", SEAT_DEADLINE - 900, ()))
     assert_contains(goldens.marks_of(FIRST.load("placeholder")), goldens.marks_of(built))
 
 

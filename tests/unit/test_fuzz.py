@@ -70,7 +70,7 @@ def assert_storable(actions):
                 assert records.queue_record(records.queue_object(record)).used == record.used
             case Reserve(gang, _, created):
                 for new in created[:3]:
-                    stored = msgspec.json.encode(placeholders.build(gang, new, "pause", 0))
+                    stored = msgspec.json.encode(placeholders.build(gang, [new], "pause", 0, ()))
                     assert placeholders.read_all(msgspec.json.decode(stored, type=k8s.Pod))[0].shape == new.shape
 
 

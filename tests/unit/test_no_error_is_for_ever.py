@@ -33,7 +33,7 @@ async def test_an_action_gets_its_result_whatever_goes_wrong_in_the_writer(actio
     """The writer is given no client and hardly any facts, so each action fails somewhere in muster's own code."""
     results = asyncio.Queue()
     core = SimpleNamespace(report=lambda result, _: results.put_nowait(result))
-    facts = SimpleNamespace(core=core, changed=asyncio.Event(), pods=SimpleNamespace(said={"pod": ""}))
+    facts = SimpleNamespace(core=core, changed=asyncio.Event(), gated=SimpleNamespace(messages={"pod": ""}))
     async with asyncio.TaskGroup() as tasks:
         writer = Writer(None, facts, "image", tasks)
         outbox = tasks.create_task(writer.outbox.run())

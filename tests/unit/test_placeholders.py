@@ -17,7 +17,7 @@ from tests.unit.builders import node, shape
 def allowed(wanted, nodes, pinned_to=""):
     """The nodes that the written pod selects, and its size."""
     new = NewPlaceholder("seat", "members", shape(nodes=wanted), pinned_to, 0, 0, {}, "")
-    text = msgspec.json.encode(placeholders.build(Key("ns", "gang"), new, "pause", 0))
+    text = msgspec.json.encode(placeholders.build(Key("ns", "gang"), [new], "pause", 0, ()))
     written = shape_of(msgspec.json.decode(text, type=k8s.Pod).spec, "ns", {}).nodes
     return {each.name for each in nodes if written.selects(each)}, len(text)
 

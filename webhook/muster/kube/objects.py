@@ -106,15 +106,15 @@ class PodAffinityTerm(Slim, frozen=True):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Slim, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
 
 
 class PodAffinity(Slim, frozen=True):
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED)
 
 
 class Affinity(Slim, frozen=True):

@@ -1,4 +1,4 @@
-"""The loop of the one reconciler that decides: facts in, `decide`, actions out."""
+"""The leader's loop: it waits for new facts, asks the core to decide, and has the actions carried out."""
 
 import asyncio
 import logging
@@ -25,9 +25,9 @@ from muster.reconciler.write.writer import Writer
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
-_BARRIER_PATIENCE = 5.0
+_WAIT_WITHOUT_BARRIER = 5.0
 _GATHER_FOR = 0.05
-_BREATH = 0.005  # Between two parts of a long decision, for the watches and the writes.
+_SHORTEST_PAUSE = 0.005  # Between two parts of a long decision, for the watches and the writes.
 
 
 class Drifted(Exception):
@@ -48,7 +48,7 @@ class Leader:
         for pod in facts.pods.untracked.values():  # The last leader ended between a finalizer and an eviction.
             self._writer.evictions.track_again(pod)
         usage = await self._accounting.load()
-        queues = await facts.recover(time.time, self._lease.last_led or None)
+        queues = await facts.recover(self._lease.last_led or None)
         self._accounting.start(usage, queues, self._lease.last_led)
         self._tasks.create_task(self._accounting.run())
         self._tasks.create_task(self._writer.outbox.run())
@@ -58,11 +58,13 @@ class Leader:
         while True:
             await self._decide()
             due = facts.core.next_timer()
-            alarm = loop.call_later(max(due - time.time(), _BREATH), facts.changed.set) if due is not None else None
+            alarm = (
+                loop.call_later(max(due - time.time(), _SHORTEST_PAUSE), facts.changed.set) if due is not None else None
+            )
             await facts.changed.wait()
             if alarm:
                 alarm.cancel()
-            if self._writer.order.is_crowded:  # Its writes would only queue, so a decision takes in more events.
+            if self._writer.order.is_busy:  # Its writes would only queue, so a decision takes in more events.
                 await asyncio.sleep(_GATHER_FOR)
 
     async def _decide(self) -> None:
@@ -73,15 +75,21 @@ class Leader:
         with metrics.DECISION_SECONDS.time():
             decision = facts.core.decide(time.time(), time.thread_time)
         self._accounting.take(decision, time.time())
-        notes, facts.pods.notes = facts.pods.notes, []
-        for action in (*notes, *decision.actions):
+        pending = facts.pods.pending
+        announcements, pending.announcements = pending.announcements, []
+        for action in (*announcements, *decision.actions):
             writer.carry_out(action)
         for key, error in decision.errors:
             log.error("%r is set aside", str(key), exc_info=error)
         metrics.SET_ASIDE.labels("gangs").set(facts.core.set_aside())
-        while facts.events:
-            writer.notices.tell(facts.events.popleft())
         metrics.SEATS_LOST.inc(decision.seats_lost)
+        self._queue_other_writes()
+
+    def _queue_other_writes(self) -> None:
+        """Queues the writes that the readers have asked for, which the core knows nothing of."""
+        facts, writer = self._facts, self._writer
+        while facts.pods.pending.events:
+            writer.notices.put_event(facts.pods.pending.events.popleft())
         if facts.tree_is_new:
             facts.tree_is_new = False
             self._accounting.renew_copies()
@@ -92,49 +100,49 @@ class Leader:
         for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)
-                held = abandoned[uid]
-                write, refused = partial(self._release, held), partial(self._not_released, held)
-                writer.outbox.insist("release", uid, write, refused, namespace=held.namespace)
+                work = abandoned[uid]
+                write, refused = partial(self._release, work), partial(self._not_released, work)
+                writer.outbox.insist("release", uid, write, refused, namespace=work.namespace)
 
     async def _catch_up(self) -> None:
-        """The last leader's writes may still be on their way here. They all come before a pod that is made now."""
+        """Waits until the watch has shown the last leader's writes, by creating a pod and waiting to see it."""
         facts, name = self._facts, f"barrier-{secrets.token_hex(6)}"
         pod = placeholders.idle_pod(name, self._image)
         pod["spec"]["schedulingGates"] = [{"name": names.BARRIER}]
         try:
             await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
-            while name not in facts.pods.barriers:
+            while name not in facts.pods.placeholders.barriers:
                 facts.changed.clear()
                 await facts.changed.wait()
-            for each in list(facts.pods.barriers):
+            for each in list(facts.pods.placeholders.barriers):
                 await self._api.delete(path("pods", names.PLACEHOLDER_NAMESPACE, each))
         except ApiError as error:
             log.error("placeholders are being refused, so gangs cannot start: %s", error.message)
-            await asyncio.sleep(_BARRIER_PATIENCE)
+            await asyncio.sleep(_WAIT_WITHOUT_BARRIER)
 
     async def _open(self, key: Key) -> None:
         if found := self._facts.unopened_pod_group(key):
             await edits.open_pod_group(self._api, path(pod_groups.VOLCANO, *key), found.metadata.resource_version)
 
-    async def _release(self, held: Pod | Job) -> None:
+    async def _release(self, work: Pod | Job) -> None:
         # The namespace may have opted in a moment ago, and the watch not have said so yet.
-        found = await self._api.find(path("namespaces", name=held.namespace))
+        found = await self._api.find(path("namespaces", name=work.namespace))
         opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
         try:
-            if isinstance(held, Job) and not held.held:
-                await edits.unmark_job(self._api, held.namespace, held.name, held.uid)
-            elif isinstance(held, Job) and opted_out:
-                await edits.resume_job(self._api, held.namespace, held.name, held.uid)
-            elif isinstance(held, Pod) and (opted_out or held.outcome):
-                marks = None if held.outcome else edits.NOT_WAITING
-                await edits.lift_gate(self._api, held.namespace, held.name, held.uid, marks)
+            if isinstance(work, Job) and not work.held:
+                await edits.unmark_job(self._api, work.namespace, work.name, work.uid)
+            elif isinstance(work, Job) and opted_out:
+                await edits.resume_job(self._api, work.namespace, work.name, work.uid)
+            elif isinstance(work, Pod) and (opted_out or work.outcome):
+                marks = None if work.outcome else edits.NOT_WAITING
+                await edits.lift_gate(self._api, work.namespace, work.name, work.uid, marks)
         except ApiError as error:
-            if error.status != 404 and held.uid in self._facts.pods.abandoned | self._facts.jobs.abandoned:
+            if error.status != 404 and work.uid in self._facts.pods.abandoned | self._facts.jobs.abandoned:
                 raise
-        self._releasing.discard(held.uid)
+        self._releasing.discard(work.uid)
 
-    def _not_released(self, held: Pod | Job, words: str) -> None:
-        self._writer.notices.announce(held, "WriteRefused", str(Refused(words, "release it")))
+    def _not_released(self, work: Pod | Job, message: str) -> None:
+        self._writer.notices.announce(work, "WriteRefused", str(Refused(message, "release it")))
 
     async def _audit(self, every: float) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""Placeholder pods: what one looks like, and what a watched one says."""
+"""Builds placeholder pods, and reads them back."""
 
 import hashlib
 from collections.abc import Container, Sequence
@@ -26,7 +26,6 @@ from muster.core.values.resources import DEVICE_CLASS, decode_frozen, quantities
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _HIGHEST_PRIORITY = 10**9  # Classes above this are Kubernetes' own.
 _OUTLIVES_DEADLINE_BY = 60
 _LONGEST_SHAPE = 100_000  # Annotations have 256 KiB in all.
@@ -44,7 +43,7 @@ class _Seat(msgspec.Struct, omit_defaults=True, rename="camel"):
 
 
 def priority_class(priority: int) -> Json:
-    """A pod cannot override its class's policy, so each value has a twin that never makes kube-scheduler preempt."""
+    """Returns a class of that priority that never preempts. A pod cannot override its class's policy."""
     value = min(priority, _HIGHEST_PRIORITY)
     return {
         "metadata": {"name": f"{names.PLACEHOLDER_CLASS}{value}", "labels": {names.PLACEHOLDER: "true"}},
@@ -55,7 +54,7 @@ def priority_class(priority: int) -> Json:
 
 
 def idle_pod(name: str, image: str, request: dict[str, str] | None = None) -> Json:
-    """A pod that does nothing, and passes `restricted` Pod Security."""
+    """Returns a pod that does nothing, and passes `restricted` Pod Security."""
     request = request or {}
     limits = {resource: amount for resource, amount in request.items() if resource not in ("cpu", "memory")}
     container = {
@@ -81,21 +80,13 @@ def idle_pod(name: str, image: str, request: dict[str, str] | None = None) -> Js
     return {"metadata": {"name": name}, "spec": spec}
 
 
-def build(
-    gang: Key,
-    new: NewPlaceholder,
-    image: str,
-    now: float,
-    served_by_dra: Container[str] = (),
-    others: Sequence[NewPlaceholder] = (),
-) -> Json:
-    """It asks for no DRA device, which would come free only some time after the hand-over."""
-    shape, numbers = new.shape, tuple(int(number) for each in (new, *others) if (number := each.name.partition("#")[2]))
+def build(gang: Key, seats: Sequence[NewPlaceholder], image: str, now: float, served_by_dra: Container[str]) -> Json:
+    """Returns the pod that holds these like seats. It takes no DRA device, which a hand-over would not free at once."""
+    new, shape = seats[0], seats[0].shape
+    numbers = tuple(int(number) for each in seats if (number := each.name.partition("#")[2]))
     left_out = (name for name in shape.request if name in served_by_dra or name.startswith(DEVICE_CLASS))
     held = shape.request.keys() - {"pods", *shape.uncharged, *left_out}
-    pod = idle_pod(
-        pod_of(new.name), image, quantities({name: shape.request[name] * (1 + len(others)) for name in held})
-    )
+    pod = idle_pod(pod_of(new.name), image, quantities({name: shape.request[name] * len(seats) for name in held}))
     seat_of = hashlib.sha256(str(gang).encode()).hexdigest()[:16]
     seat = _Seat(*gang, new.group, new.node, new.deadline, numbers)
     pod["metadata"] |= {
@@ -122,7 +113,7 @@ def _node_affinity(nodes: NodeFilter, node: str) -> Json:
     if NodeTerm() in terms:
         return {}
     written = [{"matchExpressions": term.labels, "matchFields": term.fields} for term in terms]
-    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": written or [{}]}}}
+    return {"nodeAffinity": {k8s.REQUIRED: {"nodeSelectorTerms": written or [{}]}}}
 
 
 @lru_cache(maxsize=256)
@@ -137,7 +128,7 @@ def _as_one_list(nodes: NodeFilter) -> tuple[tuple[NodeTerm, ...], bool]:
         size = 0
         for one, other in product(terms, others):
             both = NodeTerm(all_of(one.labels, other.labels), all_of(one.fields, other.fields))
-            if _can_hold(both.labels) and _can_hold(both.fields):
+            if _is_satisfiable(both.labels) and _is_satisfiable(both.fields):
                 size += len(msgspec.json.encode(both))
                 if combined and size > _LONGEST_AFFINITY:
                     is_whole = False
@@ -147,7 +138,7 @@ def _as_one_list(nodes: NodeFilter) -> tuple[tuple[NodeTerm, ...], bool]:
     return terms, is_whole
 
 
-def _can_hold(selector: Selector) -> bool:
+def _is_satisfiable(selector: Selector) -> bool:
     """Returns False if the selector allows a label only values that it also rules out, such as two different zones."""
     for listing in {each.key: each for each in selector if each.operator == "In"}.values():
         on_that_key = tuple(each for each in selector if each.key == listing.key)
@@ -157,7 +148,7 @@ def _can_hold(selector: Selector) -> bool:
 
 
 def _add_neighbours(spec: Json, gang: Key, new: NewPlaceholder, same_gang: Requirement) -> None:
-    """A constraint among the gang's own pods becomes one among its placeholders, which live in another namespace."""
+    """Turns the constraints among a gang's own pods into constraints among its placeholders."""
     shape, siblings = new.shape, (same_gang, Requirement(names.TASK_GROUP, "In", (new.group,)))
 
     def is_own(term: PodTerm) -> bool:
@@ -168,11 +159,13 @@ def _add_neighbours(spec: Json, gang: Key, new: NewPlaceholder, same_gang: Requi
         return PodTerm(key, selector, ())
 
     together = [among(siblings, term.topology_key) if is_own(term) else term for term in shape.affinity]
-    together += [among((same_gang,), new.topology)] if new.topology else []
+    if new.topology:
+        together.append(among((same_gang,), new.topology))
     apart = [*shape.anti_affinity, *(among(siblings, t.topology_key) for t in shape.anti_affinity if is_own(t))]
-    apart += [among(siblings, "kubernetes.io/hostname")] if shape.ports else []
+    if shape.ports:
+        apart.append(among(siblings, "kubernetes.io/hostname"))
     for kind, terms in (("podAffinity", together), ("podAntiAffinity", apart)):
-        spec["affinity"][kind] = {_REQUIRED: [_pod_term(term) for term in terms]}
+        spec["affinity"][kind] = {k8s.REQUIRED: [_pod_term(term) for term in terms]}
     spec["topologySpreadConstraints"] = [
         {
             "topologyKey": spread.term.topology_key,
@@ -200,10 +193,10 @@ def _selector(selector: Selector | None) -> Json | None:
 
 
 def read_all(pod: k8s.Pod) -> list[Placeholder]:
-    """One for each seat that it holds."""
-    notes, status = pod.metadata.annotations, pod.status
+    """Returns a Placeholder for each seat that the pod holds, and none if it is not a placeholder."""
+    annotations, status = pod.metadata.annotations, pod.status
     try:
-        seat, shape = msgspec.json.decode(notes[names.SEAT], type=_Seat), _decode(notes[names.SHAPE])
+        seat, shape = msgspec.json.decode(annotations[names.SEAT], type=_Seat), _decode(annotations[names.SHAPE])
     except (KeyError, msgspec.DecodeError):
         return []
     turned_away = status.phase == "Failed" and status.reason != "DeadlineExceeded"
@@ -222,17 +215,16 @@ def read_all(pod: k8s.Pod) -> list[Placeholder]:
 
 
 def _scheduler_refusal(pod: k8s.Pod) -> str:
-    return pod.unschedulable and f"kube-scheduler said: {pod.unschedulable.partition(' preemption:')[0]}"
+    return f"kube-scheduler said: {pod.unschedulable.partition(' preemption:')[0]}" if pod.unschedulable else ""
 
 
 @lru_cache(maxsize=256)
 def _encode(shape: Shape) -> str:
-    """After a restart the member's own shape counts, so a size will do where the whole would not be stored."""
+    """Returns the shape as JSON. A long one loses its rules, since after a restart the member's own shape counts."""
     text = msgspec.json.encode(shape).decode()
     if len(text) > _LONGEST_SHAPE:
-        text = msgspec.json.encode(
-            replace(shape, nodes=NodeFilter(), affinity=(), anti_affinity=(), spread=(), volumes=())
-        ).decode()
+        size_alone = replace(shape, nodes=NodeFilter(), affinity=(), anti_affinity=(), spread=(), volumes=())
+        text = msgspec.json.encode(size_alone).decode()
     _decode(text)  # What cannot be read back is not written.
     return text
 

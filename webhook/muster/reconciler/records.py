@@ -1,4 +1,4 @@
-"""Gang and QueueUsage objects, to and from the core's records. The structs here are the CRDs' schemas."""
+"""Converts the core's records to and from API objects. The structs here are the schemas of the CRDs."""
 
 import logging
 import math
@@ -16,7 +16,8 @@ from muster.core.values.queues import QueueSpec
 from muster.core.values.records import GangRecord, GroupRecord, PastUsage, PromiseRecord, QueueRecord, ReservationRecord
 from muster.core.values.resources import FrozenMap, decode_frozen, quantities
 from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
-from muster.kube.client import Api, Json, path
+from muster.dialects.durations import LONGEST_LIMIT
+from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.objects import Metadata, Quantities
 from muster.kube.shapes import amounts
 from muster.text import printable
@@ -186,7 +187,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
 
 
 def _stored_promise(promise: PromiseRecord, most: int) -> _Promise:
-    """An object has 1.5 MB at most. After a restart, victims that were left out are found by a new search."""
+    """Keeps at most `most` victims, since an object has 1.5 MB. After a restart, a new search finds the rest."""
     victims, is_long = promise.victims[:most], len(promise.nodes) > _NODES_LISTED
     return _Promise(
         promise.pod,
@@ -257,14 +258,27 @@ def history_object(record: HistoryRecord) -> Json:
     return {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.HISTORY_KEY: msgspec.json.encode(record).decode()}}
 
 
+async def load_history(api: Api) -> HistoryRecord:
+    """Returns the saved run times. They only help estimates, so an unreadable ConfigMap counts as empty."""
+    try:
+        found = await api.find(HISTORY_URL) or {}
+        record = msgspec.json.decode(found.get("data", {}).get(names.HISTORY_KEY, "{}"), type=HistoryRecord)
+    except (ApiError, msgspec.DecodeError, RecursionError) as error:
+        log.warning("ConfigMap %s cannot be read, so estimates start afresh: %s", names.HISTORY_CONFIGMAP, error)
+        return HistoryRecord()
+    return HistoryRecord(
+        {key: runs for key, runs in record.runs.items() if all(0 < run <= LONGEST_LIMIT for run in runs)}
+    )
+
+
 async def stored(api: Api, resource: str, namespace: str = "") -> list[Json]:
-    """Objects that someone made by hand, without a status, are passed over."""
+    """Lists the records of one kind, except those that someone made by hand without a status."""
     items = (await api.get(path(resource, namespace)))["items"]
     return [each for each in items if "waiting" in each.get("status", ()) and "spec" in each]
 
 
 def readable(read: Callable[[Json], Record], objects: list[Json]) -> Iterator[Record]:
-    """Pods and placeholders are the truth, so a start can do without a record. It is written anew."""
+    """Yields the records that can be read. The others are written anew from pods and placeholders."""
     for each in objects:
         try:
             yield read(each)

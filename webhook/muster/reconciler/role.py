@@ -1,4 +1,4 @@
-"""The reconciler role. Whatever goes wrong, the remedy is that for a crash: rebuild from the API server."""
+"""The reconciler role. After any error it does what it would after a crash: it rebuilds from the API server."""
 
 import asyncio
 import logging
@@ -49,7 +49,7 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         elected = tasks.create_task(lease.until_leading())
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
-            facts.pods.notes.clear()
+            facts.pods.pending.announcements.clear()
             facts.pods.ended.forget_before(lease.last_led - EVERY_WRITE_WITHIN)
             facts.unopened = set(filter(facts.unopened_pod_group, facts.unopened))
         await Leader(api, lease, facts, settings, tasks).run(audit_every)

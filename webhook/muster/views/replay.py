@@ -27,7 +27,7 @@ async def read_cluster(api: Api, add: Callable[[Facts], None] = lambda _: None) 
         facts = Facts(api, settings, tasks)
         await facts.read_once()
         add(facts)
-    await facts.recover(time.time)
+    await facts.recover()
     return facts.core
 
 

@@ -1,1 +1,1 @@
-"""Watches into facts."""
+"""Turns watched objects into the core's facts."""

@@ -6,7 +6,7 @@ from muster.reconciler.read.facts import Facts
 
 
 async def drift(facts: Facts) -> list[str]:
-    """To be called right after a decision, when the ledger has taken in every event."""
+    """Returns the differences. Call this right after a decision, when the ledger has taken in every event."""
     watch, (found, placed, nodes) = facts.pods.watch, facts.core.audit()
     unseen = set(watch.versions)
     async for _, pods in watch.pages(path("pods"), resourceVersion=watch.version, resourceVersionMatch="Exact"):

@@ -18,10 +18,9 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.shapes import node_terms
 from muster.kube.watch import Mirror
+from muster.reconciler.read.dependencies import DEVICE_RULES, Dependencies, Dependency
 from muster.reconciler.read.inventory import Inventory, selection_of
 
-Need = tuple[str, str, str]
-RULES: Need = "device rules", "", ""
 _FREED_WITHIN = 30.0
 _TIDY_EVERY = 60.0
 
@@ -29,7 +28,7 @@ _TIDY_EVERY = 60.0
 class _User(NamedTuple):
     created: float
     uid: str
-    gang: str  # Or its UID again.
+    gang: str  # For a pod without a gang, its UID.
     is_gated: bool
 
 
@@ -50,37 +49,38 @@ class _Devices:
 class Claimed(NamedTuple):
     shape: Shape
     own: Shape  # Without the claims that it shares, as its siblings will be.
-    hold: Waiting | None
+    blocker: Waiting | None
     shared_with_others: bool
     sharers: int  # The most members of its gang that share devices on one node.
 
 
 class DeviceClaims:
-    def __init__(self, api: Api, tell: Callable[[Need], None]) -> None:
+    def __init__(self, api: Api, report: Callable[[Dependency], None]) -> None:
         self.node_changed: Callable[[str], None] = lambda _: None
         self.observe: Callable[[Fact], object] = lambda _: None
         self.inventory = Inventory(api, lambda node: self.node_changed(node), self._rules_changed)
         self.claims = Mirror(api, path(dra.CLAIMS), dra.Claim, self._claim_changed, may_be_absent=True)
         self.templates = Mirror(api, path(dra.TEMPLATES), dra.Template, self._template_changed, may_be_absent=True)
-        self._tell, self._tidied_at = tell, 0.0
+        self._report, self._tidied_at = report, 0.0
         self._users: dict[Key, dict[str, _User]] = {}
         self._claims_of: dict[str, list[Key]] = {}
         self._unused_since: dict[Key, float] = {}
-        self._stale: dict[Need, None] = {}
+        self._stale: dict[Dependency, None] = {}
 
-    def of_pod(self, shape: Shape, pod: k8s.Pod, gang: str, is_gated: bool, needs: list[Need]) -> Claimed:
+    def of_pod(self, pod: k8s.Pod, fact: Pod, depends_on: Dependencies) -> Claimed:
+        shape, gang = fact.shape, fact.member.gang if fact.member else ""
         meta, made = pod.metadata, {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
         named = {each.name: each.resource_claim_name or made.get(each.name) for each in pod.spec.resource_claims}
         extended = pod.status.extended_resource_claim_status
-        keys = [
-            Key(meta.namespace, name) for name in {*named.values(), extended and extended.resource_claim_name} if name
-        ]
-        self._use(meta.uid, [] if pod.has_ended else keys, _User(meta.created, meta.uid, gang or meta.uid, is_gated))
-        needs += [RULES, *((dra.CLAIMS, *key) for key in keys)]
-        own, holds, is_shared, sharers = shape, [each for each, name in named.items() if name is None], False, 0
-        for key in [] if pod.has_ended else sorted(keys):
+        claim_names = {*named.values(), extended and extended.resource_claim_name}
+        keys = [Key(meta.namespace, name) for name in claim_names if name]
+        in_use = [] if pod.has_ended else keys
+        self._use(meta.uid, in_use, _User(meta.created, meta.uid, gang or meta.uid, fact.gated))
+        depends_on += [DEVICE_RULES, *((dra.CLAIMS, *key) for key in keys)]
+        own, missing, is_shared, sharers = shape, [each for each, name in named.items() if name is None], False, 0
+        for key in sorted(in_use):
             if not (claim := self.claims.get(key.name, key.namespace)):
-                holds.append(key.name)
+                missing.append(key.name)
                 continue
             users, devices = self._users[key], self._devices(claim, meta.namespace)
             carrier, allocation = _carrier(users.values()), claim.status.allocation
@@ -89,22 +89,21 @@ class DeviceClaims:
             if allocation and allocation.node_selector and not pod.spec.node_name:
                 shape = replace(shape, nodes=shape.nodes.restricted_to(node_terms(allocation.node_selector)))
             if carrier.uid == meta.uid:
-                shape, is_shared = (
-                    devices.added_to(shape),
-                    is_shared or any(u.gang != carrier.gang for u in users.values()),
-                )
+                shape = devices.added_to(shape)
+                is_shared |= any(user.gang != carrier.gang for user in users.values())
             elif not allocation and carrier.gang != users[meta.uid].gang:
                 return Claimed(shape, own, _waits_for(key.name, "allocated to another pod that shares it"), False, 0)
             if key.name in made.values():
                 own = devices.added_to(own)
             elif devices.on_node:
                 sharers = max(sharers, sum(each.gang == gang for each in users.values()))
-        return Claimed(shape, own, _waits_for(holds[0], "created") if holds else None, is_shared, sharers)
+        blocker = _waits_for(missing[0], "created") if missing else None
+        return Claimed(shape, own, blocker, is_shared, sharers)
 
-    def predicted(self, shape: Shape, spec: k8s.PodSpec, namespace: str, needs: list[Need]) -> Shape | Waiting:
-        """For a pod that does not exist yet. A claim that it would share is left to the real pods."""
+    def predicted(self, shape: Shape, spec: k8s.PodSpec, namespace: str, depends_on: Dependencies) -> Shape | Waiting:
+        """Adds the claim templates of a pod that does not exist yet. Shared claims are left to the real pods."""
         for name in filter(None, (each.resource_claim_template_name for each in spec.resource_claims)):
-            needs += [RULES, (dra.TEMPLATES, namespace, name)]
+            depends_on += [DEVICE_RULES, (dra.TEMPLATES, namespace, name)]
             if not (template := self.templates.get(name, namespace)):
                 return Waiting(f"waiting for ResourceClaimTemplate {name} to be created", Code.NO_DEVICE_CLAIM)
             shape = self._devices(template.spec, namespace).added_to(shape)
@@ -115,9 +114,9 @@ class DeviceClaims:
             self._use(uid, [], None)
 
     def flush(self) -> None:
-        """Reading one pod can change what others carry. They are read afterwards, and not in the middle of it."""
+        """Has the pods read again whose shared claims changed. It is deferred so that no read interrupts another."""
         while self._stale:
-            self._tell(self._stale.popitem()[0])
+            self._report(self._stale.popitem()[0])
 
     def _use(self, uid: str, keys: list[Key], user: _User | None) -> None:
         before = self._claims_of.pop(uid, [])
@@ -137,38 +136,41 @@ class DeviceClaims:
                 self._keep_if_unused(key)
 
     def _keep_if_unused(self, key: Key) -> None:
-        """Devices come free only when the claim controller has seen that their pod is gone."""
+        """Counts an unused claim's devices as a leaving pod, until the claim controller frees them."""
         claim, uid = self.claims.get(key.name, key.namespace), f"devices of {key}"
-        devices = (
-            self._devices(claim, key.namespace)
-            if claim and claim.status.allocation and key not in self._users
-            else None
-        )
-        if devices and devices.node and devices.on_node:
+        devices = _Devices()
+        if claim and claim.status.allocation and key not in self._users:
+            devices = self._devices(claim, key.namespace)
+        if devices.node and devices.on_node:
             since, shape = self._unused_since.setdefault(key, time.time()), devices.added_to(Shape(FrozenMap()))
             self.observe(Pod(uid, key.namespace, key.name, shape, node=devices.node, gone_by=since + _FREED_WITHIN))
         elif self._unused_since.pop(key, None):
             self.observe(PodGone(uid))
 
     def _devices(self, claim: dra.Claim, namespace: str) -> _Devices:
-        found, inventory, requests = _Devices(), self.inventory, claim.spec.devices.requests or ()
-        if allocation := claim.status.allocation:
-            classes = {f"{r.name}/{each.name}": each.device_class_name for r in requests for each in r.first_available}
-            classes |= {each.name: each.exactly.device_class_name for each in requests if each.exactly}
-            for given in (each for each in allocation.devices.results if not each.admin_access):
-                device = inventory.devices.get((given.driver, given.pool), {}).get(given.device)
-                name = inventory.quota_name(classes.get(given.request, ""))
-                if device and device.is_plain:
-                    found.on_node.update({name, *inventory.taken_by(device)})
-                    found.node = device.node
-                else:
-                    found.quota_only[name] += 1
-            return found
-        for request in requests:
+        if claim.status.allocation:
+            return self._allocated(claim.spec, claim.status.allocation)
+        return self._requested(claim.spec, namespace)
+
+    def _allocated(self, spec: dra.ClaimSpec, allocation: dra.Allocation) -> _Devices:
+        found, inventory, requests = _Devices(), self.inventory, spec.devices.requests or ()
+        classes = {f"{r.name}/{each.name}": each.device_class_name for r in requests for each in r.first_available}
+        classes |= {each.name: each.exactly.device_class_name for each in requests if each.exactly}
+        for given in (each for each in allocation.devices.results if not each.admin_access):
+            device = inventory.devices.get((given.driver, given.pool), {}).get(given.device)
+            name = inventory.quota_name(classes.get(given.request, ""))
+            if device and device.is_plain:
+                found.on_node.update({name, *inventory.taken_by(device)})
+                found.node = device.node
+            else:
+                found.quota_only[name] += 1
+        return found
+
+    def _requested(self, spec: dra.ClaimSpec, namespace: str) -> _Devices:
+        found, inventory = _Devices(), self.inventory
+        for request in spec.devices.requests or ():
             either: Counter[str] = Counter()
-            for wanted in (
-                each for each in (request.exactly, *request.first_available) if each and not each.admin_access
-            ):
+            for wanted in (each for each in _alternatives(request) if not each.admin_access):
                 selection, name = inventory.selection(wanted, namespace), inventory.quota_name(wanted.device_class_name)
                 count = inventory.most_on_a_node(selection) if wanted.allocation_mode == "All" else max(wanted.count, 1)
                 if request.exactly and wanted.allocation_mode != "All" and inventory.is_plain(selection):
@@ -185,23 +187,25 @@ class DeviceClaims:
         if not found and time.monotonic() > self._tidied_at + _TIDY_EVERY:
             self._tidied_at = time.monotonic()
             claims = [*self.claims.everything(), *(each.spec for each in self.templates.everything())]
-            wanted = (
-                w for c in claims for r in c.spec.devices.requests or () for w in (r.exactly, *r.first_available) if w
-            )
-            self.inventory.forget_all_but(set(map(selection_of, wanted)))
+            requests = [request for claim in claims for request in claim.spec.devices.requests or ()]
+            self.inventory.forget_all_but({selection_of(each) for r in requests for each in _alternatives(r)})
 
     def _template_changed(self, namespace: str, name: str, _: object) -> None:
-        self._tell((dra.TEMPLATES, namespace, name))
+        self._report((dra.TEMPLATES, namespace, name))
 
     def _rules_changed(self) -> None:
-        self._stale[RULES] = None
+        self._stale[DEVICE_RULES] = None
         for key in list(self._unused_since):
             self._keep_if_unused(key)
         asyncio.get_running_loop().call_soon(self.flush)
 
 
+def _alternatives(request: dra.Request) -> Iterable[dra.Wanted]:
+    return filter(None, (request.exactly, *request.first_available))
+
+
 def _carrier(users: Iterable[_User]) -> _User:
-    """The oldest of a gang that has started, so that it does not change while the gang is released."""
+    """Returns the pod that is charged for a claim. A started gang goes first, so a release does not change it."""
     users = list(users)
     started = {each.gang for each in users if not each.is_gated}
     return min(users, key=lambda each: (each.gang not in started, each))

@@ -18,7 +18,7 @@ class EndedPods:
             self._note(fact, end)
 
     def note_deleted(self, fact: Pod, now: float) -> None:
-        """For a pod that was running until a standby saw it go."""
+        """Records a pod that was running until this standby saw it deleted."""
         if not self._is_taken:
             self._note(fact, now)
 

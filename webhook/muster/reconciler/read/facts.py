@@ -1,9 +1,9 @@
-"""Every watch, feeding one `Core`."""
+"""Starts every watch of the reconciler, and connects them to one `Core`."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -23,11 +23,11 @@ from muster.kube.events import Event
 from muster.kube.shapes import quota_left, selector_of
 from muster.kube.watch import Mirror, Watch
 from muster.reconciler import records
-from muster.reconciler.read import history, workload_facts
+from muster.reconciler.read import workload_facts
+from muster.reconciler.read.dependencies import QUEUE_TREE, Dependency
 from muster.reconciler.read.job_facts import JobFacts
 from muster.reconciler.read.node_facts import NodeFacts
 from muster.reconciler.read.pod_facts import PodFacts
-from muster.reconciler.read.surroundings import Need
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ class Facts:
         self.changed = asyncio.Event()
         self.core = Core(autoscaling=settings.autoscaling)
         self.directory = Directory(api, settings.queues_from, self._tree, self._namespace, self._priority_class)
-        self.pods = PodFacts(api, self.core, self.directory, tasks.create_task, self.changed.set)
-        self.jobs = JobFacts(api, self.core, self.directory, self.pods, self.changed.set)
+        self.pods = PodFacts(api, self.core, self.directory, tasks, self.changed.set)
+        self.jobs = JobFacts(api, self.core, self.directory, self.pods, tasks, self.changed.set)
         self.unopened: set[model.Key] = set()  # Volcano PodGroups that may be waiting for Volcano's scheduler.
         self.pods.surroundings.listeners.append(self._note_pod_group)
         nodes = NodeFacts(api, self.pods.surroundings, self._observe)
@@ -60,12 +60,13 @@ class Facts:
             Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
             *self.pods.surroundings.mirrors.values(),
         ]
-        self.events = self.pods.events
-        for watch in (*self._context, self.jobs.watch, self.pods.watch):
+        self.gated, self.scheduled = self.pods.gated, self.pods.placeholders.scheduled
+        self._watches: list[Watch[Any]] = [self.pods.watch, self.jobs.watch, *self._context]
+        for watch in self._watches:
             watch.on_aside = partial(self._note_aside, watch)
 
     async def start(self) -> None:
-        """Pods come last, because how one is read depends on all the rest."""
+        """Starts the watches and waits for their lists. Pods come last, because their facts depend on the rest."""
         await self.directory.start(self._tasks)
         for stage in (self._context, [self.jobs.watch], [self.pods.watch]):
             for watch in stage:
@@ -78,19 +79,19 @@ class Facts:
         for watch in (*self._context, self.jobs.watch, self.pods.watch):
             await watch.list()
 
-    async def recover(self, clock: Callable[[], float], last_led: float | None = None) -> list[QueueRecord]:
+    async def recover(self, last_led: float | None = None) -> list[QueueRecord]:
         gangs = dict(records.readable(records.gang_record, await records.stored(self._api, "gangs")))
         queues = list(records.readable(records.queue_record, await records.stored(self._api, "queueusages")))
-        runs = await history.load(self._api)
+        runs = await records.load_history(self._api)
         # A driver that holds seats must have its size again before those seats are matched with it.
-        while pending := [task for uid, task in self.pods.inferring.items() if self.core.may_hold_room(uid, gangs)]:
+        inferring = self.pods.drivers.inferring
+        while pending := [task for uid, task in inferring.items() if self.core.may_hold_room(uid, gangs)]:
             await asyncio.wait(pending)
-        self.core.recover(gangs, queues, clock(), runs, last_led)
+        self.core.recover(gangs, queues, time.time(), runs, last_led)
         return queues
 
     def failing_watch(self) -> str:
-        failing = (self.pods.watch.failing, self.jobs.watch.failing, *(each.failing for each in self._context))
-        found = filter(None, failing)
+        found = [each.failing for each in self._watches if each.failing]
         return next((why[:300] for since, why in found if time.time() > since + _FAILING_AFTER), "")
 
     def served_by_dra(self, node: str) -> Container[str]:
@@ -100,17 +101,16 @@ class Facts:
         if self.core.observe(fact):
             self.changed.set()
 
-    def _note_aside(self, watch: Watch[Any], meta: k8s.Metadata, words: str) -> None:
-        self.events.append(
-            Event(k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid), "SetAside", words, time.time())
-        )
-        self.changed.set()
+    def _note_aside(self, watch: Watch[Any], meta: k8s.Metadata, message: str) -> None:
+        about = k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid)
+        self.pods.pending.add(Event(about, "SetAside", message, time.time()))
 
     def _tree(self, tree: Tree) -> None:
         self._observe(tree)
-        self.pods.read_dependants(("queues", "", ""))
-        for name in self._observed if self.pods.watch.versions else ():
-            self._tasks.create_task(self.pods.read_namespace_again(name))
+        self.pods.dependants.changed(QUEUE_TREE)
+        if self.pods.watch.versions:
+            for name in self._observed:
+                self._tasks.create_task(self.pods.read_namespace_again(name))
         self.jobs.read_gangs_again()
         self.tree_is_new = True
 
@@ -124,7 +124,10 @@ class Facts:
         now = opted_in, self.directory.observes(name)
         if now != (name in self.opted_in, name in self._observed):
             for members, is_in in zip((self.opted_in, self._observed), now, strict=True):
-                members.add(name) if is_in else members.discard(name)
+                if is_in:
+                    members.add(name)
+                else:
+                    members.discard(name)
             self.newly_opted_in.add(name)
             for each in self.pods.surroundings.mirrors[pod_groups.VOLCANO].all(name):
                 self._note_pod_group((pod_groups.VOLCANO, name, each.metadata.name))
@@ -136,8 +139,8 @@ class Facts:
         found: k8s.PodGroup | None = self.pods.surroundings.mirrors[pod_groups.VOLCANO].get(key.name, key.namespace)
         return found if found and found.status.phase in ("", "Pending") and key.namespace in self.opted_in else None
 
-    def _note_pod_group(self, need: Need) -> None:
-        if need[0] == pod_groups.VOLCANO and self.unopened_pod_group(key := model.Key(*need[1:])):
+    def _note_pod_group(self, dependency: Dependency) -> None:
+        if dependency[0] == pod_groups.VOLCANO and self.unopened_pod_group(key := model.Key(*dependency[1:])):
             self.unopened.add(key)
             self.changed.set()
 

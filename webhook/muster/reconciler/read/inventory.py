@@ -29,7 +29,8 @@ class Selection(NamedTuple):
     @property
     def name(self) -> str:
         digest = hashlib.sha256(repr(self.expressions).encode()).hexdigest()[:6]
-        return f"{self.device_class} devices" + f" of selection {digest}" * bool(self.expressions)
+        suffix = f" of selection {digest}" if self.expressions else ""
+        return f"{self.device_class} devices{suffix}"
 
 
 def selection_of(wanted: dra.Wanted) -> Selection:
@@ -52,13 +53,15 @@ class Inventory:
         self._pool_of: dict[str, Pool] = {}  # By slice.
         self._pools_on: dict[str, set[Pool]] = {}
         self._own: dict[Selection, str] = {}  # Those with selectors, and the namespace that first asked for each.
-        self._spent: Counter[Selection] = Counter()
+        self._spent: Counter[Selection] = Counter()  # Microseconds of CPU time in the current pass.
         self._undecided: set[Selection] = set()
-        self._kinds: Counter[tuple[frozenset[Selection], bool]] = Counter()  # Of device.
+        self._kinds: Counter[tuple[frozenset[Selection], bool]] = Counter()  # Devices, by selections and is_plain.
 
     def quota_name(self, device_class: str) -> str:
         found = self.classes.get(device_class)
-        return (found and found.spec.extended_resource_name) or DEVICE_CLASS + device_class
+        if found and found.spec.extended_resource_name:
+            return found.spec.extended_resource_name
+        return DEVICE_CLASS + device_class
 
     def on(self, node: str) -> Counter[str]:
         found, shared = Counter[str](), self._overlapping()
@@ -73,21 +76,21 @@ class Inventory:
         is_full = len(self._own) >= _SELECTIONS or Counter(self._own.values())[namespace] >= _SELECTIONS_OF_A_NAMESPACE
         if own.expressions and own not in self._own and not is_full:
             self._own[own] = namespace
-            self._sort(self._slices, everything=True)
+            self._classify(self._slices, everything=True)
         return own if own in self._own and own not in self._undecided else whole
 
     def forget_all_but(self, used: set[Selection]) -> None:
         if unused := self._own.keys() - used:
             self._own = {each: namespace for each, namespace in self._own.items() if each not in unused}
             self._undecided -= unused
-            self._sort(self._slices, everything=True)
+            self._classify(self._slices, everything=True)
 
     def is_plain(self, selection: Selection) -> bool:
-        """Whether counting devices tells where it fits."""
+        """Returns whether counting devices is enough to know where the selection fits."""
         return selection not in self._undecided and all(plain for among, plain in self._kinds if selection in among)
 
     def containing(self, selection: Selection) -> set[str]:
-        """The resources for the fit alone that any of its devices takes."""
+        """Returns the resources for the fit alone that every device of the selection takes."""
         kinds = [among for among, _ in self._kinds if selection in among]
         if not kinds:
             return {selection.name} if selection.expressions else set()
@@ -105,7 +108,7 @@ class Inventory:
 
     def _class_changed(self, *_: object) -> None:
         self._undecided.clear()
-        self._sort(self._slices, everything=True)
+        self._classify(self._slices, everything=True)
 
     def _slice_changed(self, _: str, name: str, found: dra.Slice | None) -> None:
         pools = {self._pool_of.pop(name)} if name in self._pool_of else set()
@@ -114,9 +117,9 @@ class Inventory:
         if found:
             pools.add(pool := self._pool_of.setdefault(name, (found.spec.driver, found.spec.pool.name)))
             self._slices.setdefault(pool, {})[name] = found.spec
-        self._sort(pools)
+        self._classify(pools)
 
-    def _sort(self, pools: Iterable[Pool], *, everything: bool = False) -> None:
+    def _classify(self, pools: Iterable[Pool], *, everything: bool = False) -> None:
         """Works out which selections each device of those pools is in."""
         before, nodes = (set(self._kinds), set(self._undecided)), set[str]()
         self._spent.clear()
@@ -139,32 +142,27 @@ class Inventory:
         have_rules_changed = everything or before != (set(self._kinds), self._undecided)
         for node in filter(None, list(self._pools_on) if have_rules_changed else nodes):
             self._node_changed(node)
-        self._pools_on = (
-            {node: found for node, found in self._pools_on.items() if found} if everything else self._pools_on
-        )
+        if everything:
+            self._pools_on = {node: found for node, found in self._pools_on.items() if found}
         if have_rules_changed:
             self._rules_changed()
 
     def _locate(self, spec: dra.SliceSpec, device: dra.Device) -> Located:
-        classes = {
-            Selection(each.metadata.name)
-            for each in self.classes.all()
-            if self._passes(
-                Selection(each.metadata.name), [s.cel.expression for s in each.spec.selectors], spec, device
-            )
-        }
-        own = {
-            e
-            for e in self._own
-            if Selection(e.device_class) in classes and self._passes(e, e.expressions, spec, device)
-        }
+        found = set()
+        for each in self.classes.all():
+            whole = Selection(each.metadata.name)
+            if self._passes(whole, [selector.cel.expression for selector in each.spec.selectors], spec, device):
+                found.add(whole)
+        for own in self._own:
+            if Selection(own.device_class) in found and self._passes(own, own.expressions, spec, device):
+                found.add(own)
         is_plain = bool(spec.node_name) and not (device.consumes_counters or device.allow_multiple_allocations)
-        return Located(spec.node_name, frozenset(classes | own), is_plain)
+        return Located(spec.node_name, frozenset(found), is_plain)
 
     def _passes(
         self, selection: Selection, expressions: Iterable[str], spec: dra.SliceSpec, device: dra.Device
     ) -> bool:
-        """A tenant's selector may be costly, and is then left to kube-scheduler."""
+        """Returns whether the device matches. A tenant's selector that proves costly is left to kube-scheduler."""
         if selection in self._undecided:
             return False
         started = time.thread_time()

@@ -1,5 +1,6 @@
 """Turns watched Jobs into the core's facts."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,27 +25,36 @@ from muster.dialects.pods import accepted_earlier, requested_queue, submitted
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
+from muster.reconciler.read.dependencies import Dependencies, Dependency
 from muster.reconciler.read.owners import Workload, owner_of
 from muster.reconciler.read.pod_facts import PodFacts
-from muster.reconciler.read.surroundings import Need
 
 log = logging.getLogger(__name__)
 
 
 class JobFacts:
-    def __init__(self, api: Api, core: Core, directory: Directory, pods: PodFacts, changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        core: Core,
+        directory: Directory,
+        pods: PodFacts,
+        tasks: asyncio.TaskGroup,
+        changed: Callable[[], None],
+    ) -> None:
         self.watch = Watch(api, path("jobs"), k8s.Job, self._put, self._deleted, is_over=jobs.is_finished)
-        self.abandoned: dict[str, Job] = {}  # Held in a namespace that has opted out, or marked as held and not so.
+        self.abandoned: dict[str, Job] = {}  # Marked as suspended by muster, but resumed or no longer managed.
+        self._owners, self._timings, self._tasks = pods.members.owners, pods.members.job_timings, tasks
         self._core, self._directory, self._pods, self._changed = core, directory, pods, changed
         self._gangs: dict[str, k8s.Job] = {}
-        self._needs: dict[str, list[Need]] = {}  # Of those that have volumes.
+        self._depends_on: dict[str, Dependencies] = {}  # Of the gangs that have volumes or devices, by UID.
         pods.surroundings.listeners.append(self._read_dependants)
 
-    def _read_dependants(self, need: Need) -> None:
-        if need[0] in ("limitranges", "runtimeclasses"):
-            uids = [uid for uid, job in self._gangs.items() if need[1] in ("", job.metadata.namespace)]
+    def _read_dependants(self, dependency: Dependency) -> None:
+        if dependency[0] in ("limitranges", "runtimeclasses"):
+            uids = [uid for uid, job in self._gangs.items() if dependency[1] in ("", job.metadata.namespace)]
         else:
-            uids = [uid for uid, needs in self._needs.items() if need in needs]
+            uids = [uid for uid, depends_on in self._depends_on.items() if dependency in depends_on]
         for uid in uids:
             self.watch.report(self._gangs[uid])
 
@@ -56,51 +66,60 @@ class JobFacts:
         for job in await self.watch.read_again(path("jobs", namespace)):
             self.watch.report(job)
 
-    def _deleted(self, uid: str, _: object = None) -> None:
-        self._pods.members.owners.set(uid)
+    def _deleted(self, uid: str, _: object) -> None:
+        self._owners.set(uid)
         self._forget(uid)
 
     def _forget(self, uid: str) -> None:
         self._gangs.pop(uid, None)
-        self._needs.pop(uid, None)
+        self._depends_on.pop(uid, None)
         self._core.observe(WorkloadScaled(uid, 0))
-        self._pods.members.job_timings.pop(uid, None)
+        self._timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
         self._changed()
 
     def _put(self, job: k8s.Job) -> None:
         meta = job.metadata
-        held = job.spec.suspend and names.HELD in meta.annotations
-        fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), held, created=submitted(meta))
-        fact = replace(fact, has_one_completion=jobs.has_one_completion(job.spec))
+        suspended = job.spec.suspend and names.HELD in meta.annotations  # By muster, and not by its user.
+        fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), suspended)
+        fact = replace(fact, created=submitted(meta), has_one_completion=jobs.has_one_completion(job.spec))
         is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)
         if is_over or not self._directory.manages(meta.namespace):
             self._forget(meta.uid)
-            if held and meta.uid in self.watch.versions:
+            if suspended and meta.uid in self.watch.versions:
                 self.abandoned[meta.uid] = fact
             if self._directory.observes(meta.namespace) and not is_over:
                 observed = Workload(owner_of(meta), requested_queue(meta), gang=self._would_be(job), is_observed=True)
-                self._pods.members.owners.set(meta.uid, observed)
+                self._owners.set(meta.uid, observed)
             else:
-                self._pods.members.owners.set(meta.uid)
+                self._owners.set(meta.uid)
             return
         orders = orders_of(meta)
-        self._pods.members.owners.set(meta.uid, Workload(owner_of(meta), orders=orders))
-        self._pods.note_orders(k8s.Reference("batch/v1", "Job", meta.namespace, meta.name, meta.uid), orders)
+        self._owners.set(meta.uid, Workload(owner_of(meta), orders=orders))
+        self._pods.pending.add_orders(k8s.Reference("batch/v1", "Job", meta.namespace, meta.name, meta.uid), orders)
         self.abandoned.pop(meta.uid, None)
-        if names.HELD in meta.annotations and not held:
+        if names.HELD in meta.annotations and not suspended:
             self.abandoned[meta.uid] = fact
-        self._pods.set_job_timing(job)
+        self._set_timing(job)
         if jobs.gang_name(job):
             self._gangs[meta.uid] = job
             try:
-                fact = self._as_gang(job, fact) if held or not job.spec.suspend else fact
+                if suspended or not job.spec.suspend:
+                    fact = self._as_gang(job, fact)
             except ValueError as error:  # It is resumed, and the webhook then gives the cause for each pod.
                 log.warning("Job %r cannot be a gang: %s", str(Key(meta.namespace, meta.name)), error)
         is_scaled = self._core.observe(WorkloadScaled(meta.uid, jobs.pods_wanted(job)))
         if self._core.observe(fact) or is_scaled or meta.uid in self.abandoned:
             self._changed()
+
+    def _set_timing(self, job: k8s.Job) -> None:
+        meta, before = job.metadata, self._timings.get(job.metadata.uid)
+        if before and names.EXPIRED in meta.annotations:  # The deadline that muster set is not the user's limit.
+            return
+        self._timings[meta.uid] = timing.of_workload(job)
+        if before and before != self._timings[meta.uid]:  # An edit is rare, so no index of pods is kept for it.
+            self._tasks.create_task(self._pods.read_namespace_again(meta.namespace))
 
     def _would_be(self, job: k8s.Job) -> GangSpec | None:
         if names.GANG in job.metadata.labels or kueue.queue(job.metadata):
@@ -110,17 +129,19 @@ class JobFacts:
 
     def _as_gang(self, job: k8s.Job, fact: Job) -> Job:
         (owner, no_queue), gang = self._owner(job), jobs.gang_name(job)
-        template, surroundings, needs = job.spec.template, self._pods.surroundings, list[Need]()
+        template, surroundings, depends_on = job.spec.template, self._pods.surroundings, Dependencies()
         spec = jobs.gang_spec(job, surroundings.defaults(fact.namespace))
         (group,) = spec.groups
         assert group.shape
         unbound = structs.replace(template.spec, node_name="")
-        found = surroundings.with_volumes(group.shape, unbound, fact.namespace, needs) if fact.held else group.shape
+        found: Shape | Waiting = group.shape
+        if fact.held:
+            found = surroundings.with_volumes(group.shape, unbound, fact.namespace, depends_on)
         if isinstance(found, Shape):
-            found = surroundings.devices.predicted(found, template.spec, fact.namespace, needs)
-        self._needs.pop(fact.uid, None)
-        if needs:
-            self._needs[fact.uid] = needs
+            found = surroundings.devices.predicted(found, template.spec, fact.namespace, depends_on)
+        self._depends_on.pop(fact.uid, None)
+        if depends_on:
+            self._depends_on[fact.uid] = depends_on
         app = str(Key(fact.namespace, owner_of(job.metadata) or gang))
         member = Membership(owner, app, gang, group.name, spec, hold=no_queue, workload=fact.uid)
         if isinstance(found, Shape):

@@ -1,4 +1,4 @@
-"""Whose a pod is, and which gang it belongs to."""
+"""Works out a pod's membership: whom it is charged to, and which gang it belongs to."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -18,12 +18,13 @@ from muster.dialects.pod_groups import from_pod_group, pod_groups_named
 from muster.dialects.pods import assigned_gang, read_marks, requested_queue, stamped_groups
 from muster.kube import objects as k8s
 from muster.kube.memo import Memo
+from muster.reconciler.read.dependencies import QUEUE_TREE, Dependencies, Dependency
 from muster.reconciler.read.owners import Owners, workload_of
-from muster.reconciler.read.surroundings import Need, Surroundings
+from muster.reconciler.read.surroundings import Surroundings
 
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
 _UNKNOWN = "nobody"
-_OF_ONE_POD = dict.fromkeys((names.RUN, names.SUBMITTED, names.CAUSE), "")
+_PER_POD_ANNOTATIONS = dict.fromkeys((names.RUN, names.SUBMITTED, names.CAUSE), "")
 _owner = lru_cache(maxsize=4096)(Owner)
 
 
@@ -38,7 +39,7 @@ class Driver:
     is_live: bool
 
 
-def driver_need(meta: k8s.Metadata) -> Need:
+def driver_dependency(meta: k8s.Metadata) -> Dependency:
     return "drivers", meta.namespace, spark.application(meta)
 
 
@@ -52,21 +53,21 @@ def is_node_pod(meta: k8s.Metadata) -> bool:
 
 class Members:
     def __init__(self, directory: Directory, surroundings: Surroundings) -> None:
-        self.drivers: dict[Need, Driver] = {}
+        self.drivers: dict[Dependency, Driver] = {}
         self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
         self.job_timings: dict[str, Timing] = {}  # By the UID of each Job that has not finished.
-        self._plain = Memo[tuple[Membership | None]]()
-        self.owners = Owners(surroundings.tell)
+        self._by_marks = Memo[tuple[Membership | None]]()
+        self.owners = Owners(surroundings.report)
         self._directory, self._surroundings = directory, surroundings
 
-    def of(self, pod: k8s.Pod, gated: bool, needs: list[Need]) -> Membership | None:
+    def of(self, pod: k8s.Pod, gated: bool, depends_on: Dependencies) -> Membership | None:
         meta, owner = pod.metadata, pod.metadata.controller
         found = timing.of_pod(pod, self.job_timings.get(owner.uid))
-        if not (member := self._if_plain(meta, found) or self._untimed(meta, gated, needs)):
+        if not (member := self._from_own_marks(meta, found) or self._untimed(meta, gated, depends_on)):
             return None
         if meta.owner_references and not spark.role(meta) and not yunikorn.application(meta):
-            member = self._as_part_of_its_owner(meta, member, needs)
-        if gated and (orders := self.orders(meta, needs)) != NONE:
+            member = self._as_part_of_its_owner(meta, member, depends_on)
+        if gated and (orders := self.orders(meta, depends_on)) != NONE:
             member = orders.applied_to(member)
         if member.gang and owner.uid:
             workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(meta)
@@ -75,64 +76,67 @@ class Members:
         if member.adopted:  # muster did not start it, and never stops it.
             found = replace(found, limit=None)
         elif timing.is_bare_service(pod) or (spark.role(meta) == spark.EXECUTOR and not member.gang):
-            found = self._bound_by_its_queue(pod, found, member.owner.queue, needs)
+            found = self._bound_by_its_queue(pod, found, member.owner.queue, depends_on)
         return member if member.timing is found else replace(member, timing=found)
 
-    def _bound_by_its_queue(self, pod: k8s.Pod, found: Timing, queue: str, needs: list[Need]) -> Timing:
+    def _bound_by_its_queue(self, pod: k8s.Pod, found: Timing, queue: str, depends_on: Dependencies) -> Timing:
         """Applies time.limit.max to a bare pod that restarts for ever, and to an executor, whose limit is unchecked."""
         if run := timing.run_of(pod, found):
             return replace(found, limit=run.limit)
-        needs.append(("queues", "", ""))
+        depends_on.append(QUEUE_TREE)
         most = self._directory.tree.spec(queue).properties.max_time_limit
         if spark.role(pod.metadata) == spark.EXECUTOR and found.limit:
             return replace(found, limit=shortest(found.limit, most))
         return replace(found, limit=most) if found.service and not found.limit else found
 
-    def _if_plain(self, meta: k8s.Metadata, found: Timing) -> Membership | None:
-        """For a stamped pod whose own marks say everything."""
+    def _from_own_marks(self, meta: k8s.Metadata, found: Timing) -> Membership | None:
+        """Returns the cached membership of a stamped pod that depends on no other object, and None for other pods."""
 
-        def work_out() -> tuple[Membership | None]:
-            needs, stamped = list[Need](), _stamped_owner(meta)
-            member = self._declared(meta, stamped, needs) if stamped else None
-            return (replace(member, timing=found) if member and not needs else None,)
+        def compute() -> tuple[Membership | None]:
+            depends_on, stamped = Dependencies(), _stamped_owner(meta)
+            member = self._declared(meta, stamped, depends_on) if stamped else None
+            return (replace(member, timing=found) if member and not depends_on else None,)
 
         if names.ASSIGNED_QUEUE not in meta.annotations or spark.role(meta):
             return None
-        notes = meta.annotations | _OF_ONE_POD
-        return self._plain.get((meta.namespace, meta.labels, notes, meta.owner_references), work_out)[0]
+        annotations = meta.annotations | _PER_POD_ANNOTATIONS
+        return self._by_marks.get((meta.namespace, meta.labels, annotations, meta.owner_references), compute)[0]
 
-    def orders(self, meta: k8s.Metadata, needs: list[Need]) -> Orders:
-        """An executor's annotations are unchecked while the webhook is down."""
+    def orders(self, meta: k8s.Metadata, depends_on: Dependencies) -> Orders:
+        """Returns the orders on the pod and its Job. An executor has none: its annotations may be unchecked."""
         if not (meta.owner_references or names.ORDERS in meta.annotations) or spark.role(meta) == spark.EXECUTOR:
             return NONE
-        own, of_job = orders_of(meta), self.owners.above(meta, needs).orders
+        own, of_job = orders_of(meta), self.owners.above(meta, depends_on).orders
         return own if of_job == NONE else own.over(of_job)
 
-    def observed(self, pod: k8s.Pod, needs: list[Need]) -> Membership | None:
-        """Nobody has stamped it, so it is placed as for an unknown user whom every ACL lets in."""
-        meta, workload = pod.metadata, self.owners.above(pod.metadata, needs)
+    def observed(self, pod: k8s.Pod, depends_on: Dependencies) -> Membership | None:
+        """Returns what a pod of an observed namespace would be. It has no stamp, so it is placed without ACLs."""
+        meta, workload = pod.metadata, self.owners.above(pod.metadata, depends_on)
         if meta.controller.kind == "Job" and not workload.is_observed:  # It may yet turn out to be a gang.
             return None
         try:
-            marks = Marks(meta.controller.uid, MEMBERS, workload.gang) if workload.gang else self._marks(meta, needs)
+            if workload.gang:
+                marks = Marks(meta.controller.uid, MEMBERS, workload.gang)
+            else:
+                marks = self._marks(meta, depends_on)
             queue = self._directory.place(meta.namespace, requested_queue(meta) or workload.queue, "", ()).queue
         except (Invalid, Unplaced):  # The webhook has said that it would be refused.
             return None
         gang = "" if marks.optional and not marks.spec else marks.gang
         member = Membership(_owner(queue, meta.namespace), _app(meta, marks.gang), gang, marks.group, marks.spec)
-        return None if is_node_pod(meta) else self._as_part_of_its_owner(meta, member, needs)
+        return None if is_node_pod(meta) else self._as_part_of_its_owner(meta, member, depends_on)
 
-    def _as_part_of_its_owner(self, meta: k8s.Metadata, member: Membership, needs: list[Need]) -> Membership:
-        top = self.owners.top_of(meta, self.owners.above(meta, needs))
+    def _as_part_of_its_owner(self, meta: k8s.Metadata, member: Membership, depends_on: Dependencies) -> Membership:
+        top = self.owners.top_of(meta, self.owners.above(meta, depends_on))
         return replace(member, app=_app(meta, top)) if top else member
 
-    def _untimed(self, meta: k8s.Metadata, gated: bool, needs: list[Need]) -> Membership | None:
+    def _untimed(self, meta: k8s.Metadata, gated: bool, depends_on: Dependencies) -> Membership | None:
         role, stamped = spark.role(meta), _stamped_owner(meta)
         if role == spark.EXECUTOR:
-            return self._executor(meta, gated, needs)
+            return self._executor(meta, gated, depends_on)
         if not stamped and not gated:
             return None if is_node_pod(meta) else self._adopted(meta)
-        member = self._declared(meta, stamped, needs)
+        member = self._declared(meta, stamped, depends_on)
         return self._driver(meta, member, gated) if role == spark.DRIVER else member
 
     def _adopted(self, meta: k8s.Metadata) -> Membership:
@@ -147,44 +151,43 @@ class Members:
         app = _app(meta, spark.application(meta))
         return Membership(_owner(queue, meta.namespace), app, adopted=True, started_gang=gang)
 
-    def _declared(self, meta: k8s.Metadata, owner: Owner | None, needs: list[Need]) -> Membership:
-        hold = None
+    def _declared(self, meta: k8s.Metadata, owner: Owner | None, depends_on: Dependencies) -> Membership:
+        blocker = None
         try:
-            marks = self._marks(meta, needs)
+            marks = self._marks(meta, depends_on)
         except Invalid as error:
             marks = Marks(assigned_gang(meta), meta.labels.get(names.TASK_GROUP, MEMBERS))
-            hold = Waiting(str(error), Code.NO_POD_GROUP if isinstance(error, _NoPodGroup) else Code.INVALID)
+            blocker = Waiting(str(error), Code.NO_POD_GROUP if isinstance(error, _NoPodGroup) else Code.INVALID)
         if owner is None:
-            needs.append(("queues", "", ""))
+            depends_on.append(QUEUE_TREE)
             try:
                 owner = self.placed_owner(meta)
             except Unplaced as error:
                 return Membership(_owner(RECOVERY_QUEUE, meta.namespace), hold=Waiting(str(error), Code.NO_QUEUE))
-        gang = marks.gang and (assigned_gang(meta) or marks.gang)
+        gang = (assigned_gang(meta) or marks.gang) if marks.gang else ""
         spec = marks.spec
         if spec and all(group.shape and group.name != marks.group for group in spec.groups):
             # The pod that declares the others needs a seat too, or nothing would start to make them.
             spec = replace(spec, groups=(TaskGroup(marks.group, 1), *spec.groups))
-        return Membership(owner, _app(meta, gang), gang, marks.group, spec, marks.optional, hold=hold)
+        return Membership(owner, _app(meta, gang), gang, marks.group, spec, marks.optional, hold=blocker)
 
     def placed_owner(self, meta: k8s.Metadata, earlier: Accepted | None = None) -> Owner:
         user, groups = meta.annotations.get(names.USER, _UNKNOWN), stamped_groups(meta)
         queue = self._directory.place(meta.namespace, requested_queue(meta), user, groups, earlier).queue
         return _owner(queue, meta.namespace, user, groups)
 
-    def _marks(self, meta: k8s.Metadata, needs: list[Need]) -> Marks:
+    def _marks(self, meta: k8s.Metadata, depends_on: Dependencies) -> Marks:
         marks = read_marks(meta)
         if not marks.pod_group:
             return marks
         resource, name = marks.pod_group
-        if found := self.pod_group(meta, needs):
+        if found := self.pod_group(meta, depends_on):
             return from_pod_group(marks, found, meta)
         raise _NoPodGroup(f"waiting for PodGroup {quoted(name)} ({resource.partition('/')[0]}) to be created")
 
-    def pod_group(self, meta: k8s.Metadata, needs: list[Need]) -> k8s.PodGroup | None:
-        found = [
-            self._surroundings.look_up((kind, meta.namespace, name), needs) for kind, name in pod_groups_named(meta)
-        ]
+    def pod_group(self, meta: k8s.Metadata, depends_on: Dependencies) -> k8s.PodGroup | None:
+        look_up = self._surroundings.look_up
+        found = [look_up((kind, meta.namespace, name), depends_on) for kind, name in pod_groups_named(meta)]
         return next(filter(None, found), None)
 
     def _driver(self, meta: k8s.Metadata, member: Membership, gated: bool) -> Membership:
@@ -192,39 +195,40 @@ class Members:
             return replace(member, leader=True, optional=False)
         executors = self.inferred.get(meta.uid)
         spec = GangSpec((TaskGroup(member.group, 1), *(executors or ())), elastic=True, estimated=True)
-        hold = READING_CONF if gated and executors is None and wants_inference(meta) else None
-        return replace(member, spec=native.with_options(spec, meta), leader=True, optional=False, hold=hold)
+        blocker = READING_CONF if gated and executors is None and wants_inference(meta) else None
+        return replace(member, spec=native.with_options(spec, meta), leader=True, optional=False, hold=blocker)
 
-    def _executor(self, meta: k8s.Metadata, gated: bool, needs: list[Need]) -> Membership:
-        """Anyone can wear an executor's labels, and its stamps are unchecked while the webhook is down."""
-        needs.append(driver_need(meta))
-        driver, stamped = self.drivers.get(needs[-1]), _stamped_owner(meta)
+    def _executor(self, meta: k8s.Metadata, gated: bool, depends_on: Dependencies) -> Membership:
+        """Takes the membership from the driver. Anyone can set an executor's labels, and stamps may be unchecked."""
+        depends_on.append(driver_dependency(meta))
+        driver, stamped = self.drivers.get(depends_on[-1]), _stamped_owner(meta)
         slipped = not (gated or stamped)
         if driver and not driver.member.adopted:
-            lead = driver.member
+            leader = driver.member
             if not driver.is_live:
-                return Membership(lead.owner, lead.app, orphan=True)
-            return Membership(lead.owner, lead.app, lead.gang, _executor_group(meta, lead.spec), slipped=slipped)
+                return Membership(leader.owner, leader.app, orphan=True)
+            group = _executor_group(meta, leader.spec)
+            return Membership(leader.owner, leader.app, leader.gang, group, slipped=slipped)
         if slipped:
             opted_in_by = self._directory.namespace(meta.namespace).labelled_by(names.ENABLED)
             return self._slipped(meta) if not driver and meta.created > opted_in_by else self._adopted(meta)
-        member = self._declared(meta, None if gated else stamped, needs)
+        member = self._declared(meta, None if gated else stamped, depends_on)
         return member if member.spec else replace(member, gang="", group="", optional=False)
 
     def _slipped(self, meta: k8s.Metadata) -> Membership:
-        """Nobody knows who made it, so only a queue that is open to all takes it."""
+        """Places an executor that passed no webhook. Its creator is unknown, so only a queue open to all takes it."""
         try:
-            queue, hold = self._directory.place(meta.namespace, requested_queue(meta), _UNKNOWN, ()).queue, None
+            queue, blocker = self._directory.place(meta.namespace, requested_queue(meta), _UNKNOWN, ()).queue, None
         except Unplaced as error:
-            queue, hold = RECOVERY_QUEUE, Waiting(str(error), Code.NO_QUEUE)
+            queue, blocker = RECOVERY_QUEUE, Waiting(str(error), Code.NO_QUEUE)
         app = _app(meta, spark.application(meta))
-        return Membership(_owner(queue, meta.namespace, _UNKNOWN), app, hold=hold, slipped=True)
+        return Membership(_owner(queue, meta.namespace, _UNKNOWN), app, hold=blocker, slipped=True)
 
 
-def set_aside_member(meta: k8s.Metadata, hold: Waiting) -> Membership:
+def set_aside_member(meta: k8s.Metadata, blocker: Waiting) -> Membership:
     queue = meta.annotations.get(names.ASSIGNED_QUEUE, "")
     queue = queue if QUEUE_PATH.fullmatch(queue) else RECOVERY_QUEUE
-    return Membership(_owner(queue, meta.namespace, meta.annotations.get(names.USER, "")), hold=hold)
+    return Membership(_owner(queue, meta.namespace, meta.annotations.get(names.USER, "")), hold=blocker)
 
 
 def _executor_group(meta: k8s.Metadata, spec: GangSpec | None) -> str:
@@ -234,14 +238,13 @@ def _executor_group(meta: k8s.Metadata, spec: GangSpec | None) -> str:
 
 
 def _stamped_owner(meta: k8s.Metadata) -> Owner | None:
-    notes = meta.annotations
-    queue = notes.get(names.ASSIGNED_QUEUE, "")
+    queue = meta.annotations.get(names.ASSIGNED_QUEUE, "")
     if not QUEUE_PATH.fullmatch(queue):
         return None
-    return _owner(queue, meta.namespace, notes.get(names.USER, ""), stamped_groups(meta))
+    return _owner(queue, meta.namespace, meta.annotations.get(names.USER, ""), stamped_groups(meta))
 
 
 def _app(meta: k8s.Metadata, name: str) -> str:
-    """The pods of one Job or Deployment are one application too."""
+    """Returns the pod's application: the given name, or else its controller, such as a Job or a ReplicaSet."""
     name = name or meta.controller.uid
-    return name and str(Key(meta.namespace, name))
+    return str(Key(meta.namespace, name)) if name else ""

@@ -31,7 +31,7 @@ class NodeFacts:
         self.storage = Mirror(api, path("csinodes"), _CsiNode, self._changed)
         self._surroundings, self._observe = surroundings, observe
         surroundings.devices.node_changed = lambda name: self._changed("", name, None)
-        self._offers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
+        self._offers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}  # Resources and limited drivers.
 
     def _changed(self, _: str, name: str, __: object) -> None:
         found, storage = self.nodes.get(name), self.storage.get(name)
@@ -40,10 +40,7 @@ class NodeFacts:
         node = node_of(found) if found else None
         room = total((node.allocatable, self._surroundings.devices.inventory.on(name))) if node else NOTHING
         self._observe(replace(node, allocatable=room, attach_limits=FrozenMap(limits)) if node else NodeGone(name))
-        before, after = (
-            self._offers.pop(name, ((), ())),
-            (tuple(room), tuple(limits)),
-        )
+        before, after = self._offers.pop(name, ((), ())), (tuple(room), tuple(limits))
         if found:
             self._offers[name] = after
         for kind, was, now in zip((NODE_RESOURCE, LIMITED_DRIVER), before, after, strict=True):

@@ -1,4 +1,4 @@
-"""What muster knows of the objects above a pod: who owns its workload, and what they say for it."""
+"""What muster knows of a pod's workload: its owner, and the queue and orders that it gives its pods."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from muster.core.values.model import GangSpec
 from muster.dialects.orders import NONE, Orders
 from muster.dialects.workload_gangs import deployment_of
 from muster.kube import objects as k8s
-from muster.reconciler.read.surroundings import Need
+from muster.reconciler.read.dependencies import Dependencies, Dependency
 
 _WATCHED = ("Deployment", "StatefulSet", "ReplicaSet")
 # These operators put an object of their own between the top and the workloads, and label every pod with the top's name.
@@ -15,10 +15,10 @@ _TOP_LABELS = ("dask.org/cluster-name", "leaderworkerset.sigs.k8s.io/name")
 
 
 class Workload(NamedTuple):
-    owner: str = ""  # Its UID.
+    owner: str = ""  # The UID of the object that owns the workload.
     queue: str = ""
     orders: Orders = NONE
-    gang: GangSpec | None = None  # That a Job would be, in a namespace that is only observed.
+    gang: GangSpec | None = None  # The gang that a Job would be, in a namespace that is only observed.
     is_observed: bool = False
 
 
@@ -26,7 +26,7 @@ _UNKNOWN = Workload()
 
 
 def workload_of(pod: k8s.Metadata) -> str:
-    """Empty for a kind that is not watched. A Job goes by its UID."""
+    """Returns the name of the pod's Deployment, StatefulSet or ReplicaSet, or else "". A Job goes by its UID."""
     owner = pod.controller
     if deployment := deployment_of(pod):
         return f"Deployment/{pod.namespace}/{deployment}"
@@ -38,7 +38,7 @@ def owner_of(meta: k8s.Metadata) -> str:
 
 
 class Owners:
-    def __init__(self, changed: Callable[[Need], None]) -> None:
+    def __init__(self, changed: Callable[[Dependency], None]) -> None:
         self._known: dict[str, Workload] = {}
         self._changed = changed
 
@@ -49,13 +49,13 @@ class Owners:
         if before != workload:
             self._changed(("workloads", "", name))
 
-    def above(self, pod: k8s.Metadata, needs: list[Need]) -> Workload:
+    def above(self, pod: k8s.Metadata, depends_on: Dependencies) -> Workload:
         if not (name := pod.controller.uid if pod.controller.kind == "Job" else workload_of(pod)):
             return _UNKNOWN
-        needs.append(("workloads", "", name))
+        depends_on.append(("workloads", "", name))
         return self._known.get(name, _UNKNOWN)
 
     def top_of(self, pod: k8s.Metadata, workload: Workload) -> str:
-        """Empty if nothing is known above its own controller."""
+        """Returns the topmost known owner of the pod, or "" if nothing is known above its own controller."""
         named = (f"{key}={pod.labels[key]}" for key in _TOP_LABELS if key in pod.labels)
         return next(named, "") or workload.owner or (workload_of(pod) if deployment_of(pod) else "")

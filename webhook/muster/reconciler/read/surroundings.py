@@ -15,25 +15,25 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Mirror
 from muster.reconciler.read import volumes
+from muster.reconciler.read.dependencies import Dependencies, Dependency
 from muster.reconciler.read.device_claims import DeviceClaims
 
 T = TypeVar("T", bound=k8s.Object)
-Need = tuple[str, str, str]  # The resource, namespace and name of something that a pod's reading depends on.
 NODE_RESOURCE = "node resource"
-_SIBLINGS_VOLUMES = 4096  # Those of later siblings are taken to be made anew.
+_SIBLINGS_VOLUMES = 4096  # The most claims that are looked up for a pod's siblings. The rest count as new.
 
 
 class Surroundings:
-    def __init__(self, api: Api, changed: Callable[[Need], None]) -> None:
+    def __init__(self, api: Api, changed: Callable[[Dependency], None]) -> None:
         def mirror(resource: str, kind: type[T]) -> Mirror[T]:
-            optional, tell = resource in POD_GROUP_RESOURCES, partial(self._changed, resource)
-            self.mirrors[resource] = Mirror(api, path(resource), kind, tell, may_be_absent=optional)
+            optional, on_change = resource in POD_GROUP_RESOURCES, partial(self._changed, resource)
+            self.mirrors[resource] = Mirror(api, path(resource), kind, on_change, may_be_absent=optional)
             return self.mirrors[resource]
 
         self.listeners = [changed]
-        self.devices = DeviceClaims(api, self.tell)
+        self.devices = DeviceClaims(api, self.report)
         self.mirrors: dict[str, Mirror[Any]] = {}
-        self._offered: Counter[Need] = Counter()  # By how many nodes.
+        self._offered: Counter[Dependency] = Counter()  # How many nodes have each resource, or a limit for each driver.
         self._free: dict[str, dict[str, k8s.PersistentVolume]] = {}  # By StorageClass.
         self._limit_ranges = mirror("limitranges", k8s.LimitRange)
         self._runtime_classes = mirror("runtimeclasses", k8s.RuntimeClass)
@@ -46,59 +46,63 @@ class Surroundings:
     def defaults(self, namespace: str) -> Defaults:
         return Defaults(namespace, self._limit_ranges.all(namespace), self._runtime_classes.get)
 
-    def look_up(self, need: Need, needs: list[Need]) -> Any:
-        needs.append(need)
-        resource, namespace, name = need
+    def look_up(self, dependency: Dependency, depends_on: Dependencies) -> Any:
+        depends_on.append(dependency)
+        resource, namespace, name = dependency
         if resource == volumes.FREE_VOLUMES:
             return self._free.get(name, {}).values()
         if resource == volumes.DEFAULT_CLASS:
             mark = "storageclass.kubernetes.io/is-default-class"
             found = (each for each in self._storage_classes.all() if each.metadata.annotations.get(mark) == "true")
             return max(found, key=lambda each: each.metadata.created, default=None)
-        return self.mirrors[resource].get(name, namespace) if resource in self.mirrors else self._offered[need] > 0
+        return (
+            self.mirrors[resource].get(name, namespace) if resource in self.mirrors else self._offered[dependency] > 0
+        )
 
     def count_offers(self, kind: str, before: Iterable[str], after: Iterable[str]) -> None:
-        """A node has changed its resources, or the drivers that it has a limit for."""
+        """Records a change in a node's resources, or in the drivers that it has an attach limit for."""
         for name in set(before) ^ (now := set(after)):
             self._offered[kind, "", name] += 1 if name in now else -1
             if self._offered[kind, "", name] == (name in now):
-                self.tell((kind, "", name))
+                self.report((kind, "", name))
 
     def with_volumes(
-        self, shape: Shape, spec: k8s.PodSpec, namespace: str, needs: list[Need], pod: str = ""
+        self, shape: Shape, spec: k8s.PodSpec, namespace: str, depends_on: Dependencies, pod: str = ""
     ) -> Shape | Waiting:
-        return volumes.with_volumes(shape, spec, namespace, pod, self._looking(needs)) if spec.volumes else shape
+        return volumes.with_volumes(shape, spec, namespace, pod, self._looking(depends_on)) if spec.volumes else shape
 
-    def siblings_of(self, pod: k8s.Pod, bare: Shape, size: int, needs: list[Need]) -> tuple[Shape, ...]:
-        """The shapes of the pods that its controller will make after it. `bare` is its own, without volumes."""
-        meta, look_up = pod.metadata, self._looking(needs)
+    def siblings_of(self, pod: k8s.Pod, bare: Shape, size: int, depends_on: Dependencies) -> tuple[Shape, ...]:
+        """Returns the shapes of the pods that the controller will make next. `bare` is this pod's, without volumes."""
+        meta, look_up = pod.metadata, self._looking(depends_on)
         is_first = meta.controller.kind == "StatefulSet" and meta.name == f"{meta.controller.name}-0"
         known = min(size, _SIBLINGS_VOLUMES // max(len(pod.spec.volumes), 1)) if is_first else 0
+        siblings = [f"{meta.controller.name}-{n}" for n in range(1, known)]
+        if known < size or not is_first:
+            siblings.append("")  # Stands for all those whose names are not known.
         shapes = []
-        for name in [f"{meta.controller.name}-{n}" for n in range(1, known)] + [""] * (known < size or not is_first):
+        for name in siblings:
             spec = volumes.of_a_sibling(pod.spec, meta.namespace, meta.name, name, look_up)
             found = volumes.with_volumes(bare, spec, meta.namespace, "", look_up)
             shapes.append(found if isinstance(found, Shape) else bare)
         return tuple(shapes)
 
-    def for_another_scheduler(self, shape: Shape, needs: list[Need]) -> Shape:
-        """It may know of resources that no node lists, such as slices of a GPU. Those count for quota alone."""
-        extended = (name for name in shape.request if "/" in name)
-        unlisted = {
-            name: shape.request[name] for name in extended if not self.look_up((NODE_RESOURCE, "", name), needs)
-        }
+    def for_another_scheduler(self, shape: Shape, depends_on: Dependencies) -> Shape:
+        """Counts resources that no node lists for quota alone. Another scheduler may know them, as with GPU slices."""
+        extended = {name: amount for name, amount in shape.request.items() if "/" in name}
+        look_up = self._looking(depends_on)
+        unlisted = {name: amount for name, amount in extended.items() if not look_up(NODE_RESOURCE, "", name)}
         request = {name: amount for name, amount in shape.request.items() if name not in unlisted}
         return replace(shape, request=FrozenMap(request), beyond_nodes=FrozenMap(unlisted)) if unlisted else shape
 
-    def _looking(self, needs: list[Need]) -> volumes.LookUp:
-        return lambda resource, namespace, name: self.look_up((resource, namespace, name), needs)
+    def _looking(self, depends_on: Dependencies) -> volumes.LookUp:
+        return lambda resource, namespace, name: self.look_up((resource, namespace, name), depends_on)
 
     def _changed(self, resource: str, namespace: str, name: str, found: object) -> None:
         if resource == "persistentvolumes":
             self._note_free(name, found if isinstance(found, k8s.PersistentVolume) else None)
         elif resource == "storageclasses":
-            self.tell((volumes.DEFAULT_CLASS, "", ""))
-        self.tell((resource, namespace, name))
+            self.report((volumes.DEFAULT_CLASS, "", ""))
+        self.report((resource, namespace, name))
 
     def _note_free(self, name: str, volume: k8s.PersistentVolume | None) -> None:
         touched = {storage for storage, free in self._free.items() if free.pop(name, None)}
@@ -106,8 +110,8 @@ class Surroundings:
             self._free.setdefault(volume.spec.storage_class_name, {})[name] = volume
             touched.add(volume.spec.storage_class_name)
         for storage in touched:
-            self.tell((volumes.FREE_VOLUMES, "", storage))
+            self.report((volumes.FREE_VOLUMES, "", storage))
 
-    def tell(self, need: Need) -> None:
+    def report(self, dependency: Dependency) -> None:
         for listener in self.listeners:
-            listener(need)
+            listener(dependency)

@@ -14,7 +14,7 @@ from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
 from muster.kube.shapes import amounts, node_terms, selector_of
 
-LookUp = Callable[[str, str, str], Any]  # By resource, namespace and name. The reading then depends on that.
+LookUp = Callable[[str, str, str], Any]  # Finds an object by resource, namespace and name, and records the dependency.
 Terms = tuple[NodeTerm, ...]
 FREE_VOLUMES, DEFAULT_CLASS, LIMITED_DRIVER = "free volumes", "default class", "limited driver"
 _ZONE_LABELS = {
@@ -26,13 +26,14 @@ _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look_up: LookUp) -> Shape | Waiting:
-    """`pod` is its name, or empty if it does not exist yet."""
+    """Returns the shape with its volumes, or a blocker. `pod` is the pod's name, or empty if it does not exist yet."""
     volumes: list[Volume] = []
     reach: dict[Terms, None] = {}
     zones: dict[Requirement, None] = {}
     for name, claim in _claims(spec, namespace, pod, look_up):
         if spec.node_name:  # It only has to be counted, whatever has become of its claims.
-            volumes += [_volume(claim, namespace, look_up)] if claim else []
+            if claim:
+                volumes.append(_volume(claim, namespace, look_up))
             continue
         if claim is None or claim.metadata.deletion_timestamp:
             return Waiting(f"waiting for PersistentVolumeClaim {name} to be created", Code.NO_VOLUME)
@@ -47,7 +48,7 @@ def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look
             reach[terms], volume = None, replace(volume, stock=stock)
         if volume.exclusive or volume.stock or look_up(LIMITED_DRIVER, "", volume.driver):
             volumes.append(volume)
-    if zones:  # The older way. Nodes that have no such label at all pass it.
+    if zones:  # Zone labels on volumes predate node affinity. A node with no such label at all passes.
         reach[NodeTerm(tuple(zones)), NodeTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))] = None
     nodes = shape.nodes
     for terms in reach:
@@ -57,7 +58,7 @@ def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look
 
 
 def of_a_sibling(spec: k8s.PodSpec, namespace: str, pod: str, sibling: str, look_up: LookUp) -> k8s.PodSpec:
-    """A StatefulSet names each pod's claims after the pod. One that the sibling lacks will be made like this pod's."""
+    """Returns the spec with a StatefulSet sibling's claims. One that does not exist yet will be like this pod's."""
 
     def its_own(volume: k8s.Volume) -> k8s.Volume:
         name = volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else ""
@@ -92,7 +93,7 @@ def _class_of(claim: k8s.VolumeClaim, look_up: LookUp) -> k8s.StorageClass | Non
 
 
 def _volume(claim: k8s.VolumeClaim, namespace: str, look_up: LookUp) -> Volume:
-    name = claim.metadata.name and f"{namespace}/{claim.metadata.name}"
+    name = f"{namespace}/{claim.metadata.name}" if claim.metadata.name else ""
     if bound := look_up("persistentvolumes", "", claim.spec.volume_name):
         driver = bound.spec.csi.driver
     else:
@@ -115,11 +116,12 @@ def _zones(volume: k8s.PersistentVolume) -> Iterator[Requirement]:
 def _once_bound(
     claim: k8s.VolumeClaim, namespace: str, storage: k8s.StorageClass, look_up: LookUp
 ) -> tuple[Terms, Stock | None]:
-    """Where a claim that binds late could get a volume: from those that are free, or else from its provisioner."""
+    """Returns where a claim that binds late could get a volume: among the free ones, or from its provisioner."""
     if node := claim.metadata.annotations.get("volume.kubernetes.io/selected-node"):
         return (NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),), None
     free = [each for each in look_up(FREE_VOLUMES, "", storage.metadata.name) if _serves(each, claim, namespace)]
-    terms = [term for each in [each for each in free if each.spec.claim_ref] or free for term in _reach(each)]
+    prebound = [each for each in free if each.spec.claim_ref]
+    terms = [term for each in prebound or free for term in _reach(each)]
     if storage.provisioner not in _NO_PROVISIONER:
         allowed = [NodeTerm(tuple(_topology(each.match_label_expressions))) for each in storage.allowed_topologies]
         return (tuple(dict.fromkeys(allowed + terms)) if allowed else (NodeTerm(),)), None
@@ -130,9 +132,8 @@ def _once_bound(
     if not is_local:
         return tuple(dict.fromkeys(terms)), None
     key, counts = min(keys), Counter(value for term in terms for value in term.labels[0].values)
-    return (NodeTerm((Requirement(key, "In", tuple(sorted(counts))),)),), Stock(
-        storage.metadata.name, key, FrozenMap(counts)
-    )
+    term = NodeTerm((Requirement(key, "In", tuple(sorted(counts))),))
+    return (term,), Stock(storage.metadata.name, key, FrozenMap(counts))
 
 
 def _topology(expressions: Iterable[dict[str, Any]]) -> Iterator[Requirement]:

@@ -1,4 +1,4 @@
-"""How many pods Deployments, StatefulSets and ReplicaSets want, which tells a rolling update from a scale-down."""
+"""Watches the size of Deployments, StatefulSets and ReplicaSets, to distinguish rolling updates from scale-downs."""
 
 from collections.abc import Callable
 from functools import partial

@@ -55,7 +55,7 @@ class Accounting:
         return stored
 
     def start(self, stored: StoredDays, queues: Iterable[QueueRecord], last_led: float) -> None:
-        """To be called after the core has recovered, and before its first decision."""
+        """Takes over the counts. Call this after the core has recovered, and before its first decision."""
         self._queues.update((record.path, record) for record in queues)
         self._meter.recover(stored, self._facts.core.charges(), self._facts.pods.ended.take(), last_led, time.time())
 
@@ -143,13 +143,13 @@ class Accounting:
             del self._unwritten[part]
 
     async def _write_the_rest(self) -> None:
-        """The cluster's sheets go first, since the next leader can make the copies from them."""
+        """Writes what has changed. The cluster's sheets go first, since the next leader can make copies from them."""
         meter, slots = self._meter, asyncio.Semaphore(_LAST_WRITES_AT_ONCE)
 
         async def write(part: _Part) -> None:
             async with slots:
-                if words := await refusal_of(partial(self._write, part)):
-                    log.warning("the last write of a usage report was refused: %s", words)
+                if message := await refusal_of(partial(self._write, part)):
+                    log.warning("the last write of a usage report was refused: %s", message)
 
         try:
             async with asyncio.timeout(_LAST_WRITES_TAKE):

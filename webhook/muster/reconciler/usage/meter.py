@@ -24,7 +24,7 @@ class Meter:
         self.changed_sheets: dict[tuple[int, int], None] = {}  # The day, and the number of the sheet.
         self.changed_namespaces: dict[tuple[int, str], None] = {}  # The day, and the namespace.
         self._today = 0
-        self._held: Counter[tuple[Submitter, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
+        self._charged: Counter[tuple[Submitter, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
         self._losses: dict[int, Counter[tuple[Submitter, str]]] = defaultdict(
             Counter
         )  # Of days that are not in `books`.
@@ -34,9 +34,9 @@ class Meter:
         self._turn_to(now)
         submitter = _submitter(owner)
         for resource, amount in amounts.items():
-            self._held[submitter, resource, is_seat] += amount * times
-            if not self._held[submitter, resource, is_seat]:
-                del self._held[submitter, resource, is_seat]
+            self._charged[submitter, resource, is_seat] += amount * times
+            if not self._charged[submitter, resource, is_seat]:
+                del self._charged[submitter, resource, is_seat]
             self._change_rate(submitter, resource, amount * times, now, is_seat)
 
     def note_preempted(self, victim: Charge, now: float) -> None:
@@ -106,7 +106,7 @@ class Meter:
             self.note(owner, amounts, times, now, is_seat=is_seat)
 
     def _turn_to(self, now: float) -> None:
-        """At each midnight that has passed, ends the day and carries what is held over to the next."""
+        """At each midnight that has passed, ends the day and carries the current charges over to the next."""
         while self._today < day_of(now):
             if book := self.books.get(self._today):
                 for entry in (each for each in book.entries.values() if each.using or each.holding):
@@ -115,7 +115,7 @@ class Meter:
                     self._mark(book, entry)
             self._today += 1
             self.books[self._today] = DayBook(self._today, {})
-            for (submitter, resource, is_seat), amount in self._held.items():
+            for (submitter, resource, is_seat), amount in self._charged.items():
                 self._change_rate(submitter, resource, amount, self._today * DAY, is_seat)
 
     def _change_rate(self, submitter: Submitter, resource: str, amount: int, now: float, is_seat: bool) -> None:
@@ -209,7 +209,7 @@ def _seconds_within(book: DayBook, start: float, end: float) -> float:
 
 
 def _submitter(owner: Owner) -> Submitter:
-    """A user's name can have any length. One that is cut gets a checksum, so that two users stay apart."""
+    """Returns the owner as reports name it. A long user name is cut, with a checksum to keep two users apart."""
     user = owner.user
     if len(user) > _LONGEST_USER:
         user = f"{user[: _LONGEST_USER - 11]}...{zlib.crc32(user.encode()):08x}"

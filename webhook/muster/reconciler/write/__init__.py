@@ -1,1 +1,1 @@
-"""Actions into writes."""
+"""Turns the core's actions into API writes."""

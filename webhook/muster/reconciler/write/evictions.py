@@ -3,28 +3,25 @@
 import logging
 from functools import partial
 
-import msgspec
-
-from muster import metrics, names
-from muster.core.values.actions import Evict, Preempt, Preemption, Result
+from muster import metrics
+from muster.core.values.actions import Evict, Preempt, Result
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, path
 from muster.reconciler.write.notices import Notices
-from muster.reconciler.write.ordering import Outbox, refusal_of, words_of
+from muster.reconciler.write.ordering import Outbox, message_of, refusal_of
 
 log = logging.getLogger(__name__)
 TRACKING = "finalizer"
 
 
 class Evictions:
-    def __init__(self, api: Api, notices: Notices, outbox: Outbox | None = None) -> None:
+    def __init__(self, api: Api, notices: Notices, outbox: Outbox) -> None:
         self._api, self._notices, self._outbox = api, notices, outbox
 
     def track_again(self, pod: Pod) -> None:
-        if self._outbox:
-            track = partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)
-            self._outbox.insist(TRACKING, pod.uid, track, namespace=pod.namespace)
+        track = partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)
+        self._outbox.insist(TRACKING, pod.uid, track, namespace=pod.namespace)
 
     async def evict(self, action: Evict) -> Result:
         evicted: list[str] = []
@@ -35,7 +32,7 @@ class Evictions:
                 await self._remove(step, action)
                 evicted += uids
             except Exception as error:
-                refused |= dict.fromkeys([step.uid, *uids], words_of(error))
+                refused |= dict.fromkeys([step.uid, *uids], message_of(error))
         return Result(action, refused, tuple(evicted))
 
     async def preempt(self, action: Preempt) -> tuple[list[str], dict[str, str]]:
@@ -53,8 +50,8 @@ class Evictions:
                     elif isinstance(step, Pod):
                         await self._evict(step, dryRun=["All"])
                 except Exception as error:
-                    log.warning("could not preempt %s/%s: %s", step.namespace, step.name, words_of(error))
-                    # The asker is told, and must learn no names from the victim's namespace.
+                    log.warning("could not preempt %s/%s: %s", step.namespace, step.name, message_of(error))
+                    # The preemptor's owner sees this message, and must learn no names from the victim's namespace.
                     return evicted, dict.fromkeys(uids, "a PodDisruptionBudget or a webhook protects a victim")
         metrics.PREEMPTIONS.inc()
         return evicted, {}
@@ -68,7 +65,7 @@ class Evictions:
         pods = _pods_of(step, action)
         metrics.EVICTIONS.inc(len(pods))
         for about in dict.fromkeys([step, *pods]):
-            self._notices.announce(about, reason, action.message, notes_of(action.preemption))
+            self._notices.announce(about, reason, action.message, action.preemption)
 
     async def _evict_uncounted(self, pod: Pod) -> bool:
         await self._evict(pod, dryRun=["All"])  # A budget may refuse for hours, and each try would risk the count.
@@ -81,7 +78,8 @@ class Evictions:
             raise
 
     async def _evict(self, pod: Pod, **options: object) -> bool:
-        options |= {"gracePeriodSeconds": LONGEST_GRACE} if pod.lingers else {}
+        if pod.lingers:
+            options["gracePeriodSeconds"] = LONGEST_GRACE
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -91,18 +89,14 @@ class Evictions:
         return await self._api.unless({404, 409}, "POST", path("pods", pod.namespace, pod.name, "eviction"), body)
 
 
-def notes_of(preemption: Preemption | None) -> dict[str, str] | None:
-    return {names.PREEMPTION: msgspec.json.encode(preemption).decode()} if preemption else None
-
-
 def keys_of(*actions: Evict) -> list[object]:
-    """Those of the writes that it must not overlap with."""
+    """Returns the keys of the other writes that these evictions must not overlap with."""
     pods = ((TRACKING, pod.uid) for action in actions for pod in action.pods if pod.tracked)
     return [*(job.uid for action in actions for job in action.suspend), *pods]
 
 
 def _steps(action: Evict) -> list[Pod | Job]:
-    """A Spark driver goes last. Its executors would otherwise be deleted with it, past their budget."""
+    """Returns what to suspend and evict. A driver goes last, or its executors would go with it, past their budget."""
     # A pod that is still there when its Job has been suspended already, or that would take too long, is evicted too.
     suspended = {job.uid for job in action.suspend if not job.held}
     pods = (pod for pod in action.pods if pod.controller not in suspended or pod.lingers)

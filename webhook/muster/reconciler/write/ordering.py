@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from weakref import WeakValueDictionary
 
+from muster.core.values.timing import doubling
 from muster.kube.client import ApiError
 
 log = logging.getLogger(__name__)
@@ -19,23 +20,23 @@ _QUIET_AFTER = 0.05
 _OVERDUE_AFTER = 3.0
 _AT_ONCE_WHEN_QUIET = 4
 _TICK = 0.02
-_CROWD = 16
+_BUSY_ABOVE = 16
 _LONGEST_PAUSE = 60
 _SLOW_AFTER = 1.0
 WRITES_AT_ONCE, _WRITES_OF_A_NAMESPACE = 48, 36
 
 
 async def refusal_of(write: Write) -> str | None:
-    """The refuser's words. A write to something that is gone, or going with its namespace, is not refused."""
+    """Makes the write, and returns the message of its refusal. An object that is gone or going refuses nothing."""
     try:
         await write()
     except Exception as error:
         if not (isinstance(error, ApiError) and (error.status == 404 or "is being terminated" in error.message)):
-            return words_of(error)
+            return message_of(error)
     return None
 
 
-def words_of(error: Exception) -> str:
+def message_of(error: Exception) -> str:
     if isinstance(error, ApiError):
         return error.message
     log.error("a write could not be made", exc_info=error)
@@ -50,7 +51,7 @@ class Slots:
         self._own: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def attempt(self, namespace: str, write: Write) -> str | None:
-        """As `refusal_of`."""
+        """Makes the write once it has a slot. Returns the message of its refusal, or None."""
         async with self._own.setdefault(namespace, asyncio.Semaphore(_WRITES_OF_A_NAMESPACE)):
             await self._shared.acquire()
             with ExitStack() as slot:
@@ -73,8 +74,8 @@ class WriteOrder:
         return not self._urgent and time.monotonic() >= self._quiet_at
 
     @property
-    def is_crowded(self) -> bool:
-        return self._urgent > _CROWD
+    def is_busy(self) -> bool:
+        return self._urgent > _BUSY_ABOVE
 
     def start(self, keys: Iterable[Hashable], write: Write, *, urgent: bool = True) -> asyncio.Task[None]:
         keys = tuple(keys)
@@ -86,8 +87,8 @@ class WriteOrder:
     async def _run(self, keys: Iterable[Hashable], before: set[asyncio.Task[None]], write: Write, urgent: bool) -> None:
         if before:
             await asyncio.wait(before)
-        if (words := await refusal_of(write)) is not None:
-            log.error("a write was refused: %s", words)
+        if (message := await refusal_of(write)) is not None:
+            log.error("a write was refused: %s", message)
         for key in keys:
             if self._last.get(key) is asyncio.current_task():
                 del self._last[key]
@@ -96,7 +97,7 @@ class WriteOrder:
 
 
 class Outbox:
-    """Only the last write for a key is made. Kinds and namespaces take turns, so that no flood holds up the others."""
+    """Only the last write for a key is made. Kinds and namespaces take turns, so that no flood delays the others."""
 
     def __init__(self, order: WriteOrder) -> None:
         self._order = order
@@ -119,22 +120,23 @@ class Outbox:
         refused: Callable[[str], None] = lambda _: None,
         namespace: str = "",
     ) -> None:
-        """For a write that the core does not know of: tries until it is taken, and tells of the first refusal."""
+        """Retries a write that the core does not know of until it succeeds. `refused` gets the first refusal."""
         self.put(kind, key, partial(self._try, kind, key, write, refused, namespace, 0), namespace)
 
     async def _try(
         self, kind: str, key: Hashable, write: Write, refused: Callable[[str], None], namespace: str, failures: int
     ) -> None:
-        if (words := await refusal_of(write)) is not None:
-            log.warning("a write for %s was refused: %s", kind, words)
+        if (message := await refusal_of(write)) is not None:
+            log.warning("a write for %s was refused: %s", kind, message)
             if not failures:
-                refused(words)
-            pause = min(2 ** min(failures, 10), _LONGEST_PAUSE)
+                refused(message)
             again = partial(self._try, kind, key, write, refused, namespace, failures + 1)
-            asyncio.get_running_loop().call_later(pause, self.put, kind, key, again, namespace)
+            asyncio.get_running_loop().call_later(
+                doubling(failures, 1, _LONGEST_PAUSE), self.put, kind, key, again, namespace
+            )
 
     def trim(self, kind: str, most: int) -> int:
-        """Drops the oldest of the namespace that has most of that kind. Returns how many."""
+        """Drops the oldest writes of the busiest namespaces until `most` of that kind are left. Returns how many."""
         excess = max(self._counts[kind] - most, 0)
         for _ in range(excess):
             line = max((line for line in self._lines if line[0] == kind), key=lambda line: len(self._lines[line]))

@@ -13,27 +13,28 @@ from muster.reconciler.write.notices import waiting_label
 
 
 def final_marks(pod: Pod, move: Move | None) -> Json:
-    """The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue."""
+    """Returns the patch of the pod's labels and annotations."""
     run = run_annotation(pod.uid, move.run) if move and move.run else None
     marks = {"annotations": {names.CAUSE: None, names.RUN: run}, **waiting_label(pod, None)}
-    if (
-        move
-        and pod.member
-        and (pod.labels.get("spark-role") == spark.EXECUTOR or pod.member.owner != move.owner or pod.member.is_ordered)
-    ):
-        marks["annotations"] |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
-    if move and move.gang and pod.labels.get(names.GANG, move.gang) != move.gang:
-        marks["annotations"][names.ASSIGNED_GANG] = move.gang
-    elif move and move.gang and names.GANG not in pod.labels:
-        marks["labels"] = {**marks.get("labels", {}), names.GANG: move.gang}
-    if move and move.pinning:
-        marks["annotations"][names.ASSIGNED_FLAVOR] = move.pinning.flavor
-        marks["labels"] = {**marks.get("labels", {}), names.REWRITTEN: "true"}
-    return marks
+    if not move:
+        return marks
+    annotations, labels = marks["annotations"], marks.get("labels", {})
+    # The webhook cannot know an executor's driver, nor that a member's gang is charged to another queue.
+    is_executor = pod.labels.get("spark-role") == spark.EXECUTOR
+    if pod.member and (is_executor or pod.member.owner != move.owner or pod.member.is_ordered):
+        annotations |= {names.ASSIGNED_QUEUE: move.owner.queue, **stamps(move.owner.user, move.owner.groups)}
+    if move.gang and pod.labels.get(names.GANG, move.gang) != move.gang:
+        annotations[names.ASSIGNED_GANG] = move.gang
+    elif move.gang and names.GANG not in pod.labels:
+        labels[names.GANG] = move.gang
+    if move.pinning:
+        annotations[names.ASSIGNED_FLAVOR] = move.pinning.flavor
+        labels[names.REWRITTEN] = "true"
+    return marks | {"labels": labels} if labels else marks
 
 
 def tied_to_flavor(pinning: Pinning, tolerations: tuple[k8s.Toleration, ...], affinity: k8s.Affinity | None) -> Json:
-    """A patch replaces these lists whole, so it needs what the pod has."""
+    """Returns the spec patch that ties a pod to a flavor. A patch replaces lists whole, so it repeats the pod's."""
     spec: Json = {"nodeSelector": pinning.selector} if pinning.selector else {}
     if pinning.tolerations:
         spec["tolerations"] = [*tolerations, *pinning.tolerations]
@@ -43,6 +44,5 @@ def tied_to_flavor(pinning: Pinning, tolerations: tuple[k8s.Toleration, ...], af
             {"matchExpressions": [*term.match_expressions, *pinning.excluded], "matchFields": term.match_fields}
             for term in (required.node_selector_terms if required else [k8s.NodeSelectorTerm()])
         ]
-        by_node = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-        spec["affinity"] = {"nodeAffinity": by_node}
+        spec["affinity"] = {"nodeAffinity": {k8s.REQUIRED: {"nodeSelectorTerms": terms}}}
     return spec

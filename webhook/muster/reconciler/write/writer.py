@@ -38,9 +38,10 @@ from muster.core.values.model import Job, Key, Pod
 from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler import placeholders
-from muster.reconciler.write.evictions import Evictions, keys_of, notes_of
-from muster.reconciler.write.notices import Notices, ShownPods, waiting_label
-from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, words_of
+from muster.reconciler.gated_pods import GatedPods
+from muster.reconciler.write.evictions import Evictions, keys_of
+from muster.reconciler.write.notices import Notices, waiting_label
+from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, message_of
 from muster.reconciler.write.release import final_marks, tied_to_flavor
 from muster.text import printable
 
@@ -48,18 +49,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
 _SIDE_BY_SIDE = WRITES_AT_ONCE // 2  # A large gang takes only some of the slots, so that small ones pass it.
-_SCHEDULER_PATIENCE = 1.0
+_SCHEDULER_TIMEOUT = 1.0
 
 
 class Readers(Protocol):
-    """What writing needs of reading."""
+    """What the writer uses of `read.facts.Facts`, which it may not import."""
 
     core: Core
     changed: asyncio.Event
     directory: Directory
-
-    @property
-    def pods(self) -> ShownPods: ...
+    gated: GatedPods
+    scheduled: dict[str, asyncio.Event]  # By placeholder. The readers set one when its pod is bound or refused.
 
     def served_by_dra(self, node: str) -> Container[str]: ...
 
@@ -68,7 +68,7 @@ class Writer:
     def __init__(self, api: Api, facts: Readers, placeholder_image: str, tasks: asyncio.TaskGroup) -> None:
         self.order = WriteOrder(tasks)
         self.outbox = Outbox(self.order)
-        self.notices = Notices(api, self.outbox, facts.pods, self._report)
+        self.notices = Notices(api, self.outbox, facts.gated, self._report)
         self.evictions = Evictions(api, self.notices, self.outbox)
         self._api, self._facts, self._image = api, facts, placeholder_image
         self._slots = Slots()
@@ -79,11 +79,11 @@ class Writer:
             metrics.REFUSALS.labels(kind.__name__)
 
     def carry_out(self, action: Action) -> None:
-        """The core waits for each action's result, so an error of muster's own is reported as a refusal too."""
+        """Starts an action. The core waits for each result, so an error of muster's own is reported as a refusal."""
         try:
             self._begin(action)
         except Exception as error:
-            self._report(refused_whole(action, words_of(error)))
+            self._report(refused_whole(action, message_of(error)))
 
     def _begin(self, action: Action) -> None:
         match action:
@@ -108,19 +108,20 @@ class Writer:
             case Resume(job):
                 resume = partial(edits.resume_job, self._api, job.namespace, job.name, job.uid)
                 self._start(action, [job.uid], partial(self._one, action, job, resume))
-            case Fail(pod):
+            case Fail(pod=pod, message=message):
                 self.notices.stop_explaining(pod)
-                self._start(action, [pod.uid], partial(self._one, action, pod, partial(self._fail, action)))
+                fail = partial(self._set_failed, pod, "ResourceReservationTimeout", message, "the gang timed out")
+                self._start(action, [pod.uid], partial(self._one, action, pod, fail))
             case Explain(pod, reason):
                 self.notices.explain(pod, reason)
             case Announce(about, reason, message, preemption):
-                self.notices.announce(about, reason, message, notes_of(preemption))
+                self.notices.announce(about, reason, message, preemption)
             case Save(gang, record):
-                self.notices.save_gang(gang, record)
+                self.notices.save_gang(action)
                 if record is None:
                     self._reserving_since.pop(gang, None)
-            case SaveQueue(queue, usage):
-                self.notices.save_queues({queue: usage})
+            case SaveQueue():
+                self.notices.save_queue(action)
             case SaveHistory():
                 self.notices.save_history(action)
 
@@ -129,7 +130,7 @@ class Writer:
             try:
                 result = await write()
             except Exception as error:
-                result = refused_whole(action, words_of(error))
+                result = refused_whole(action, message_of(error))
             self._report(result)
 
         self.order.start(keys, write_and_report)
@@ -144,24 +145,27 @@ class Writer:
             self._facts.changed.set()
 
     async def _one(self, action: Action, about: Pod | Job, write: Callable[[], Awaitable[object]]) -> Result:
-        words = await self._slots.attempt(about.namespace, write)
-        return Result(action, {} if words is None else {about.uid: words})
+        message = await self._slots.attempt(about.namespace, write)
+        return Result(action, {} if message is None else {about.uid: message})
 
     async def _each(
         self, items: dict[str, T], write: Callable[[T], Awaitable[object]], namespace: str = ""
     ) -> dict[str, str]:
-        """Makes the writes side by side, each for its item's namespace or that one. Returns the refusals' words."""
+        """Makes the writes side by side, in the slots of each item's namespace or the given one. Returns refusals."""
         refused: dict[str, str] = {}
         pending = iter(items.items())
 
         async def work() -> None:
             for name, item in pending:
-                words = await self._slots.attempt(getattr(item, "namespace", namespace), partial(write, item))
-                if words is not None:
-                    refused[name] = words
+                message = await self._slots.attempt(getattr(item, "namespace", namespace), partial(write, item))
+                if message is not None:
+                    refused[name] = message
 
         workers = min(len(items), _SIDE_BY_SIDE)
-        await (work() if workers < 2 else asyncio.gather(*(work() for _ in range(workers))))
+        if workers < 2:
+            await work()
+        else:
+            await asyncio.gather(*(work() for _ in range(workers)))
         return refused
 
     async def _reserve(self, action: Reserve) -> Result:
@@ -171,9 +175,9 @@ class Writer:
             self._creating[name := pod_of(seats[0].name)] = asyncio.Event()
             try:
                 if not failed:
-                    await self._create(action.gang, *seats)
+                    await self._create(action.gang, seats)
             except Exception as error:
-                failed[seats[0].name] = words_of(error)
+                failed[seats[0].name] = message_of(error)
             self._creating.pop(name).set()
 
         if action.create and not refused:
@@ -184,8 +188,8 @@ class Writer:
     async def _at_the_schedulers_pace(
         self, pods: dict[str, T], create: Callable[[T], Awaitable[None]], namespace: str, failed: Sized
     ) -> None:
-        """kube-scheduler has one line for everybody, and a large gang's placeholders must not fill it."""
-        left, scheduled = deque(pods.items()), self._facts.pods.scheduled
+        """Creates placeholders a few at a time, so that a large gang does not fill kube-scheduler's shared queue."""
+        left, scheduled = deque(pods.items()), self._facts.scheduled
 
         async def work() -> None:
             while left and not failed:
@@ -194,25 +198,25 @@ class Writer:
                 await self._slots.attempt(namespace, partial(create, item))
                 if left and not failed:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(has_had_its_turn.wait(), _SCHEDULER_PATIENCE)
+                        await asyncio.wait_for(has_had_its_turn.wait(), _SCHEDULER_TIMEOUT)
                 del scheduled[name]
 
         await asyncio.gather(*(work() for _ in range(min(len(pods), _SIDE_BY_SIDE))))
 
-    async def _create(self, gang: Key, new: NewPlaceholder, *others: NewPlaceholder) -> None:
-        twin = placeholders.priority_class(new.priority)
+    async def _create(self, gang: Key, seats: list[NewPlaceholder]) -> None:
+        twin = placeholders.priority_class(seats[0].priority)
         if not self._facts.directory.classes.get(twin["metadata"]["name"]):
             await self._api.ensure(path("priorityclasses"), twin)
-        pod = placeholders.build(gang, new, self._image, time.time(), self._facts.served_by_dra(new.node), others)
+        pod = placeholders.build(gang, seats, self._image, time.time(), self._facts.served_by_dra(seats[0].node))
         for tries_left in reversed(range(_NEW_CLASS_TRIES)):
             try:
-                return await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
+                await self._api.ensure(path("pods", names.PLACEHOLDER_NAMESPACE), pod)
+                return
             except ApiError as error:
                 # The API server looks classes up in a cache.
                 if not tries_left or "no PriorityClass" not in error.message:
                     raise
                 await asyncio.sleep(_NEW_CLASS_PAUSE)
-        return None
 
     async def _drop(self, dropped: Sequence[str], namespace: str) -> dict[str, str]:
         urls = {name: path("pods", names.PLACEHOLDER_NAMESPACE, name) for name in map(pod_of, dropped)}
@@ -227,23 +231,20 @@ class Writer:
 
     async def _hand_over(self, action: HandOver) -> Result:
         async def lift(pod: Pod) -> None:
-            move, rules = action.moves.get(pod.uid), self._facts.pods.rules.get(pod.uid)
+            move, rules = action.moves.get(pod.uid), self._facts.gated.rules.get(pod.uid)
             spec = tied_to_flavor(move.pinning, *rules) if move and move.pinning and rules else None
             await edits.lift_gate(self._api, pod.namespace, pod.name, pod.uid, final_marks(pod, move), spec)
             metrics.WAIT_SECONDS.observe(max(time.time() - pod.created, 0))
 
         # Without its nomination a member only risks its seat, which is then repaired.
         elsewhere = {pod.uid: pod for pod in action.pods if pod.nominated != action.node}
-        for words in set((await self._each(elsewhere, partial(self._nominate, action.node))).values()):
-            log.warning("a member is handed its seat without a nomination: %s", words)
+        for message in set((await self._each(elsewhere, partial(self._nominate, action.node))).values()):
+            log.warning("a member is handed its seat without a nomination: %s", message)
         refused = await self._drop(action.placeholders, action.pods[0].namespace)
         refused |= await self._each({pod.uid: pod for pod in action.released(refused)}, lift)
         for since in filter(None, (self._reserving_since.pop(gang, None) for gang in action.gangs)):
             metrics.ADMISSION_SECONDS.observe(time.monotonic() - since)
         return Result(action, refused)
-
-    async def _fail(self, action: Fail) -> None:
-        await self._set_failed(action.pod, "ResourceReservationTimeout", action.message, "the gang timed out")
 
     def _newly_expired(self, pods: Iterable[Pod]) -> list[Pod]:
         new = [pod for pod in pods if pod.uid not in self._expired]
@@ -276,11 +277,11 @@ class Writer:
         try:
             await self.notices.write_gang(action.gang, action.record)
         except Exception as error:  # Without the record, a restart would give the freed room to anyone.
-            return Result(action, {RECORD: words_of(error)})
+            return Result(action, {RECORD: message_of(error)})
         evicted, refused = await self.evictions.preempt(action)
         return Result(action, refused, tuple(evicted))
 
 
 def _without_names(refused: dict[str, str]) -> dict[str, str]:
-    """Each try has another placeholder, and the same cause."""
-    return {name: words.replace(pod_of(name), "<placeholder>") for name, words in refused.items()}
+    """Takes placeholders' names out of refusals. Each try has a new name, but the cause is the same."""
+    return {name: message.replace(pod_of(name), "<placeholder>") for name, message in refused.items()}
