@@ -1,5 +1,6 @@
 """Whatever muster parses gives a value or a clear error, and what it accepts can be planned and stored."""
 
+import asyncio
 import json
 import logging
 from contextlib import suppress
@@ -300,7 +301,10 @@ def clear_errors_only():
 @fuzzed
 @given(a_spoilt_cluster())
 def test_watched_objects(clear_errors_only, cluster):
-    core, now = facts_of(cluster).core, 1767225602.0
+    async def read():  # Setting an object aside starts a timer, which needs a running loop.
+        return facts_of(cluster).core
+
+    core, now = asyncio.run(read()), 1767225602.0
     core.recover({}, (), now)
     for later in (0, 11, 1000):
         decision = core.decide(now + later)
