@@ -29,7 +29,7 @@ _PANELS: dict[str, list[Any]] = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        # So that a negative priority is not taken for an option.
+        # Without this setting, a negative priority would be taken for an option.
         settings = {"ignore_unknown_options": command is orders.priority}
         app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(access.with_target_options(command))
 app.add_typer(importers, name="import", rich_help_panel="Queue files")

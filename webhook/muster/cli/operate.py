@@ -144,7 +144,7 @@ def uninstall(
     from muster.setup.uninstall import Removal
     from muster.setup.uninstall import uninstall as remove
 
-    selection = access.selection_of(target)  # Once, so that the answer applies to the cluster that was named.
+    selection = access.selection_of(target)  # Chosen once, so that the user confirms the cluster that is changed.
     say(f"Cluster: {selection}")
     settings = access.with_cluster(installed_settings, selection)
     fate = {True: "deleted for good", False: "kept"}

@@ -64,7 +64,7 @@ def simulate(
         _check_writable(file, [*files, *filter(None, [getattr(start, "trace", None)])])
     titles = [f"{file} again" if file in files[:index] else str(file) for index, file in enumerate(files[:-1])]
     results = {title: _run(title, tree, start, seconds, lasts) for title, tree in zip(titles, trees, strict=True)}
-    for result in results.values():  # Shares compare only over the same time.
+    for result in results.values():  # Shares can be compared only over the same length of time.
         result.seconds = max(each.seconds for each in results.values())
     summaries = {title: result.summary() for title, result in results.items()}
     if output is access.Format.JSON:

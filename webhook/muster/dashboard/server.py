@@ -16,7 +16,7 @@ from muster.views import records
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _STATIC = Path(__file__).parent / "static"
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}  # A system's own table may lack one.
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}  # A system's MIME table may lack these.
 _FILES = {f"/{each.name}".removesuffix("index.html"): each for each in _STATIC.iterdir() if each.suffix in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

@@ -23,11 +23,12 @@ _OUTSIDER_TRIES_WITHIN = 3.0  # kube-scheduler's first back-offs are one and two
 
 
 async def _polls(seconds: float = _TIMEOUT) -> AsyncIterator[None]:
-    """Yields ten times a second, until the time is up."""
+    """Yields at once and then ten times a second, until the time is up."""
     give_up_at = time.monotonic() + seconds
+    yield
     while time.monotonic() < give_up_at:
-        yield
         await asyncio.sleep(0.1)
+        yield
 
 
 class _Pods:

@@ -38,5 +38,5 @@ async def _install(prefix: Path, packages: list[str]) -> None:
     try:
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
-    except Exception as error:  # Its errors have no common base.
+    except Exception as error:  # rattler's errors have no common base class.
         raise SandboxError(f"could not fetch {', '.join(packages)} from conda-forge: {error}") from None

@@ -28,7 +28,7 @@ class Replica:
     status_port: int
 
     async def get(self, route: str) -> str:
-        """Empty unless it answers with 200."""
+        """Returns the body from that route of the status port, or "" if the request does not succeed."""
         url, timeout = f"http://127.0.0.1:{self.status_port}{route}", aiohttp.ClientTimeout(total=2)
         try:
             async with aiohttp.request("GET", url, timeout=timeout) as response:
@@ -88,17 +88,8 @@ class Sandbox:
         """Starts one role under its own ServiceAccount, and does not wait for it."""
         port, status = port or free_port(), free_port()
         kubeconfig = await self.kubeconfig_of(names.SYSTEM_NAMESPACE, f"muster-{role}")
-        addresses = (f"--webhook-address=127.0.0.1:{port}", f"--status-address=127.0.0.1:{status}")
-        command = [
-            sys.executable,
-            "-m",
-            "muster",
-            "serve",
-            f"--role={role}",
-            *addresses,
-            *self.settings.flags(),
-            *flags,
-        ]
+        command = [sys.executable, "-m", "muster", "serve", f"--role={role}", f"--webhook-address=127.0.0.1:{port}"]
+        command += [f"--status-address=127.0.0.1:{status}", *self.settings.flags(), *flags]
         return Replica(self.plane.run(f"muster-{role}-{status}", command, KUBECONFIG=str(kubeconfig)), port, status)
 
     async def kubeconfig_of(self, namespace: str, account: str) -> Path:
@@ -134,13 +125,13 @@ class Sandbox:
 async def sandbox(
     version: str = binaries.DEFAULT_VERSION, api_flags: Sequence[str] = (), address: str = "127.0.0.1"
 ) -> AsyncIterator[Sandbox]:
-    """A cluster with no nodes and no muster yet."""
+    """Starts a cluster that has no nodes and no muster yet, and removes it afterwards."""
     programs = await binaries.kubernetes(version)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-sandbox-")))
         plane = ControlPlane(programs, folder, stack, address)
         is_alpha = version.startswith(("1.34", "1.35"))
-        await plane.start(api_flags, ["--feature-gates=DRAExtendedResource=true"] * is_alpha)
+        await plane.start(api_flags, ["--feature-gates=DRAExtendedResource=true"] if is_alpha else [])
         box = Sandbox(plane)
         stack.push_async_callback(box._stop_tasks)
         box.spawn(box.kubelets.watch.run())

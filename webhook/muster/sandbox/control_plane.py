@@ -3,7 +3,6 @@
 import asyncio
 import json
 import secrets
-import tempfile
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
@@ -30,7 +29,7 @@ _CLIENT_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000
 
 
 class ControlPlane:
-    def __init__(self, programs: Path, folder: Path, stack: AsyncExitStack, address: str = "127.0.0.1") -> None:
+    def __init__(self, programs: Path, folder: Path, stack: AsyncExitStack, address: str) -> None:
         self.programs, self.folder = programs, folder
         self.processes: dict[str, Process] = {}
         self._stack, self._address, self._port = stack, address, free_port()
@@ -57,7 +56,7 @@ class ControlPlane:
         file.write_text(json.dumps(config))
         return file
 
-    async def start(self, api_flags: Sequence[str] = (), common_flags: Sequence[str] = ()) -> None:
+    async def start(self, api_flags: Sequence[str], common_flags: Sequence[str]) -> None:
         self._write_credentials()
         self._start_api_server(self._start_etcd(), [*api_flags, *common_flags])
         self.api = await self._stack.enter_async_context(connect(str(self.kubeconfig)))
@@ -92,7 +91,7 @@ class ControlPlane:
                 raise SandboxError(f"{name} has stopped. Its log ends:\n{self.processes[name].output()[-2000:]}")
 
     async def kubectl(self, *arguments: object, stdin: str = "") -> str:
-        """Returns what it prints, warnings included."""
+        """Runs kubectl as the administrator, and returns its output, warnings included."""
         child = await asyncio.create_subprocess_exec(
             self.programs / "kubectl",
             f"--kubeconfig={self.kubeconfig}",
@@ -118,9 +117,8 @@ class ControlPlane:
 
     def _start_etcd(self) -> str:
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        data = self._stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder))
         flags = {
-            "data-dir": data,
+            "data-dir": self.folder / "etcd",
             "listen-client-urls": client,
             "advertise-client-urls": client,
             "listen-peer-urls": peer,
@@ -148,7 +146,7 @@ class ControlPlane:
             "service-account-issuer": "sandbox",
             "service-cluster-ip-range": "10.96.0.0/16",
             "enable-admission-plugins": "ExtendedResourceToleration",
-            # No controller here would take the first one's taint off, nor the second one's finalizers.
+            # These plugins add a taint and finalizers, which no controller here would remove.
             "disable-admission-plugins": "TaintNodesByCondition,StorageObjectInUseProtection",
             "feature-gates": "WatchList=false",  # This etcd cannot serve streaming lists.
         }

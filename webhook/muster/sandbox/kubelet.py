@@ -63,8 +63,10 @@ async def sleeper(pod: Pod) -> int:
 class Kubelets:
     def __init__(self, api: Api, spawn: Callable[[Awaitable[object]], asyncio.Task[object]]) -> None:
         self.pods: dict[str, Pod] = {}  # Every pod in the cluster, by UID.
-        self.listeners: list[Callable[[Pod, bool], None]] = []  # Told of each state, and whether it is the last.
-        self.turned_away: list[str] = []
+        self.listeners: list[
+            Callable[[Pod, bool], None]
+        ] = []  # Each gets every state of a pod, and whether it is gone.
+        self.turned_away: list[str] = []  # The pods that overfilled a node, each with the reason.
         self.stop_seconds = 0.0
         self.runtime: Runtime = sleeper
         self.shutdown: Shutdown = self._wind_down  # For a pod that is deleted or has reached its deadline.
@@ -73,12 +75,12 @@ class Kubelets:
         self.node_watch = Watch(api, path("nodes"), _Node, self._node_seen, self._node_deleted)
         self._api, self._spawn = api, spawn
         self._made: set[str] = set()  # The names of the nodes that `add_node` made.
-        self._adopted: dict[str, str] = {}  # Those that a user made, by UID.
+        self._adopted: dict[str, str] = {}  # The names of the nodes that a user made, by UID.
         self._used: dict[str, Tally] = defaultdict(tally)
         self._admitted: dict[str, tuple[str, Resources]] = {}
-        self._lives: dict[str, asyncio.Task[object]] = {}
+        self._runs: dict[str, asyncio.Task[object]] = {}
         self._stopping: set[str] = set()
-        self._deadlines: dict[str, tuple[float, asyncio.Timeout]] = {}  # With the start of each pod that runs.
+        self._deadlines: dict[str, tuple[float, asyncio.Timeout]] = {}  # Each running pod's start and timer.
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     async def add_node(
@@ -95,19 +97,19 @@ class Kubelets:
         await self._api.ensure(path("nodes"), node)
 
     async def add_devices(self, node: str, driver: str, devices: Sequence[Json]) -> None:
-        """Publishes them as a DRA driver on that node would. Each gets a name unless it has one."""
+        """Publishes devices as a DRA driver on that node would. A device without a name is given one."""
         listed = [{"name": f"device-{number}", **each} for number, each in enumerate(devices)]
         pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": driver, "nodeName": node, "pool": pool, "devices": listed}
         await self._api.ensure(path(dra.SLICES), {"metadata": {"name": f"{node}-{driver}"}, "spec": spec})
 
     async def remove_node(self, name: str) -> None:
-        """Its pods stay as they are until Kubernetes collects them, as when a machine vanishes."""
+        """Deletes the node. Its pods stay until Kubernetes collects them, as when a machine vanishes."""
         self._switch_off(name)
         await self._api.delete(path("nodes", name=name))
 
     async def cut_off(self, name: str) -> None:
-        """The node stops answering, and is marked as the node controller would mark it."""
+        """Makes the node stop answering, and marks it as the node controller would."""
         self._switch_off(name)
         url, unknown = path("nodes", name=name), [{"type": "Ready", "status": "Unknown"}]
         taints = [{"key": UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
@@ -128,8 +130,9 @@ class Kubelets:
         if is_new or meta.name in self.nodes:
             self._adopted[meta.uid], self.nodes[meta.name] = meta.name, amounts(room)
         if is_new:
-            filled = {"allocatable": room, "addresses": status.addresses or _ADDRESSES}
-            filled |= {} if status.conditions else {"conditions": _READY}
+            filled: Json = {"allocatable": room, "addresses": status.addresses or _ADDRESSES}
+            if not status.conditions:
+                filled["conditions"] = _READY
             body = {"metadata": {"labels": {"kubernetes.io/hostname": meta.name, **meta.labels}}, "status": filled}
             url = path("nodes", name=meta.name, subresource="status")
             self._spawn(self._api.unless({404}, "PATCH", url, body, content_type=STRATEGIC))
@@ -150,22 +153,22 @@ class Kubelets:
         if pod.has_ended:
             self._release(uid)
         if not self.watch.is_listing:  # Until a list is complete, pods that are gone would still take room.
-            self._tend(pod)
+            self._sync(pod)
         for listener in self.listeners:
             listener(pod, False)
 
     def _listed(self, _: set[str]) -> None:
         for pod in self.pods.values():
-            self._tend(pod)
+            self._sync(pod)
 
-    def _tend(self, pod: Pod) -> None:
+    def _sync(self, pod: Pod) -> None:
         uid = pod.metadata.uid
         if pod.spec.node_name in self.nodes:
             if pod.metadata.deletion_timestamp and uid not in self._stopping:
                 self._stopping.add(uid)
                 self._spawn(self._stop(pod))
-            elif not pod.has_ended and uid not in self._lives and uid not in self._stopping:
-                self._lives[uid] = self._spawn(self._admit(pod))
+            elif not pod.has_ended and uid not in self._runs and uid not in self._stopping:
+                self._runs[uid] = self._spawn(self._admit(pod))
             elif uid in self._deadlines:
                 self._set_deadline(pod)
 
@@ -178,19 +181,19 @@ class Kubelets:
         self._release(uid)
         self._stopping.discard(uid)
         known = self.pods.pop(uid, None)
-        for listener in self.listeners if (pod := last or known) else ():
-            assert pod
-            listener(pod, True)
+        if pod := last or known:
+            for listener in self.listeners:
+                listener(pod, True)
 
     def _release(self, uid: str) -> None:
         if uid in self._admitted:
             node, request = self._admitted.pop(uid)
             add(self._used[node], request, -1)
-        if life := self._lives.pop(uid, None):
-            life.cancel()
+        if run := self._runs.pop(uid, None):
+            run.cancel()
 
     def _admit(self, pod: Pod) -> Awaitable[None]:
-        """A real kubelet fails a pod that overfills its node. Without that, double booking would go unseen."""
+        """Returns the pod's run. As a real kubelet does, it fails a pod that overfills its node."""
         node, request = pod.spec.node_name, request_of(pod.spec)
         if pod.status.extended_resource_claim_status:
             request = FrozenMap({name: n for name, n in request.items() if name in self.nodes[node] or "/" not in name})
@@ -200,9 +203,9 @@ class Kubelets:
                 return self.end(pod, 1, f"OutOf{name}")
         self._admitted[pod.metadata.uid] = node, request
         add(self._used[node], request)
-        return self._live(pod)
+        return self._run(pod)
 
-    async def _live(self, pod: Pod) -> None:
+    async def _run(self, pod: Pod) -> None:
         if reason := pod.metadata.annotations.get(NEVER_STARTS):
             await self._report(pod, "Pending", {"waiting": {"reason": reason}})
             return
@@ -216,7 +219,7 @@ class Kubelets:
             await self.end(pod, exit_code)
 
     async def _run_until_deadline(self, pod: Pod) -> int:
-        """activeDeadlineSeconds counts from the pod's start, also when it is set later."""
+        """Returns the exit code. activeDeadlineSeconds counts from the pod's start, even if it is set later."""
         uid = pod.metadata.uid
         async with asyncio.timeout(None) as timeout:
             self._deadlines[uid] = asyncio.get_running_loop().time(), timeout

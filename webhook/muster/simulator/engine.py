@@ -45,7 +45,7 @@ class Simulation(World):
         super().__init__(tree, start.time if isinstance(start, Snapshot) else 0.0)
         self._placer, self._default_runs, self._began = Placer(tree), runs, self.now
         self._last_event = self.now
-        self._runs: dict[str, float | None] = {}  # By controller.
+        self._runs: dict[str, float | None] = {}  # How long each controller's pods run.
         self._members: dict[Key, dict[str, None]] = {}  # The UIDs of each gang's pods that have not ended.
         self._seats: dict[Key, dict[str, None]] = {}
         self._job_of: dict[Key, str] = {}
@@ -282,7 +282,7 @@ class Simulation(World):
             self._charge_quotas(pod, -1)
         if before and before.shape is not pod.shape:
             self._shape_before_flavor[pod.shape] = before.shape
-        if pod.member and (not before or pod.node or pod.outcome):  # To be nominated or ungated changes no result.
+        if pod.member and (not before or pod.node or pod.outcome):  # A nomination or a lifted gate changes no result.
             self._follow_member(pod, before)
 
     def _follow_member(self, pod: Pod, before: Pod | None) -> None:

@@ -26,7 +26,7 @@ class JobResult:
     started: float | None = None  # When its first pod first started.
     ended: float | None = None  # When its last pod ended.
     expected: float | None = None  # The first estimate of `started`.
-    ran: float | None = None  # How long that last pod ran, so without what a preemption threw away.
+    ran: float | None = None  # How long that last pod ran. Time lost to preemption is not in it.
     stopped: bool = False  # Whether muster stopped it at its time limit.
     ran_before: bool = False  # It runs in the snapshot, so its wait and its length are unknown.
 
@@ -94,7 +94,7 @@ def job_table(jobs: Sequence[JobResult]) -> str:
 
 
 def as_text(name: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, quoted or not. An apostrophe keeps it text."""
+    """Returns the name as a CSV cell. An apostrophe keeps a spreadsheet from running what starts like a formula."""
     shown = printable(name)
     return "'" + shown if name.lstrip().startswith(_FORMULA_STARTS) else shown
 

@@ -60,7 +60,7 @@ class Journal:
             job.expected = at
 
     def _id(self, pod: Pod) -> str:
-        """Returns the key of the pod's job. For a lone pod that has the pod's name, which a replacement keeps."""
+        """Returns the key of the pod's job. A lone pod is keyed by its name, which its replacement keeps."""
         if pod.controller in self._jobs:
             return pod.controller
         return f"{pod.namespace}/{membership(pod).gang or 'pod:' + pod.name}"

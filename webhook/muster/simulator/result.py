@@ -41,7 +41,7 @@ class Result:
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
     jobs: list[JobResult] = field(default_factory=list)
     ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
-    warnings: dict[str, str] = field(default_factory=dict)  # Each of the webhook's, with the first job to get it.
+    warnings: dict[str, str] = field(default_factory=dict)  # The first job to get each warning of the webhook.
 
     def queue(self, path: str) -> QueueResult:
         return self.queues.get(path) or self.queues.setdefault(path, QueueResult())

@@ -27,7 +27,7 @@ def read_trace(
     line = pods = 0
     content = _read(file)
     try:
-        if _is_swf(file, content):  # Only its comments can be other than ASCII.
+        if _is_swf(file, content):  # In SWF, only comments can have other characters than ASCII.
             jobs = trace_swf.jobs_in(content.decode("utf-8-sig", "replace"), notes)
         else:
             jobs = trace_csv.jobs_in(content.decode("utf-8-sig"), resources, notes)

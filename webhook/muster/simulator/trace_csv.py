@@ -132,7 +132,7 @@ def _job(cells: dict[str, str], delimiter: str) -> JobSpec:
 
 
 def _as_duration(cell: str) -> str:
-    """A bare number is seconds. R saves 100000 as 1e+05, and a spreadsheet saves a number as its cell shows it."""
+    """Reads a bare number as seconds. It may have an exponent: R saves 100000 as 1e+05, as can a spreadsheet."""
     if _EXPONENT.fullmatch(cell):
         return f"{Decimal(cell):f}s"
     return cell + "s" if _BARE.fullmatch(cell) else cell

@@ -26,6 +26,7 @@ _SHORT_OF_ROOM = (Code.AT_MAX, Code.NO_ROOM, Code.BEHIND_SERVICE, Code.AT_RESOUR
 
 
 async def investigate(api: Api, subject: str) -> Explanation:
+    """Finds the work that `subject` names, and explains why it waits or what else its state is."""
     work = await find_work(api, subject)
     pod, job, gang = work.pod, work.job, work.gang
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
@@ -85,6 +86,7 @@ def as_json(found: Explanation) -> Json:
 
 
 def _state(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
+    """Describes work that does not wait for muster."""
     if pod is None:
         return "is suspended, and not by muster" if job and job.spec.suspend else "has no pods"
     if pod.has_ended:
@@ -99,6 +101,7 @@ def _state(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
 
 
 def _time_left(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
+    """Says when the work's time limit ends it, or why muster has stopped it. Returns "" if neither applies."""
     for each in (job, pod):
         if each and (why := each.metadata.annotations.get(names.EXPIRED)):
             return f"muster stopped it: {why}"

@@ -47,6 +47,7 @@ async def usage_of(api: Api, path: str, cause: Cause) -> str:
 
 
 def _holders(cause: Cause, work: Work) -> list[str]:
+    """Returns the work in this namespace that uses most of what the waiting work is short of."""
     used: dict[str, Tally] = defaultdict(tally)
     waiter = work.job.spec.template if work.job else work.pod
     for pod in (each for each in work.namespace_pods if not (is_gated(each) or each.has_ended)):

@@ -46,6 +46,7 @@ class Freshness:
 
     async def check(self) -> None:
         found, before = await self._ask(), self._stale
+        # A lasting problem keeps the time at which it was first seen, except where the Lease gives that time.
         if found and before and found.code == before.code and found.code != "reconciler":
             found = msgspec.structs.replace(found, since=before.since)
         self._stale = found
@@ -71,6 +72,6 @@ class Freshness:
             return Stale("cluster", f"the cluster refuses to answer: {error.message}", asked)
         except TRANSPORT_ERRORS:
             return Stale("cluster", "the cluster does not answer", asked)
-        # A laptop's clock can be minutes off. The header has whole seconds, so a small difference means none.
+        # A laptop's clock can be minutes off. The Date header has whole seconds, so a small skew is ignored.
         skew = parsedate_to_datetime(date).timestamp() - time.time() if date else 0
         return judge_lease(lease, time.time(), skew if abs(skew) > _TIMEOUT else 0)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from muster.kube.client import ApiError
 
-# RBAC's verdict has no other form than this sentence.
+# The API server names the missing right only in this sentence, and in no field.
 _REFUSAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
 _READING = ("get", "list", "watch")
 _WORKLOADS = ("pods", "jobs", "cronjobs", "deployments", "replicasets", "statefulsets")
