@@ -3,6 +3,7 @@
 import sys
 
 from muster import names
+from muster.dialects.waiting import stored_message
 from muster.kube import objects as k8s
 
 
@@ -13,7 +14,7 @@ class GatedPods:
         self.rules: dict[str, tuple[tuple[k8s.Toleration, ...], k8s.Affinity | None]] = {}
 
     def put(self, pod: k8s.Pod) -> None:
-        meta, message = pod.metadata, pod.status.condition("PodScheduled").message
+        meta, message = pod.metadata, stored_message(pod)
         self.rules[meta.uid] = pod.spec.tolerations, pod.spec.affinity
         self.messages[meta.uid] = sys.intern(message) if names.CAUSE in meta.annotations else ""
 
