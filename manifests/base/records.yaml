@@ -57,6 +57,7 @@ spec:
                 waiting: {type: integer, description: Members that are gated.}
                 deadline: {type: string, format: date-time}
                 repairDeadline: {type: string, format: date-time}
+                repairCreditSeconds: {type: number, description: "Time without a leader, which repairDeadline will move by."}
                 expectedStart: {type: string, format: date-time, description: Absent while it is unknown.}
                 expectedFrom: {type: string, description: "What that rests on: Limits or History."}
                 started: {type: string, format: date-time}

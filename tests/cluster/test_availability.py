@@ -38,6 +38,7 @@ async def test_the_standby_takes_over_with_the_same_seats(lab, standby, signal_n
 
 
 async def test_a_frozen_leader_that_wakes_up_deposed_decides_nothing(lab, standby):
+    lab.expected_errors.append("Fatal error on SSL protocol")  # uvloop, about a connection that closed in the freeze.
     await lab.nodes(4)
     await lab.queues(queue("default", max=2))
     lab.checker.max_cpu = {"root.default": 2}

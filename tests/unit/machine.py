@@ -15,9 +15,9 @@ from unittest import mock
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from muster.core.incremental import screening
 from muster.core.quota import acceptance
 from muster.core.quota.placement import Placer, Submission, Unplaced
-from muster.core.turns import crowds
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint
 from muster.core.values.flavors import Flavor
@@ -123,7 +123,7 @@ class Healthy(RuleBasedStateMachine):
 
     @initialize(cpus=st.lists(one_of(2, 4, 4, 6), min_size=1, max_size=4), queues=ANY, seed=ANY, grace=one_of(0, 2))
     def open(self, cpus, queues, seed, grace):
-        self.any_backlog_is_long = mock.patch.object(crowds, "MANY_LANES", seed % 2 * crowds.MANY_LANES)
+        self.any_backlog_is_long = mock.patch.object(screening, "LONG_BACKLOG", seed % 2 * screening.LONG_BACKLOG)
         self.any_backlog_is_long.start()
         self.flavors = ODD * (seed % 5 < 2)
         nodes = [node(f"n{index}", cpu, kind=str(index % 2)) for index, cpu in enumerate(cpus)]

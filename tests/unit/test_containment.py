@@ -10,10 +10,10 @@ from itertools import count
 import msgspec
 import pytest
 
-from muster.core.preempt import searching
+from muster.core.incremental import caching, paused_search
+from muster.core.policy import planner
 from muster.core.quota.placement import Placer, Submission, Unplaced
-from muster.core.state import pace
-from muster.core.turns import turn
+from muster.core.state import time_budget
 from muster.core.values.actions import HandOver
 from muster.core.values.causes import Code
 from muster.core.values.constraints import PodTerm
@@ -42,10 +42,10 @@ class Containing(World):
 
 
 def test_a_gang_that_cannot_be_planned_is_set_aside_and_tried_again_when_it_changes(monkeypatch):
-    def plan(ledger, demand, real=turn.plan):
+    def plan(ledger, demand, real=planner.plan):
         return 1 / 0 if any("odd" in want.labels for want in demand.wants) else real(ledger, demand)
 
-    monkeypatch.setattr(turn, "plan", plan)
+    monkeypatch.setattr(planner, "plan", plan)
     world = Containing([8])
     world.add_gang("odd", 2, labels={"odd": ""})
     world.add_gang("fine", 3)
@@ -62,7 +62,7 @@ def test_a_gang_that_cannot_be_planned_is_set_aside_and_tried_again_when_it_chan
 def test_a_gang_that_was_set_aside_is_tried_again_by_itself_and_its_owner_is_told_once(monkeypatch):
     world = Containing([8])
     with monkeypatch.context() as broken:
-        broken.setattr(turn, "plan", None)
+        broken.setattr(planner, "plan", None)
         world.add_gang("g", 2)
         assert not world.run(600).running() and len(world.said("SetAside")) == 1
     assert world.run(60).counts("g") == (2,) and not world.core.set_aside()
@@ -76,7 +76,7 @@ def test_a_budget_that_is_deleted_during_a_search_for_victims_is_no_error():
     world.add_gang("big", 20, cpu=4, queue="big")
     world.advance(world.now + 2)
     for _ in range(12):  # By then the search has counted the first victims against the budget.
-        world.advance(world.now + pace.SLICE + 0.005)
+        world.advance(world.now + time_budget.SLICE + 0.005)
         world.tick() or world.decide()
     assert not world.victims
     world.set_budget(Key("ns", "all"), None)
@@ -93,10 +93,12 @@ def test_a_small_pod_starts_while_a_large_search_for_victims_goes_on(monkeypatch
         assert world.tick()
     world.add("small", queue="small")
     while not world.running("small"):
-        world.advance(world.now + pace.SLICE + 0.005)  # By then the search is due again, and it is first in order.
+        world.advance(
+            world.now + time_budget.SLICE + 0.005
+        )  # By then the search is due again, and it is first in order.
         world.tick() or world.decide()
     assert not world.victims and any(lane.search for lane in world.core._state.backlog.lanes.values())
-    monkeypatch.setattr(searching, "finish", None)  # It never falls back on one long piece of work.
+    monkeypatch.setattr(paused_search, "finish", None)  # It never falls back on one long piece of work.
     assert world.run(5).counts("big", "low") == (20, 0)
 
 
@@ -106,9 +108,9 @@ def test_work_that_is_long_at_every_try_leaves_turns_for_the_rest_of_its_tenant(
         spent.append(0.5 * (len(demand.wants) > 1))
         return plan(ledger, demand, *rest)
 
-    spent, world, plan = [], World([4, 60], tree(queue("q"), queue("other"))), turn.plan
-    monkeypatch.setattr(turn, "plan", slow_plan)
-    monkeypatch.setattr(turn, "still_lacks_seats", lambda *_: None)
+    spent, world, plan = [], World([4, 60], tree(queue("q"), queue("other"))), planner.plan
+    monkeypatch.setattr(planner, "plan", slow_plan)
+    monkeypatch.setattr(caching, "plain_shape", lambda *_: None)
     world.stopwatch = partial(sum, spent)
     apart = replace(shape(30), anti_affinity=(PodTerm("kubernetes.io/hostname", (), ("ns",)),))
     for number in range(heavy):
@@ -128,10 +130,10 @@ def test_two_tenants_whose_work_is_long_do_not_share_all_the_time_between_them(m
         spent.append(0.5 * (len(demand.wants) > 1))
         return plan(ledger, demand, *rest)
 
-    spent, world, plan = [], World([60], tree(queue("a"), queue("b"), queue("q"))), turn.plan
+    spent, world, plan = [], World([60], tree(queue("a"), queue("b"), queue("q"))), planner.plan
     world.add("first")
-    monkeypatch.setattr(turn, "plan", slow_plan)
-    monkeypatch.setattr(turn, "still_lacks_seats", lambda *_: None)
+    monkeypatch.setattr(planner, "plan", slow_plan)
+    monkeypatch.setattr(caching, "plain_shape", lambda *_: None)
     world.run().stopwatch = partial(sum, spent)
     apart = replace(shape(30), anti_affinity=(PodTerm("kubernetes.io/hostname", (), ("ns",)),))
     for name in "ab":
@@ -142,7 +144,7 @@ def test_two_tenants_whose_work_is_long_do_not_share_all_the_time_between_them(m
             world.add("small")
         world.edit("first", labels=FrozenMap(step=str(number)))
         world.deliver()
-        world.advance(world.now + sum(spent) - before + pace.SLICE)
+        world.advance(world.now + sum(spent) - before + time_budget.SLICE)
     assert [action for action, _ in world.tasks if isinstance(action, HandOver)]
 
 

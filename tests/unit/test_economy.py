@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from muster.core import loop
-from muster.core.turns import crowds
+from muster.core.incremental import screening
 from muster.core.values.actions import pod_of
 from muster.core.values.constraints import HostPort
 from muster.core.values.queues import ROOT, Properties
@@ -57,7 +57,7 @@ def order_of_starts(seed, half_life=0, starvation_delay=10**6):
         world.add(f"p{number}", queue=rng.choice(leaves), user=f"u{number}", priority=rng.choice([0, 0, 0, 1]))
     world.run(5)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "try_lane", lambda *given, original=loop.try_lane: (turns.append(1), original(*given)))
+        patch.setattr(loop, "give_turn", lambda *given, original=loop.give_turn: (turns.append(1), original(*given)))
         while running := sorted(world.run(60).running()):
             started += (each for each in running if each not in started)
             world.finish(running[rng.randrange(len(running))])
@@ -67,14 +67,14 @@ def order_of_starts(seed, half_life=0, starvation_delay=10**6):
 @pytest.mark.parametrize("half_life", [0, 600])
 @pytest.mark.parametrize("seed", range(2))
 def test_a_crowd_starts_in_the_order_of_lanes_that_are_all_woken_and_in_fewer_turns(seed, half_life, monkeypatch):
-    monkeypatch.setattr(crowds, "MANY_LANES", 0)
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 0)
     one_by_one, few = order_of_starts(seed, half_life)
-    monkeypatch.setattr(crowds, "MANY_LANES", 1000)
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 1000)
     together, many = order_of_starts(seed, half_life)
     assert one_by_one == together and len(together) == 68 and few < 200 < 1000 < many
 
 
 def test_reservations_pass_through_a_starving_crowd_in_few_turns(monkeypatch):
-    monkeypatch.setattr(crowds, "MANY_LANES", 0)
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 0)
     started, turns = order_of_starts(1, starvation_delay=1)
     assert len(started) == 68 and turns < 500

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from muster.core.preempt import searching
+from muster.core.preempt import search as searching
 from muster.core.room.ledger import Ledger
 from muster.core.state.phases import NEXT_PHASE, Step
 from muster.core.values.causes import Code

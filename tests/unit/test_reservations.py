@@ -7,8 +7,8 @@ from itertools import count
 
 import pytest
 
-from muster.core.state import pace
-from muster.core.turns import crowds
+from muster.core.incremental import screening
+from muster.core.state import time_budget
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
 from muster.core.values.reasons import cause_of
@@ -39,7 +39,7 @@ def reserved(size=4, queues=None, **fields):
 def test_a_restart_keeps_the_reservation_of_a_tenant_whose_work_takes_long():
     world = reserved(queues=tree(leaf(), leaf("other")))
     world.add("long", queue="other", limit=DAY)
-    world.run().stopwatch = partial(next, count(0, pace.SLICE))
+    world.run().stopwatch = partial(next, count(0, time_budget.SLICE))
     assert world.restart().run(5).gated("long") and holders(world) == ["wide"]
 
 
@@ -282,7 +282,7 @@ def assert_nothing_is_forgotten(world):
 @pytest.mark.parametrize("seed", range(2))
 def test_a_long_backlog_is_told_less_often_and_nothing_in_it_is_forgotten(seed, monkeypatch):
     writes = overload(seed).tries[Write.REASON]
-    monkeypatch.setattr(crowds, "MANY_LANES", 0)
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 0)
     assert overload(seed).tries[Write.REASON] < writes
     overload(seed, assert_nothing_is_forgotten)
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from muster.core.incremental import screening
 from muster.core.state import agenda
-from muster.core.state.agenda import Change, Need, Whom
-from muster.core.turns import crowds
+from muster.core.state.agenda import Change, Whom
 from muster.core.values.constraints import PodTerm, Requirement
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
-from muster.core.values.reasons import is_hopeless
+from muster.core.values.needs import Need
 from muster.core.values.resources import FrozenMap
 from tests.unit.builders import CORDON, node, queue, roles, shape, sized, tree
 from tests.unit.world import World, Write
@@ -44,7 +44,7 @@ def a_waiting_gang_loses_the_only_node_that_could_fit_it():
     world.add_outsider("out", 1, "n0")
     world.add_gang("g", 3)
     world.run().set_node("n1", None)
-    assert is_hopeless(world.run().reason("g"))
+    assert world.run().reason("g").is_hopeless()
 
 
 @story((Change.WORKLOAD_SCALED, Need.OTHER_SIZE))
@@ -147,7 +147,7 @@ def the_work_that_room_is_kept_for_is_deleted():
     starts_only_after(world, "small", lambda: world.delete("large"))
 
 
-@story((Change.CONTEST_ENDED, Need.TURN_TO_RESERVE), (Change.LINE_CHANGED, Whom.THE_LINE))
+@story((Change.RESERVATION_ENDED, Need.TURN_TO_RESERVE), (Change.LINE_CHANGED, Whom.THE_LINE))
 def a_reservation_passes_to_the_next_in_line():
     world = with_a_reservation()
     world.add("next", 4, user="bob")
@@ -159,7 +159,7 @@ def a_reservation_passes_to_the_next_in_line():
 def room_for_two_comes_free_where_too_many_wait_to_be_woken_at_once():
     world = World([2])
     world.add("large", 2)
-    for number in range(crowds.MANY_LANES + 5):
+    for number in range(screening.LONG_BACKLOG + 5):
         world.add(f"small-{number}", user=f"u{number}")
     world.run().finish("large")
     assert len(world.run().running()) == 2

@@ -234,7 +234,9 @@ class World(world.World):
         owners = (state, state.backlog, state.backlog.reservations, state.books, state.cluster, state.timeline)
         left = {name: held for each in owners for name, held in vars(each).items() if isinstance(held, dict) and held}
         assert left.keys() <= {"saved_queues", "budgets"}, left
-        assert state.agenda.is_empty and not state.ledger.claims and not state.ledger.app_usage
+        agenda = state.agenda
+        assert not (agenda._sleepers or agenda._timers or any(work.due or work.times for work in agenda._lists))
+        assert not state.ledger.claims and not state.ledger.app_usage
 
     # Time
 
@@ -253,8 +255,8 @@ class World(world.World):
 
     def _is_catching_up(self):
         state = self.core._state
-        searches = (not lane.search.found for lane in state.backlog.lanes.values() if lane.search)
-        return state.is_unfinished or state.pace.resting or state.pace.culprits or any(searches)
+        searches = (not lane.search.result for lane in state.backlog.lanes.values() if lane.search)
+        return state.is_unfinished or state.time_budget.cooldowns or state.time_budget.slow_items or any(searches)
 
     def tick(self):
         """Lets one thing happen, chosen at random. Returns whether there was one."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from muster.core import explain, inspection, intake, loop, restart, results
+from muster.core import inspection, intake, loop, restart, results
+from muster.core.explain import details
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
@@ -88,11 +89,11 @@ class Core:
     def explain(self, explanation: Explanation, uid: str) -> None:
         """Adds what only the whole cluster shows of the pod or Job, as of the last decision."""
         if gang := self._state.gang_of.get(uid):
-            explain.elaborate(explanation, self._state, gang, uid)
+            details.elaborate(explanation, self._state, gang, uid)
 
     def is_granted(self, uid: str) -> bool:
         """Whether the pod or Job has its room, or has been promised it."""
-        return uid in self._state.gang_of and explain.is_granted(self._state.gang_of[uid], uid)
+        return uid in self._state.gang_of and details.is_granted(self._state.gang_of[uid], uid)
 
     def wake_all(self) -> None:
         """Has the next decision look at everything. That is never needed, which is what tests use it to show."""

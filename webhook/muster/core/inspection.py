@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from muster.core.gangs.telling import record_of
+from muster.core.gangs.status import record_of
 from muster.core.room.ledger import Ledger
 from muster.core.state.gang import NOBODY
 from muster.core.state.whole import State

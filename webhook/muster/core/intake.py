@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
-from muster.core.gangs import pausing
+from muster.core.gangs import clock, pausing
 from muster.core.gangs.aside import try_again
 from muster.core.gangs.life import end_run
 from muster.core.room.ledger import Claim
@@ -56,7 +56,7 @@ def set_job(state: State, uid: str, job: Job | None) -> bool:
     state.cluster.set_job(uid, job)
     if gang := state.gang_of.pop(uid, None):
         if not (job and job.member):
-            gang.told.pop(uid, None)
+            gang.status.reported.pop(uid, None)
         gang.set_job(None)
         try_again(state, gang)
     if job and job.member:
@@ -70,8 +70,8 @@ def set_job(state: State, uid: str, job: Job | None) -> bool:
 def remove_placeholder(state: State, placeholder: Placeholder) -> None:
     gang = state.gang(placeholder.gang)
     gang.forget_placeholder(placeholder.name)
-    if (seat := gang.seats.find(placeholder.name)) and isinstance(seat.hold, Held):
-        gang.put_seat(replace(seat, hold=replace(seat.hold, seen=True)))
+    if (seat := gang.seats.find(placeholder.name)) and isinstance(seat.state, Held):
+        gang.put_seat(replace(seat, state=replace(seat.state, seen=True)))
 
 
 def put_pod(state: State, pod: Pod) -> bool:
@@ -177,12 +177,13 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     is_replaced = bool(last.controller) and not gang.spec.elastic
     is_lost = last.disrupted or (is_replaced if is_deleted else last.outcome is Outcome.FAILED)
     if is_lost and member.is_admitted and not member.eviction and not member.stranded:
-        gang.lost += (replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)),)
-    gang.has_run = gang.has_run or bool(last.node)
+        gang.note_lost(replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)))
+    if last.node:
+        clock.note_has_run(gang)
     if member.is_admitted and (last.has_succeeded or member.eviction):
         pausing.expect_no_replacement(state, gang, last)
     if member.release:
-        gang.charge_until_gone(member.release.holder, member.pod.shape, member.release.node)
+        gang.charge_until_gone(member.release.placeholder, member.pod.shape, member.release.node)
     _count_if_preempted(state, gang, member)
     gang.remove_member(last.uid)
     try_again(state, gang)

@@ -1,156 +1,126 @@
-"""One decision: works through the agenda until nothing is due, or until its budget is spent."""
+"""One decision. It works through the agenda until nothing is due, or until its time is up."""
 
-from muster.core.gangs import breaking_up, pausing
-from muster.core.gangs.aside import attend, step_aside
+from muster.core import apply
+from muster.core.catching_up import catch_up
+from muster.core.gangs import asks, breaking_up, pausing
+from muster.core.gangs.aside import guarded
 from muster.core.gangs.clock import save_history
 from muster.core.gangs.handover import hand_over
-from muster.core.gangs.jobs import follow_job
-from muster.core.gangs.life import step, wake
-from muster.core.gangs.retention import retire
-from muster.core.gangs.telling import tell
+from muster.core.gangs.status import report_status
+from muster.core.incremental.caching import CachingPlanner
+from muster.core.incremental.forecasts import publish_expected_starts
+from muster.core.incremental.kept_order import KeptOrder
+from muster.core.incremental.paused_search import BETWEEN_SLICES, is_still_searching
 from muster.core.observing import judge_observed
+from muster.core.policy.fair_order import FairOrder
+from muster.core.policy.turn import decide_turn
 from muster.core.preempt.lowered_max import enforce_maxima
 from muster.core.queue_records import save_queues
-from muster.core.results import try_again
+from muster.core.results import ask_again
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Lane
-from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.journal import note_claims
-from muster.core.state.pace import Stopwatch
+from muster.core.state.time_budget import Stopwatch
 from muster.core.state.whole import State
-from muster.core.turns.fairness import FairOrder
-from muster.core.turns.forecast import publish_expected_starts
-from muster.core.turns.reserving import call_next, review
-from muster.core.turns.seat_watch import count_seats, due_a_turn
-from muster.core.turns.turn import try_lane
 from muster.core.values.actions import Decision
-from muster.core.values.model import Key
 
 
-def decide(state: State, now: float, stopwatch: Stopwatch | None = None) -> Decision:
-    agenda, pace, state.now = state.agenda, state.pace, now
-    agenda.advance(now)
-    pace.begin(now, stopwatch)
-    for key in agenda.retries.take():
-        try_again(state, key)
-    if agenda.everyone.take():
+def decide(state: State, now: float, stopwatch: Stopwatch | None) -> Decision:
+    _begin(state, now, stopwatch)
+    is_done = _admit(state)
+    if is_done:
+        publish_expected_starts(state)
+        state.backlog.reservations.just_ended.clear()
+    _report(state)
+    return _end(state, is_done=is_done)
+
+
+def _begin(state: State, now: float, stopwatch: Stopwatch | None) -> None:
+    """Puts what has become due on the agenda."""
+    state.now = now
+    state.agenda.advance(now)
+    state.time_budget.begin(now, stopwatch)
+    for key in state.agenda.retries.take():
+        ask_again(state, key)
+    if state.agenda.everyone.take():
         note_claims(state)
         pausing.count_running_work(state)
         _wake_everyone(state)
-    if is_done := _admit(state, FairOrder(state.ledger, state.backlog, state.past, now)):
-        publish_expected_starts(state)
-        state.backlog.reservations.just_ended.clear()
-    pace.renew()
-    for gang in agenda.untold.each(pace.is_over):
-        if not (gang.touched or gang in agenda.changed.due):
-            attend(state, gang, tell, gang)
-    judge_observed(state)
-    save_queues(state)
-    save_history(state)
-    agenda.drop_dead_timers()
-    state.backlog.roused.clear()
-    pace.end(now, is_done=is_done)
-    state.is_unfinished = not is_done or agenda.has_work
-    decision, state.decision = state.decision, Decision()
-    return decision
 
 
-def _admit(state: State, order: FairOrder) -> bool:
-    """Returns False if it was cut short."""
-    agenda, pace = state.agenda, state.pace
-    # Gangs that hold room come first, so that repairs and preemptors are served ahead of the line.
-    is_done = _settle(state, order)
+def _admit(state: State) -> bool:
+    """Gives room to waiting work until no more can start. Returns False if the time was up first."""
+    agenda, order = state.agenda, KeptOrder(state, state.backlog.turns)
+    is_done = catch_up(state, order)  # Gangs that hold room or have been promised it come before any turn.
     while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due or agenda.overdue_repairs.due):
         enforce_maxima(state)
-        is_done = _settle(state, order) and _give_turns(state, order)
+        is_done = catch_up(state, order) and _give_turns(state, order)
         note_claims(state)
         hand_over(state)
-        is_done = is_done and not pace.is_over() and _settle(state, order)
+        is_done = is_done and not state.time_budget.is_over() and catch_up(state, order)
         if is_done and agenda.overdue_repairs.due and not state.backlog.awake:
             _judge_one_overdue_repair(state)
-            is_done = _settle(state, order)
+            is_done = catch_up(state, order)
     return is_done
 
 
-def _judge_one_overdue_repair(state: State) -> None:
-    """One at a time, because the room of a gang that is broken up may repair the next."""
-    overdue = state.agenda.overdue_repairs.due
-    gang = min(overdue, key=breaking_up.least_to_lose)
-    del overdue[gang]
-    attend(state, gang, breaking_up.judge_overdue_repair, gang)
-
-
-def _has_just_lost_room(state: State, gang: Gang) -> bool:
-    """Whether the gang has a lost seat that has not had its first turn yet."""
-    ask = state.backlog.asks_of(gang).get(REPAIR)
-    return bool(gang.lost) or (ask is not None and ask.lane.reason is None)
-
-
 def _give_turns(state: State, order: FairOrder) -> bool:
-    since = state.pace.read()
+    """Gives each lane that is awake its turn, in fair order. Returns False if the time was up first."""
+    time_budget = state.time_budget
+    since = time_budget.read()
     lane = order.next_lane()
-    state.pace.renew(since)
+    time_budget.renew(since)
     while lane:
-        _give_turn(state, order, lane)
-        if state.pace.is_over() or not _settle(state, order):
+        gang, is_urgent = lane.head.gang, lane.is_repair and lane.reason is None
+        if not is_urgent and time_budget.defers(gang, state.agenda.lanes, lane):
+            state.backlog.put_to_sleep(lane, lane.reason)
+            state.backlog.wait_for(lane, ())
+        else:
+            guarded(state, gang, give_turn, order, lane)
+        if time_budget.is_over() or not catch_up(state, order):
             return False
         lane = order.next_lane()
     return True
 
 
-def _give_turn(state: State, order: FairOrder, lane: Lane) -> None:
-    gang, is_urgent = lane.head.gang, lane.is_repair and lane.reason is None
-    if not is_urgent and state.pace.puts_off(gang, state.agenda.lanes, lane):
-        state.backlog.put_to_sleep(lane, lane.reason)
-        state.backlog.wait_for(lane, ())
-    else:
-        attend(state, gang, try_lane, order, lane)
+def give_turn(state: State, order: FairOrder, lane: Lane) -> None:
+    """Asks the policy about the lane's oldest ask, and carries out its verdict."""
+    if lane.reason and is_still_searching(state, lane):
+        apply.sleep(state, lane, lane.reason, (), state.now + BETWEEN_SLICES)
+        return
+    state.backlog.reservations.leave_line(lane)
+    if not asks.moves_to_another_lane(state, lane.head):
+        planner = CachingPlanner(state)
+        apply.apply_verdict(state, planner, order, lane, decide_turn(state, planner, lane.head))
 
 
-def _settle(state: State, order: FairOrder) -> bool:
-    """Does all that must be done before the next turn. Returns False if it was cut short."""
-    agenda, pace = state.agenda, state.pace
-    # Neither these nor a lost seat wait for the end of their tenant's rest, or others would get the room.
-    restored = _restored_holders(state) if agenda.reservations.due else ()
-    while state.ledger.journal or agenda.changed.due or agenda.gangs.due or agenda.jobs.due:
-        if state.ledger.journal:
-            note_claims(state)
-        for gang in agenda.gangs.take():
-            wake(gang)
-        for gang in agenda.changed.each(pace.is_over):
-            if gang in state.aside:
-                step_aside(state, gang)
-            elif (
-                _has_just_lost_room(state, gang)
-                or gang.key in restored
-                or not pace.puts_off(gang, agenda.changed, gang)
-            ):
-                attend(state, gang, step, gang)
-        for uid in agenda.jobs.take():
-            follow_job(state, uid)
-        retire(state)
-        if agenda.changed.due and pace.is_over():
-            return False
-    while agenda.reservations.due:
-        for holder in agenda.reservations.take():
-            if not (gang := state.gangs.get(holder[0])) or holder[1] not in state.backlog.asks_of(gang):
-                review(state, holder)
-            elif gang.key in restored or not pace.puts_off(gang, agenda.reservations, holder):
-                attend(state, gang, review, holder)
-    for size in agenda.sizes.take():
-        count_seats(state, size)
-    for lane in due_a_turn(state, agenda.lanes.take()) if agenda.lanes.due else ():
-        state.backlog.wake(lane)
-    while agenda.lines.due:
-        for line in agenda.lines.take():
-            call_next(state, order, line)
-    return True
+def _judge_one_overdue_repair(state: State) -> None:
+    """Gangs are judged one at a time, because the room of one that is broken up may repair the next."""
+    overdue = state.agenda.overdue_repairs.due
+    gang = min(overdue, key=breaking_up.least_to_lose)
+    del overdue[gang]
+    guarded(state, gang, breaking_up.judge_overdue_repair, gang)
 
 
-def _restored_holders(state: State) -> set[Key]:
-    """Their reservations keep nobody back until they have been planned again."""
-    due = filter(None, map(state.backlog.reservations.held.get, state.agenda.reservations.due))
-    return {each.holder[0] for each in due if not each.outlook}
+def _report(state: State) -> None:
+    """Asks for the writes that only inform: reasons, Events and records."""
+    agenda = state.agenda
+    state.time_budget.renew()
+    for gang in agenda.stale_status.each(state.time_budget.is_over):
+        if not (gang.touched or gang in agenda.changed.due):
+            guarded(state, gang, report_status, gang)
+    judge_observed(state)
+    save_queues(state)
+    save_history(state)
+
+
+def _end(state: State, *, is_done: bool) -> Decision:
+    state.agenda.drop_dead_timers()
+    state.backlog.roused.clear()
+    state.time_budget.end(state.now, is_done=is_done)
+    state.is_unfinished = not is_done or state.agenda.has_work
+    decision, state.decision = state.decision, Decision()
+    return decision
 
 
 def _wake_everyone(state: State) -> None:

@@ -19,7 +19,7 @@ def judge_observed(state: State, *, quietly: bool = False) -> None:
         pod = min(trial.pods.values(), key=lambda pod: (not (pod.observed and pod.observed.spec), age(pod)))
         assert pod.observed
         trial.is_judged, trial.app = True, pod.observed.app or pod.uid
-        trial.reason = _why_it_would_wait(state, trial, pod, plans=not quietly and not state.pace.is_over())
+        trial.reason = _why_it_would_wait(state, trial, pod, plans=not quietly and not state.time_budget.is_over())
         if trial.reason and not quietly:
             state.do(Announce(pod, "WouldWait", f"in queue {pod.observed.owner.queue}: {trial.reason}"))
 
@@ -58,6 +58,6 @@ def _quota(state: State, trial: Trial, pod: Pod, request: Resources) -> Reason |
             else account.applications
         )
         both = Account(account.path, account.holder, account.max, account.max_applications, used, apps)
-        if reason := both.blocker(request, trial.app):
+        if reason := both.over_quota(request, trial.app):
             return reason
     return None

@@ -4,13 +4,13 @@ from collections import defaultdict
 from itertools import islice
 
 from muster.core.quota.accounts import Queue
-from muster.core.state.agenda import NEVER
 from muster.core.state.whole import State
 from muster.core.values.actions import SaveQueue
 from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.queues import lineage
 from muster.core.values.records import PastUsage, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, is_for_fit_alone, tally
+from muster.core.values.timing import NEVER
 
 _CONTROLLERS_STORED = 10_000  # So that a record stays below the size of an object. A restart counts the others anew.
 

@@ -9,23 +9,24 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from muster.core.gangs.aside import attend
+from muster.core.gangs import clock
+from muster.core.gangs.aside import guarded
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_ask
 from muster.core.gangs.breaking_up import restore_breaks
-from muster.core.gangs.clock import new_run, timing_of
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
 from muster.core.gangs.repair import lacks_wanted_pods, open_lost_seats, seats_to_repair
 from muster.core.gangs.retention import note_ended, retire
+from muster.core.gangs.status import note_saved
 from muster.core.intake import set_tree
 from muster.core.observing import judge_observed
-from muster.core.preempt.preemption import promise
+from muster.core.preempt.carrying_out import promise
 from muster.core.state.agenda import Change
 from muster.core.state.gang import MINIMUM, REPAIR, Declaration, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
-from muster.core.state.seats import Held, Seat, Unplaced, seat_for
+from muster.core.state.seats import Held, NoNode, Seat, seat_for
 from muster.core.state.whole import State
 from muster.core.values.model import GangSpec, Key, Phase, Placeholder, Pod, TaskGroup, age, membership
 from muster.core.values.queues import QueueSpec
@@ -36,46 +37,42 @@ from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, Q
 def recover(
     state: State, gangs: Mapping[Key, GangRecord], queues: Iterable[QueueRecord], now: float, last_led: float
 ) -> None:
-    """To be called once, after every fact has been given and before the first `decide`."""
-    state.now = now
-    for key, record in gangs.items():
-        state.gang(key).saved = record
-        restore_breaks(state, state.gangs[key])
-    for gang in sorted(state.gangs.values(), key=lambda gang: gang.saved is not None):
-        state.ended.pop(gang, None)
-        note_ended(state, gang)
-    retire(state)
-    for gang in state.gangs.values():
-        note_stranded(state, gang, list(gang.members.all))
-    live = [gang for gang in state.gangs.values() if _declare(gang)]
-    _restore_queues(state, queues := list(queues))
+    """Call it once, after every fact has been observed and before the first decision."""
+    state.now, queues = now, list(queues)
+    live = _find_live_gangs(state, gangs)
+    _restore_queues(state, queues)
+    # Room that is really held is taken first, then promised room, and then room that only a nomination speaks for.
+    for restore in (_restore_held, _restore_promises, _restore_unheld):
+        for gang in live:
+            if gang not in state.aside:
+                guarded(state, gang, restore, gang)
     for gang in live:
-        attend(state, gang, _restore_held, gang, now)
-    # Room that only a record or a nomination speaks for is taken after all room that is really held.
-    for gang in live:
-        for saved in gang.saved.promises if gang.saved else ():
-            if gang not in state.aside and saved.pod != REPAIR:
-                attend(state, gang, _restore_promise, gang, saved)
-    for gang in (gang for gang in live if gang not in state.aside):
-        attend(state, gang, _restore_unheld, gang)
-        if gang.saved and gang not in state.aside:
-            attend(state, gang, _restore_repair, gang, gang.saved, now - last_led)
-            _restore_earlier_runs(gang, gang.saved, last_led)
-        if gang.saved and gang.saved.evicting and gang.phase is Phase.RUNNING:
-            evict_whole(gang, Eviction(gang.saved.evicting, now, gang.saved.preempted))
-    for key, record in gangs.items():
-        if record.expected_start:
-            state.backlog.expected[key, MINIMUM] = record.expected_start
+        if gang not in state.aside and gang.status.saved and gang.phase is Phase.RUNNING:
+            guarded(state, gang, _restore_repair_or_eviction, gang, gang.status.saved, now - last_led)
     for gang in state.gangs.values():
-        if gang.seats.all and not (gang.run or gang.members.running or gang.has_run):
-            gang.run = new_run(state, gang.owner, timing_of(gang))
+        clock.restore_clock(state, gang, last_led)
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
+    state.backlog.expected.update(((key, MINIMUM), r.expected_start) for key, r in gangs.items() if r.expected_start)
     state.ledger.journal.clear()  # Everyone is woken anyway.
     state.decision.charges.clear()
     state.decision.preempted.clear()
     state.past.restore(queues)
     judge_observed(state, quietly=True)
     state.agenda.note(Change.TREE_CHANGED)
+
+
+def _find_live_gangs(state: State, records: Mapping[Key, GangRecord]) -> list[Gang]:
+    """Gives each gang its record and its declaration. Returns those that have anything left to run."""
+    for key, record in records.items():
+        note_saved(state.gang(key), record)
+        restore_breaks(state, state.gangs[key])
+    for gang in sorted(state.gangs.values(), key=lambda gang: gang.status.saved is not None):
+        state.ended.pop(gang, None)
+        note_ended(state, gang)
+    retire(state)
+    for gang in state.gangs.values():
+        note_stranded(state, gang, list(gang.members.all))
+    return [gang for gang in state.gangs.values() if _declare(gang)]
 
 
 def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
@@ -95,7 +92,7 @@ def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
 
 def _declare(gang: Gang) -> bool:
     """Finds the gang's declaration. Returns whether it has anything left to run."""
-    founder, record, members = gang.founder(), gang.saved, gang.members
+    founder, record, members = gang.founder(), gang.status.saved, gang.members
     member = membership(founder) if founder else next(map(membership, members.finished.values()), None)
     if member is None:
         return False
@@ -112,7 +109,7 @@ def _declare(gang: Gang) -> bool:
     elif record and member.is_ordered and gang.placeholders.seen:  # If it was moved since, its seats are given back.
         owner = dataclasses.replace(owner, queue=record.queue)
     gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
-    gang.minimum = declared_minimum(gang)
+    gang.set_minimum(declared_minimum(gang))
     return founder is not None
 
 
@@ -120,37 +117,51 @@ def _waiting(gang: Gang) -> list[Pod]:
     return sorted((member.pod for member in gang.touched_members(gang.unseated)), key=age)
 
 
-def _restore_held(state: State, gang: Gang, now: float) -> None:
-    record, founder, members = gang.saved, gang.founder(), gang.members
-    assert founder
+def _restore_held(state: State, gang: Gang) -> None:
+    """Restores the gang's phase and deadlines, and the seats that placeholders hold."""
+    record = gang.status.saved
+    running_record = record if record and record.phase is Phase.RUNNING else None
+    _restore_phase(gang, running_record)
+    if running_record and gang.phase is Phase.RUNNING:
+        gang.set_minimum({group.name: group.minimum for group in running_record.groups})
+        gang.deadlines.move_for_seats(running_record.deadline)
+        gang.deadlines.move_for_repair(running_record.repair_deadline)
+    elif record and record.deadline is not None and not running_record:
+        founder = gang.founder()
+        if founder and founder.created <= record.deadline - gang.timeout:  # Or else the record is of an earlier run.
+            gang.deadlines.move_for_seats(record.deadline)
+    if gang.phase is not Phase.QUEUED and gang.placeholders.seen:
+        _restore_placeholders(state, gang, running_record.groups if running_record else ())
+    if gang.phase is Phase.RESERVING:
+        gang.deadlines.start_for_seats(state.now + gang.timeout)
+
+
+def _restore_phase(gang: Gang, running_record: GangRecord | None) -> None:
+    members = gang.members
     if gang.phase is Phase.FINISHED:
         gang.move(Step.CAME_BACK)
-    was_running = record is not None and record.phase is Phase.RUNNING
-    disbanded = record is not None and was_running and not any(group.minimum for group in record.groups)
-    resumed = gang.job is not None and not gang.job.held and was_running
-    carries_on = record is not None and was_running and record.waiting > 0 and not record.evicting
-    runs = (
-        gang.lone or members.running or members.stranded or resumed or (carries_on and (disbanded or members.finished))
-    )
-    gang.disbanded = gang.lone or (disbanded and bool(runs))
-    if gang.disbanded:
-        gang.move(Step.DISBANDED)
+    runs, was_disbanded = bool(gang.lone or members.running or members.stranded), False
+    if running_record:
+        was_disbanded = not any(group.minimum for group in running_record.groups)
+        is_resumed = gang.job is not None and not gang.job.held
+        had_members_to_come = running_record.waiting > 0 and not running_record.evicting
+        runs = runs or is_resumed or (had_members_to_come and (was_disbanded or bool(members.finished)))
+    if gang.lone or (was_disbanded and runs):
+        gang.disband()
     elif runs or gang.placeholders.seen or any(pod.nominated for pod in _waiting(gang)):
         gang.move(Step.GRANTED)
         if runs:
             gang.move(Step.STARTED)
-    gang.has_run = bool(runs and not gang.lone and (members.running or (members.finished and was_running)))
-    if record and runs and was_running:
-        gang.minimum = {group.name: group.minimum for group in record.groups}
-        gang.deadline, gang.repair_deadline = record.deadline, record.repair_deadline
-    elif (
-        record and record.deadline is not None and not was_running and founder.created <= record.deadline - gang.timeout
-    ):
-        gang.deadline = record.deadline
-    if gang.phase is not Phase.QUEUED and gang.placeholders.seen:
-        _restore_placeholders(state, gang, record.groups if record and was_running else ())
-    if gang.phase is Phase.RESERVING:
-        gang.deadline = gang.deadline or now + gang.timeout
+    if runs and not gang.lone and (members.running or (members.finished and running_record)):
+        clock.note_has_run(gang)
+
+
+def _restore_promises(state: State, gang: Gang) -> None:
+    """The promise for a repair comes later, once the gang's lost seats are known."""
+    if gang.status.saved:
+        for saved in gang.status.saved.promises:
+            if saved.pod != REPAIR:
+                _restore_promise(state, gang, saved)
 
 
 def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]) -> None:
@@ -167,10 +178,10 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
             spare.append(found)
             continue
         lost[found.group] -= 1
-        seat = Seat(found.group, found.shape, hold=_hold_of(found))
+        seat = Seat(found.group, found.shape, state=_state_of(found))
         seat = _as_lost(gang, seat) if lost[found.group] >= 0 else seat
         gang.add_seat(replace(seat, labels=declared[found.group].labels) if found.group in declared else seat)
-        gang.deadline = gang.deadline or (None if seat.lost else found.deadline)
+        gang.deadlines.start_for_seats(None if seat.lost else found.deadline)
     # A member beyond the minimum has a placeholder while it waits for an autoscaler.
     extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and state.autoscaling else []
     for found in spare:
@@ -178,10 +189,10 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
             pod for pod in extras if state.ledger.flavors.apply(pod.shape, found.shape.flavor or "") == found.shape
         )
         if pod := next((pod for pod in alike if pod.uid in gang.unseated), None):
-            gang.add_seat(replace(seat_for(pod, extra=True), shape=found.shape, hold=_hold_of(found)))
+            gang.add_seat(replace(seat_for(pod, extra=True), shape=found.shape, state=_state_of(found)))
 
 
-def _hold_of(found: Placeholder) -> Held:
+def _state_of(found: Placeholder) -> Held:
     return Held(found.name, found.node, pinned=bool(found.node), seen=True, is_firm=found.bound)
 
 
@@ -197,13 +208,13 @@ def _restore_unheld(state: State, gang: Gang) -> None:
     for index, seat in enumerate(gaps):  # Caught between the placeholder's deletion and the lifting of the gate.
         if nominated[seat.group]:
             pod = nominated[seat.group].pop(0)
-            gaps[index] = replace(seat, pod=pod.uid, shape=pod.shape, hold=Unplaced(pod.nominated))
+            gaps[index] = replace(seat, pod=pod.uid, shape=pod.shape, state=NoNode(pod.nominated))
     for seat in gang.seats:  # Caught between the nomination and the placeholder's deletion.
         if not seat.pod and (found := next((p for p in nominated[seat.group] if p.nominated == seat.node), None)):
             nominated[seat.group].remove(found)
             gang.put_seat(replace(seat, pod=found.uid))
     rest = [pod for pods in nominated.values() for pod in pods] if gang.phase is Phase.RUNNING else []
-    for seat in gaps + [replace(seat_for(pod, extra=True), hold=Unplaced(pod.nominated)) for pod in rest]:
+    for seat in gaps + [replace(seat_for(pod, extra=True), state=NoNode(pod.nominated)) for pod in rest]:
         seat = gang.on_its_flavor(seat, seat.home)
         if _has_quota(state, gang, seat):
             seat = gang.add_seat(seat)
@@ -212,12 +223,12 @@ def _restore_unheld(state: State, gang: Gang) -> None:
     if gang.phase is Phase.RESERVING and not 0 < len(gang.seats) == sum(gang.minimum.values()):
         give_back(gang)
     elif gang.seats.minimum.open > gang.seats.minimum.lost:
-        gang.deadline = gang.deadline or state.now + gang.timeout
+        gang.deadlines.start_for_seats(state.now + gang.timeout)
 
 
 def _has_quota(state: State, gang: Gang, seat: Seat) -> bool:
     """A lost seat keeps its quota under a max that was lowered. The queue's record shows how much it held."""
-    blocker = state.ledger.blocker(gang.owner, gang.app, seat.shape.charge)
+    blocker = state.ledger.over_quota(gang.owner, gang.app, seat.shape.charge)
     if not (seat.lost and isinstance(blocker, OverMax) and not blocker.holder):
         return blocker is None
     record, name = state.saved_queues.get(blocker.queue), blocker.resource
@@ -225,24 +236,19 @@ def _has_quota(state: State, gang: Gang, seat: Seat) -> bool:
     return record is not None and used + seat.shape.charge[name] <= record.used.get(name, 0)
 
 
-def _restore_repair(state: State, gang: Gang, record: GangRecord, time_without_leader: float) -> None:
-    if gang.phase is not Phase.RUNNING or record.evicting or gang.evicting:
+def _restore_repair_or_eviction(state: State, gang: Gang, record: GangRecord, time_without_leader: float) -> None:
+    if record.evicting:
+        evict_whole(gang, Eviction(record.evicting, state.now, record.preempted))
+    if gang.evicting:
         return
-    if gang.repair_deadline is not None:
-        gang.repair_deadline += time_without_leader
-    if gang.deadline is not None and gang.deadline == record.deadline and lacks_wanted_pods(state, gang):
-        gang.deadline += time_without_leader
+    deadlines = gang.deadlines
+    deadlines.add_repair_credit(record.repair_credit + time_without_leader)
+    if deadlines.seats is not None and deadlines.seats == record.deadline and lacks_wanted_pods(state, gang):
+        deadlines.move_for_seats(deadlines.seats + time_without_leader)
     for saved in record.promises:
         if saved.pod == REPAIR:
             open_lost_seats(state, gang)
             _restore_promise(state, gang, saved)
-
-
-def _restore_earlier_runs(gang: Gang, record: GangRecord, last_led: float) -> None:
-    if gang.job and gang.declared.timing.total_limit:
-        gang.ran_before = record.ran_before
-        if record.run and not gang.has_run:  # That run ended before its record was written.
-            gang.ran_before += max(last_led - record.run.started, 0)
 
 
 def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
@@ -257,7 +263,7 @@ def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
     shape, lost = group.shape or next(iter(shapes), None), 0
     if gang.phase is Phase.RUNNING:
         # A pod that vanished unseen may have been lost or plainly deleted. Its seat stays only on evidence.
-        saved = gang.saved.groups if gang.saved and gang.saved.phase is Phase.RUNNING else ()
+        saved = gang.status.saved.groups if gang.status.saved and gang.status.saved.phase is Phase.RUNNING else ()
         record = next((each for each in saved if each.name == group.name), GroupRecord(group.name, 0, open=missing))
         lost = record.lost + max(count.failed - record.failed, 0) - held.lost
         unused = min(record.open - record.lost, group.minimum - count.running - count.succeeded) if group.shape else 0
@@ -265,7 +271,7 @@ def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
         unplaced = max(lost, 0) + max(unused - (held.open - held.lost), 0)
         nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
         missing -= sum(member.stranded and member.group == group.name for member in gang.lost)  # Repair opens those.
-        missing = min(missing, max(unplaced, count.ready + count.on_hold - held.open, nominated))
+        missing = min(missing, max(unplaced, count.ready + count.blocked - held.open, nominated))
     seats = [Seat(group.name, shape, group.labels) for _ in range(missing) if shape]
     return [_as_lost(gang, seat) if index < lost else seat for index, seat in enumerate(seats)]
 

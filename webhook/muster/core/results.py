@@ -10,6 +10,7 @@ from muster.core.gangs.eviction import RETRY_AFTER
 from muster.core.gangs.handover import BIND_PATIENCE
 from muster.core.gangs.holding import give_back, let_go
 from muster.core.gangs.jobs import forget_resuming
+from muster.core.gangs.status import note_saved
 from muster.core.state.agenda import Change
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Nominated
@@ -79,7 +80,7 @@ def take_result(state: State, result: Result, now: float) -> None:
             pass  # An Event that is refused is lost: there is nowhere else to say so but the log.
 
 
-def try_again(state: State, key: Hashable) -> None:
+def ask_again(state: State, key: Hashable) -> None:
     """At the end of a back-off, forgets that the write was asked for. Whoever asked does so again if need be."""
     match state.refused.pop(key, None):
         case Reserve(gang_key) if gang := state.gangs.get(gang_key):
@@ -91,11 +92,11 @@ def try_again(state: State, key: Hashable) -> None:
         case Resume(job):
             forget_resuming(state, job.uid)
         case Explain(pod) if gang := state.gang_of.get(pod.uid):
-            gang.told.pop(pod.uid, None)
+            gang.status.reported.pop(pod.uid, None)
             gang.touch(pod.uid)
         case Save(gang_key):
             gang = state.gang(gang_key)
-            gang.saved = _UNKNOWN
+            note_saved(gang, _UNKNOWN)
             gang.touch()
         case SaveHistory():
             state.agenda.note(Change.HISTORY_CHANGED)
@@ -177,7 +178,7 @@ def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> 
         gang, release, stayed = state.gang_of[pod.uid], member.release, pod.uid not in released
         if release and member.pod.gated and (stayed or pod.uid in refused):
             gang.put_member(replace(member, release=None))
-            gang.lost += (replace(member, pod=dataclasses.replace(pod, node=action.node)),)
+            gang.note_lost(replace(member, pod=dataclasses.replace(pod, node=action.node)))
             if not stayed:
                 _pause(state, gang, HandOver, pod, Refused(refused[pod.uid], "lift its scheduling gate"))
             continue
@@ -197,7 +198,7 @@ def _nominated(state: State, action: Nominate, words: str | None) -> None:
     if not action.node:
         _repeat_if_refused(state, action, pod.uid, pod, "clear its nominated node", words)
     elif (
-        words is not None and (seat := gang.seats.find(pod.uid)) and seat.hold == Nominated(action.node, is_firm=False)
+        words is not None and (seat := gang.seats.find(pod.uid)) and seat.state == Nominated(action.node, is_firm=False)
     ):
         give_back(gang)
         gang.set_retry(replace(gang.retry, without_nomination=True))

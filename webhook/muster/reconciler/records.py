@@ -83,6 +83,7 @@ class _GangStatus(_Fields):
     paused_until: datetime | None = None
     flavors: list[str] = []
     ran_before_seconds: float = 0
+    repair_credit_seconds: float = 0
 
 
 class _QueueSpec(_Fields):
@@ -150,6 +151,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         paused_until=_date(record.paused_until),
         flavors=list(record.flavors),
         ran_before_seconds=record.ran_before,
+        repair_credit_seconds=record.repair_credit,
     )
     return _object("Gang", spec, status)
 
@@ -183,6 +185,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         paused_until=_seconds(status.paused_until),
         flavors=tuple(status.flavors),
         ran_before=status.ran_before_seconds,
+        repair_credit=status.repair_credit_seconds,
     )
 
 

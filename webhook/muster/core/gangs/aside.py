@@ -9,27 +9,27 @@ from typing import TypeVarTuple
 from muster.core.gangs import asks, seating
 from muster.core.gangs.eviction import follow_evictions
 from muster.core.gangs.holding import drop_promise, give_back, remove_seats, write_placeholders
-from muster.core.state.agenda import NEVER
 from muster.core.state.gang import Gang
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.causes import Code
 from muster.core.values.model import Phase
 from muster.core.values.reasons import Waiting
+from muster.core.values.timing import NEVER
 
 Given = TypeVarTuple("Given")
 
 
-def attend(state: State, gang: Gang, work: Callable[[State, *Given], object], *given: *Given) -> None:
+def guarded(state: State, gang: Gang, work: Callable[[State, *Given], object], *given: *Given) -> None:
     """Does one piece of work on the gang's account: its errors are the gang's, and its time is the tenant's."""
-    since = state.pace.read()
+    since = state.time_budget.read()
     try:
         work(state, *given)
     except Exception as error:
         if gang in state.aside:  # Not even the least can be done for it, so the state itself is in doubt.
             raise
         _set_aside(state, gang, error)
-    state.pace.charge(gang, since)
+    state.time_budget.charge(gang, since)
 
 
 def _set_aside(state: State, gang: Gang, error: Exception) -> None:
@@ -56,15 +56,15 @@ def step_aside(state: State, gang: Gang) -> None:
     if state.now >= retry_at:
         try_again(state, gang)
         return
-    touched, gang.touched = gang.touched, {}
+    touched = gang.take_touched()
     seating.drop_strays(gang, touched)
     follow_evictions(state, gang, touched)
     write_placeholders(state, gang)
-    gang.untold.update(touched)
+    gang.status.stale.update(touched)
     state.agenda.gangs.sleep(gang, until=NEVER if gang.is_gone else retry_at)
     state.agenda.hand_overs.sleep(gang)
     state.backlog.set_scaling(gang, False)
-    state.agenda.untold.due[gang] = None
+    state.agenda.stale_status.due[gang] = None
 
 
 def try_again(state: State, gang: Gang) -> None:

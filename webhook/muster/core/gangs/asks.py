@@ -8,7 +8,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from muster.core.gangs import pausing, prediction
-from muster.core.gangs.clock import prospect, timing_of
+from muster.core.gangs.clock import grant_run, timing_of
 from muster.core.gangs.losses import pods_to_come
 from muster.core.room.fit import Demand, Plan, Want
 from muster.core.state.backlog import Ask
@@ -44,14 +44,18 @@ def _origin(pod: Pod) -> str:
     return membership(pod).origin or pod.controller
 
 
+def note_missing(gang: Gang, reason: Reason | None) -> None:
+    gang.asking.waits_for = reason
+
+
 def what_is_missing(state: State, gang: Gang) -> Reason | None:
     """Why the gang cannot ask for its minimum yet."""
     members = gang.members
     short = [group for group in gang.spec.groups if members.of(group.name).ready < gang.minimum[group.name]]
-    blocked = {group.name for group in short if members.of(group.name).on_hold}
-    if blocked or not gang.spec.groups:
-        on_hold = (member for member in gang.touched_members(members.on_hold) if member.group in blocked or not blocked)
-        return next((member.hold for member in on_hold), UNDECLARED)
+    groups = {group.name for group in short if members.of(group.name).blocked}
+    if groups or not gang.spec.groups:
+        blocked = (member for member in gang.touched_members(members.blocked) if member.group in groups or not groups)
+        return next((member.blocker for member in blocked), UNDECLARED)
     if gang.job and gang.job.held:
         return membership(gang.job).hold
     due = prediction.predicts_at(gang)
@@ -61,7 +65,7 @@ def what_is_missing(state: State, gang: Gang) -> Reason | None:
             alike = (member for member in members.all.values() if member.group == group.name)
             some = chain(alike if members.of(group.name).ready else (), members.all.values())
             like = (group.shape or next(some).pod.shape).request
-            quota = state.ledger.resource_quota_blocker(gang.key.namespace, {n: a * missing for n, a in like.items()})
+            quota = state.ledger.over_resource_quota(gang.key.namespace, {n: a * missing for n, a in like.items()})
             return MissingMembers(sum(gang.minimum.values()), quota)
     return None
 
@@ -109,28 +113,28 @@ def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
     terms = (*_terms(state, gang), gang.minimum, founder.created, founder.may_preempt)
     if prediction.is_open_to_doubt(gang):
         terms += (state.cluster.version, gang.retry.failures, pods_to_come(state, gang))
-    if not (ask and terms == gang.asks_under and all(_is_as_asked(state, ask, name) for name in touched)):
+    if not (ask and terms == gang.asking.terms and all(_is_as_asked(state, ask, name) for name in touched)):
         seats = minimum_seats(state, gang)
         set_asks(state, gang, {MINIMUM: seats} if isinstance(seats, list) else {})
-        gang.asks_under, gang.waits_for = terms, None if isinstance(seats, list) else seats
+        gang.asking.terms, gang.asking.waits_for = terms, None if isinstance(seats, list) else seats
 
 
 def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
     """Each member beyond the minimum asks by itself."""
     terms, asks = _terms(state, gang), state.backlog.asks_of(gang)
-    for name in touched if terms == gang.asks_under else [*asks, *gang.unseated]:
+    for name in touched if terms == gang.asking.terms else [*asks, *gang.unseated]:
         if name in gang.unseated:
             set_ask(state, gang, name, [seat_for(gang.members.all[name].pod, extra=True)])
         elif name in asks and name != REPAIR:
             state.backlog.remove(asks[name])
-    gang.asks_under = terms
+    gang.asking.terms = terms
 
 
 def ask_for_nothing(state: State, gang: Gang, *, but_repair: bool = False) -> None:
     for ask in list(state.backlog.asks_of(gang).values()):
         if not (but_repair and ask.is_repair):
             state.backlog.remove(ask)
-    gang.asks_under = None
+    gang.asking.terms = None
 
 
 def _terms(state: State, gang: Gang) -> tuple[object, ...]:
@@ -195,7 +199,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         state.backlog.remove(before)
     if name == MINIMUM:
         ask.places = {seat.pod: place for place, seat in enumerate(seats) if seat.pod}
-    enter(state, ask)
+    _enter(state, ask)
 
 
 def _quota_for(state: State, name: str, seats: list[Seat]) -> Resources:
@@ -222,7 +226,17 @@ def _timing(gang: Gang, seats: list[Seat]) -> Timing:
     return timing if least == timing.limit else dataclasses.replace(timing, limit=least)
 
 
-def enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
+def moves_to_another_lane(state: State, ask: Ask) -> bool:
+    """Once another pod's anti-affinity selects the ask's pods, only asks with the same labels are like it."""
+    ledger, labels = state.ledger, (want.labels for want in ask.demand.wants)
+    if ask.by_labels or not ledger.repelling or not ledger.repels(ask.owner.namespace, labels):
+        return False
+    state.backlog.remove(ask)
+    _enter(state, ask, by_labels=True)
+    return True
+
+
+def _enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
     ask.by_labels = by_labels or any(shape.minds_neighbours for shape in ask.shapes)
     state.backlog.add(ask, _likeness(state, ask))
 
@@ -230,7 +244,7 @@ def enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
 def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
     """Takes the ask out of the backlog. Returns its seats with their nodes, in the order of the plan."""
     gang = ask.gang
-    gang.run = prospect(state, ask)
+    grant_run(state, ask)
     state.backlog.remove(ask)
     ask.lane.served_at = state.now
     gang.set_retry(replace(gang.retry, reason=None))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from muster.core.gangs import losses
 from muster.core.gangs.eviction import evict_whole
-from muster.core.gangs.handover import awaits_member_on_hold
+from muster.core.gangs.handover import awaits_blocked_member
 from muster.core.gangs.holding import let_go, remove_seats
 from muster.core.gangs.seating import is_paused
 from muster.core.gangs.starting import SLOW_TIMEOUTS
@@ -16,7 +16,7 @@ from muster.core.state.backlog import Ask
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.seats import Held
-from muster.core.state.whole import State
+from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce
 from muster.core.values.model import Phase
 from muster.core.values.reasons import BROKE_UP
@@ -26,27 +26,30 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 15, 4  # In timeouts: by default from a minut
 _JUDGE_AGAIN_AFTER = 1.0
 
 
-def is_overdue(state: State, gang: Gang) -> bool:
-    is_running = gang.phase is Phase.RUNNING and not gang.evicting and gang not in state.aside
-    return is_running and gang.repair_deadline is not None and state.now >= gang.repair_deadline
+def is_overdue(state: View, gang: Gang) -> bool:
+    is_running = gang.phase is Phase.RUNNING and not gang.evicting
+    return is_running and gang.deadlines.repair is not None and state.now >= gang.deadlines.repair
 
 
 def least_to_lose(gang: Gang) -> tuple[int, float, str]:
     """Orders overdue gangs. The room of the first to be broken up may repair the others."""
-    return gang.priority, -gang.run.started if gang.run else 0, str(gang.key)
+    return gang.priority, -gang.clock.run.started if gang.clock.run else 0, str(gang.key)
 
 
 def judge_overdue_repair(state: State, gang: Gang) -> None:
     """Decides about a gang that is still broken after its timeout. Call it only when every ask has had its turn."""
-    if not is_overdue(state, gang):
+    if gang in state.aside or not is_overdue(state, gang):
         return
-    if gang.last_try_for != gang.repair_deadline:
+    if gang.deadlines.repair_credit:
+        gang.deadlines.use_repair_credit()
+        gang.touch()
+    elif not gang.deadlines.has_had_last_try:
         _try_once_more(state, gang)
     elif _is_repair_under_way(state, gang):
         state.agenda.overdue_repairs.sleep(gang, until=state.now + _JUDGE_AGAIN_AFTER)
     elif gang.spec.elastic or _lacks_nothing(state, gang):
-        remove_seats(gang, (seat for seat in gang.seats if not seat.extra and not (seat.pod and seat.hold.is_firm)))
-        gang.repair_deadline = None
+        remove_seats(gang, (seat for seat in gang.seats if not seat.extra and not (seat.pod and seat.state.is_firm)))
+        gang.deadlines.move_for_repair(None)
         gang.touch()
     else:
         message = f"its gang lost a seat and was not whole again within {gang.timeout:g}s"
@@ -55,13 +58,13 @@ def judge_overdue_repair(state: State, gang: Gang) -> None:
 
 def _try_once_more(state: State, gang: Gang) -> None:
     """Ends every wait that could hide a way to repair the gang: a back-off, a rest between searches, a scale-up."""
-    gang.last_try_for = gang.repair_deadline
+    gang.deadlines.note_last_try()
     gang.set_retry(replace(gang.retry, at=min(gang.retry.at, state.now)))
     for seat in gang.seats:
-        if isinstance(seat.hold, Held) and not seat.node and not seat.extra:
+        if isinstance(seat.state, Held) and not seat.node and not seat.extra:
             let_go(gang, seat)
     if ask := state.backlog.asks_of(gang).get(REPAIR):
-        ask.lane.searches_at = 0
+        ask.lane.findings.clear()
         state.agenda.lanes.due[ask.lane] = None
     gang.touch()
 
@@ -69,8 +72,8 @@ def _try_once_more(state: State, gang: Gang) -> None:
 def _is_repair_under_way(state: State, gang: Gang) -> bool:
     if gang.promised or gang.touched:
         return True
-    assert gang.repair_deadline is not None
-    latest = gang.repair_deadline + (SLOW_TIMEOUTS - 1) * gang.timeout
+    assert gang.deadlines.repair is not None
+    latest = gang.deadlines.repair + (SLOW_TIMEOUTS - 1) * gang.timeout
     is_refused = is_paused(state, gang) or any(each.refusal for each in gang.placeholders.seen.values())
     if state.now >= latest or is_refused or not _are_replacements_coming(state, gang):
         return False
@@ -86,7 +89,7 @@ def _are_replacements_coming(state: State, gang: Gang) -> bool:
         able_to_run = count.running - count.adrift + without_node
         if able_to_run + gang.seats.of(group).open < gang.minimum.get(group, 0):
             return False
-    if awaits_member_on_hold(gang):
+    if awaits_blocked_member(gang):
         return False
     if not gang.seats.vacant:
         return True
@@ -96,17 +99,17 @@ def _are_replacements_coming(state: State, gang: Gang) -> bool:
 
 def _will_be_granted_by(state: State, ask: Ask, latest: float) -> bool:
     lane = ask.lane
-    if lane.reason is None or lane.search or state.pace.has_put_off(ask.gang, state.agenda.lanes, lane):
+    if lane.reason is None or lane.search or state.time_budget.has_deferred(ask.gang, state.agenda.lanes, lane):
         return True  # Its turn is not over.
     reservation = state.backlog.reservations.of_lane.get(lane)
-    outlook = reservation.outlook if reservation else None
-    if outlook and outlook.basis is Basis.LIMITS and outlook.at <= latest:
+    planned = reservation.plan if reservation else None
+    if planned and planned.basis is Basis.LIMITS and planned.at <= latest:
         return True
 
     def stays(claim: Claim) -> bool:
         return claim.leaves_by is None or state.now >= claim.leaves_by + losses.EXIT_SLACK
 
-    has_quota = not state.ledger.blocker(ask.owner, ask.gang.app, ask.request)
+    has_quota = not state.ledger.over_quota(ask.owner, ask.gang.app, ask.request)
     return has_quota and bool(state.ledger.leaving) and isinstance(plan(state.ledger, ask.demand, stays), dict)
 
 
@@ -120,8 +123,8 @@ def _lacks_nothing(state: State, gang: Gang) -> bool:
 
 def _why_it_is_broken(state: State, gang: Gang) -> str:
     ask = state.backlog.asks_of(gang).get(REPAIR)
-    on_hold = next((member.hold for member in gang.touched_members(gang.members.on_hold)), None)
-    if cause := (ask and ask.lane.reason) or gang.retry.reason or on_hold:
+    blocked = next((member.blocker for member in gang.touched_members(gang.members.blocked)), None)
+    if cause := (ask and ask.lane.reason) or gang.retry.reason or blocked:
         return str(cause)
     return "no pod came to replace the lost one" if gang.seats.vacant else "a member could not start"
 
@@ -140,7 +143,7 @@ def breaks_of(gang: Gang) -> Hashable:
 
 
 def restore_breaks(state: State, gang: Gang) -> None:
-    if (record := gang.saved) and record.paused_until is not None:
+    if (record := gang.status.saved) and record.paused_until is not None:
         state.back_offs.restore(breaks_of(gang), record.breaks, record.paused_until, _LONGEST_PAUSE * record.timeout)
 
 

@@ -1,35 +1,49 @@
 """A gang's run: when it started, how long it may and should take, and stopping it at its limit."""
 
 import dataclasses
+from collections.abc import Iterable
 from itertools import chain
 
 from msgspec.structs import replace
 
 from muster.core.gangs.eviction import evict, evict_whole
-from muster.core.state.agenda import NEVER, Change
+from muster.core.state.agenda import Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
-from muster.core.state.whole import State
+from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Expire, SaveHistory
 from muster.core.values.model import Job, Owner, membership
-from muster.core.values.timing import Run, Timing, shortest, show_duration
+from muster.core.values.timing import NEVER, Run, Timing, shortest, show_duration
 
 _ASK_AGAIN_AFTER = 30.0
 _SAVE_HISTORY_EVERY = 5.0
+_PASSES_KEPT = 8  # They are written on each pod.
 
 
-def prospect(state: State, ask: Ask) -> Run:
-    """The run that the ask would be part of if it were granted now. One beyond a gang's minimum ends with the gang."""
+def next_run(state: View, ask: Ask) -> Run:
+    """Returns the run that the ask would be part of if it were granted now. A late member ends with its gang."""
     gang = ask.gang
-    if gang.run is None and gang.has_run:
-        _find_run(state, gang)
-    if gang.run and (gang.has_run or gang.members.running):
-        return gang.run
+    if gang.clock.run and (gang.clock.has_run or gang.members.running):
+        return gang.clock.run
     return new_run(state, ask.owner, ask.timing)
 
 
-def new_run(state: State, owner: Owner, timing: Timing) -> Run:
+def grant_run(state: State, ask: Ask) -> None:
+    """Fixes the gang's limit and estimate as one of its asks is granted."""
+    gang = ask.gang
+    if gang.clock.run is None and gang.clock.has_run:
+        _find_run(state, gang)
+    gang.clock.run = next_run(state, ask)
+
+
+def note_passed(gang: Gang, reservations: Iterable[tuple[int, float]]) -> None:
+    """Records the number and the start of each reservation that the gang was let past on its estimate."""
+    assert gang.clock.run
+    gang.clock.run = dataclasses.replace(gang.clock.run, passed=(*reservations, *gang.clock.run.passed)[:_PASSES_KEPT])
+
+
+def new_run(state: View, owner: Owner, timing: Timing) -> Run:
     limit = timing.limit_in(state.ledger.accounts.leaf(owner).properties)
     estimate = state.history.estimate(owner, timing, shortest(limit, timing.deadline))
     return Run(state.now, limit, estimate, deadline=timing.deadline)
@@ -38,8 +52,8 @@ def new_run(state: State, owner: Owner, timing: Timing) -> Run:
 def timing_of(gang: Gang) -> Timing:
     """Returns the timing of the gang's next run. Its earlier runs count against a limit that adds up."""
     timing = gang.declared.timing
-    if timing.total_limit and gang.ran_before:
-        left = max(timing.total_limit - gang.ran_before, 1)
+    if timing.total_limit and gang.clock.ran_before:
+        left = max(timing.total_limit - gang.clock.ran_before, 1)
         timing = dataclasses.replace(timing, limit=shortest(timing.limit, left))
     if gang.lone and timing.pod_deadline:
         timing = dataclasses.replace(timing, deadline=_deadline_of(gang, timing))
@@ -60,74 +74,102 @@ def _follow_deadline(state: State, gang: Gang, run: Run) -> None:
     deadline = _deadline_of(gang, membership(current).timing)
     if deadline != run.deadline:
         estimate = shortest(run.limit, deadline) if run.estimate == run.longest else run.estimate
-        gang.run = dataclasses.replace(run, deadline=deadline, estimate=estimate)
+        gang.clock.run = dataclasses.replace(run, deadline=deadline, estimate=estimate)
+
+
+def note_has_run(gang: Gang) -> None:
+    gang.clock.has_run = True
+
+
+def forget_run(gang: Gang) -> None:
+    gang.clock.run, gang.clock.has_run = None, False
+
+
+def restore_clock(state: State, gang: Gang, last_led: float) -> None:
+    """After a restart: counts the gang's earlier runs, and gives one that has only seats a run to start with."""
+    clock, record = gang.clock, gang.status.saved
+    if record and gang.job and gang.declared.timing.total_limit:
+        clock.ran_before = record.ran_before
+        if record.run and not clock.has_run:  # That run ended before its record was written.
+            clock.ran_before += max(last_led - record.run.started, 0)
+    if gang.seats.all and not (clock.run or gang.members.running or clock.has_run):
+        clock.run = new_run(state, gang.owner, timing_of(gang))
 
 
 def start_clock(state: State, gang: Gang) -> None:
     """At a release. Until the first, the run's start is when room was granted."""
-    if gang.run and not (gang.has_run or gang.members.running) and gang.run.started != state.now:
-        gang.run = dataclasses.replace(gang.run, started=state.now)
+    if gang.clock.run and not (gang.clock.has_run or gang.members.running) and gang.clock.run.started != state.now:
+        gang.clock.run = dataclasses.replace(gang.clock.run, started=state.now)
 
 
 def stop_clock(state: State, gang: Gang) -> None:
     was_cut_short = (gang.evicting and not gang.evicting.expired) or any(each.pod.disrupted for each in gang.lost)
-    if gang.run and gang.has_run and gang.is_timed and not (was_cut_short or gang.declared.timing.service):
-        state.history.note(gang.owner, gang.declared.timing, state.now - gang.run.started)
-    if gang.run and gang.has_run and gang.job and gang.declared.timing.total_limit:
-        gang.ran_before += state.now - gang.run.started
-    gang.run, gang.has_run, gang.is_timed = None, False, True
+    if (
+        gang.clock.run
+        and gang.clock.has_run
+        and gang.clock.is_timed
+        and not (was_cut_short or gang.declared.timing.service)
+    ):
+        state.history.note(gang.owner, gang.declared.timing, state.now - gang.clock.run.started)
+    if gang.clock.run and gang.clock.has_run and gang.job and gang.declared.timing.total_limit:
+        gang.clock.ran_before += state.now - gang.clock.run.started
+    gang.clock.run, gang.clock.has_run, gang.clock.is_timed = None, False, True
 
 
 def follow_clock(state: State, gang: Gang) -> None:
     members = gang.members
     if members.running + members.stranded > members.at_the_gate:
-        gang.has_run = True
-    if gang.run is None and gang.has_run:
+        gang.clock.has_run = True
+    if gang.clock.run is None and gang.clock.has_run:
         _find_run(state, gang)
-    if gang.run:
-        _follow_deadline(state, gang, gang.run)
+    if gang.clock.run:
+        _follow_deadline(state, gang, gang.clock.run)
     if gang.evicting and gang.evicting.expired:
         _keep_stopping(state, gang, gang.evicting)
     elif state.now >= limit_ends_at(gang) and not gang.evicting:
-        assert gang.run and gang.run.limit
-        message = f"it has run for its time limit of {show_duration(gang.run.limit)}"
-        if gang.ran_before:
-            message += f", after {show_duration(round(gang.ran_before))} in earlier runs"
+        assert gang.clock.run and gang.clock.run.limit
+        message = f"it has run for its time limit of {show_duration(gang.clock.run.limit)}"
+        if gang.clock.ran_before:
+            message += f", after {show_duration(round(gang.clock.ran_before))} in earlier runs"
         founder = gang.founder()
         for about in filter(None, (founder, *_jobs(state, gang)[: gang.job is None])):
             state.do(Announce(about, "TimeLimitExceeded", message))
         evict_whole(gang, Eviction(message, NEVER, expired=True))
 
 
-def protected_until(state: State, gang: Gang) -> float:
+def protected_until(state: View, gang: Gang) -> float:
     """By preemption.min-runtime. Only what is beyond its minimum can be preempted before."""
     seconds = state.ledger.accounts.leaf(gang.owner).properties.min_runtime
-    return gang.run.started + seconds if seconds and gang.run and gang.members.running else 0
+    return gang.clock.run.started + seconds if seconds and gang.clock.run and gang.members.running else 0
 
 
 def follow_protection(state: State, gang: Gang) -> None:
-    was_protected, gang.is_protected = gang.is_protected, state.now < protected_until(state, gang)
-    if was_protected and not gang.is_protected:
+    was_protected, gang.clock.is_protected = gang.clock.is_protected, state.now < protected_until(state, gang)
+    if was_protected and not gang.clock.is_protected:
         state.agenda.note(Change.SPARING_ENDED)
 
 
 def limit_ends_at(gang: Gang) -> float:
-    return gang.run.started + gang.run.limit if gang.run and gang.run.limit and gang.has_run else NEVER
+    return (
+        gang.clock.run.started + gang.clock.run.limit
+        if gang.clock.run and gang.clock.run.limit and gang.clock.has_run
+        else NEVER
+    )
 
 
 def _find_run(state: State, gang: Gang) -> None:
     """After a restart its pods have it. Those that muster did not release get no limit, and teach nothing."""
     pods = [member.pod for member in gang.members if member.is_admitted] or list(gang.members.finished.values())
     runs = [pod.run for pod in pods if pod.run]
-    gang.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
+    gang.clock.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
     if runs:
-        gang.run = max(runs, key=lambda run: run.started)
+        gang.clock.run = max(runs, key=lambda run: run.started)
     else:
         started = min((pod.created for pod in pods), default=state.now)
         timing = gang.declared.timing
-        gang.run = Run(started, estimate=state.history.estimate(gang.owner, timing, None))
-    for reservation in state.backlog.reservations.held.values() if gang.run.passed else ():
-        if reservation.number in dict(gang.run.passed):
+        gang.clock.run = Run(started, estimate=state.history.estimate(gang.owner, timing, None))
+    for reservation in state.backlog.reservations.held.values() if gang.clock.run.passed else ():
+        if reservation.number in dict(gang.clock.run.passed):
             reservation.passers.append(gang.key)
 
 

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs.holding import drop_promise, remove_seats
-from muster.core.state.agenda import NEVER, Change
+from muster.core.state.agenda import Change
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
-from muster.core.state.whole import State
+from muster.core.state.whole import State, View
 from muster.core.values.actions import Evict, Fail, Party, Preemption
 from muster.core.values.model import Job, Pod
+from muster.core.values.timing import NEVER
 
 RETRY_AFTER = 5.0
 AFTER_THE_RECORD = NEVER  # When to ask for an eviction that is part of a `Preempt`.
 
 
-def job_to_suspend(state: State, pod: Pod) -> Job | None:
+def job_to_suspend(state: View, pod: Pod) -> Job | None:
     """The pod's Job, if a rule of its own would fail it for an evicted pod."""
     job = state.cluster.jobs.get(pod.controller)
     return job if job and not job.survives_eviction else None

@@ -9,7 +9,6 @@ from muster.core.gangs.asks import demand_for
 from muster.core.gangs.clock import start_clock
 from muster.core.gangs.holding import placeholders_of
 from muster.core.room.fit import plan
-from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.gang import Gang, Retry
 from muster.core.state.members import Member, Release
 from muster.core.state.phases import Step
@@ -17,19 +16,21 @@ from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
 from muster.core.values.actions import HandOver, Move, Nominate
 from muster.core.values.model import Phase, membership
+from muster.core.values.needs import Awaited, Need
 from muster.core.values.reasons import NoRoom
+from muster.core.values.timing import NEVER
 
 BIND_PATIENCE = 5.0
 STALL_PATIENCE = 10.0
 
 
 def is_whole(gang: Gang) -> bool:
-    return not gang.seats.minimum.loose and not awaits_member_on_hold(gang)
+    return not gang.seats.minimum.loose and not awaits_blocked_member(gang)
 
 
-def awaits_member_on_hold(gang: Gang) -> bool:
+def awaits_blocked_member(gang: Gang) -> bool:
     """Whether a seat is vacant because its member exists and cannot start."""
-    return bool(gang.members.on_hold) and any(gang.members.of(group).on_hold for group in gang.seats.vacant)
+    return bool(gang.members.blocked) and any(gang.members.of(group).blocked for group in gang.seats.vacant)
 
 
 def releases_minimum(state: State, gang: Gang) -> bool:
@@ -40,7 +41,7 @@ def releases_minimum(state: State, gang: Gang) -> bool:
 
 def awaits_pods_under_quota(state: State, gang: Gang) -> bool:
     """Whether a Job that has not started lacks pods which a ResourceQuota could refuse. No seat holds that quota."""
-    if gang.job is None or gang.has_run or gang.members.running:
+    if gang.job is None or gang.clock.has_run or gang.members.running:
         return False
     return bool(gang.seats.vacant) and gang.key.namespace in state.ledger.resource_quotas
 
@@ -54,11 +55,11 @@ def may_hand_over(state: State, gang: Gang) -> bool:
 def hand_over(state: State) -> None:
     """One batch per node at a time: a nominated pod and its placeholder count twice, which unseats a neighbour."""
     batches: dict[str, list[tuple[Gang, Seat]]] = defaultdict(list)
-    since = state.pace.read()
+    since = state.time_budget.read()
     for gang in state.agenda.hand_overs.take():
-        if gang.touched or state.pace.puts_off(gang, state.agenda.hand_overs, gang):  # Its next step comes first.
+        if gang.touched or state.time_budget.defers(gang, state.agenda.hand_overs, gang):  # Its next step comes first.
             continue
-        busy: list[Wait] = []
+        busy: list[Awaited] = []
         for node, ids in _next_seats(state, gang).items():
             if node in state.books.batches:
                 busy.append((Need.FREE_NODE, node))
@@ -66,14 +67,14 @@ def hand_over(state: State) -> None:
                 seats = gang.touched_seats(ids)
                 batches[node] += ((gang, seat) for seat in seats if seat.extra or releases_minimum(state, gang))
         state.agenda.hand_overs.sleep(gang, tuple(busy))
-    state.pace.renew(since)
+    state.time_budget.renew(since)
     is_over = False
     for node, batch in batches.items():
         if is_over:
             state.agenda.hand_overs.due.update((gang, None) for gang, _ in batch)
         elif batch:
             _release(state, node, batch)
-            is_over = state.pace.is_over()
+            is_over = state.time_budget.is_over()
 
 
 def _next_seats(state: State, gang: Gang) -> dict[str, dict[str, None]]:
@@ -85,7 +86,7 @@ def _next_seats(state: State, gang: Gang) -> dict[str, dict[str, None]]:
     releases = (member.release for member in gang.touched_members(gang.members.under_way))
     if any(release and release.awaited_until is not None for release in releases):
         return {}
-    ready = (seat for seat in gang.seats.all.values() if seat.pod and seat.hold.is_firm)
+    ready = (seat for seat in gang.seats.all.values() if seat.pod and seat.state.is_firm)
     return next(({seat.node: {seat.id: None}} for seat in ready if seat.extra or releases_minimum(state, gang)), {})
 
 
@@ -96,7 +97,9 @@ def _release(state: State, node: str, batch: list[tuple[Gang, Seat]]) -> None:
     found, moves = state.ledger.node(node), {}
     for (gang, seat), pod in zip(batch, pods, strict=True):
         pinning = state.ledger.flavors.pinning(pod.shape, found) if found else None
-        moves[pod.uid] = Move(gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat), gang.run, pinning)
+        moves[pod.uid] = Move(
+            gang.owner, "" if gang.lone else gang.key.name, placeholders_of(seat), gang.clock.run, pinning
+        )
     placeholders = tuple(name for move in moves.values() for name in move.placeholders)
     state.do(HandOver(node, pods, placeholders, tuple(dict.fromkeys(gang.key for gang, _ in batch)), moves))
     for gang, seat in batch:
@@ -158,4 +161,4 @@ def _renominate(state: State, gang: Gang, member: Member, release: Release) -> R
     if isinstance(result, NoRoom):
         return replace(release, node="", awaited_until=None)
     state.do(Nominate(member.pod, result[0]))
-    return Release(result[0], state.now, release.holder, corrected=True)
+    return Release(result[0], state.now, release.placeholder, corrected=True)

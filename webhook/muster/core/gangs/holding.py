@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.members import Release
 from muster.core.state.phases import Step
-from muster.core.state.seats import Held, Nominated, Seat, Unplaced
+from muster.core.state.seats import Held, Nominated, NoNode, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import NewPlaceholder, Nominate, Reserve
 from muster.core.values.constraints import Shape
 from muster.core.values.model import Phase
 
 
-def hold(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
+def hold_seats(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
     """Starts to hold seats that were just granted, each on its node. One without a node is left to an autoscaler."""
     if not placed[0][0].extra:
-        if gang.deadline is None or not gang.retry.failures:
-            gang.deadline = state.now + gang.timeout
+        if gang.deadlines.seats is None or not gang.retry.failures:
+            gang.deadlines.move_for_seats(state.now + gang.timeout)
         gang.move(Step.GRANTED)
     by_nomination = state.ledger.accounts.leaf(gang.owner).properties.by_nomination
     allowed = len(placed) == 1 or (by_nomination and not gang.retry.without_nomination)
@@ -31,7 +31,7 @@ def hold(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
         return
     names = _shared_names(state, gang, placed)
     for seat, node in placed:
-        reserve(state, gang, seat, node, names.get(seat.id, ""))
+        create_placeholder(state, gang, seat, node, names.get(seat.id, ""))
 
 
 def hold_again(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None:
@@ -43,7 +43,7 @@ def hold_again(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> None
         elif node and member and (seat.extra or member.pod.nominated == node):
             nominate(state, gang, seat, node)  # The member's own nomination would keep a placeholder off the node.
         else:
-            reserve(state, gang, seat, node)
+            create_placeholder(state, gang, seat, node)
 
 
 def _move_released_member(state: State, gang: Gang, seat: Seat, node: str) -> None:
@@ -53,7 +53,7 @@ def _move_released_member(state: State, gang: Gang, seat: Seat, node: str) -> No
     member = gang.members.all[seat.stands_for]
     assert member.release
     state.do(Nominate(member.pod, node))
-    release = Release(node, state.now, member.release.holder, corrected=True, stalled=not node)
+    release = Release(node, state.now, member.release.placeholder, corrected=True, stalled=not node)
     gang.put_member(replace(member, release=release))
 
 
@@ -61,7 +61,7 @@ def drop_promise(gang: Gang, name: str) -> None:
     """Gives up room that victims were leaving. Lost seats keep their quota, and all other seats go."""
     for seat in gang.touched_seats(gang.promised.pop(name).seats):
         if name == REPAIR and not seat.extra:
-            gang.put_seat(replace(seat, hold=Unplaced()))
+            gang.put_seat(replace(seat, state=NoNode()))
         else:
             remove_seats(gang, [seat])
 
@@ -83,8 +83,7 @@ def _new_name(state: State, gang: Gang, seat: Seat, node: str) -> str:
     # since it covers the node and the size, a placeholder that has it already is the one that was meant.
     name, seen = "", gang.placeholders.seen
     while not name or name in seen or f"{name}#0" in seen:
-        gang.serial += 1
-        identity = (*gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.serial, int(state.now))
+        identity = (*gang.key, seat.group, node, sorted(seat.shape.request.items()), gang.next_serial(), int(state.now))
         name = f"{_stem(gang.key.name)}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
     return name
 
@@ -94,10 +93,10 @@ def _stem(name: str) -> str:
     return "".join(c if c.isascii() and c.isalnum() else "-" for c in name.lower()[:40]).strip("-") or "gang"
 
 
-def reserve(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> None:
+def create_placeholder(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> None:
     seat, placeholders = gang.on_its_flavor(seat, node), gang.placeholders
     name = name or _new_name(state, gang, seat, node)
-    deadline = None if seat.extra else gang.repair_deadline if seat.lost else gang.deadline
+    deadline = None if seat.extra else gang.deadlines.repair if seat.lost else gang.deadlines.seats
     if deadline is None or (seat.lost and deadline <= state.now):
         deadline = state.now + gang.timeout
     labels, topology = gang.want(seat).labels, gang.spec.topology
@@ -106,7 +105,7 @@ def reserve(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> 
     placeholders.to_create.append(
         NewPlaceholder(name, seat.group, seat.shape, node, gang.priority, deadline, labels, topology)
     )
-    gang.put_seat(replace(seat, hold=Held(name, node, pinned=bool(node))))
+    gang.put_seat(replace(seat, state=Held(name, node, pinned=bool(node))))
 
 
 def must_show_nomination(gang: Gang, seat: Seat, node: str) -> bool:
@@ -118,14 +117,14 @@ def must_show_nomination(gang: Gang, seat: Seat, node: str) -> bool:
 def nominate(state: State, gang: Gang, seat: Seat, node: str) -> None:
     if asks := must_show_nomination(gang, seat, node):
         state.do(Nominate(gang.members.all[seat.pod].pod, node))
-    gang.put_seat(replace(seat, hold=Nominated(node, is_firm=not asks)))
+    gang.put_seat(replace(seat, state=Nominated(node, is_firm=not asks)))
 
 
 def let_go(gang: Gang, seat: Seat) -> Seat:
     """Takes the seat off its node. It still holds its quota."""
     for name in placeholders_of(seat):
         gang.drop_placeholder(name)
-    return gang.put_seat(replace(seat, hold=Unplaced(seat.home), former=seat.placeholder or seat.former))
+    return gang.put_seat(replace(seat, state=NoNode(seat.home), former=seat.placeholder or seat.former))
 
 
 def remove_seats(gang: Gang, seats: Iterable[Seat]) -> None:
@@ -145,7 +144,7 @@ def give_back(gang: Gang) -> None:
 
 
 def placeholders_of(seat: Seat) -> tuple[str, ...]:
-    match seat.hold:
+    match seat.state:
         case Held(placeholder):
             return (placeholder,)
         case Nominated(replaces=replaces):

@@ -2,12 +2,13 @@
 
 from muster.core.gangs.eviction import evict, evict_whole
 from muster.core.gangs.handover import awaits_pods_under_quota, is_whole, start
-from muster.core.state.agenda import Change, Need
+from muster.core.state.agenda import Change
 from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State
 from muster.core.values.actions import Resume
 from muster.core.values.model import Job, Phase
+from muster.core.values.needs import Need
 from muster.core.values.reasons import TIMED_OUT, NoRoom
 
 # A ResourceQuota counts a new pod a moment before the watch of pods shows it.

@@ -17,80 +17,89 @@ from muster.core.gangs import (
     prediction,
     promised_room,
     repair,
+    resting,
     scaling,
     seating,
 )
 from muster.core.gangs.eviction import evict, follow_evictions
-from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
+from muster.core.gangs.holding import give_back, remove_seats
 from muster.core.gangs.jobs import follow_resource_quota, start_job
-from muster.core.gangs.retention import note_ended
-from muster.core.state.agenda import NEVER, Need, Wait
 from muster.core.state.gang import MINIMUM, REPAIR, Gang, Retry
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.model import OnTimeout, Phase, membership
-from muster.core.values.queues import lineage
-from muster.core.values.reasons import TIMED_OUT, MissingMembers, Reason, Refused, is_hopeless
-
-
-def wake(gang: Gang) -> None:
-    """For a timer or a need: has the next step look at all that is under way."""
-    gang.look_at, gang.outstays = NEVER, False
-    gang.touched.update(dict.fromkeys(gang.seats.all))
-    gang.touched.update(gang.members.under_way)
-    gang.touch()
+from muster.core.values.reasons import TIMED_OUT, Reason, Refused
 
 
 def step(state: State, gang: Gang) -> None:
-    touched, gang.touched = gang.touched, {}
+    touched = gang.take_touched()
     losses.note_stranded(state, gang, touched)
+    _end_or_begin_run(state, gang)
+    if gang.phase is Phase.RUNNING:
+        clock.follow_clock(state, gang)
+        clock.follow_protection(state, gang)
+    _follow_granted_room(state, gang, touched)
+    if gang.phase is Phase.QUEUED and _stands_in_line(state, gang):
+        asks.ask_for_minimum(state, gang, touched)
+        _follow_answer(state, gang)  # The lane that it has joined may have had its answer for a long time.
+    else:
+        _follow_running(state, gang, touched)
+    handover.follow_released(state, gang, touched)
+    repair.ask_for_repair(state, gang)
+    _clean_up(state, gang, touched)
+    if gang.job and not gang.touched:
+        start_job(state, gang)
+    if not gang.touched:
+        resting.rest(state, gang)
+
+
+def _end_or_begin_run(state: State, gang: Gang) -> None:
     if gang.phase is not Phase.FINISHED and _has_ended(gang):
         end_run(state, gang)
     if gang.phase is Phase.FINISHED and (gang.job or gang.members.waiting):
         gang.move(Step.CAME_BACK)
     if gang.lone and gang.members.all:
         _stand_alone(state, gang)
-    if gang.phase is Phase.RUNNING:
-        clock.follow_clock(state, gang)
-        clock.follow_protection(state, gang)
-    if gang.phase in (Phase.PREEMPTING, Phase.RESERVING) and _was_moved_or_held(gang):
+
+
+def _follow_granted_room(state: State, gang: Gang, touched: Collection[str]) -> None:
+    """Follows room that the gang was promised or granted, and has not started on."""
+    if gang.phase in (Phase.PREEMPTING, Phase.RESERVING) and _was_moved_or_put_on_hold(gang):
         give_back(gang)
     if gang.promised:
         promised_room.follow(state, gang, touched)
     if gang.phase is Phase.RESERVING:
-        _reserve(state, gang, touched)
-    if gang.phase is Phase.QUEUED and _queue(state, gang):
-        asks.ask_for_minimum(state, gang, touched)
-        _follow_answer(state, gang)  # The lane that it has joined may have had one for long.
-    else:
-        if is_running := gang.phase is Phase.RUNNING and not gang.evicting:
-            repair.keep_whole(state, gang, touched)
-            follow_resource_quota(state, gang)
-        if is_running and gang.unseated and _takes_extras(state, gang):
-            asks.ask_for_extras(state, gang, touched)
-        elif gang.asks_under:
-            asks.ask_for_nothing(state, gang, but_repair=True)
+        _follow_reserving(state, gang, touched)
+
+
+def _follow_running(state: State, gang: Gang, touched: Collection[str]) -> None:
+    """Keeps a running gang whole, and lets its extras ask for room. A gang in any other state asks for none."""
+    is_running = gang.phase is Phase.RUNNING and not gang.evicting
+    if is_running:
+        repair.keep_whole(state, gang, touched)
+        follow_resource_quota(state, gang)
+    if is_running and gang.unseated and _takes_extras(state, gang):
+        asks.ask_for_extras(state, gang, touched)
+    elif gang.asking.terms:
+        asks.ask_for_nothing(state, gang, but_repair=True)
+
+
+def _clean_up(state: State, gang: Gang, touched: dict[str, None]) -> None:
     if gang.phase is not Phase.RUNNING:
-        gang.lost = ()
-    handover.follow_released(state, gang, touched)
-    repair.ask_for_repair(state, gang)
+        gang.take_lost()
     if gang.members.under_way or gang.evicting:
         follow_evictions(state, gang, touched)
     if gang.placeholders.seen:
         seating.drop_strays(gang, touched)
     if gang.members.waiting:
         seating.clear_stale_nominations(state, gang, touched)
-    if gang.members.waiting or gang.told:
-        gang.untold.update(touched)
-    if gang.job and not gang.touched:
-        start_job(state, gang)
-    if not gang.touched:
-        _rest(state, gang)
+    if gang.members.waiting or gang.status.reported:
+        gang.status.stale.update(touched)
 
 
-def _was_moved_or_held(gang: Gang) -> bool:
+def _was_moved_or_put_on_hold(gang: Gang) -> bool:
     if not (founder := gang.founder()) or not (declared := membership(founder)).is_ordered:
         return False
     is_held = gang.job is not None and gang.job.held and declared.hold is not None
@@ -104,24 +113,23 @@ def _has_ended(gang: Gang) -> bool:
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
     if gang.evicting:
-        awaits_suspension = gang.job and not (gang.job.held or gang.has_run) and members.under_way
+        awaits_suspension = gang.job and not (gang.job.held or gang.clock.has_run) and members.under_way
         return not (members.running or awaits_suspension or (gang.evicting.expired and (gang.job or members.waiting)))
-    is_starting = gang.job and (not gang.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
+    is_starting = gang.job and (not gang.clock.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
     is_cut_off = members.stranded and any(each.pod.gone_by is None or gang.lone for each in members.all.values())
     return not (is_cut_off or is_starting or (gang.disbanded and members.all))
 
 
 def end_run(state: State, gang: Gang) -> None:
     """Members that still wait make a new run."""
-    succeeded = any(count.succeeded for count in gang.members.groups.values())
-    gang.left_over = gang.phase is Phase.RUNNING and succeeded and not gang.evicting and bool(gang.members.waiting)
+    has_succeeded = any(count.succeeded for count in gang.members.groups.values())
+    gang.left_over = gang.phase is Phase.RUNNING and has_succeeded and not gang.evicting and bool(gang.members.waiting)
     clock.stop_clock(state, gang)
     gang.promised.clear()
     remove_seats(gang, gang.seats)
-    gang.move(Step.ENDED)
+    gang.end_run()
     gang.set_evicting(None)
-    gang.disbanded, gang.minimum = False, {group.name: group.minimum for group in gang.spec.groups}
-    gang.deadline = gang.repair_deadline = gang.waits_for = gang.shrunk_to = None
+    asks.note_missing(gang, None)
     retry = gang.retry
     gang.set_retry(Retry(retry.at, reason=retry.reason) if seating.is_paused(state, gang) else Retry())
 
@@ -133,33 +141,33 @@ def _stand_alone(state: State, gang: Gang) -> None:
         give_back(gang)
     gang.declare(declared, pod.priority)
     if gang.phase is Phase.QUEUED:
-        disband(gang)
+        _disband(gang)
     if declared.orphan and not member.is_admitted:
         evict(gang, [pod], Eviction("its driver has ended", state.now))
 
 
-def _queue(state: State, gang: Gang) -> bool:
-    """Returns whether the gang stands in line."""
+def _stands_in_line(state: State, gang: Gang) -> bool:
+    """Brings a queued gang up to date with its founder. Returns whether it may ask for its minimum now."""
     founder = gang.founder()
     assert founder
-    gang.run, gang.has_run = None, False
+    clock.forget_run(gang)
     gang.declare(membership(founder), founder.priority)
-    gang.minimum = asks.declared_minimum(gang)
-    gang.waits_for = asks.what_is_missing(state, gang)
+    gang.set_minimum(asks.declared_minimum(gang))
+    asks.note_missing(gang, asks.what_is_missing(state, gang))
     # Too few for another run, and no more will come.
     are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
     are_left_over = are_left_over and not losses.pods_to_come(state, gang)
     gang.left_over = False
     started_before_the_opt_in = gang.key in state.cluster.adopted
-    if are_left_over or started_before_the_opt_in or not (gang.waits_for or any(gang.minimum.values())):
-        disband(gang)
+    if are_left_over or started_before_the_opt_in or not (gang.asking.waits_for or any(gang.minimum.values())):
+        _disband(gang)
         return False
     breaking_up.pause_if_it_broke_up(state, gang)
-    if gang.waits_for:
-        gang.deadline = None
+    if gang.asking.waits_for:
+        gang.deadlines.move_for_seats(None)
         return False
     _follow_answer(state, gang)
-    if gang.deadline is not None and state.now >= gang.deadline:
+    if gang.deadlines.seats is not None and state.now >= gang.deadlines.seats:
         _time_out(state, gang)
         return False
     return not seating.is_paused(state, gang)
@@ -167,24 +175,24 @@ def _queue(state: State, gang: Gang) -> bool:
 
 def _follow_answer(state: State, gang: Gang) -> None:
     if ask := state.backlog.asks_of(gang).get(MINIMUM):
-        time_the_wait(state, gang, ask.lane.reason)
+        _time_the_wait(state, gang, ask.lane.reason)
 
 
-def time_the_wait(state: State, gang: Gang, reason: Reason | None) -> None:
+def _time_the_wait(state: State, gang: Gang, reason: Reason | None) -> None:
     """The timeout does not run during ordinary waiting. It does for a gang that could not fit the empty cluster."""
-    if reason and is_hopeless(reason) and gang.spec.on_timeout is not OnTimeout.REQUEUE:
-        gang.deadline = gang.deadline or state.now + gang.timeout
+    if reason and reason.is_hopeless() and gang.spec.on_timeout is not OnTimeout.REQUEUE:
+        gang.deadlines.start_for_seats(state.now + gang.timeout)
     elif reason:
-        gang.deadline = None
+        gang.deadlines.move_for_seats(None)
 
 
-def _reserve(state: State, gang: Gang, touched: Collection[str]) -> None:
+def _follow_reserving(state: State, gang: Gang, touched: Collection[str]) -> None:
     seating.match_members(state, gang, touched)
-    seating.check_holds(state, gang, touched)
+    seating.check_seats(state, gang, touched)
     lacks_a_pod = any(group.shape is None and group.name in gang.seats.vacant for group in gang.spec.groups)
     job_spec = gang.job and membership(gang.job).spec
     is_resized = job_spec and gang.minimum != {group.name: group.minimum for group in job_spec.groups}
-    if (lacks_a_pod and not prediction.may_come_in_stages(gang)) or is_resized or handover.awaits_member_on_hold(gang):
+    if (lacks_a_pod and not prediction.may_come_in_stages(gang)) or is_resized or handover.awaits_blocked_member(gang):
         give_back(gang)
     elif seating.replan(state, gang, touched):
         # Holding a part while waiting for the rest is how gangs deadlock.
@@ -192,7 +200,12 @@ def _reserve(state: State, gang: Gang, touched: Collection[str]) -> None:
         if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
             gang.back_off(gang.retry.reason, state.now)
         gang.set_retry(replace(gang.retry, avoid=frozenset()))
-    elif gang.deadline is not None and state.now >= gang.deadline and not gang.touched and not _can_start(gang):
+    elif (
+        gang.deadlines.seats is not None
+        and state.now >= gang.deadlines.seats
+        and not gang.touched
+        and not _can_start(gang)
+    ):
         if state.autoscaling and gang.seats.nodeless:
             scaling.no_node_came(state, gang, gang.seats)
         _time_out(state, gang)
@@ -208,7 +221,7 @@ def _time_out(state: State, gang: Gang) -> None:
     cause = (ask and ask.lane.reason) or gang.retry.reason or "its placeholders were not all scheduled"
     message = f"the gang could not hold its seats within {gang.timeout:g}s: {cause}"
     give_back(gang)
-    gang.deadline = None
+    gang.deadlines.move_for_seats(None)
     gang.set_retry(replace(gang.retry, avoid=frozenset()))
     if founder := gang.founder():
         state.do(Announce(founder, "GangTimedOut", message))
@@ -216,17 +229,17 @@ def _time_out(state: State, gang: Gang) -> None:
         case OnTimeout.REQUEUE:
             gang.back_off(TIMED_OUT, state.now)
         case OnTimeout.DISBAND:
-            disband(gang)
+            _disband(gang)
         case OnTimeout.FAIL:
             waiting = (member.pod for member in gang.members if member.is_waiting)
             evict(gang, waiting, Eviction(message, state.now, by_failing=True))
             end_run(state, gang)
 
 
-def disband(gang: Gang) -> None:
-    gang.disbanded, gang.waits_for, gang.minimum = True, None, dict.fromkeys(gang.minimum, 0)
+def _disband(gang: Gang) -> None:
+    asks.note_missing(gang, None)
     gang.set_retry(Retry())
-    gang.move(Step.DISBANDED)
+    gang.disband()
 
 
 def _takes_extras(state: State, gang: Gang) -> bool:
@@ -238,48 +251,3 @@ def _takes_extras(state: State, gang: Gang) -> bool:
     minimum_goes_first = gang.seats.minimum.filled and handover.is_whole(gang)
     asks_already = any(name != REPAIR for name in state.backlog.asks_of(gang))
     return asks_already or not minimum_goes_first
-
-
-def _rest(state: State, gang: Gang) -> None:
-    """Tells the agenda all that could give the gang something to do."""
-    agenda, waits = state.agenda, list[Wait]()
-    write_placeholders(state, gang)
-    if gang.seats.unplaced or gang.members.nodeless:
-        waits += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
-    if gang.promised:
-        waits.append(Need.VICTIMS)
-    if gang.outstays and gang.members.under_way:
-        waits.append(Need.WAITING_WORK)
-    if gang.phase is Phase.RUNNING and handover.awaits_pods_under_quota(state, gang):
-        waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
-    predicts_at = None
-    if isinstance(gang.waits_for, MissingMembers):
-        waits.append((Need.RESOURCE_QUOTA, gang.key.namespace))
-        predicts_at = prediction.predicts_at(gang)
-    is_in_doubt = gang.phase is Phase.QUEUED and not gang.waits_for and prediction.is_open_to_doubt(gang)
-    if is_in_doubt:
-        waits.append(Need.OTHER_NODES)
-    if is_in_doubt or gang.seats.minimum.lost:
-        waits += ((Need.OTHER_SIZE, name) for name in losses.workloads_of(gang))
-    if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
-        gang.look_at = NEVER
-    until = gang.look_at
-    stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
-    moments: tuple[float | None, ...] = gang.deadline, gang.repair_deadline, gang.retry.at, stop_at, predicts_at
-    moments += (clock.protected_until(state, gang),) if gang.is_protected else ()
-    for when in moments if gang.members.all or gang.job else ():
-        if when is not None and state.now < when < until:
-            until = when
-    agenda.gangs.sleep(gang, tuple(waits), until)
-    agenda.overdue_repairs.sleep(gang)
-    if breaking_up.is_overdue(state, gang):
-        agenda.overdue_repairs.due[gang] = None
-    if handover.may_hand_over(state, gang):
-        agenda.hand_overs.due[gang] = None
-    else:
-        agenda.hand_overs.sleep(gang)
-    holds_room = gang.members.running or gang.members.stranded or gang.seats.all
-    state.timeline.set(gang, gang.run if holds_room and not gang.declared.is_lasting else None, state.now)
-    state.backlog.set_scaling(gang, scaling.is_scaling(gang))
-    note_ended(state, gang)
-    agenda.untold.due[gang] = None

@@ -29,7 +29,7 @@ def note_stranded(state: State, gang: Gang, touched: Iterable[str]) -> None:
         if (member.stranded, member.overdue) != (is_cut_off or is_overdue, is_overdue):
             gang.put_member(now := replace(member, stranded=is_cut_off or is_overdue, overdue=is_overdue))
             if not member.stranded:
-                gang.lost += (now,)
+                gang.note_lost(now)
 
 
 def workloads_of(gang: Gang) -> list[str]:

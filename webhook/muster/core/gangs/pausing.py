@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
-from muster.core.state.whole import State
+from muster.core.state.whole import State, View
 from muster.core.values.model import Pod
 
 
@@ -39,7 +39,7 @@ def expect_no_replacement(state: State, gang: Gang, pod: Pod) -> None:
         state.agenda.note(Change.QUEUE_CHANGED, gang.owner.queue)
 
 
-def replaced_by(state: State, ask: Ask) -> str:
+def replaced_by(state: View, ask: Ask) -> str:
     """Returns the controller of the ask's pods, if it had running pods when their queue was paused."""
     counts = state.running_at_pause.get(ask.owner.queue)
     if not counts:
@@ -48,7 +48,7 @@ def replaced_by(state: State, ask: Ask) -> str:
     return member.pod.controller if member and member.pod.controller in counts else ""
 
 
-def is_held_by_pause(state: State, ask: Ask) -> bool:
+def is_stopped_by_pause(state: View, ask: Ask) -> bool:
     if ask.is_repair or not state.ledger.accounts.leaf(ask.owner).properties.paused:
         return False
     controller = replaced_by(state, ask)
@@ -58,7 +58,7 @@ def is_held_by_pause(state: State, ask: Ask) -> bool:
     return running >= state.running_at_pause[ask.owner.queue][controller]
 
 
-def _has_room(state: State, uid: str) -> bool:
+def _has_room(state: View, uid: str) -> bool:
     member = state.member(uid)
     if member is None or member.pod.gone_by is not None:
         return False

@@ -7,23 +7,23 @@ from msgspec.structs import replace
 
 from muster.core.gangs.asks import demand_for
 from muster.core.gangs.eviction import AFTER_THE_RECORD
-from muster.core.gangs.holding import drop_promise, hold, hold_again, remove_seats
+from muster.core.gangs.holding import drop_promise, hold_again, hold_seats, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
-from muster.core.state.agenda import NEVER
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, REPAIR, Gang, PromisedRoom
 from muster.core.state.phases import Step
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.resources import FrozenMap, total
+from muster.core.values.timing import NEVER
 
 
 def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
-        if not isinstance(seat.hold, Promised):
+        if not isinstance(seat.state, Promised):
             continue
         if seat.extra and seat.stands_for:
             released = gang.members.all.get(seat.stands_for)
@@ -57,10 +57,10 @@ def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
         del gang.promised[name]
         if name == REPAIR:
             # Victims can take longer to stop than the gang's timeout, and they must not have gone for nothing.
-            gang.repair_deadline = max(gang.repair_deadline or 0, state.now + gang.timeout)
+            gang.deadlines.move_for_repair(max(gang.deadlines.repair or 0, state.now + gang.timeout))
             hold_again(state, gang, placed)
         else:
-            hold(state, gang, placed)
+            hold_seats(state, gang, placed)
     elif any(seat.node not in state.ledger.matching(seat.shape.nodes) for seat in seats):
         cancel(state, gang, name, "a node that was being cleared for it no longer takes it")
     elif due and state.now >= min(due):
@@ -108,7 +108,7 @@ def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Sea
             ledger.put(seat.id, None)
         request = total(seat.shape.charge for seat in seats if not (seat.extra and seat.stands_for))
         request = FrozenMap({name: request[name] for name in promised.quota if name in request})
-        result = ledger.blocker(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
+        result = ledger.over_quota(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
     return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []
 
 

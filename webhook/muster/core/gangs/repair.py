@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from muster.core.gangs import asks, losses, seating, starting
 from muster.core.gangs.breaking_up import break_up
 from muster.core.gangs.eviction import evict
-from muster.core.gangs.handover import awaits_member_on_hold
+from muster.core.gangs.handover import awaits_blocked_member
 from muster.core.gangs.holding import give_back, remove_seats
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.members import Eviction, Member
-from muster.core.state.seats import Seat, Unplaced
+from muster.core.state.seats import NoNode, Seat
 from muster.core.state.whole import State
 from muster.core.values.causes import Code
 from muster.core.values.model import membership
@@ -25,7 +25,7 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
     open_lost_seats(state, gang)
     if gang.seats.all:
         seating.match_members(state, gang, touched)
-        seating.check_holds(state, gang, touched)
+        seating.check_seats(state, gang, touched)
         losses.drop_unwanted_seats(state, gang)
         _follow_unused_seats(state, gang)
     if gang.evicting:
@@ -38,13 +38,13 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
             cause = starting.why_it_has_not_started(stuck)
             break_up(state, gang, f"{stuck.pod.name} of its gang did not start in time: {cause}")
             return
-        gang.repair_deadline = gang.repair_deadline or state.now + gang.timeout
+        gang.deadlines.start_for_repair(state.now + gang.timeout)
     elif not gang.members.at_the_gate:  # A gate that is refused each time must not restart the clock each time.
-        gang.repair_deadline = None
+        gang.deadlines.move_for_repair(None)
     if gang.seats.all and seating.replan(state, gang, touched):
         _give_back_what_has_no_room(state, gang)
     if gang.seats.minimum.open == gang.seats.minimum.lost:
-        gang.deadline = None
+        gang.deadlines.move_for_seats(None)
 
 
 def _follow_its_job(gang: Gang) -> None:
@@ -56,14 +56,13 @@ def _follow_its_job(gang: Gang) -> None:
         gang.minimum[group.name] = min(group.minimum, gang.minimum.get(group.name, 0))
     if longer := spec.timeout - gang.spec.timeout:
         gang.set_declaration(gang.declared._replace(spec=dataclasses.replace(gang.spec, timeout=spec.timeout)))
-        gang.deadline = gang.deadline and gang.deadline + longer
-        gang.repair_deadline = gang.repair_deadline and gang.repair_deadline + longer
+        gang.deadlines.postpone(longer)
         gang.touched.update(gang.members.under_way)
         gang.touch()
 
 
 def open_lost_seats(state: State, gang: Gang) -> None:
-    lost, gang.lost = gang.lost, ()
+    lost = gang.take_lost()
     state.decision.seats_lost += 0 if gang.lone else len(lost)
     for member in lost:
         _reopen(state, gang, member)
@@ -72,7 +71,7 @@ def open_lost_seats(state: State, gang: Gang) -> None:
 def _give_back_what_has_no_room(state: State, gang: Gang) -> None:
     if not seating.needs_repair(gang):
         give_back(gang)  # Nothing has started, so the gang can wait whole.
-        gang.deadline = gang.repair_deadline = None
+        gang.deadlines.clear()
         return
     if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
         gang.back_off(gang.retry.reason, state.now)
@@ -122,14 +121,16 @@ def _reopen(state: State, gang: Gang, member: Member) -> None:
     pod, group = member.pod, member.group
     if gang.members.of(group).running + gang.seats.of(group).open < gang.minimum.get(group, 0):
         stands_for = pod.uid if member.stranded else ""
-        seat = Seat(group, pod.shape, pod.labels, lost=True, hold=Unplaced(pod.node), stands_for=stands_for)
+        seat = Seat(group, pod.shape, pod.labels, lost=True, state=NoNode(pod.node), stands_for=stands_for)
         if pod.flavor and not state.ledger.node(pod.node):
             seat = replace(seat, shape=state.ledger.flavors.apply(pod.shape, pod.flavor))
         gang.add_seat(replace(seat, workload=membership(pod).workload))
 
 
 def _is_past_deadline(state: State, gang: Gang) -> bool:
-    return gang.seats.minimum.open > gang.seats.minimum.lost and (gang.deadline is None or state.now >= gang.deadline)
+    return gang.seats.minimum.open > gang.seats.minimum.lost and (
+        gang.deadlines.seats is None or state.now >= gang.deadlines.seats
+    )
 
 
 def _follow_unused_seats(state: State, gang: Gang) -> None:
@@ -139,9 +140,11 @@ def _follow_unused_seats(state: State, gang: Gang) -> None:
     if not lacks_wanted_pods(state, gang):
         _drop_unused(gang)
     elif any(count.starting > count.adrift for count in gang.members.groups.values()):
-        gang.deadline = state.now + gang.timeout  # An ordered workload makes its next pod only once the last one runs.
+        gang.deadlines.move_for_seats(
+            state.now + gang.timeout
+        )  # An ordered workload makes its next pod only once the last one runs.
     elif state.now < gang.members.newest + gang.timeout:
-        gang.deadline = gang.members.newest + gang.timeout
+        gang.deadlines.move_for_seats(gang.members.newest + gang.timeout)
     else:
         break_up(state, gang, f"its gang's pods were not all created, and none has come for {gang.timeout:g}s")
 
@@ -155,7 +158,7 @@ def lacks_wanted_pods(state: State, gang: Gang) -> bool:
 
 def _drop_unused(gang: Gang) -> None:
     for group, ids in list(gang.seats.vacant.items()):
-        if gang.spec.elastic or not gang.members.of(group).on_hold:
+        if gang.spec.elastic or not gang.members.of(group).blocked:
             remove_seats(gang, (seat for seat in gang.touched_seats(ids) if not seat.lost))
 
 
@@ -197,4 +200,4 @@ def _is_broken(gang: Gang) -> bool:
     if gang.spec.elastic:
         return False
     groups = gang.members.groups.items()
-    return awaits_member_on_hold(gang) or any(count.adrift and _missing_from(gang, name) > 0 for name, count in groups)
+    return awaits_blocked_member(gang) or any(count.adrift and _missing_from(gang, name) > 0 for name, count in groups)

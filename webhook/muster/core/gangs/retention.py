@@ -30,7 +30,8 @@ def tidy(state: State) -> None:
         note_ended(state, gang)
     retire(state)
     for gang in list(state.gangs.values()):
-        gang.lost, gang.touched = (), {}
+        gang.take_lost()
+        gang.take_touched()
         if gang.is_gone:
             del state.gangs[gang.key]
             state.ended.pop(gang, None)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Seat
-from muster.core.state.whole import State
+from muster.core.state.whole import State, View
 from muster.core.values.constraints import Shape
 from muster.core.values.model import Phase
 from muster.core.values.resources import DEVICE_CLASS
@@ -23,7 +23,7 @@ def can_show(shape: Shape) -> bool:
     return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge) and not shape.uncharged
 
 
-def paused_until(state: State, gang: Gang, seats: Iterable[Seat]) -> float:
+def paused_until(state: View, gang: Gang, seats: Iterable[Seat]) -> float:
     return state.back_offs.until(_kind(gang, seats))
 
 

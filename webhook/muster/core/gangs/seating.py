@@ -18,7 +18,7 @@ from muster.core.gangs.holding import (
 from muster.core.gangs.prediction import is_predicted
 from muster.core.room.fit import plan, plan_within
 from muster.core.state.gang import Gang
-from muster.core.state.seats import Held, Nominated, Seat, Unplaced
+from muster.core.state.seats import Held, Nominated, NoNode, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Nominate
 from muster.core.values.constraints import Shape
@@ -39,7 +39,7 @@ def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
         if seat.extra:
             remove_seats(gang, [seat])
         else:  # A nomination goes with its member.
-            gang.put_seat(replace(let_go(gang, seat) if isinstance(seat.hold, Nominated) else seat, pod=""))
+            gang.put_seat(replace(let_go(gang, seat) if isinstance(seat.state, Nominated) else seat, pod=""))
     for group in [name for name in gang.seats.vacant if gang.members.of(name).ready > gang.seats.of(name).filled]:
         pods = sorted((member.pod for member in gang.touched_members(gang.unseated) if member.group == group), key=age)
         for fussy in (True, False):
@@ -74,42 +74,42 @@ def _company(shape: Shape) -> object:
     return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes
 
 
-def check_holds(state: State, gang: Gang, touched: Iterable[str]) -> None:
+def check_seats(state: State, gang: Gang, touched: Iterable[str]) -> None:
     """Takes each seat that is no longer held off its node."""
     for seat in gang.touched_seats(touched):
-        if isinstance(seat.hold, Held):
-            is_kept = _follow_placeholder(state, gang, seat, seat.hold)
+        if isinstance(seat.state, Held):
+            is_kept = _follow_placeholder(state, gang, seat, seat.state)
         else:
-            is_kept = not isinstance(seat.hold, Nominated) or _follow_nomination(state, gang, seat, seat.hold)
+            is_kept = not isinstance(seat.state, Nominated) or _follow_nomination(state, gang, seat, seat.state)
         if not is_kept:
             state.decision.seats_lost += 1
             let_go(gang, gang.seats.all[seat.id])
 
 
-def _follow_nomination(state: State, gang: Gang, seat: Seat, hold: Nominated) -> bool:
-    if not state.ledger.can_keep(hold.node, seat.shape):
+def _follow_nomination(state: State, gang: Gang, seat: Seat, held: Nominated) -> bool:
+    if not state.ledger.can_keep(held.node, seat.shape):
         return False
-    if hold.is_firm == must_show_nomination(gang, seat, hold.node):
-        nominate(state, gang, seat, hold.node)
+    if held.is_firm == must_show_nomination(gang, seat, held.node):
+        nominate(state, gang, seat, held.node)
     return True
 
 
-def _follow_placeholder(state: State, gang: Gang, seat: Seat, hold: Held) -> bool:
-    found = gang.placeholders.seen.get(hold.placeholder)
+def _follow_placeholder(state: State, gang: Gang, seat: Seat, held: Held) -> bool:
+    found = gang.placeholders.seen.get(held.placeholder)
     if found is None:
-        return not hold.seen
+        return not held.seen
     refused_at = None
-    if found.refusal and (hold.pinned or found.ended):
-        refused_at = hold.refused_at or state.now
+    if found.refusal and (held.pinned or found.ended):
+        refused_at = held.refused_at or state.now
         state.look_again(gang, refused_at + REFUSAL_PATIENCE)
         if found.ended or state.now >= refused_at + REFUSAL_PATIENCE:
             gang.set_retry(replace(gang.retry, avoid=gang.retry.avoid | {found.node}, reason=Refused(found.refusal)))
             return False
     if found.ended:
         return False
-    now = Held(hold.placeholder, found.node if found.bound else hold.node, hold.pinned, True, found.bound, refused_at)
-    if now != hold:
-        seat = gang.put_seat(replace(seat, hold=now))
+    now = Held(held.placeholder, found.node if found.bound else held.node, held.pinned, True, found.bound, refused_at)
+    if now != held:
+        seat = gang.put_seat(replace(seat, state=now))
     if found.bound:  # A cordon or a new taint leaves the placeholder in place, but would keep the member out.
         return found.node in state.ledger.matching(seat.shape.nodes)
     if seat.extra and found.deadline is not None:  # The gang's own timeout is for its minimum.
@@ -120,7 +120,7 @@ def _follow_placeholder(state: State, gang: Gang, seat: Seat, hold: Held) -> boo
             state.do(Announce(gang.members.all[seat.pod].pod, "GangTimedOut", message))
             remove_seats(gang, [seat])
             return True
-    return not hold.pinned or state.ledger.can_keep(hold.node, seat.shape)
+    return not held.pinned or state.ledger.can_keep(held.node, seat.shape)
 
 
 def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
@@ -131,7 +131,7 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
     """
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
-        if member and isinstance(seat.hold, Held | Nominated) and not _suits(state, seat, member.pod):
+        if member and isinstance(seat.state, Held | Nominated) and not _suits(state, seat, member.pod):
             _announce_size(state, seat, member.pod)
             if gang.job and not gang.members.running:
                 _size_all_like(gang, seat, member.pod)
@@ -155,7 +155,7 @@ def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> st
         for each in giving_up:
             ledger.put(each.id, None)
         demand = demand_for(state, gang, [seat], seat.home)
-        result = ledger.blocker(gang.owner, gang.app, demand.wants[0].shape.charge) or plan(ledger, demand)
+        result = ledger.over_quota(gang.owner, gang.app, demand.wants[0].shape.charge) or plan(ledger, demand)
     return result[0] if isinstance(result, dict) else result
 
 
@@ -179,7 +179,7 @@ def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
 
 def needs_repair(gang: Gang) -> bool:
     """Whether the gang has work to lose. A Job whose pods all wait at the gate has none, and can queue again."""
-    has_only_waiting_pods = gang.job and gang.members.waiting and not (gang.members.running or gang.has_run)
+    has_only_waiting_pods = gang.job and gang.members.waiting and not (gang.members.running or gang.clock.has_run)
     return gang.phase is Phase.RUNNING and not has_only_waiting_pods
 
 
@@ -189,7 +189,7 @@ def _return_home(state: State, gang: Gang, seat: Seat) -> None:
     if room is None or is_paused(state, gang):
         return
     seat = replace(seat, shape=gang.want(seat).shape)
-    if state.ledger.blocker(gang.owner, gang.app, quota_to_repair(state, [seat])):
+    if state.ledger.over_quota(gang.owner, gang.app, quota_to_repair(state, [seat])):
         return
     demand = demand_for(state, gang, [seat])
     if demand.domain is not None and room.node and state.ledger.domain_of(room.node, demand.topology) != demand.domain:
@@ -210,7 +210,7 @@ def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:
 def _refit(state: State, gang: Gang, seat: Seat) -> None:
     """For a member that differs from its seat. Its siblings' unused seats are probably wrong too, so they can go."""
     vacant = gang.touched_seats(gang.seats.vacant.get(seat.group, ()))
-    unused = [other for other in vacant if not isinstance(other.hold, Unplaced)]
+    unused = [other for other in vacant if not isinstance(other.state, NoNode)]
     if not isinstance(find_node(state, gang, seat, [seat, *unused]), str):
         if not seat.extra and not gang.spec.elastic and (seat.lost or is_predicted(gang, seat.group)):
             let_go(gang, seat)  # The gang is broken until it has room for this member.
@@ -228,7 +228,7 @@ def _refit(state: State, gang: Gang, seat: Seat) -> None:
         if each is not seat:
             gang.remove_seat(each)
     replaces = tuple(name for each in giving_up for name in placeholders_of(each))
-    gang.put_seat(replace(seat, shape=gang.want(seat).shape, hold=Nominated(node, replaces=replaces)))
+    gang.put_seat(replace(seat, shape=gang.want(seat).shape, state=Nominated(node, replaces=replaces)))
 
 
 def _announce_size(state: State, seat: Seat, pod: Pod) -> None:
@@ -251,6 +251,8 @@ def clear_stale_nominations(state: State, gang: Gang, touched: Iterable[str]) ->
         pod = member.pod
         if pod.nominated and member.is_waiting:
             seat = gang.seats.find(pod.uid)
-            if not (seat and (isinstance(seat.hold, Nominated) or (seat.hold.is_firm and seat.node == pod.nominated))):
+            if not (
+                seat and (isinstance(seat.state, Nominated) or (seat.state.is_firm and seat.node == pod.nominated))
+            ):
                 gang.put_member(replace(member, pod=dataclasses.replace(pod, nominated="")))
                 state.do(Nominate(pod, ""))

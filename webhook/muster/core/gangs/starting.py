@@ -18,7 +18,8 @@ SLOW_TIMEOUTS = 4  # How many timeouts a member has if it reports no error, as d
 def follow_starts(state: State, gang: Gang, touched: Iterable[str]) -> Member | None:
     """Marks the members that have used up their time to start. Returns one that has just done so."""
     found = None
-    if not gang.members.under_way and not gang.outstays and not any(c.adrift for c in gang.members.groups.values()):
+    if not gang.members.under_way and not any(count.adrift for count in gang.members.groups.values()):
+        gang.outstays = False
         return None
     for member in gang.touched_members(touched):
         updated = _with_start_times(state, gang, member)
@@ -31,7 +32,7 @@ def follow_starts(state: State, gang: Gang, touched: Iterable[str]) -> Member | 
         if updated != member:
             gang.put_member(updated)
         # After a restart, a member that was stuck before the gang broke is no news, and the repair keeps its time.
-        if is_stuck and not member.stuck and due is not None and due + gang.timeout > (gang.repair_deadline or 0):
+        if is_stuck and not member.stuck and due is not None and due + gang.timeout > (gang.deadlines.repair or 0):
             found = updated
     return found
 

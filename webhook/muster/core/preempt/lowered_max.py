@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from muster.core.preempt.preemption import evict_victim
+from muster.core.preempt.carrying_out import evict_victim
 from muster.core.preempt.victims import Bounds, Victim, candidates
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
-from muster.core.state.agenda import Change, Need
+from muster.core.state.agenda import Change
 from muster.core.state.gang import NOBODY, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State
+from muster.core.values.needs import Need
 from muster.core.values.queues import lineage
 from muster.core.values.resources import add
 
@@ -69,7 +70,7 @@ def _evict_down_to_max(state: State, queue: Queue) -> None:
         return [each for each in leaf.lineage() if queue in each.lineage()]
 
     excess = _Excess(ledger, queue)
-    bounds = Bounds(state, floors, excess.resources(), excess.resources())
+    bounds = Bounds(ledger, state.cluster, floors, excess.resources(), excess.resources())
     chosen: dict[Victim, None] = {}
     for victim in candidates(state, state.gangs.values(), allowed):
         if not (over := excess.resources()):

@@ -1,11 +1,56 @@
 """Who may preempt whom: the three laws, for one ask."""
 
+from dataclasses import dataclass
 from itertools import takewhile
 
 from muster.core.quota.accounts import Accounts, Queue
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
+from muster.core.state.whole import View
+from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Amounts
+from muster.core.values.timing import NEVER
+
+_PROMISES_AT_ONCE = 100  # Each one rewrites the gang's record, with all the others in it.
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """Why an ask does not preempt now, what could change that, and when to ask again at the latest."""
+
+    message: str
+    needs: tuple[Awaited, ...] = ()
+    until: float = NEVER
+
+
+# The loss may have failed the gang's Job, or the node may come back. Then the victims would have gone for nothing.
+NO_REPLACEMENT = Objection("no pod has come yet to replace the one that the gang lost")
+
+
+def rights_of(state: View, ask: Ask) -> "Rights | Objection":
+    """Returns whom the ask may preempt, or why it may preempt nobody."""
+    accounts = state.ledger.accounts
+    leaf, namespace = accounts.leaf(ask.owner), ask.owner.namespace
+    guarantors = [queue.path for queue in leaf.lineage() if queue.guaranteed]
+    if not accounts.tree.preemption:
+        return Objection("the queue file turns preemption off")
+    if not (leaf.properties.preempt_within or guarantors):
+        return Objection("its queue has no guarantee, and only a guarantee gives the right to preempt")
+    if not ask.may_preempt:
+        return Objection("its PriorityClass says preemptionPolicy: Never")
+    if not ask.is_repair and state.now < (due := ask.created + leaf.properties.preemption_delay):
+        return Objection(f"not for another {due - state.now:.0f}s (preemption.delay)", until=due)
+    if state.ledger.over_resource_quota(namespace, ask.unborn):
+        return Objection("its ResourceQuota would not let it start anyway", ((Need.RESOURCE_QUOTA, namespace),))
+    if len(ask.gang.promised) >= _PROMISES_AT_ONCE:
+        return Objection("many of its gang's pods are waiting for their victims already", (Need.VICTIMS,))
+    rights = Rights(accounts, ask)
+    if not rights.owed and not leaf.properties.preempt_within:
+        message = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
+        return Objection(message, tuple((Need.QUOTA, path) for path in guarantors))
+    if ask.is_repair and not any(seat.pod or seat.extra for seat in ask.seats):
+        return NO_REPLACEMENT
+    return rights
 
 
 class Rights:

@@ -9,10 +9,10 @@ from muster.core.preempt.victims import Bounds, Cost, Victim, cost
 from muster.core.room.fit import Demand, Plan, Want, domains, plan, plan_within
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.state.backlog import Ask
-from muster.core.state.pace import Steps, finish
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import NoRoom, OverMax
 from muster.core.values.resources import add, covers
+from muster.core.values.steps import Steps, finish
 
 # Up to this many candidates, every choice that could be cheaper is tried.
 EXHAUSTIVE_UP_TO = 10
@@ -27,9 +27,6 @@ class VictimSearch:
         self._unseen = iter(candidates)
         self._candidates: list[Victim] = []
         self._on_node: dict[str, dict[Victim, list[str]]] = defaultdict(dict)  # With its claims on that node.
-
-    def cheapest(self) -> tuple[list[Victim], Plan] | None:
-        return finish(self.steps())
 
     def steps(self) -> Steps[tuple[list[Victim], Plan] | None]:
         best: list[Victim] | None = [] if (yield from self._plan_without([])) else None
@@ -65,7 +62,7 @@ class VictimSearch:
         ask = self._ask
         with self._ledger.what_if() as undo:
             yield from self._release(victims)
-            result = self._ledger.blocker(ask.owner, ask.gang.app, ask.request) or plan(self._ledger, ask.demand)
+            result = self._ledger.over_quota(ask.owner, ask.gang.app, ask.request) or plan(self._ledger, ask.demand)
             yield from undo
         return result if isinstance(result, dict) else {}
 
@@ -124,7 +121,7 @@ class VictimSearch:
                 if (
                     overfull
                     or any(map(self._may_clash, beside))
-                    or ledger.blocker(ask.owner, ask.gang.app, ask.request)
+                    or ledger.over_quota(ask.owner, ask.gang.app, ask.request)
                 ):
                     needed.append(victim)
                     yield from self._release([victim])
@@ -159,7 +156,7 @@ class VictimSearch:
         ask, ledger = self._ask, self._ledger
         pending = iter(self._candidates)
         skipped: list[Victim] = []
-        while over := ledger.blocker(ask.owner, ask.gang.app, ask.request):
+        while over := ledger.over_quota(ask.owner, ask.gang.app, ask.request):
             if not isinstance(over, OverMax):
                 return False
             for victim in pending:
@@ -170,7 +167,7 @@ class VictimSearch:
                 yield
             else:
                 return False
-            if ledger.blocker(ask.owner, ask.gang.app, ask.request) != over:
+            if ledger.over_quota(ask.owner, ask.gang.app, ask.request) != over:
                 pending, skipped = iter([*skipped, *pending]), []
         return True
 

@@ -10,13 +10,15 @@ from itertools import chain
 from muster.core.gangs.clock import protected_until
 from muster.core.gangs.eviction import job_to_suspend
 from muster.core.quota.accounts import Queue
+from muster.core.room.ledger import Ledger
+from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
-from muster.core.state.pace import Steps, finish
 from muster.core.state.seats import Promised, Seat
-from muster.core.state.whole import State
+from muster.core.state.whole import View
 from muster.core.values.constraints import selects
 from muster.core.values.model import Phase, Pod, age, membership
 from muster.core.values.resources import LARGEST, Tally, add, tally, total
+from muster.core.values.steps import Steps, finish
 
 _SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
 
@@ -77,13 +79,13 @@ def _apart(victims: Iterable[Victim]) -> list[Victim]:
     return [victim for victim in distinct if victim.part_of not in whole]
 
 
-def candidates(state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
+def candidates(state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
     """Cheapest first. `allowed` says whether work of that gang and priority may be preempted."""
     return finish(finding_candidates(state, gangs, allowed))
 
 
 def finding_candidates(
-    state: State, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]
+    state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]
 ) -> Steps[Iterator[Victim]]:
     found: list[Victim] = []
     covered: set[Gang] = set()
@@ -117,7 +119,7 @@ def holds_room(gang: Gang) -> bool:
     return bool(gang.members.running or gang.seats.all)
 
 
-def _may_evict(state: State, pod: Pod) -> bool:
+def _may_evict(state: View, pod: Pod) -> bool:
     member = state.member(pod.uid)
     return member is not None and not (membership(pod).adopted or pod.shares_devices) and member.spared_until is None
 
@@ -126,11 +128,11 @@ def _staying(gang: Gang) -> list[Pod]:
     return [m.pod for m in gang.members.all.values() if m.is_running and not m.pod.is_leaving and not m.eviction]
 
 
-def _has_rigid_job(state: State, gang: Gang) -> bool:
+def _has_rigid_job(state: View, gang: Gang) -> bool:
     return any(job_to_suspend(state, member.pod) for member in gang.members.all.values())
 
 
-def _parts(state: State, gang: Gang) -> Iterator[Victim]:
+def _parts(state: View, gang: Gang) -> Iterator[Victim]:
     if gang.lone or gang.phase is not Phase.RUNNING:
         return
     if not gang.seats.all and not gang.spec.elastic and gang.members.running == sum(gang.minimum.values()):
@@ -138,7 +140,7 @@ def _parts(state: State, gang: Gang) -> Iterator[Victim]:
     for seat in gang.seats.all.values():
         # The seats of a Job, or of a lost member, are about to be used. Without them the gang would be partial.
         if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job)):
-            part_of = None if isinstance(seat.hold, Promised) else gang
+            part_of = None if isinstance(seat.state, Promised) else gang
             yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
     needed = Counter(gang.minimum)
     for pod in sorted(_staying(gang), key=age):
@@ -150,7 +152,7 @@ def _parts(state: State, gang: Gang) -> Iterator[Victim]:
             yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=work, part_of=gang)
 
 
-def _tied_together(state: State, gang: Gang) -> list[Gang]:
+def _tied_together(state: View, gang: Gang) -> list[Gang]:
     """Suspending a Job takes all its pods, and with them their gangs."""
     gangs, jobs = {gang: None}, set()
     pending = [gang]
@@ -165,9 +167,9 @@ def _tied_together(state: State, gang: Gang) -> list[Gang]:
     return list(gangs)
 
 
-def _whole(state: State, gangs: list[Gang]) -> Victim:
+def _whole(state: View, gangs: list[Gang]) -> Victim:
     pods = tuple(pod for gang in gangs for pod in _staying(gang))
-    seats = [seat.id for gang in gangs for seat in gang.seats.all.values() if not isinstance(seat.hold, Promised)]
+    seats = [seat.id for gang in gangs for seat in gang.seats.all.values() if not isinstance(seat.state, Promised)]
     return Victim(
         Kind.WHOLE if pods else Kind.UNUSED_SEAT,
         (*(pod.uid for pod in pods), *seats),
@@ -179,8 +181,8 @@ def _whole(state: State, gangs: list[Gang]) -> Victim:
     )
 
 
-def _work(state: State, pod: Pod) -> float:
-    run, capacity = state.gang_of[pod.uid].run, state.ledger.capacity
+def _work(state: View, pod: Pod) -> float:
+    run, capacity = state.gang_of[pod.uid].clock.run, state.ledger.capacity
     share = max([amount / (capacity.get(name) or LARGEST) for name, amount in pod.shape.request.items()])
     return share * max(state.now - max(run.started if run else 0, pod.created), 0) if pod.node else 0
 
@@ -204,27 +206,34 @@ class Bounds:
     """Judges a whole set of victims against guarantees and PodDisruptionBudgets."""
 
     def __init__(
-        self, state: State, floors: Callable[[Queue], list[Queue]], wanted: Iterable[str], short: Iterable[str]
+        self,
+        ledger: Ledger,
+        cluster: Cluster,
+        floors: Callable[[Queue], list[Queue]],
+        wanted: Iterable[str],
+        short: Iterable[str],
     ) -> None:
-        self._state = state
+        """`floors` gives the queues that lose a victim's room. The asker uses `wanted`, and lacks `short`."""
+        self._accounts = ledger.accounts
         self.start_over()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
         # A search can pause, and the cluster can change meanwhile.
-        self._claims = state.ledger.claims.copy()
-        self._budgets = {namespace: dict(named) for namespace, named in state.cluster.budgets.items()}
+        self._claims = ledger.claims.copy()
+        self._pods = cluster.pods.copy() if cluster.budgets else {}
+        self._budgets = {namespace: dict(named) for namespace, named in cluster.budgets.items()}
         self._verdicts: dict[tuple[object, ...], bool] = {}
         self._tolls: dict[Victim, _Toll] = {}  # A wide gang is weighed on each of its nodes, so it is added up once.
         self._usage: dict[Queue, Tally] = {}
         self._spent: Counter[tuple[str, str]] = Counter()
-        for name, claim in state.ledger.leaving.items():
-            pod = state.cluster.pods.get(name)
+        for name, claim in ledger.leaving.items():
+            pod = self._pods.get(name)
             if pod and pod.gone_by is None:  # Its budget has not heard of it yet.
                 self._spent.update(self._budgets_of(pod))
             if claim.owner:
-                for queue in state.ledger.accounts.leaf(claim.owner).lineage():
+                for queue in ledger.accounts.leaf(claim.owner).lineage():
                     add(self._usage.setdefault(queue, queue.used.copy()), claim.charged, -1)
-        for queue in state.ledger.accounts.queues.values():
+        for queue in ledger.accounts.queues.values():
             if queue.guaranteed and queue not in self._usage:
                 self._usage[queue] = queue.used.copy()
 
@@ -243,7 +252,7 @@ class Bounds:
         """If none of its claims could go even by itself, no victim needs to be made of the gang."""
         for name in chain(gang.members.all, gang.seats.all):
             if claim := self._claims.get(name):
-                pod = claim.namespace in self._budgets and self._state.cluster.pods.get(name)
+                pod = claim.namespace in self._budgets and self._pods.get(name)
                 kind = gang.owner.queue, claim.charged, *(self._budgets_of(pod) if pod else ())
                 if kind not in self._verdicts:
                     self._verdicts[kind] = self.allow([Victim(Kind.WHOLE, (name,))])
@@ -285,9 +294,9 @@ class Bounds:
             claim = self._claims.get(name)
             if not (claim and claim.owner):  # It came after the search began.
                 continue
-            if claim.namespace in self._budgets and (pod := self._state.cluster.pods.get(name)):
+            if claim.namespace in self._budgets and (pod := self._pods.get(name)):
                 toll.budgets.update(self._budgets_of(pod))
-            for queue in self._floors(self._state.ledger.accounts.leaf(claim.owner)):
+            for queue in self._floors(self._accounts.leaf(claim.owner)):
                 add(toll.room[queue], claim.charged)
                 toll.shapes[queue].add(frozenset(claim.charged.keys() & queue.guaranteed.keys()))
         return toll

@@ -20,7 +20,7 @@ class Account:
     applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
     lasting: Tally = field(default_factory=tally)  # What services use.
 
-    def blocker(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
+    def over_quota(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
         for name, limit in self.max.items():
             if name in request and self.used[name] + request[name] > limit:
                 return OverMax(self.path, name, request[name], limit, self.holder)

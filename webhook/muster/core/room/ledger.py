@@ -265,19 +265,19 @@ class Ledger:
             yield
         return copy
 
-    def blocker(self, owner: Owner, app: str, request: Amounts) -> Reason | None:
+    def over_quota(self, owner: Owner, app: str, request: Amounts) -> Reason | None:
         """The quota that forbids the request now, if one does."""
         accounts = self.accounts.of(owner)
-        found = next(filter(None, (account.blocker(request, app) for account in accounts)), None)
+        found = next(filter(None, (account.over_quota(request, app) for account in accounts)), None)
         return found and (over_any_max(accounts, request) or found)
 
     def exceeded(self, owner: Owner, request: Amounts) -> OverMax | None:
         """The max that usage is already past, in a resource that the request uses."""
         nothing_more = dict.fromkeys(request, 0)
-        found = (account.blocker(nothing_more, "") for account in self.accounts.of(owner))
+        found = (account.over_quota(nothing_more, "") for account in self.accounts.of(owner))
         return next((reason for reason in found if isinstance(reason, OverMax)), None)
 
-    def resource_quota_blocker(self, namespace: str, unborn: Amounts) -> OverResourceQuota | None:
+    def over_resource_quota(self, namespace: str, unborn: Amounts) -> OverResourceQuota | None:
         for quota, left in self.resource_quotas.get(namespace, {}).items():
             for name, amount in unborn.items():
                 if name in left and self._unborn.get(namespace, NOTHING).get(name, 0) + amount > left[name]:

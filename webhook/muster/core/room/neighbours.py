@@ -158,7 +158,3 @@ class Neighbours:
 
 def _in(domains: Counter[str], term: PodTerm, node: Node) -> bool:
     return term.topology_key in node.labels and domains[node.labels[term.topology_key]] > 0
-
-
-def is_repelled(ledger: Ledger, namespace: str, labels: Labels) -> bool:
-    return ledger.repels(namespace, [labels])

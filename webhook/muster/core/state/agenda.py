@@ -8,10 +8,18 @@ import heapq
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from enum import StrEnum, auto
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.timing import NEVER
+
+if TYPE_CHECKING:  # These modules tell the agenda of their changes, so they import it.
+    from muster.core.state.backlog import Lane, Size
+    from muster.core.state.gang import Gang
+    from muster.core.state.reservations import Holder, Line
+    from muster.core.state.time_budget import Tenant
 
 T = TypeVar("T", bound=Hashable)
-NEVER = float("inf")
 
 
 class Change(StrEnum):
@@ -41,7 +49,7 @@ class Change(StrEnum):
     SPARING_ENDED = auto()  # A pod whose eviction was refused, or that had not run for long enough, may be a victim.
     RESERVATION_CHANGED = auto()  # Its holder.
     HOLDER_LEFT = auto()  # The holder of a reservation, whose ask is granted, changed or gone.
-    CONTEST_ENDED = auto()  # A reservation has ended, or is now for other room.
+    RESERVATION_ENDED = auto()  # A reservation has ended, or is now for other room.
     LINE_CHANGED = auto()  # The line of lanes that wait for a reservation on the same room.
     ESTIMATE_CHANGED = auto()  # The user's, recurring job's or queue's key in the history.
     HISTORY_CHANGED = auto()
@@ -50,30 +58,6 @@ class Change(StrEnum):
     TURN_TAKEN = auto()  # A lane has been served, has gone to sleep, or has gone.
     QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
     TREE_CHANGED = auto()
-
-
-class Need(StrEnum):
-    """What a sleeper waits for. The comment names the subject, for those that have one."""
-
-    ROOM = auto()
-    SEATS = auto()  # The shape and the count.
-    QUOTA = auto()  # The queue.
-    APPLICATION = auto()  # The application, which maxapplications lets grow once it runs.
-    RESOURCE_QUOTA = auto()  # The namespace.
-    OTHER_NODES = auto()  # It would not fit the empty cluster.
-    LASTING_WORK = auto()  # It does not fit beside that, or shrinks to what does.
-    NEIGHBOURS = auto()
-    VICTIMS = auto()
-    USAGE = auto()  # The queue.
-    KEPT_ROOM = auto()  # The holder of the reservation.
-    SHORTER_ESTIMATE = auto()  # The key in the history.
-    TURN_TO_RESERVE = auto()
-    TURN_TO_SCALE_UP = auto()
-    NEXT_TURN = auto()  # A crowd has sent its first lane, and may then send another.
-    FREE_NODE = auto()  # The node, which has one batch of hand-overs at a time.
-    OTHER_SIZE = auto()  # The workload, which may then not make the pod that a seat is kept for.
-    NO_PODS = auto()  # The Job's UID.
-    WAITING_WORK = auto()  # A gang with a slow member keeps its room until other work waits for that room.
 
 
 class Whom(StrEnum):
@@ -115,7 +99,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.SPARING_ENDED: (Need.VICTIMS,),
     Change.RESERVATION_CHANGED: (Need.KEPT_ROOM,),
     Change.HOLDER_LEFT: (Whom.THE_RESERVATION,),
-    Change.CONTEST_ENDED: (Need.TURN_TO_RESERVE,),
+    Change.RESERVATION_ENDED: (Need.TURN_TO_RESERVE,),
     Change.LINE_CHANGED: (Whom.THE_LINE,),
     Change.ESTIMATE_CHANGED: (Need.SHORTER_ESTIMATE,),
     Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
@@ -126,20 +110,6 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.TREE_CHANGED: (Whom.EVERYONE,),
 }
 
-_BY_SUBJECT = {
-    Need.SEATS,
-    Need.USAGE,
-    Need.KEPT_ROOM,
-    Need.SHORTER_ESTIMATE,
-    Need.QUOTA,
-    Need.APPLICATION,
-    Need.RESOURCE_QUOTA,
-    Need.FREE_NODE,
-    Need.OTHER_SIZE,
-    Need.NO_PODS,
-}
-Wait = Need | tuple[Need, Hashable]  # A need, with its subject if it has one.
-
 
 class WorkList(Generic[T]):
     """One kind of work: what is due, and what sleeps."""
@@ -148,7 +118,7 @@ class WorkList(Generic[T]):
 
     def __init__(self, agenda: "Agenda") -> None:
         self.due: dict[T, None] = {}
-        self.waits: dict[T, tuple[Wait, ...]] = {}
+        self.waits: dict[T, tuple[Awaited, ...]] = {}
         self.times: dict[T, float] = {}
         self._agenda = agenda
 
@@ -167,7 +137,7 @@ class WorkList(Generic[T]):
                 self.due = dict.fromkeys(due) | self.due
                 return
 
-    def sleep(self, item: T, waits: tuple[Wait, ...] = (), until: float = NEVER) -> None:
+    def sleep(self, item: T, waits: tuple[Awaited, ...] = (), until: float = NEVER) -> None:
         """Replaces all that the item waited for. With neither needs nor a time, it is forgotten."""
         if waits != self.waits.get(item, ()):
             self._agenda.enrol(self, item, self.waits.pop(item, ()), waits)
@@ -182,22 +152,22 @@ class WorkList(Generic[T]):
 
 class Agenda:
     def __init__(self) -> None:
-        self.changed: WorkList[Any] = WorkList(self)  # Gangs, to look at what has changed in them.
-        self.gangs: WorkList[Any] = WorkList(self)  # Gangs, to look at all that they have under way.
-        self.hand_overs: WorkList[Any] = WorkList(self)  # Gangs with seats to hand over.
-        self.overdue_repairs: WorkList[Any] = WorkList(self)  # Gangs that are still broken after their timeout.
-        self.untold: WorkList[Any] = WorkList(self)  # Gangs whose reasons or record may be out of date.
-        self.lanes: WorkList[Any] = WorkList(self)
-        self.jobs: WorkList[str] = WorkList(self)
-        self.queues: WorkList[str] = WorkList(self)  # Whose record may be out of date.
-        self.maxima: WorkList[str] = WorkList(self)  # Queues that may be over their max.
-        self.sizes: WorkList[Any] = WorkList(self)  # Shapes and counts that lanes lack seats for.
-        self.reservations: WorkList[Any] = WorkList(self)  # Their holders.
-        self.lines: WorkList[Any] = WorkList(self)  # Of lanes that wait for a reservation.
-        self.forecast: WorkList[Any] = WorkList(self)
-        self.history: WorkList[None] = WorkList(self)
-        self.retries: WorkList[Any] = WorkList(self)  # Refused writes, at the end of their back-off.
-        self.rests: WorkList[Any] = WorkList(self)  # Tenants whose rest begins or ends.
+        self.changed: WorkList[Gang] = WorkList(self)  # The next step looks at the parts that have changed.
+        self.gangs: WorkList[Gang] = WorkList(self)  # The next step looks at all that the gang has under way.
+        self.hand_overs: WorkList[Gang] = WorkList(self)  # They have seats to hand over.
+        self.overdue_repairs: WorkList[Gang] = WorkList(self)  # They are still broken after their timeout.
+        self.stale_status: WorkList[Gang] = WorkList(self)  # Their reasons or their record may be out of date.
+        self.lanes: WorkList[Lane] = WorkList(self)
+        self.jobs: WorkList[str] = WorkList(self)  # By UID. They may have to be resumed.
+        self.queues: WorkList[str] = WorkList(self)  # Their record may be out of date.
+        self.maxima: WorkList[str] = WorkList(self)  # These queues may be over their max.
+        self.sizes: WorkList[Size] = WorkList(self)  # The nodes may now have room for pods of this size.
+        self.reservations: WorkList[Holder] = WorkList(self)  # They have to be planned again.
+        self.lines: WorkList[Line] = WorkList(self)  # Their first lane may now get a reservation.
+        self.forecast: WorkList[str | None] = WorkList(self)  # Expected starts may have moved.
+        self.history: WorkList[None] = WorkList(self)  # The run history has to be saved.
+        self.retries: WorkList[Hashable] = WorkList(self)  # Keys of `State.refused` whose back-off has ended.
+        self.cooldowns: WorkList[Tenant] = WorkList(self)  # Their cooldown begins or ends.
         self.everyone: WorkList[None] = WorkList(self)
         self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
         self._list_of: dict[str, WorkList[Any]] = {
@@ -219,14 +189,14 @@ class Agenda:
         for woken in WAKES[change]:
             if work := self._list_of.get(woken):
                 work.due[subject] = None
-            elif sleepers := self._sleepers.get((woken, subject) if woken in _BY_SUBJECT else woken):
+            elif sleepers := self._sleepers.get(woken) or self._sleepers.get((woken, subject)):
                 for work, items in sleepers.items():
                     work.due.update(dict.fromkeys(itertools.filterfalse(unless, items)) if unless else items)
 
-    def sleepers(self, wait: Wait, work: WorkList[T]) -> dict[T, None]:
+    def sleepers(self, wait: Awaited, work: WorkList[T]) -> dict[T, None]:
         return self._sleepers.get(wait, {}).get(work, {})
 
-    def is_awaited(self, wait: Wait) -> bool:
+    def is_awaited(self, wait: Awaited) -> bool:
         return wait in self._sleepers
 
     def wake_sleepers(self) -> None:
@@ -256,7 +226,7 @@ class Agenda:
             live = {(work, item): (when, n) for when, n, work, item in self._timers if work.times.get(item) == when}
             self._timers = sorted((*timer, *sleeper) for sleeper, timer in live.items())
 
-    def enrol(self, work: WorkList[T], item: T, before: tuple[Wait, ...], after: tuple[Wait, ...]) -> None:
+    def enrol(self, work: WorkList[T], item: T, before: tuple[Awaited, ...], after: tuple[Awaited, ...]) -> None:
         for wait in dict.fromkeys(before):
             sleepers = self._sleepers[wait]
             del sleepers[work][item]
@@ -270,7 +240,3 @@ class Agenda:
     @property
     def has_work(self) -> bool:
         return any(work.due for work in self._lists)
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self._sleepers or self._timers or any(work.due or work.times for work in self._lists))

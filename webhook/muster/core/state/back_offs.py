@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from muster.core.values.timing import doubling
+
 LONGEST_PAUSE = 60.0
 _REMEMBERED_FOR = 5  # Times the longest pause.
 
@@ -47,7 +49,7 @@ class BackOffs:
             self._streaks[key] = streak._replace(words=words)
             return streak.until
         failures = self.failures(key, now)
-        until = now + min(first * 2.0 ** min(failures, 30), longest)
+        until = now + doubling(failures, first, longest)
         self._streaks[key] = _Streak(failures + 1, until, until + _REMEMBERED_FOR * longest, words)
         if len(self._streaks) > self._tidy_at:
             self._streaks = {key: each for key, each in self._streaks.items() if now < each.forgotten_at}

@@ -8,10 +8,10 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 from muster.core.room.fit import Demand
-from muster.core.state.agenda import NEVER, Agenda, Change, Need, Wait
+from muster.core.state.agenda import Agenda, Change
 from muster.core.state.books import count
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.lane_tree import LaneTree
@@ -19,12 +19,13 @@ from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
+from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
 from muster.core.values.resources import FrozenMap, Resources
-from muster.core.values.timing import ExpectedStart, Timing
+from muster.core.values.timing import NEVER, ExpectedStart, Timing
 
-_UNTIMED = Timing()
+Size = tuple[Shape, int]  # A number of like pods.
 _NO_ASKS: Mapping[str, "Ask"] = {}
 
 
@@ -40,8 +41,8 @@ class Ask:
     priority: int
     created: float
     may_preempt: bool
+    timing: Timing
     by_labels: bool = False  # Whether its labels are part of what makes other asks alike.
-    timing: Timing = _UNTIMED
     shapes: Counter[Shape] = field(init=False)
     lane: "Lane" = field(init=False)
     places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
@@ -63,39 +64,41 @@ class Ask:
         return FrozenMap({name: self.request.get(name, 0) for shape in self.shapes for name in shape.charge})
 
     @property
-    def findings(self) -> "Lane":
-        """Where to note what is known of asks like this one: its lane, or a stand-in for its choice of flavors."""
-        lane, choice = self.lane, self.choice
-        if choice and choice not in lane.by_choice:
-            lane.by_choice[choice] = Lane(lane.likeness, lane.queue, lane.request)
-        return lane.by_choice[choice] if choice else lane
-
-    @property
-    def size(self) -> tuple[Shape, int]:
-        """Some of its pods. Without seats for those it cannot fit."""
+    def size(self) -> Size:
+        """The shape and the count of one kind of its pods. The ask cannot fit without room for those."""
         return next(iter(self.shapes.items()))
+
+
+@dataclass(slots=True)
+class Findings:
+    """What earlier turns found out about a lane's asks on one choice of flavors. Only `incremental` reads it."""
+
+    never_fits: NoRoom | None = None
+    nodes_version: int = -1  # The version of the empty cluster that `never_fits` is true for.
+    is_behind_lasting_work: bool = False
+    lasting_version: int = -1
+    next_search_at: float = 0  # It does not search for victims again before then.
 
 
 @dataclass(eq=False, slots=True)
 class Lane:
+    """Asks that would all get the same answer, oldest first, and the last answer that they got."""
+
     likeness: Hashable
     queue: str
     request: Resources
+    is_repair: bool
     asks: list[Ask] = field(default_factory=list)
-    reason: Reason | None = None
     is_asleep: bool = False
-    served_at: float = 0
-    searches_at: float = 0  # For victims, and no sooner.
-    never_fits: NoRoom | None = None
-    checked_nodes: int = -1  # The version of the empty cluster that `never_fits` holds for.
-    is_behind_lasting: bool = False
-    checked_lasting: int = -1
-    search: Any = None  # For victims, while that goes on from one decision to the next.
+    served_at: float = 0  # When one of its asks was last granted.
     backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
-    choice: Choice = ()  # That its reason is about.
-    by_choice: dict[Choice, "Lane"] = field(default_factory=dict)  # See `Ask.findings`.
-    crowds: tuple[Hashable, ...] = ()
-    is_repair: bool = False
+    reason: Reason | None = None
+    choice: Choice = ()  # The flavors that `reason` is about.
+    reasons: dict[Choice, Reason] = field(default_factory=dict)  # On each choice of flavors, if there are flavors.
+    # The rest saves work, and the policy does not read it.
+    wait_lists: tuple[Hashable, ...] = ()
+    findings: dict[Choice, Findings] = field(default_factory=dict)
+    search: object = None  # A search for victims that goes on from one decision to the next.
 
     @property
     def head(self) -> Ask:
@@ -117,7 +120,7 @@ class Backlog:
         # The rest is what the fair order reads.
         self.turns = LaneTree()  # The lanes that are awake.
         self.repairs: dict[Lane, None] = {}  # Those of them that ask for lost seats, and go first.
-        self.crowds: dict[Hashable, LaneTree] = {}  # Many that sleep for the same thing, and are called one by one.
+        self.wait_lists: dict[Hashable, LaneTree] = {}  # Many that sleep for the same thing, and are called one by one.
         self.awake: dict[str, dict[Lane, None]] = self.turns.by_leaf
         self.active = self.turns.branches
         self.contending: dict[str, int] = {}  # Sleeping lanes that lack room shared with the queue's siblings.
@@ -159,17 +162,18 @@ class Backlog:
             self.wait_for(lane, ())
             del self.lanes[lane.likeness]
 
-    def wait_for(self, lane: Lane, waits: tuple[Wait, ...], until: float = NEVER) -> None:
+    def wait_for(self, lane: Lane, waits: tuple[Awaited, ...], until: float = NEVER) -> None:
         """Seats of a size are counted for as long as a lane waits for them."""
         agenda = self._agenda
         before = agenda.lanes.waits.get(lane, ())
         agenda.lanes.sleep(lane, waits, until)
         for wait in (*before, *waits) if before != waits else ():
             if isinstance(wait, tuple) and wait[0] is Need.SEATS:
+                size = cast(Size, wait[1])
                 if not agenda.is_awaited(wait):
-                    agenda.sizes.sleep(wait[1])
-                elif wait[1] not in agenda.sizes.waits:
-                    agenda.sizes.sleep(wait[1], (Need.ROOM,))
+                    agenda.sizes.sleep(size)
+                elif size not in agenda.sizes.waits:
+                    agenda.sizes.sleep(size, (Need.ROOM,))
 
     def put_to_sleep(self, lane: Lane, reason: Reason | None) -> None:
         self._set_awake(lane, -1)
@@ -181,26 +185,26 @@ class Backlog:
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False
-            self._leave_crowds(lane)
+            self._leave_wait_lists(lane)
             self._set_awake(lane, 1)
 
     def note_moved(self, leaf: str) -> None:
         """Its usage or its line has changed, and with that its place in every order."""
         self.turns.moved.add(leaf)
-        for crowd in self.crowds.values():
-            crowd.moved.add(leaf)
+        for wait_list in self.wait_lists.values():
+            wait_list.moved.add(leaf)
 
-    def join_crowd(self, key: Hashable, lane: Lane) -> None:
-        if lane.is_asleep and key not in lane.crowds:
-            self.crowds.setdefault(key, LaneTree()).add(lane)
-            lane.crowds += (key,)
+    def join_wait_list(self, key: Hashable, lane: Lane) -> None:
+        if lane.is_asleep and key not in lane.wait_lists:
+            self.wait_lists.setdefault(key, LaneTree()).add(lane)
+            lane.wait_lists += (key,)
 
-    def _leave_crowds(self, lane: Lane) -> None:
-        for key in lane.crowds:
-            self.crowds[key].remove(lane)
-            if not self.crowds[key].lanes:
-                del self.crowds[key]
-        lane.crowds = ()
+    def _leave_wait_lists(self, lane: Lane) -> None:
+        for key in lane.wait_lists:
+            self.wait_lists[key].remove(lane)
+            if not self.wait_lists[key].lanes:
+                del self.wait_lists[key]
+        lane.wait_lists = ()
 
     def set_scaling(self, gang: Gang, is_scaling: bool) -> None:
         if is_scaling:

@@ -2,10 +2,11 @@
 
 from typing import TypeVar
 
-from muster.core.state.agenda import Change, Need
+from muster.core.state.agenda import Change
 from muster.core.state.books import Books
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Pod
+from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import Amounts
 

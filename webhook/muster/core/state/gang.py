@@ -13,18 +13,19 @@ from msgspec.structs import replace
 
 from muster.core.room.fit import Want
 from muster.core.room.ledger import Claim
-from muster.core.state.agenda import NEVER, Change
+from muster.core.state.agenda import Change
+from muster.core.state.back_offs import LONGEST_PAUSE
 from muster.core.state.books import Books
+from muster.core.state.gang_parts import Asking, Clock, Deadlines, Status
 from muster.core.state.members import Eviction, Member, Members
 from muster.core.state.phases import NEXT_PHASE, Step
-from muster.core.state.seats import NO_SEATS, Promised, Seat, Seats, Unplaced, mark
+from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats, mark
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
 from muster.core.values.reasons import Reason
-from muster.core.values.records import GangRecord
 from muster.core.values.resources import NOTHING, Resources
-from muster.core.values.timing import Run, Timing
+from muster.core.values.timing import NEVER, Timing, doubling
 
 MINIMUM = ""  # Keys the ask and the promised room for the whole minimum. Those for single pods go by UID.
 REPAIR = "repair"  # Keys those for the seats that a running gang has lost.
@@ -78,69 +79,43 @@ _UNDECLARED, _FIRST_TRY = Declaration(), Retry()
 
 class Gang:
     __slots__ = (
-        *("_books", "_works_in", "key", "lone", "job", "members", "seats", "placeholders", "promised", "serial"),
-        *("changes", "_flavors", "_flavors_as_of", "is_protected"),
-        *("last_try_for", "ran_before", "real_request", "short_of_quota_since", "outstays"),
-        *("declared", "minimum", "shrunk_to", "disbanded", "left_over", "phase", "deadline", "repair_deadline"),
-        *(
-            "evicting",
-            "retry",
-            "waits_for",
-            "run",
-            "has_run",
-            "is_timed",
-            "lost",
-            "unseated",
-            "touched",
-            "look_at",
-            "asks_under",
-        ),
-        *("untold", "told", "told_under", "saved"),
+        *("_books", "_flavors", "_flavors_as_of", "_serial", "_works_in", "key", "lone", "phase", "declared", "job"),
+        *("members", "unseated", "lost", "seats", "placeholders", "promised", "evicting", "retry"),
+        *("minimum", "shrunk_to", "disbanded", "left_over", "real_request", "short_of_quota_since", "outstays"),
+        *("clock", "deadlines", "asking", "status", "touched", "changes", "look_at"),
     )
 
-    def __init__(self, key: Key, books: Books, *, lone: bool = False) -> None:
+    def __init__(self, key: Key, books: Books, *, lone: bool) -> None:
         self.key, self.lone, self._books = key, lone, books
-        self.job: Job | None = None
-        self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
-        self.unseated: dict[str, None] = {}  # Members that wait for muster alone, and have no seat.
-        self.lost: tuple[Member, ...] = ()  # Since the last step.
-        self.promised: dict[str, PromisedRoom] = {}
-        self.serial = self.changes = 0
-        self._flavors: dict[str, str] | None = None  # By group.
-        self._flavors_as_of = 0
-        self.is_protected = False  # By preemption.min-runtime.
-
+        self.phase = Phase.QUEUED
         self.declared = _UNDECLARED
-        self.minimum: dict[str, int] = {}
-        self.shrunk_to: int | None = None
+        self.job: Job | None = None
+
+        self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
+        self.unseated: dict[str, None] = {}  # The members that wait for muster alone, and have no seat.
+        self.lost: tuple[Member, ...] = ()  # The members that were lost since the last step.
+        self.promised: dict[str, PromisedRoom] = {}  # By the name of the ask.
+        self.evicting: Eviction | None = None  # Set while the gang is evicted as a whole.
+        self.retry = _FIRST_TRY
+
+        self.minimum: dict[str, int] = {}  # By task group.
+        self.shrunk_to: int | None = None  # The size of its last task group, if no more of those can ever fit.
         self.disbanded = False  # Its members go one by one.
         self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
-        self._works_in = ""
-
-        self.run: Run | None = None  # From when it is granted room.
-        self.has_run = False  # A member has been seen past the gate.
-        self.is_timed = True  # muster saw it start, so the length of its run is worth learning from.
-
-        self.phase = Phase.QUEUED
-        self.deadline: float | None = None
-        self.repair_deadline: float | None = None
-        self.last_try_for: float | None = None  # The repair deadline at which it was given one more try.
-        self.outstays = False  # A slow member has used up its time, and no other work waits for the gang's room.
-        self.ran_before = 0.0  # The seconds of its Job's earlier runs.
         self.real_request: Resources | None = None  # What its Job's pods turned out to request, once admitted.
         self.short_of_quota_since: float | None = None  # A ResourceQuota has kept its Job from making all its pods.
-        self.evicting: Eviction | None = None  # For all of it.
-        self.retry = _FIRST_TRY
-        self.waits_for: Reason | None = None  # Before it can even ask.
+        self.outstays = False  # A slow member has used up its time, and no other work waits for the gang's room.
 
-        self.touched: dict[str, None] = {}  # Members, seats and placeholders that have changed since the last step.
-        self.look_at = NEVER  # When one of them is next due.
-        self.asks_under: object = None  # All that its asks depend on, apart from their own pods.
+        self.clock, self.deadlines, self.asking, self.status = Clock(), Deadlines(), Asking(), Status()
 
-        self.untold: dict[str, None] = {}
-        self.told: dict[str, Reason] = {}
-        self.told_under: object = None  # All that its members' reasons depend on, apart from themselves.
-        self.saved: GangRecord | None = None
+        self.touched: dict[str, None] = {}  # The members, seats and placeholders that have changed since the last step.
+        self.changes = 0  # Counts every touch.
+        self.look_at = NEVER  # When one of its parts is next due.
+
+        self._serial = 0
+        self._works_in = ""  # The leaf in which the books count it as work.
+        self._flavors: dict[str, str] | None = None  # By task group.
+        self._flavors_as_of = 0
 
     @property
     def owner(self) -> Owner:
@@ -211,6 +186,20 @@ class Gang:
         self.changes += 1
         self._books.agenda.note(Change.GANG_CHANGED, self)
 
+    def take_touched(self) -> dict[str, None]:
+        touched, self.touched = self.touched, {}
+        return touched
+
+    def wake(self) -> None:
+        """For a timer or a need that is met: has the next step look at all that the gang has under way."""
+        self.look_at = NEVER
+        self.touched.update(dict.fromkeys(self.seats.all))
+        self.touched.update(self.members.under_way)
+        self.touch()
+
+    def wake_at(self, when: float) -> None:
+        self.look_at = when
+
     def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
         """Each as it is by the time that it is reached."""
         return filter(None, map(self.members.all.get, names))
@@ -255,6 +244,28 @@ class Gang:
                     self.put_member(replace(member, eviction=None))
             self.set_evicting(None)
 
+    def note_lost(self, member: Member) -> None:
+        self.lost += (member,)
+
+    def take_lost(self) -> tuple[Member, ...]:
+        lost, self.lost = self.lost, ()
+        return lost
+
+    def set_minimum(self, minimum: dict[str, int]) -> None:
+        self.minimum = minimum
+
+    def disband(self) -> None:
+        """From now on its members go one by one, as a lone pod does."""
+        self.disbanded, self.minimum = True, dict.fromkeys(self.minimum, 0)
+        self.move(Step.DISBANDED)
+
+    def end_run(self) -> None:
+        """The next run, if there is one, needs the declared minimum again."""
+        self.move(Step.ENDED)
+        self.disbanded, self.shrunk_to = False, None
+        self.minimum = {group.name: group.minimum for group in self.spec.groups}
+        self.deadlines.clear()
+
     def shrink(self, size: int) -> None:
         self.shrunk_to = size
         self.touch()
@@ -267,7 +278,7 @@ class Gang:
     def back_off(self, reason: Reason, now: float) -> None:
         failures = self.retry.failures
         self.set_retry(
-            replace(self.retry, at=now + min(2.0**failures, 60), failures=min(failures + 1, 10), reason=reason)
+            replace(self.retry, at=now + doubling(failures, 1, LONGEST_PAUSE), failures=failures + 1, reason=reason)
         )
 
     def put_member(self, member: Member) -> None:
@@ -280,9 +291,12 @@ class Gang:
         self.members.set_finished(uid, pod)
         self.touch()
 
+    def next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
     def numbered(self, seat: Seat) -> Seat:
-        self.serial += 1
-        return replace(seat, id=f"{self.key}/{self.serial}")
+        return replace(seat, id=f"{self.key}/{self.next_serial()}")
 
     def add_seat(self, seat: Seat) -> Seat:
         return self.put_seat(self.numbered(seat))
@@ -352,7 +366,7 @@ class Gang:
             self.key,
             planned=True,
             unborn=not (seat.pod or seat.lost or seat.stands_for),
-            promised=isinstance(seat.hold, Promised),
+            promised=isinstance(seat.state, Promised),
             leaves_by=NEVER if self.evicting else None,
             service=self.declared.is_lasting,
             flavor=self._books.ledger.flavor_at(seat.node, seat.shape.flavor),
@@ -367,7 +381,7 @@ class Gang:
         member = self.members.all.get(seat.stands_for)
         if member is None or not member.is_charged:
             return False
-        return seat.extra or isinstance(seat.hold, Unplaced)
+        return seat.extra or isinstance(seat.state, NoNode)
 
     def member_claim(self, member: Member) -> Claim | None:
         """A member has a seat or is admitted, never both, so it counts once."""

@@ -2,69 +2,85 @@
 
 from collections import defaultdict
 
+from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values.model import Owner
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Resources
 
+_Changes = dict[tuple[Change, str | None], None]  # Each with its subject, once and in order.
+
 
 def note_claims(state: State) -> None:
-    ledger, note = state.ledger, state.agenda.note
+    """Empties the journal. Only the net change counts, so a seat that turns into its pod wakes nobody."""
+    ledger = state.ledger
     journal, ledger.journal = ledger.journal, {}
     on_nodes: dict[tuple[str, Resources], int] = defaultdict(int)
     in_quota: dict[tuple[Owner, str, Resources], int] = defaultdict(int)
-    changes: dict[tuple[Change, str | None], None] = {}
-    arrivals: dict[str, None] = {}
+    changes: _Changes = {}
+    arrivals: dict[str, None] = {}  # The nodes that a pod has been bound to.
     for name, before in journal.items():
         after = ledger.claims.get(name)
         if before == after:
             continue
         changes[Change.CLAIM_CHANGED, None] = None
         for claim, sign in ((before, -1), (after, 1)):
-            if claim and claim.node:
-                on_nodes[claim.node, claim.shape.request] += sign
-                changes[Change.NEIGHBOUR_CHANGED, None] = None
-            if claim and claim.owner:
-                in_quota[claim.owner, claim.app, claim.charged] += sign
-                if claim.promised:  # A queue's record leaves promised room out.
-                    changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
-                else:
-                    state.decision.charges[claim.owner, claim.charged, claim.planned] += sign
-            if claim and claim.unborn:
-                changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
-            if claim and claim.is_lasting:
-                state.cluster.lasting_work_changed()
-            if claim and claim.daemon:
-                state.cluster.daemon_changed()
+            if claim:
+                _note_claim(state, claim, sign, changes)
+                if claim.node:
+                    on_nodes[claim.node, claim.shape.request] += sign
+                if claim.owner:
+                    in_quota[claim.owner, claim.app, claim.charged] += sign
         if before and after and before.leaves_by != after.leaves_by:
-            changes.update(
-                ((Change.END_MOVED, path), None) for path in lineage(after.owner.queue if after.owner else ROOT)
-            )
+            queue = after.owner.queue if after.owner else ROOT
+            changes.update(((Change.END_MOVED, path), None) for path in lineage(queue))
         if after and after.node and not after.planned:
             arrivals[after.node] = None
     if min(on_nodes.values(), default=0) < 0:
         changes[Change.ROOM_FREED, None] = None
     if any(on_nodes.values()):
         changes[Change.USAGE_CHANGED, ROOT] = None
-    is_caught_up = state.past.catch_up(state.now)
+    _note_quota(state, in_quota, changes)
+    for change, subject in changes:
+        state.agenda.note(change, subject)
+    for node in arrivals:
+        if min(ledger.rooms[node].free.values(), default=0) < 0:  # The pod has taken room that a seat was planned on.
+            touch_claimants(state, node, everyone=False)
+
+
+def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> None:
+    """Notes what follows from a claim's coming or going, whatever else has come or gone with it."""
+    if claim.node:
+        changes[Change.NEIGHBOUR_CHANGED, None] = None
+    if claim.owner and claim.promised:  # A queue's record leaves promised room out.
+        changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
+    elif claim.owner:
+        state.decision.charges[claim.owner, claim.charged, claim.planned] += sign
+    if claim.unborn:
+        changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
+    if claim.is_lasting:
+        state.cluster.lasting_work_changed()
+    if claim.daemon:
+        state.cluster.daemon_changed()
+
+
+def _note_quota(state: State, in_quota: dict[tuple[Owner, str, Resources], int], changes: _Changes) -> None:
+    """`in_quota` has the net number of new claims for each owner, application and charge."""
+    has_counted_all = state.past.catch_up(state.now)
     for (owner, app, charged), net in in_quota.items():
-        if net and not is_caught_up:
+        if not net:
+            continue
+        if not has_counted_all:
             state.past.note(owner, charged, net, state.now)
-        if net:
-            state.backlog.note_moved(owner.queue)
-            changes[Change.QUEUE_CHANGED, owner.queue] = None
+        state.backlog.note_moved(owner.queue)
+        changes[Change.QUEUE_CHANGED, owner.queue] = None
         if net > 0:
             changes[Change.APPLICATION_STARTED, app] = None
-        for path in lineage(owner.queue) if net else ():
+        for path in lineage(owner.queue):
             changes[Change.USAGE_CHANGED, path] = None
             if net < 0:
                 changes[Change.QUOTA_FREED, path] = None
-    for change, subject in changes:
-        note(change, subject)
-    for node in arrivals:
-        if min(ledger.rooms[node].free.values(), default=0) < 0:
-            touch_claimants(state, node, everyone=False)
 
 
 def touch_claimants(state: State, node: str, *, everyone: bool) -> None:

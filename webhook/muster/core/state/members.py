@@ -16,7 +16,7 @@ class Release(Struct, frozen=True, gc=False):
 
     node: str
     since: float
-    holder: str = ""  # The placeholder that it had.
+    placeholder: str = ""  # The one that held its seat.
     corrected: bool = False
     stalled: bool = False
     awaited_until: float | None = None  # While it is in its node's batch of hand-overs.
@@ -72,10 +72,10 @@ class Member(Struct, frozen=True, gc=False):
     @property
     def is_ready(self) -> bool:
         """Whether it waits for muster alone."""
-        return self.is_waiting and not self.hold
+        return self.is_waiting and not self.blocker
 
     @property
-    def hold(self) -> Waiting | None:
+    def blocker(self) -> Waiting | None:
         """What it waits for outside muster. Another's gate would leave the rest of its gang running without it."""
         member = membership(self.pod)
         takes_a_seat = member.gang and (member.group or not member.optional)
@@ -88,7 +88,7 @@ class Headcount:
     starting: int = 0  # Those of them that run nothing yet.
     adrift: int = 0  # Those that are not getting onto a node, or are stuck on it.
     ready: int = 0  # Waiting for muster alone.
-    on_hold: int = 0
+    blocked: int = 0
     failed: int = 0  # Finished pods that still exist, as is the next.
     succeeded: int = 0
 
@@ -100,7 +100,7 @@ class Members:
     """A gang's members, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
 
     __slots__ = (
-        *("_founder", "all", "finished", "groups", "on_hold", "under_way", "workloads", "controlled", "newest"),
+        *("_founder", "all", "finished", "groups", "blocked", "under_way", "workloads", "controlled", "newest"),
         *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate"),
     )
 
@@ -108,7 +108,7 @@ class Members:
         self.all: dict[str, Member] = {}
         self.finished: dict[str, Pod] = {}
         self.groups: dict[str, Headcount] = {}
-        self.on_hold: dict[str, None] = {}
+        self.blocked: dict[str, None] = {}
         self.under_way: dict[str, None] = {}  # Those that a timer may be running for.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
@@ -182,9 +182,9 @@ class Members:
             self.stranded += sign
         elif member.is_waiting:
             self.waiting += sign
-            if member.hold:
-                count.on_hold += sign
-                mark(self.on_hold, pod.uid, sign > 0)
+            if member.blocker:
+                count.blocked += sign
+                mark(self.blocked, pod.uid, sign > 0)
             else:
                 count.ready += sign
         is_timed = declared.gang and (pod.pending_since is not None or pod.gone_by is not None)

@@ -1,23 +1,26 @@
-"""Who has a reservation, in which order, and who is next. What each one keeps is planned by `turns`."""
+"""Who has a reservation, in which order, and who is next. What each one keeps is planned by `policy`."""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from muster.core.state.agenda import NEVER, Agenda, Change
+from muster.core.state.agenda import Agenda, Change
 from muster.core.values.constraints import NodeFilter, Shape
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
 from muster.core.values.resources import Resources, Tally
-from muster.core.values.timing import Basis
+from muster.core.values.timing import NEVER, Basis
+
+if TYPE_CHECKING:
+    from muster.core.state.backlog import Lane
 
 Holder = tuple[Key, str]  # The gang, and the name of its ask.
 Choice = tuple[str, ...]  # A flavor for each group of an ask. Empty where there are no flavors.
 AccountKey = tuple[str, str]  # An account's path and holder.
 
 
-class Contest(NamedTuple):
+class Shortage(NamedTuple):
     """What waiting work is short of: quota in some accounts, or else room on some nodes."""
 
     resources: frozenset[str]
@@ -26,10 +29,10 @@ class Contest(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outlook:
+class ReservationPlan:
     """The first moment at which an ask fits as running work ends, and how things will stand then."""
 
-    contest: Contest
+    shortage: Shortage
     at: float
     basis: Basis = Basis.LIMITS
     review_at: float = NEVER  # When the first of the ends that it rests on is due.
@@ -49,8 +52,10 @@ class Reservation:
     barred: tuple[str, ...] = ()  # Users whose work was let past it on an estimate, and delayed it.
     inherited: tuple[str, ...] = ()  # Those who delayed the reservations that its holder waited behind.
     passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
-    outlook: Outlook | None = None
-    lane: Hashable = None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
+    plan: ReservationPlan | None = None  # None after a restart, until it is planned again.
+    lane: "Lane | None" = (
+        None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
+    )
     choice: Choice = ()
 
     def bars(self, user: str, *, has_limit: bool) -> bool:
@@ -58,18 +63,24 @@ class Reservation:
         return user in self.barred or (has_limit and user in self.inherited)
 
 
-Line = tuple[str, Contest]  # Lanes of one leaf that would compete for the same.
+Line = tuple[str, Shortage]  # Lanes of one leaf that would compete for the same.
+
+
+class _InLine(NamedTuple):
+    place: tuple[float, ...]
+    tie_break: int
+    lane: "Lane"
 
 
 class Reservations:
     def __init__(self, agenda: Agenda) -> None:
         self.held: dict[Holder, Reservation] = {}
-        self.of_lane: dict[Hashable, Reservation] = {}
+        self.of_lane: dict[Lane | None, Reservation] = {}
         self.on_nodes: dict[Reservation, None] = {}
         self.in_account: dict[AccountKey, dict[Reservation, None]] = {}
-        self.lines: dict[Line, list[Any]] = {}  # Lanes that have waited long enough, each behind its place.
-        self.just_ended: dict[Reservation, Contest] = {}  # In this decision.
-        self._places: dict[Hashable, dict[Line, Any]] = {}
+        self.lines: dict[Line, list[_InLine]] = {}  # Lanes that have waited long enough, each behind its place.
+        self.just_ended: dict[Reservation, Shortage] = {}  # In this decision.
+        self._places: dict[Lane, dict[Line, _InLine]] = {}
         self._by_queue: dict[str, dict[Reservation, None]] = {}
         self._agenda, self._last = agenda, 0
 
@@ -84,9 +95,9 @@ class Reservations:
         return reservation
 
     def remove(self, reservation: Reservation) -> None:
-        if reservation.outlook:
-            self.just_ended[reservation] = reservation.outlook.contest
-        self.set_outlook(reservation, None, None)
+        if reservation.plan:
+            self.just_ended[reservation] = reservation.plan.shortage
+        self.set_plan(reservation, None, None)
         del self.held[reservation.holder]
         _discard(self._by_queue, reservation.queue, reservation)
         self._agenda.reservations.sleep(reservation.holder)
@@ -97,31 +108,35 @@ class Reservations:
             reservation.barred += (user,)
             self._agenda.note(Change.QUEUE_CHANGED, reservation.queue)
 
-    def set_outlook(self, reservation: Reservation, lane: Hashable, outlook: Outlook | None) -> None:
-        before = reservation.outlook
+    def set_plan(self, reservation: Reservation, lane: "Lane | None", planned: ReservationPlan | None) -> None:
+        before = reservation.plan
         if before:
             del self.of_lane[reservation.lane]
             self.on_nodes.pop(reservation, None)
             for account in before.quota_left:
                 _discard(self.in_account, account, reservation)
             self._agenda.note(Change.RESERVATION_CHANGED, reservation.holder)
-            if not outlook or outlook.contest != before.contest:
-                self._agenda.note(Change.CONTEST_ENDED)
-        reservation.lane, reservation.outlook = lane, outlook
-        if outlook:
+            if not planned or planned.shortage != before.shortage:
+                self._agenda.note(Change.RESERVATION_ENDED)
+        reservation.lane, reservation.plan = lane, planned
+        if planned:
             self.of_lane[lane] = reservation
-            if outlook.contest.nodes:
+            if planned.shortage.nodes:
                 self.on_nodes[reservation] = None
-            for account in outlook.quota_left:
+            for account in planned.quota_left:
                 self.in_account.setdefault(account, {})[reservation] = None
 
-    def stand_in_line(self, lane: Hashable, line: Line, place: tuple[object, ...]) -> None:
-        entry = (*place, id(lane), lane)
+    def stand_in_line(self, lane: "Lane", line: Line, place: tuple[float, ...]) -> None:
+        entry = _InLine(place, id(lane), lane)
         insort(self.lines.setdefault(line, []), entry)
         self._places.setdefault(lane, {})[line] = entry
         self._agenda.note(Change.LINE_CHANGED, line)
 
-    def leave_line(self, lane: Hashable) -> None:
+    def first_in(self, line: Line) -> "Lane | None":
+        waiting = self.lines.get(line)
+        return waiting[0].lane if waiting else None
+
+    def leave_line(self, lane: "Lane") -> None:
         for line, entry in self._places.pop(lane, {}).items():
             del self.lines[line][bisect_left(self.lines[line], entry)]
             if not self.lines[line]:

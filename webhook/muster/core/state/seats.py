@@ -10,7 +10,7 @@ from muster.core.values.constraints import NO_LABELS, Labels, Shape
 from muster.core.values.model import Pod, membership
 
 
-class Unplaced(Struct, frozen=True, gc=False):
+class NoNode(Struct, frozen=True, gc=False):
     """It holds quota, and no node."""
 
     home: str = ""  # The node that it had before.
@@ -44,7 +44,7 @@ class Held(Struct, frozen=True, gc=False):
     refused_at: float | None = None
 
 
-Hold = Unplaced | Promised | Nominated | Held
+SeatState = NoNode | Promised | Nominated | Held
 
 
 class Seat(Struct, frozen=True, gc=False):
@@ -55,23 +55,23 @@ class Seat(Struct, frozen=True, gc=False):
     extra: bool = False  # Beyond the minimum.
     lost: bool = False  # It waits for the replacement of a member that was lost.
     id: str = ""
-    hold: Hold = Unplaced()
+    state: SeatState = NoNode()
     former: str = ""  # The placeholder that it had before, which may not be gone yet.
     stands_for: str = ""  # A member that exists and has lost its node.
     workload: str = ""  # Of the member that was lost.
 
     @property
     def node(self) -> str:
-        return self.hold.node
+        return self.state.node
 
     @property
     def home(self) -> str:
         """Where it is, or last was."""
-        return self.hold.home if isinstance(self.hold, Unplaced) else self.hold.node
+        return self.state.home if isinstance(self.state, NoNode) else self.state.node
 
     @property
     def placeholder(self) -> str:
-        return self.hold.placeholder if isinstance(self.hold, Held) else ""
+        return self.state.placeholder if isinstance(self.state, Held) else ""
 
 
 def seat_for(pod: Pod, *, extra: bool = False) -> Seat:
@@ -121,17 +121,17 @@ class Seats:
         return self._groups.get(group, _NONE)
 
     def index(self, seat: Seat, sign: int) -> None:
-        hold, adding = seat.hold, sign > 0
+        state, adding = seat.state, sign > 0
         for name in (seat.pod, seat.placeholder, seat.stands_for):
             if name and adding:
                 self._ids[name] = seat.id
             elif name:
                 del self._ids[name]
-        if isinstance(hold, Unplaced):
+        if isinstance(state, NoNode):
             mark(self.unplaced, seat.id, adding)
-        if seat.pod and hold.is_firm:
-            _mark_under(self.ready, hold.node, seat.id, adding)
-        self.nodeless += 0 if hold.node else sign
+        if seat.pod and state.is_firm:
+            _mark_under(self.ready, state.node, seat.id, adding)
+        self.nodeless += 0 if state.node else sign
         self.in_order += sign * seat.shape.order_matters
         if seat.extra:
             return
@@ -141,7 +141,7 @@ class Seats:
             count.open += sign
             count.lost += sign * seat.lost
             count.filled += sign if seat.pod else 0
-            count.loose += 0 if hold.is_firm else sign
+            count.loose += 0 if state.is_firm else sign
 
 
 NO_SEATS = Seats()  # Shared, and never changed: most gangs have none for most of their life.

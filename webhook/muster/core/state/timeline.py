@@ -5,11 +5,11 @@ from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from muster.core.state.agenda import NEVER, Agenda, Change
+from muster.core.state.agenda import Agenda, Change
 from muster.core.state.gang import Gang
 from muster.core.values.model import Key
 from muster.core.values.queues import ROOT, lineage
-from muster.core.values.timing import Basis, Run
+from muster.core.values.timing import NEVER, Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
 _NEARLY_DONE = 1.1  # Like jobs differ a little, and each would otherwise open a window for the next to pass in.

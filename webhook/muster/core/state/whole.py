@@ -1,4 +1,4 @@
-"""The owners of the core's state, side by side. Functions of the layers above take this, and change it through them."""
+"""The owners of the core's state, side by side. The layers above change the state only through these owners."""
 
 from collections.abc import Hashable
 
@@ -10,8 +10,8 @@ from muster.core.state.gang import Gang
 from muster.core.state.history import History
 from muster.core.state.members import Member
 from muster.core.state.observed import Observed
-from muster.core.state.pace import Pace
 from muster.core.state.past_usage import Past
+from muster.core.state.time_budget import TimeBudget
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
 from muster.core.values.model import Job, Key
@@ -21,47 +21,56 @@ from muster.core.values.records import QueueRecord
 LONE = "pod:"  # No label value has a colon, so no gang can take a lone pod's name.
 
 
-class State:
-    def __init__(self, *, autoscaling: bool = False) -> None:
+class View:
+    """The part of the state that the policy reads. It has no agenda, no time budget, and no way to ask for a write."""
+
+    def __init__(self, books: Books, *, autoscaling: bool) -> None:
         self.autoscaling = autoscaling
         self.now = 0.0
-        self.books = Books()
-        self.ledger, self.agenda = self.books.ledger, self.books.agenda
-        self.cluster = Cluster(self.books)
-        self.backlog = Backlog(self.agenda)
-        self.timeline = Timeline(self.agenda)
-        self.history = History(self.agenda)
-        self.past = Past(self.ledger)
-        self.observed = Observed(self.books)
-        self.pace = Pace(self.agenda)
-        self.is_unfinished = False  # The last decision ran out of its budget.
-        self.aside: dict[Gang, Waiting] = {}  # Those whose handling raised an error.
+        self.ledger = books.ledger
+        self.cluster = Cluster(books)
+        self.backlog = Backlog(books.agenda)
+        self.timeline = Timeline(books.agenda)
+        self.history = History(books.agenda)
+        self.past = Past(books.ledger)
         self.back_offs = BackOffs()
-        self.decision = Decision()
         self.gangs: dict[Key, Gang] = {}
         self.gang_of: dict[str, Gang] = {}  # By the UID of a pod or Job.
-        self.ended: dict[Gang, None] = {}  # With only finished pods, oldest first.
-        self.resuming: dict[str, Job] = {}  # Each in the state in which it was asked to.
-        self.refused: dict[Hashable, Action] = {}  # To be asked for again after their back-off.
-        self.saved_queues: dict[str, QueueRecord | None] = {}  # None where nobody knows what is stored.
-        self.over_max_since: dict[str, float] = {}
         self.running_at_pause: dict[str, dict[str, int]] = {}  # By paused leaf and controller: see `gangs.pausing`.
 
+    def member(self, uid: str) -> Member | None:
+        gang = self.gang_of.get(uid)
+        return gang.members.all.get(uid) if gang else None
+
+
+class State(View):
+    def __init__(self, *, autoscaling: bool) -> None:
+        self.books = Books()
+        super().__init__(self.books, autoscaling=autoscaling)
+        self.agenda = self.books.agenda
+        self.time_budget = TimeBudget(self.agenda)
+        self.is_unfinished = False  # The last decision ran out of time.
+        self.decision = Decision()
+        self.observed = Observed(self.books)
+        self.aside: dict[Gang, Waiting] = {}  # Gangs whose handling raised an error, with the reason to show.
+        self.ended: dict[Gang, None] = {}  # Gangs that have only finished pods, oldest first.
+        self.resuming: dict[str, Job] = {}  # Each Job as it was when muster asked to resume it.
+        self.refused: dict[Hashable, Action] = {}  # Writes to ask for again after their back-off.
+        self.saved_queues: dict[str, QueueRecord | None] = {}  # None if a refused write left the record unknown.
+        self.over_max_since: dict[str, float] = {}
+
     def gang(self, key: Key) -> Gang:
+        """Returns the gang of that name, and makes it if there is none."""
         gang = self.gangs.get(key)
         if gang is None:
             gang = self.gangs[key] = Gang(key, self.books, lone=key.name.startswith(LONE))
             gang.touch()
         return gang
 
-    def member(self, uid: str) -> Member | None:
-        gang = self.gang_of.get(uid)
-        return gang.members.all.get(uid) if gang else None
-
     def do(self, action: Action) -> None:
         self.decision.actions.append(action)
 
     def look_again(self, gang: Gang, when: float | None) -> None:
-        """For a step that finds one of the gang's parts not due yet."""
+        """Gives the gang another step at that time, if the time is still to come."""
         if when is not None and self.now < when < gang.look_at:
-            gang.look_at = when
+            gang.wake_at(when)

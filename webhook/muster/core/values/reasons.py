@@ -1,8 +1,16 @@
-"""Why something waits. A reason holds no number that moves with usage, so a new value means a new cause."""
+"""Why work waits. Each kind of reason has its own message, its code, and the needs that could end it.
 
+A reason holds no number that moves with usage. So a reason that differs from the last one is a new cause, and worth a
+write to the pod.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from muster.core.values.causes import Cause, Code
+from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Resources, show
 from muster.core.values.timing import show_duration
 
@@ -10,12 +18,52 @@ _HOLD_A_SEAT = "hold a seat"
 _BEHIND_SERVICE = "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
 
 
-def _amount(resource: str, amount: int) -> str:
-    return show({resource: amount})
+class Waiter(NamedTuple):
+    """What a reason has to know about the waiting work in order to name its needs."""
+
+    namespace: str
+    app: str
+    size: Hashable = None  # The shape and the count of its pods.
+
+
+class BaseReason(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Returns the message that users see."""
+
+    @abstractmethod
+    def cause(self) -> Cause:
+        """Returns the reason as data, for programs and for the remedy."""
+
+    @abstractmethod
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        """Returns what could end the wait. A new queue tree, or a change in the work itself, wakes it in any case."""
+
+    def brief(self) -> str:
+        """Returns a few words for a label."""
+        return str(self)
+
+    def is_hopeless(self) -> bool:
+        """Whether the work would not fit even if all other work left."""
+        return False
+
+    def may_preempt(self) -> bool:
+        """Whether evicting other work could end the wait."""
+        return False
+
+    def may_reserve(self) -> bool:
+        """Whether the wait will end as running work does, so that a reservation can be planned."""
+        return False
+
+
+def _whose(queue: str, holder: str) -> str:
+    return f"{holder} in queue {queue}" if holder else f"queue {queue}"
 
 
 @dataclass(frozen=True, slots=True)
-class OverMax:
+class OverMax(BaseReason):
     queue: str  # The queue whose limit binds, which may be an ancestor.
     resource: str
     needs: int
@@ -28,27 +76,56 @@ class OverMax:
         return self.needs > self.limit
 
     def __str__(self) -> str:
-        needs, limit = _amount(self.resource, self.needs), _amount(self.resource, self.limit)
-        whose = f"{self.holder} in queue {self.queue}" if self.holder else f"queue {self.queue}"
+        needs, limit = show({self.resource: self.needs}), show({self.resource: self.limit})
+        whose = _whose(self.queue, self.holder)
         if self.hopeless:
             return f"needs {needs}, which exceeds the max of {limit} for {whose}; ask for less or raise the max"
-        more = _BEHIND_SERVICE * self.behind_service
+        more = _BEHIND_SERVICE if self.behind_service else ""
         return f"needs {needs}, more than {whose} has left under its max of {limit}{more}"
+
+    def cause(self) -> Cause:
+        if self.behind_service:
+            return Cause(Code.BEHIND_SERVICE, self.queue, (self.resource,))
+        return Cause(Code.EXCEEDS_MAX if self.hopeless else Code.AT_MAX, self.queue, (self.resource,))
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return () if self.hopeless else ((Need.QUOTA, self.queue),)
+
+    def brief(self) -> str:
+        return f"{'exceeds' if self.hopeless else 'at'} {self.resource} max of {self.holder or self.queue}"
+
+    def is_hopeless(self) -> bool:
+        return self.hopeless
+
+    def may_preempt(self) -> bool:
+        return not (self.hopeless or self.holder)  # A user's or a group's own limit cannot be taken from others.
+
+    def may_reserve(self) -> bool:
+        return not (self.hopeless or self.behind_service)
 
 
 @dataclass(frozen=True, slots=True)
-class TooManyApplications:
+class TooManyApplications(BaseReason):
     queue: str
     limit: int
     holder: str = ""
 
     def __str__(self) -> str:
-        whose = f"{self.holder} in queue {self.queue}" if self.holder else f"queue {self.queue}"
+        whose = _whose(self.queue, self.holder)
         return f"{whose} is at its limit of {self.limit} running applications (maxapplications)"
+
+    def cause(self) -> Cause:
+        return Cause(Code.AT_MAX_APPLICATIONS, self.queue)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return (Need.QUOTA, self.queue), (Need.APPLICATION, waiter.app)
+
+    def brief(self) -> str:
+        return f"at maxapplications of {self.holder or self.queue}"
 
 
 @dataclass(frozen=True, slots=True)
-class NoRoom:
+class NoRoom(BaseReason):
     count: int
     request: Resources
     lacking: tuple[str, ...] = ()  # Resources that the matching nodes are short of.
@@ -62,24 +139,54 @@ class NoRoom:
         pods = f"{self.count} pods of" if self.count > 1 else "a pod of"
         causes = [f"not enough {' or '.join(self.lacking)}"] if self.lacking else []
         cause = "; ".join([*causes, self.obstacle] if self.obstacle else causes)
-        cause += f" (on flavor {' or '.join(self.flavors)})" if self.flavors else ""
+        if self.flavors:
+            cause += f" (on flavor {' or '.join(self.flavors)})"
         if self.hopeless:
             return f"no node can fit {pods} {show(self.request)}, even in an empty cluster: {cause}"
-        more = _BEHIND_SERVICE * self.behind_service
+        more = _BEHIND_SERVICE if self.behind_service else ""
         return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{more}"
+
+    def cause(self) -> Cause:
+        if self.behind_service:
+            return Cause(Code.BEHIND_SERVICE, "", self.lacking)
+        return Cause(self.code or (Code.NEVER_FITS if self.hopeless else Code.NO_ROOM), "", self.lacking)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return (Need.OTHER_NODES,) if self.hopeless else ((Need.SEATS, waiter.size), Need.OTHER_NODES)
+
+    def brief(self) -> str:
+        return f"{'fits no node' if self.hopeless else 'no room on nodes'} {' '.join(self.lacking)}"
+
+    def is_hopeless(self) -> bool:
+        return self.hopeless
+
+    def may_preempt(self) -> bool:
+        return not self.hopeless
+
+    def may_reserve(self) -> bool:
+        return not (self.hopeless or self.behind_service)
 
 
 @dataclass(frozen=True, slots=True)
-class OverResourceQuota:
+class OverResourceQuota(BaseReason):
     quota: str
     resource: str
 
     def __str__(self) -> str:
         return f"ResourceQuota {self.quota} has too little {self.resource} left for the members yet to be created"
 
+    def cause(self) -> Cause:
+        return Cause(Code.AT_RESOURCE_QUOTA, "", (self.resource,))
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ((Need.RESOURCE_QUOTA, waiter.namespace),)
+
+    def brief(self) -> str:
+        return f"at {self.resource} limit of ResourceQuota {self.quota}"
+
 
 @dataclass(frozen=True, slots=True)
-class MissingMembers:
+class MissingMembers(BaseReason):
     size: int
     quota: OverResourceQuota | None = None
 
@@ -87,13 +194,19 @@ class MissingMembers:
         waiting = f"waiting for all {self.size} members of the gang to be created"
         return f"{waiting}; {self.quota}, and it counts gated pods too" if self.quota else waiting
 
+    def cause(self) -> Cause:
+        return self.quota.cause() if self.quota else Cause(Code.MISSING_MEMBERS)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ((Need.RESOURCE_QUOTA, waiter.namespace),)  # The message says whether one is in the way.
+
 
 @dataclass(frozen=True, slots=True)
-class BehindStarving:
-    """It fits, and is kept back for a reservation."""
+class BehindStarving(BaseReason):
+    """The work fits, and is kept back for a reservation."""
 
-    queue: str  # Empty for room on nodes.
-    limit: float | None = field(default=None, compare=False)  # That would let it pass. See `says_the_same`.
+    queue: str  # Whose quota is kept. Empty for room on nodes.
+    limit: float | None = field(default=None, compare=False)  # A time limit that would let it pass.
 
     def __str__(self) -> str:
         where = f"in queue {self.queue}" if self.queue else "on nodes"
@@ -102,27 +215,51 @@ class BehindStarving:
             return f"{kept}; its start is near or unknown, so no time limit would let this pass"
         return f"{kept}; a time limit of {show_duration(self.limit)} or less would let this pass its reservation"
 
+    def cause(self) -> Cause:
+        return Cause(Code.ROOM_IS_KEPT, self.queue)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ()  # The turn adds the reservations that keep it back, which users are not shown.
+
+    def brief(self) -> str:
+        return "behind a gang that has waited longer"
+
+    def may_preempt(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, slots=True)
-class Refused:
-    """The API server would not take a write, or kube-scheduler a placeholder."""
+class Refused(BaseReason):
+    """The API server would not take a write, or kube-scheduler would not bind a placeholder."""
 
-    message: str  # In their words.
+    message: str  # The refuser's own.
     attempt: str = _HOLD_A_SEAT
 
     def __str__(self) -> str:
         return f"could not {self.attempt}, and will try again: {self.message}"
 
+    def cause(self) -> Cause:
+        return Cause(Code.SEAT_REFUSED if self.attempt == _HOLD_A_SEAT else Code.WRITE_REFUSED)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ()  # A back-off timer ends it.
+
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
-    """A cause that needs no numbers."""
+class Waiting(BaseReason):
+    """A reason that has no numbers, and that ends only with a change in the work itself or in the queue file."""
 
     message: str
     code: Code = field(default=Code.IN_PROGRESS, compare=False)
 
     def __str__(self) -> str:
         return self.message
+
+    def cause(self) -> Cause:
+        return Cause(self.code)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ()
 
 
 UNDECLARED = Waiting("waiting for a pod of this gang that declares its size or its task groups", Code.UNDECLARED)
@@ -150,59 +287,12 @@ Reason = (
 )
 
 
-def brief(reason: Reason) -> str:
-    match reason:
-        case OverMax():
-            return f"{'exceeds' if reason.hopeless else 'at'} {reason.resource} max of {reason.holder or reason.queue}"
-        case TooManyApplications():
-            return f"at maxapplications of {reason.holder or reason.queue}"
-        case NoRoom():
-            return f"{'fits no node' if reason.hopeless else 'no room on nodes'} {' '.join(reason.lacking)}"
-        case OverResourceQuota():
-            return f"at {reason.resource} limit of ResourceQuota {reason.quota}"
-        case BehindStarving():
-            return "behind a gang that has waited longer"
-    return str(reason)
+def cause_of(reason: Reason) -> Cause:
+    return reason.cause()
 
 
 def says_the_same(one: Reason | None, other: Reason | None) -> bool:
-    """Equal reasons have the same cause. The limit that would get past a reservation shrinks all the same."""
-    return one == other and not (isinstance(one, BehindStarving) and one.limit != getattr(other, "limit", None))
-
-
-def cause_of(reason: Reason) -> Cause:
-    match reason:
-        case OverMax(behind_service=True):
-            return Cause(Code.BEHIND_SERVICE, reason.queue, (reason.resource,))
-        case NoRoom(behind_service=True):
-            return Cause(Code.BEHIND_SERVICE, "", reason.lacking)
-        case OverMax():
-            return Cause(Code.EXCEEDS_MAX if reason.hopeless else Code.AT_MAX, reason.queue, (reason.resource,))
-        case TooManyApplications():
-            return Cause(Code.AT_MAX_APPLICATIONS, reason.queue)
-        case NoRoom():
-            return Cause(reason.code or (Code.NEVER_FITS if reason.hopeless else Code.NO_ROOM), "", reason.lacking)
-        case OverResourceQuota(_, resource) | MissingMembers(_, OverResourceQuota(_, resource)):
-            return Cause(Code.AT_RESOURCE_QUOTA, "", (resource,))
-        case MissingMembers():
-            return Cause(Code.MISSING_MEMBERS)
-        case BehindStarving():
-            return Cause(Code.ROOM_IS_KEPT, reason.queue)
-        case Refused():
-            return Cause(Code.SEAT_REFUSED if reason.attempt == _HOLD_A_SEAT else Code.WRITE_REFUSED)
-        case Waiting():
-            return Cause(reason.code)
-
-
-def may_be_preempted_for(reason: Reason) -> bool:
-    """Room on nodes and under a queue's max can be taken from others. A user's own limit cannot."""
-    lacks_room = isinstance(reason, NoRoom | BehindStarving) or (isinstance(reason, OverMax) and not reason.holder)
-    return lacks_room and not is_hopeless(reason)
-
-
-def is_hopeless(reason: Reason) -> bool:
-    return isinstance(reason, OverMax | NoRoom) and reason.hopeless
-
-
-def can_be_reserved_for(reason: Reason | None) -> bool:
-    return isinstance(reason, OverMax | NoRoom) and not (reason.hopeless or reason.behind_service)
+    """Whether two reasons have the same message. Equal reasons can differ in the limit that would let work pass."""
+    if isinstance(one, BehindStarving) and isinstance(other, BehindStarving) and one.limit != other.limit:
+        return False
+    return one == other

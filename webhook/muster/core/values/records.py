@@ -56,6 +56,7 @@ class GangRecord:
     paused_until: float | None = None  # For that.
     flavors: tuple[str, ...] = ()
     ran_before: float = 0  # The seconds of its earlier runs, which count against a limit that adds up.
+    repair_credit: float = 0  # The seconds without a leader that will be added to `repair_deadline` when it comes.
 
 
 @dataclass(frozen=True, slots=True)

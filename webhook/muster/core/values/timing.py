@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from muster.core.values.queues import Properties
 
+NEVER = float("inf")
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:

@@ -1,6 +1,7 @@
 """Turns one pod into the core's fact about it."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -141,7 +142,8 @@ def _start_error(pod: k8s.Pod) -> str:
 def _bound_at(pod: k8s.Pod) -> float | None:
     scheduled = pod.status.condition("PodScheduled")
     if scheduled.status == "True" and scheduled.last_transition_time:
-        return datetime.fromisoformat(scheduled.last_transition_time).timestamp()
+        with suppress(ValueError):  # The API server takes years that Python does not, such as 0000.
+            return datetime.fromisoformat(scheduled.last_transition_time).timestamp()
     return None
 
 

@@ -21,7 +21,7 @@ from muster.core.values.actions import (
     SaveQueue,
 )
 from muster.core.values.model import Job, Key, Pod
-from muster.core.values.reasons import Reason, brief, cause_of
+from muster.core.values.reasons import Reason, cause_of
 from muster.core.values.records import GangRecord
 from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.events import LONGEST_MESSAGE, Event, write_event
@@ -132,7 +132,7 @@ class Notices:
             # The version keeps this from overwriting what kube-scheduler says once the gate is gone.
             "resourceVersion": self._gated.versions[pod.uid],
             "annotations": {names.CAUSE: msgspec.json.encode(cause_of(reason)).decode()},
-            **waiting_label(pod, brief(reason)),
+            **waiting_label(pod, reason.brief()),
         }
         condition = {"type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message}
         patch = {"metadata": meta, "status": {"conditions": [condition]}}

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from muster.core.preempt.preemption import Objection, plan_preemption
-from muster.core.state.agenda import NEVER
+from muster.core.policy.planner import Planner
+from muster.core.preempt.rights import Objection, rights_of
+from muster.core.preempt.search import Found
 from muster.core.state.backlog import Ask
 from muster.core.state.whole import State
 from muster.core.values.constraints import selects
@@ -13,23 +14,21 @@ from muster.core.values.reasons import (
     OverMax,
     Reason,
     TooManyApplications,
-    is_hopeless,
-    may_be_preempted_for,
 )
-from muster.core.values.timing import show_duration
+from muster.core.values.timing import NEVER, show_duration
 
 
 def prospects_of(state: State, ask: Ask, reason: Reason) -> tuple[str, float | None]:
     """In words, and when it preempts, if it will."""
-    if isinstance(reason, BehindStarving) or not may_be_preempted_for(reason):
+    if isinstance(reason, BehindStarving) or not reason.may_preempt():
         return f"no: {_why_no_victim_helps(reason)}", None
-    now, planned = state.now, plan_preemption(state, ask)
+    now, planned = state.now, _plan_preemption(state, ask)
     due = planned.until if isinstance(planned, Objection) and planned.until < NEVER else now
     with _at(state, due):
-        planned = plan_preemption(state, ask) if due > now else planned
+        planned = _plan_preemption(state, ask) if due > now else planned
         if isinstance(planned, Objection):
-            return f"no: {_budgets_in_the_way(state, ask) or planned}", None
-    pods = sum(len(victim.pods) for victim in planned[1])
+            return f"no: {_budgets_in_the_way(state, ask) or planned.message}", None
+    pods = sum(len(victim.pods) for victim in planned.victims)
     victims = "1 pod" if pods == 1 else f"{pods} pods" if pods else "unused seats"
     if due > now:
         return (
@@ -39,10 +38,15 @@ def prospects_of(state: State, ask: Ask, reason: Reason) -> tuple[str, float | N
     return "yes: it is about to preempt", due
 
 
+def _plan_preemption(state: State, ask: Ask) -> Found | Objection:
+    rights = rights_of(state, ask)
+    return rights if isinstance(rights, Objection) else Planner(state).find_victims(ask, rights)
+
+
 def _why_no_victim_helps(reason: Reason) -> str:
     if isinstance(reason, BehindStarving):
         return "it fits, and only waits for a reservation"
-    if is_hopeless(reason):
+    if reason.is_hopeless():
         return "it would not fit even if all other work left"
     if isinstance(reason, TooManyApplications):
         return "nothing is preempted for maxapplications"
@@ -54,10 +58,10 @@ def _why_no_victim_helps(reason: Reason) -> str:
 def _budgets_in_the_way(state: State, ask: Ask) -> str:
     budgets, state.cluster.budgets = state.cluster.budgets, {}
     try:
-        planned = plan_preemption(state, ask) if budgets else Objection("")
+        planned = _plan_preemption(state, ask) if budgets else Objection("")
     finally:
         state.cluster.budgets = budgets
-    pods = [] if isinstance(planned, Objection) else [pod for victim in planned[1] for pod in victim.pods]
+    pods = [] if isinstance(planned, Objection) else [pod for victim in planned.victims for pod in victim.pods]
     found = [
         f"PodDisruptionBudget {namespace}/{name} allows {budget.allowed} of the {count} evictions that it needs"
         for namespace, named in budgets.items()

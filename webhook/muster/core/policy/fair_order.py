@@ -1,17 +1,14 @@
 """Who goes next: priority, then unmet guarantees, then hierarchical dominant resource fairness."""
 
-import heapq
-import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from muster.core.quota.accounts import Queue
-from muster.core.room.ledger import Ledger
-from muster.core.state.backlog import Ask, Backlog, Lane
+from muster.core.state.backlog import Ask, Lane
 from muster.core.state.lane_tree import LaneTree
-from muster.core.state.past_usage import Past
-from muster.core.values.queues import ROOT, lineage
+from muster.core.state.whole import View
+from muster.core.values.queues import ROOT
 from muster.core.values.resources import NOTHING, Amounts
 
 
@@ -29,24 +26,20 @@ class Lead(NamedTuple):
 
 
 class FairOrder:
-    """Of the lanes that are awake, or of a crowd. It holds for as long as neither the tree nor the nodes change."""
+    """The order of some lanes at one moment. Each figure is worked out once, so make a new one after any change."""
 
-    def __init__(
-        self, ledger: Ledger, backlog: Backlog, past: Past | None = None, now: float = 0, among: LaneTree | None = None
-    ) -> None:
-        self._ledger, self._backlog, self._past, self.now = ledger, backlog, past, now
-        self._among = among or backlog.turns
+    def __init__(self, state: View, among: LaneTree) -> None:
+        self._state, self._among = state, among
+        self._ledger, self._backlog, self._past = state.ledger, state.backlog, state.past
         self._pools: dict[Queue, Amounts] = {}
         self._weights: dict[Queue, float] = {}
         self._standings: dict[Queue, _Standing] = {}
         self._shares: dict[Queue, float] = {}
         self._places: dict[Queue, tuple[float, ...]] = {}
         self._ignored: dict[Queue, set[str]] = {}
-        self._heaps: dict[str, list[tuple[tuple[float, ...], int, Lane]]] = {}
-        self._serial = itertools.count()
 
     def next_lane(self) -> Lane | None:
-        self._forget_what_moved()
+        """Returns the lane whose turn it is: a repair, or else the first lane of the first leaf."""
         if not self._among.lanes:
             return None
         if self._backlog.repairs and self._among is self._backlog.turns:
@@ -57,52 +50,16 @@ class FairOrder:
             queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
         return self._first_in(queue)
 
+    def _first_in(self, leaf: Queue) -> Lane:
+        return min(self._among.by_leaf[leaf.path], key=lambda lane: self.place_in_leaf(leaf, lane.head))
+
     def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
         """In order, and without the branches for which `lead_over_rivals` would find one."""
-        self._forget_what_moved()
         if queue.path in self._among.by_leaf:
             yield queue
         for child in sorted(self._active(queue), key=self._place_among_siblings):
             if not self._lead(child):
                 yield from self.leaves_without_a_lead(child)
-
-    def _first_in(self, leaf: Queue) -> Lane:
-        """From a heap whose entries are checked as they come up, so that a turn need not rank every lane."""
-        awake, heap = self._among.by_leaf[leaf.path], self._heaps.setdefault(leaf.path, [])
-        if not heap:
-            heap += sorted((self.place_in_leaf(leaf, lane.head), next(self._serial), lane) for lane in awake)
-        while True:
-            place, _, lane = heap[0]
-            if lane not in awake:
-                heapq.heappop(heap)
-            elif (now := self.place_in_leaf(leaf, lane.head)) != place:
-                heapq.heapreplace(heap, (now, next(self._serial), lane))
-            else:
-                return lane
-
-    def _forget_what_moved(self) -> None:
-        """Most turns change one branch, and ranking all the others again would make a decision quadratic."""
-        moved = self._among.moved
-        paths = {step for leaf in moved for step in lineage(leaf)} if self._places else set()
-        if self._among is self._backlog.turns:
-            self._add_roused()
-        for leaf in moved if self._among is not self._backlog.turns else ():
-            self._heaps.pop(leaf, None)
-        moved.clear()
-        queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
-        if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
-            self._ignored.clear()
-            queues = list(self._standings)
-        for queue in queues:
-            for known in (self._standings, self._shares, self._places):
-                known.pop(queue, None)
-
-    def _add_roused(self) -> None:
-        for lane in self._backlog.roused if self._heaps else ():
-            if lane.asks and (heap := self._heaps.get(lane.queue)):
-                place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
-                heapq.heappush(heap, (place, next(self._serial), lane))
-        self._backlog.roused.clear()
 
     def lead_over_rivals(self, leaf: Queue) -> Lead | None:
         """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
@@ -127,8 +84,8 @@ class FairOrder:
 
     def _held(self, queue: Queue) -> float:
         assert queue.parent
-        if self._past and queue.parent.properties.half_life:
-            return self._past.share(queue, self._pool(queue.parent), self.now)
+        if queue.parent.properties.half_life:
+            return self._past.share(queue, self._pool(queue.parent), self._state.now)
         return _share(queue.used, self._pool(queue.parent))
 
     def _active(self, queue: Queue) -> list[Queue]:
@@ -138,8 +95,8 @@ class FairOrder:
         share = earlier = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
-            if self._past and leaf.properties.half_life and ask.owner.user:
-                earlier = round(_share(self._past.of(leaf, ask.owner.user, self.now), self._pool(leaf)), 9)
+            if leaf.properties.half_life and ask.owner.user:
+                earlier = round(_share(self._past.of(leaf, ask.owner.user, self._state.now), self._pool(leaf)), 9)
         # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
         length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
         if leaf.properties.sort_by_priority:
@@ -162,7 +119,7 @@ class FairOrder:
 
     def _weighted_share(self, queue: Queue) -> float:
         assert queue.parent
-        if queue not in self._shares and self._past and queue.parent.properties.half_life:
+        if queue not in self._shares and queue.parent.properties.half_life:
             self._shares[queue] = self._held(queue) / self._weight(queue)
         if queue not in self._shares:
             for above in (each for each in queue.parent.lineage() if each not in self._ignored):
@@ -178,7 +135,7 @@ class FairOrder:
             children = self._active(queue)
             heads = [lane.head for lane in self._among.by_leaf.get(queue.path, ())]
             below = [self._standing(child) for child in children]
-            is_read = not (self._past and queue.parent and queue.parent.properties.half_life)
+            is_read = not (queue.parent and queue.parent.properties.half_life)
             self._standings[queue] = _Standing(
                 self._rescaled_usage(queue, children) if children and is_read else queue.used,
                 queue.properties.seen_from_parent(max([s.priority for s in below] + [ask.priority for ask in heads])),

@@ -1,17 +1,17 @@
 """Fills in an `Explanation` from the state that `decide` has left."""
 
-from muster.core.evidence import add_numbers
-from muster.core.gangs.variants import variant
-from muster.core.preempt.prospects import prospects_of
+from muster.core.explain.evidence import add_numbers
+from muster.core.explain.preemption import prospects_of
+from muster.core.incremental import forecasts
+from muster.core.policy.expected_starts import waits_for_room
+from muster.core.policy.fair_order import FairOrder
+from muster.core.policy.flavors import variant
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.whole import State
-from muster.core.turns.fairness import FairOrder
-from muster.core.turns.forecast import Forecast, waits_for_room
 from muster.core.values.explanation import HOLDERS_SHOWN, Explanation
-from muster.core.values.explanation import largest_holders as largest_holders
 from muster.core.values.model import Phase
-from muster.core.values.reasons import REPAIRING, BehindStarving, cause_of, may_be_preempted_for
+from muster.core.values.reasons import REPAIRING, BehindStarving
 from muster.core.values.timing import Basis
 
 _ASKS_AHEAD = 2000
@@ -26,10 +26,10 @@ def is_granted(gang: Gang, uid: str) -> bool:
 
 def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> None:
     """Adds what only the whole cluster shows, for the pod or Job with that UID."""
-    if told := gang.told.get(uid):
-        explanation.cause, explanation.code = explanation.cause or str(told), explanation.code or cause_of(told).code
+    if told := gang.status.reported.get(uid):
+        explanation.cause, explanation.code = explanation.cause or str(told), explanation.code or told.cause().code
     if refusal := next((each.refusal for each in gang.placeholders.seen.values() if each.refusal), ""):
-        held = sum(seat.hold.is_firm for seat in gang.seats)
+        held = sum(seat.state.is_firm for seat in gang.seats)
         explanation.numbers = f"{held} of {len(gang.seats)} seats are held; {refusal}"
     asks = state.backlog.asks_of(gang)
     ask = asks.get(uid) or asks.get(MINIMUM) or asks.get(REPAIR)
@@ -38,14 +38,12 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
     if ask.is_repair:
         explanation.cause = f"the gang lost a seat, and has no other yet: {ask.lane.reason}"
         explanation.code = REPAIRING.code
-    reason, order = ask.lane.reason, FairOrder(state.ledger, state.backlog, state.past, state.now)
+    reason, order = ask.lane.reason, FairOrder(state, state.backlog.turns)
     explanation.queue, explanation.cause = ask.owner.queue, explanation.cause or str(reason)
     explanation.place = _place(state, order, ask)
     _foresee(explanation, state, ask)
-    answers = {
-        " and ".join(filter(None, choice)) or "no flavor": each.reason for choice, each in ask.lane.by_choice.items()
-    }
-    explanation.flavors = [f"{name}: {why}" for name, why in answers.items() if why and len(answers) > 1]
+    answers = {" and ".join(filter(None, choice)) or "no flavor": why for choice, why in ask.lane.reasons.items()}
+    explanation.flavors = [f"{name}: {why}" for name, why in answers.items() if len(answers) > 1]
     ask = variant(state, ask, ask.lane.choice)
     add_numbers(explanation, state, ask.gang, ask.seats, reason, ask.unborn)
     explanation.preemption, preempts_at = prospects_of(state, ask, reason)
@@ -56,7 +54,7 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
         )
     if isinstance(reason, BehindStarving):
         explanation.limit_to_pass = reason.limit
-    elif may_be_preempted_for(reason) and (lead := order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))):
+    elif reason.may_preempt() and (lead := order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))):
         explanation.share = (
             f"{lead.queue} holds {lead.held:.0%} of the shared room against a fair share of {lead.fair:.0%}, "
             f"so freed room goes first to {', '.join(lead.behind[:HOLDERS_SHOWN])}"
@@ -66,7 +64,7 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
 def _foresee(explanation: Explanation, state: State, ask: Ask) -> None:
     holder = ask.gang.key, ask.name
     start = state.backlog.expected.get(holder)
-    forecast = None if start else Forecast(state, _ASKS_AHEAD)
+    forecast = None if start else forecasts.forecast(state, _ASKS_AHEAD)
     if start := forecast.starts.get(ask) if forecast else start:
         rests_on = "time limits" if start.basis is Basis.LIMITS else "estimates from earlier runs"
         has_one = holder in state.backlog.reservations.held
@@ -74,7 +72,7 @@ def _foresee(explanation: Explanation, state: State, ask: Ask) -> None:
         explanation.expected_from = f"{rests_on}; {'it has a reservation' if has_one else 'it has no reservation yet'}"
     elif not waits_for_room(ask):
         explanation.expected_from = "the end of running work is not what it waits for"
-    elif forecast and ask not in forecast.considered:
+    elif forecast and ask not in forecast.asks:
         explanation.expected_from = f"more than {_ASKS_AHEAD} others wait before it"
     else:
         explanation.expected_from = "work in its way has neither a time limit nor earlier runs to go by"

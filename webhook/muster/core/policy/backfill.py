@@ -4,22 +4,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from muster.core.policy.look_ahead import LARGE, counted_on, plain_shape, plan_at
+from muster.core.policy.reservations import ask_of, share_a_node, takes_over
 from muster.core.preempt.rights import would_take_back
 from muster.core.room.fit import Plan, plan
 from muster.core.room.freed import free_after
 from muster.core.room.ledger import Claim
 from muster.core.room.ranking import seats_in
-from muster.core.state.agenda import NEVER
 from muster.core.state.backlog import Ask
-from muster.core.state.reservations import Outlook, Reservation
+from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.timeline import expected_end
-from muster.core.state.whole import State
-from muster.core.turns.outlook import LARGE, counted_on, plain_shape, plan_at
-from muster.core.turns.reserving import ask_of, share_a_node, takes_over
+from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import BehindStarving, Reason
 from muster.core.values.resources import FrozenMap, Tally, add, covers, total
-from muster.core.values.timing import Run
+from muster.core.values.timing import NEVER, Run
 
 # The limits that a reason may name. Between two of them its words stay the same, and need no write.
 _ROUND_LIMITS = (
@@ -32,13 +31,13 @@ _ROUND_LIMITS = (
 class Ahead(NamedTuple):
     reservation: Reservation
     holder: Ask
-    outlook: Outlook
+    plan: ReservationPlan
 
     @property
     def due(self) -> float:
         """By when other work must have left the room. A gang under repair is lost if that is past its deadline."""
-        deadline = self.holder.gang.repair_deadline if self.holder.is_repair else None
-        return min(self.outlook.at, deadline or NEVER)
+        deadline = self.holder.gang.deadlines.repair if self.holder.is_repair else None
+        return min(self.plan.at, deadline + self.holder.gang.deadlines.repair_credit if deadline else NEVER)
 
 
 class Passage(NamedTuple):
@@ -51,7 +50,7 @@ class KeptBack(NamedTuple):
     queue: str  # Whose quota is kept, or empty for room on nodes.
 
 
-def reservations_ahead(state: State, ask: Ask) -> list[Ahead]:
+def reservations_ahead(state: View, ask: Ask) -> list[Ahead]:
     """Those whose room the ask could take, and that it has to respect."""
     reservations = state.backlog.reservations
     if not reservations.held or ask.is_repair:
@@ -60,26 +59,26 @@ def reservations_ahead(state: State, ask: Ask) -> list[Ahead]:
     found = []
     for each in _near(state, ask):
         holder = ask_of(state, each.holder)
-        if not (holder and each.outlook) or (own and own.number <= each.number and not holder.is_repair):
+        if not (holder and each.plan) or (own and own.number <= each.number and not holder.is_repair):
             continue
         if not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
-            found.append(Ahead(each, holder, each.outlook))
+            found.append(Ahead(each, holder, each.plan))
     return found
 
 
-def _near(state: State, ask: Ask) -> Iterator[Reservation]:
+def _near(state: View, ask: Ask) -> Iterator[Reservation]:
     reservations, nodes = state.backlog.reservations, frozenset(shape.nodes for shape in ask.shapes)
     near = {
         each: None
         for each in reservations.on_nodes
-        if each.outlook and share_a_node(state.ledger, nodes, each.outlook.contest.nodes)
+        if each.plan and share_a_node(state.ledger, nodes, each.plan.shortage.nodes)
     }
     for account in state.ledger.accounts.of(ask.owner):
         near.update(reservations.in_account.get((account.path, account.holder), {}))
     return iter(near)
 
 
-def try_to_pass(state: State, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
+def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
     limit_ends = run.started + run.longest if run.longest else NEVER
     ahead = [each for each in ahead if not limit_ends <= each.due < NEVER]
     harmed = [each for each in ahead if _harm(state, ask, where, each) is not None]
@@ -103,17 +102,17 @@ def limit_to_pass(told: Reason | None, window: float) -> float | None:
     return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
 
-def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
+def _harm(state: View, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
     """If the holder would not fit at its start beside the ask: the queue, or an empty string for nodes."""
-    outlook, ledger = ahead.outlook, state.ledger
-    for account in ledger.accounts.of(ask.owner) if outlook.quota_left else ():
-        left = outlook.quota_left.get((account.path, account.holder), {})
+    planned, ledger = ahead.plan, state.ledger
+    for account in ledger.accounts.of(ask.owner) if planned.quota_left else ():
+        left = planned.quota_left.get((account.path, account.holder), {})
         if any(ask.request.get(name, 0) > amount for name, amount in left.items()):
             return account.path
-    if not outlook.contest.nodes:
+    if not planned.shortage.nodes:
         return None
     shape, wants = plain_shape(ahead.holder), ask.demand.wants
-    if shape is None or outlook.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
+    if shape is None or planned.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
         if len(ahead.holder.seats) > LARGE:
             return None if _leaves_its_plan_whole(state, ask, where, ahead) else ""
         with ledger.what_if():
@@ -121,35 +120,35 @@ def _harm(state: State, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
                 ledger.put(
                     f"<seat {index}>", Claim(wants[index].shape, ask.demand.namespace, node, wants[index].labels)
                 )
-            return None if plan_at(state, ahead.holder, outlook) else ""
+            return None if plan_at(state, ahead.holder, planned) else ""
     rooms, after, lost = ledger.matching(shape.nodes), dict[str, Tally](), 0
     for index, node in where.items():
         if node in rooms:
-            free = after.get(node) or after.setdefault(node, free_after(ledger, outlook.freed, node))
+            free = after.get(node) or after.setdefault(node, free_after(ledger, planned.freed, node))
             lost += seats_in(free, shape.request)
             add(free, wants[index].shape.request, -1)
             lost -= seats_in(free, shape.request)
-            if lost > outlook.spare_seats:
+            if lost > planned.spare_seats:
                 return ""
     return None
 
 
-def _leaves_its_plan_whole(state: State, ask: Ask, where: Plan, ahead: Ahead) -> bool:
-    taken, after = counted_on(state, ahead.holder, ahead.outlook), dict[str, Tally]()
+def _leaves_its_plan_whole(state: View, ask: Ask, where: Plan, ahead: Ahead) -> bool:
+    taken, after = counted_on(state, ahead.holder, ahead.plan), dict[str, Tally]()
     for index, node in ((index, node) for index, node in where.items() if node in taken):
-        free = after.get(node) or after.setdefault(node, free_after(state.ledger, ahead.outlook.freed, node))
+        free = after.get(node) or after.setdefault(node, free_after(state.ledger, ahead.plan.freed, node))
         add(free, ask.demand.wants[index].shape.request, -1)
         if ask.demand.wants[index].shape.anti_affinity or not covers(free, taken[node]):
             return False
     return True
 
 
-def _other_plans(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
+def _other_plans(state: View, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
     """The tightest nodes can be those that a holder counts on, while others would do no harm."""
-    if not all(each.outlook.contest.nodes for each in harmed):
+    if not all(each.plan.shortage.nodes for each in harmed):
         return
     (shape, count), ledger = ask.size, state.ledger
-    if all(each.outlook.spare_seats is not None for each in harmed):
+    if all(each.plan.spare_seats is not None for each in harmed):
         avoid = {node for each in harmed for node in _costly_nodes(state, ask, where, each)}
         if sum(int(rank[1]) for rank, node in ledger.ranking(shape).with_room if node not in avoid) < count:
             return
@@ -164,24 +163,24 @@ def _other_plans(state: State, ask: Ask, where: Plan, harmed: list[Ahead]) -> It
         yield result
 
 
-def _kept_now(state: State, ahead: Ahead) -> Iterator[Claim]:
+def _kept_now(state: View, ahead: Ahead) -> Iterator[Claim]:
     """The part of one plan for the holder that is free already."""
-    for node, taken in counted_on(state, ahead.holder, ahead.outlook).items():
-        freed = total(ahead.outlook.freed.get(node, ()))
+    for node, taken in counted_on(state, ahead.holder, ahead.plan).items():
+        freed = total(ahead.plan.freed.get(node, ()))
         free_now = {name: left for name, amount in taken.items() if (left := amount - freed.get(name, 0)) > 0}
         yield Claim(Shape(FrozenMap(free_now)), ahead.holder.demand.namespace, node)
 
 
-def _costly_nodes(state: State, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
-    outlook, shape = ahead.outlook, ahead.holder.size[0]
+def _costly_nodes(state: View, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
+    planned, shape = ahead.plan, ahead.holder.size[0]
     own = ask.size[0]
-    if (costly := outlook.costly.get(own)) is None:
-        rooms, costly = state.ledger.matching(shape.nodes), outlook.costly.setdefault(own, set())
+    if (costly := planned.costly.get(own)) is None:
+        rooms, costly = state.ledger.matching(shape.nodes), planned.costly.setdefault(own, set())
         for node in (node for _, node in state.ledger.ranking(own).with_room if node in rooms):
-            free = free_after(state.ledger, outlook.freed, node)
+            free = free_after(state.ledger, planned.freed, node)
             if seats := seats_in(free, shape.request):
                 add(free, own.request, -1)
                 if seats_in(free, shape.request) < seats:
                     costly.add(node)
-    affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: outlook.spare_seats]
+    affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: planned.spare_seats]
     return costly.difference(affordable)

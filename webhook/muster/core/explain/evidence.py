@@ -16,7 +16,6 @@ from muster.core.values.reasons import (
     OverResourceQuota,
     Reason,
     TooManyApplications,
-    is_hopeless,
 )
 from muster.core.values.resources import NOTHING, Amounts, Tally, add, covers, on_flavor, show, tally, total
 
@@ -48,7 +47,7 @@ def add_numbers(
         needs, has = (show({reason.resource: amount}) for amount in (unborn[reason.resource], max(left, 0)))
         explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, before other gangs' seats"
     held: dict[str, Tally] = defaultdict(tally)
-    for claim in () if is_hopeless(reason) else claims:  # Then it would not help if they ended.
+    for claim in () if reason.is_hopeless() else claims:  # Then it would not help if they ended.
         add(held[_holder(state, claim)], on_flavor(claim.shape.plain_charge, claim.flavor))
     if isinstance(reason, TooManyApplications):
         resources = [name for name in resources if all(each[name] for each in held.values())] or ["pods"]

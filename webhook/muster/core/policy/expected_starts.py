@@ -8,56 +8,22 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
-from statistics import median
 
-from muster.core.gangs.aside import attend
-from muster.core.gangs.clock import prospect
-from muster.core.gangs.variants import variant
+from muster.core.gangs.clock import next_run
+from muster.core.policy.flavors import variant
+from muster.core.policy.look_ahead import Ending, endings
+from muster.core.policy.reservations import ask_of, share_a_node
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
-from muster.core.state.agenda import NEVER
 from muster.core.state.backlog import Ask
 from muster.core.state.timeline import expected_end
-from muster.core.state.whole import State
-from muster.core.turns.outlook import Ending, endings
-from muster.core.turns.reserving import ask_of, share_a_node
+from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import BehindStarving, Reason, can_be_reserved_for
-from muster.core.values.timing import Basis, ExpectedStart, weaker
+from muster.core.values.reasons import BehindStarving, Reason
+from muster.core.values.timing import NEVER, Basis, ExpectedStart, weaker
 
-ASKS_AHEAD = 100
 _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
-_REST_PER_ASK, _REST_PER_ENDING = 0.5, 0.01
-_REST_PART = 0.1  # Of the median wait, when the line is full.
-_NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
-
-
-def publish_expected_starts(state: State) -> None:
-    """A start that has hardly moved is not told again, so a busy cluster causes no stream of writes."""
-    work, backlog = state.agenda.forecast, state.backlog
-    if not work.take() or not (backlog.lanes or backlog.expected):
-        return
-    if state.now < backlog.forecasts_at and backlog.lanes:
-        work.sleep(None, until=backlog.forecasts_at)
-        return
-    forecast = Forecast(state, ASKS_AHEAD)
-    told, backlog.expected = backlog.expected, {}
-    for ask, start in forecast.starts.items():
-        holder = ask.gang.key, ask.name
-        before = told.pop(holder, None)
-        backlog.expected[holder] = before if before and _still_holds(before, start, state.now) else start
-        if backlog.expected[holder] is not before:
-            state.decision.expected_starts[holder] = start
-            state.agenda.untold.due[ask.gang] = None
-    state.agenda.untold.due.update((state.gangs[key], None) for key, _ in told if key in state.gangs)
-    backlog.forecasts_at = state.now + forecast.cost
-    work.sleep(None, until=min((each.at for each in backlog.expected.values() if each.at > state.now), default=NEVER))
-
-
-def _still_holds(told: ExpectedStart, start: ExpectedStart, now: float) -> bool:
-    is_near = abs(start.at - told.at) <= max(_NOTICEABLE, _NOTICEABLE_PART * (start.at - now))
-    return is_near and told.at > now and (told.basis is start.basis or told.basis is Basis.HISTORY)
 
 
 class _Profile:
@@ -102,28 +68,31 @@ class _Profile:
 
 
 class Forecast:
-    def __init__(self, state: State, most: int) -> None:
+    """Call `place` for each of `asks` in turn, and read the result in `starts`."""
+
+    def __init__(self, state: View, most: int) -> None:
         self.starts: dict[Ask, ExpectedStart] = {}
-        self.considered = dict.fromkeys(islice(_in_order(state), most))
+        self.asks = dict.fromkeys(islice(_in_order(state), most))
         self._state, self._profiles = state, dict[Hashable, _Profile]()
         self._shapes: set[Shape] = set()
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
-        self._endings = list(known) if self.considered else []
-        for ask in self.considered if self._endings else ():
-            if ask.gang not in state.aside and len(self._shapes | ask.shapes.keys()) <= _KINDS_AHEAD:
-                self._shapes.update(ask.shapes)
-                attend(state, ask.gang, lambda _, ask: self._place(ask), ask)
-        self.cost = _REST_PER_ASK * len(self.considered) + _REST_PER_ENDING * len(self._endings) * len(self._profiles)
-        if self.starts:
-            wait = median(each.at for each in self.starts.values()) - state.now
-            self.cost += _REST_PART * wait * (len(self.starts) / ASKS_AHEAD) ** 2
+        self._endings = list(known) if self.asks else []
 
-    def _place(self, ask: Ask) -> None:
-        state, run = self._state, prospect(self._state, ask)
+    @property
+    def steps_taken(self) -> int:
+        """How much work the forecast has been: one step for each end of running work and each thing that is counted."""
+        return len(self._endings) * len(self._profiles)
+
+    def place(self, ask: Ask) -> None:
+        """Puts the ask into the first gap that fits it, if one is known."""
+        if not self._endings or len(self._shapes | ask.shapes.keys()) > _KINDS_AHEAD:
+            return
+        self._shapes.update(ask.shapes)
+        state, run = self._state, next_run(self._state, ask)
         end, basis = expected_end(run, state.now)
         length, reserved = end - state.now, state.backlog.reservations.held.get((ask.gang.key, ask.name))
-        hopeful = (choice for choice, found in ask.lane.by_choice.items() if _lacks_room(found.reason))
+        hopeful = (choice for choice, reason in ask.lane.reasons.items() if _lacks_room(reason))
         choices = [reserved.choice] if reserved else list(hopeful) or [()]
         starts = ((self._start(each, length), each) for each in (variant(state, ask, choice) for choice in choices))
         start, chosen = min(starts, key=lambda pair: pair[0].at)
@@ -137,8 +106,8 @@ class Forecast:
         # It does not fit now, whatever the counts say, so something has to end first.
         needs, at, settled = self._needs(ask), self._endings[0].at, False
         reservation = self._state.backlog.reservations.held.get((ask.gang.key, ask.name))
-        if outlook := reservation and reservation.outlook:
-            at = outlook.at if outlook.contest.nodes else max(at, outlook.at)
+        if planned := reservation and reservation.plan:
+            at = planned.at if planned.shortage.nodes else max(at, planned.at)
         while not settled and at < NEVER:
             first = at
             for profile, amount in needs:
@@ -200,10 +169,10 @@ def waits_for_room(ask: Ask) -> bool:
 
 
 def _lacks_room(reason: Reason | None) -> bool:
-    return isinstance(reason, BehindStarving) or can_be_reserved_for(reason)
+    return reason is not None and (isinstance(reason, BehindStarving) or reason.may_reserve())
 
 
-def _in_order(state: State) -> Iterator[Ask]:
+def _in_order(state: View) -> Iterator[Ask]:
     """Reservations first. The rest go by priority and age, since the fair order of the future is not known."""
     backlog = state.backlog
     found = filter(None, (ask_of(state, holder) for holder in backlog.reservations.held))

@@ -11,14 +11,14 @@ from muster.core.room.fit import Want
 from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Choice
-from muster.core.state.whole import State
+from muster.core.state.whole import View
 from muster.core.values.constraints import Shape, Toleration
 from muster.core.values.resources import NOTHING, FrozenMap, total
 
 _CHOICES_TRIED = 32
 
 
-def variants(state: State, ask: Ask) -> Iterator[Ask]:
+def variants(state: View, ask: Ask) -> Iterator[Ask]:
     """In the order in which to try them. Where there are no flavors, the ask itself."""
     if not state.ledger.flavors.all or ask.is_repair:  # Lost seats stay on the flavor that they had.
         yield ask
@@ -28,7 +28,7 @@ def variants(state: State, ask: Ask) -> Iterator[Ask]:
         if _has_seats(state, ask, choice[0]):
             # It passes the full ones, whose plans would only say why. It needs no victims, so they keep their order.
             found = variant(state, ask, choice)
-            if not state.ledger.blocker(ask.owner, ask.gang.app, found.request):
+            if not state.ledger.over_quota(ask.owner, ask.gang.app, found.request):
                 yield found
             else:
                 full.append(choice)
@@ -42,7 +42,7 @@ def _fits_by_count(ask: Ask) -> bool:
     return not is_bound and len(ask.shapes) == 1 and len({seat.group for seat in ask.seats}) == 1
 
 
-def _has_seats(state: State, ask: Ask, flavor: str) -> bool:
+def _has_seats(state: View, ask: Ask, flavor: str) -> bool:
     ledger, (shape, count) = state.ledger, ask.size
     shape = ledger.flavors.apply(shape, flavor)
     if not (devices := FrozenMap({name: 1 for name in shape.request if "/" in name})):
@@ -53,7 +53,7 @@ def _has_seats(state: State, ask: Ask, flavor: str) -> bool:
     return any(each >= count for each in seats)
 
 
-def _in_order(state: State, ask: Ask) -> Iterator[Choice]:
+def _in_order(state: View, ask: Ask) -> Iterator[Choice]:
     """Those within a guarantee come first."""
     floors = [queue for queue in state.ledger.accounts.leaf(ask.owner).lineage() if queue.guaranteed]
     later = []
@@ -68,7 +68,7 @@ def _in_order(state: State, ask: Ask) -> Iterator[Choice]:
     yield from later
 
 
-def variant(state: State, ask: Ask, choice: Choice) -> Ask:
+def variant(state: View, ask: Ask, choice: Choice) -> Ask:
     """For a choice that no longer applies, the ask itself."""
     flavors = state.ledger.flavors
     if not (choice and flavors.all):
@@ -89,7 +89,7 @@ def variant(state: State, ask: Ask, choice: Choice) -> Ask:
     return found
 
 
-def _choices(state: State, ask: Ask) -> list[Choice]:
+def _choices(state: View, ask: Ask) -> list[Choice]:
     shapes: dict[str, dict[Shape, None]] = {}
     for seat in ask.seats:
         shapes.setdefault(seat.group, {})[seat.shape] = None
@@ -103,7 +103,7 @@ def _choices(state: State, ask: Ask) -> list[Choice]:
     return sorted(product(*options), key=lambda choice: sum(map(state.ledger.flavors.is_last_resort, firsts, choice)))
 
 
-def _options(state: State, ask: Ask, group: str, shapes: list[Shape]) -> list[str]:
+def _options(state: View, ask: Ask, group: str, shapes: list[Shape]) -> list[str]:
     if (held := ask.gang.flavor_of(group)) is not None:
         return [held]
     ledger, named = state.ledger, ask.gang.spec.flavors
@@ -117,7 +117,7 @@ def _options(state: State, ask: Ask, group: str, shapes: list[Shape]) -> list[st
     return [name for name in first if all(name in each for each in others)] or first[:1] or _any(state, shapes[0])
 
 
-def _any(state: State, shape: Shape) -> list[str]:
+def _any(state: View, shape: Shape) -> list[str]:
     """One with nodes that it may use, or else with nodes that only a taint keeps it off."""
     ledger, tolerant = state.ledger, dataclasses.replace(shape.nodes, tolerations=(Toleration(operator="Exists"),))
     for each in (shape, dataclasses.replace(shape, nodes=tolerant)):

@@ -10,38 +10,43 @@ from muster.core.values import reasons
 from muster.core.values.actions import Announce, Explain, Save
 from muster.core.values.causes import Code
 from muster.core.values.model import Phase
-from muster.core.values.reasons import Reason, cause_of, says_the_same
+from muster.core.values.reasons import Reason, says_the_same
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
 
 
-def tell(state: State, gang: Gang) -> None:
-    overall, untold = gang_reason(state, gang), gang.untold
+def report_status(state: State, gang: Gang) -> None:
+    overall, untold = gang_reason(state, gang), gang.status.stale
     terms = overall, gang.phase, getattr(overall, "limit", None)
-    if gang.told_under != terms and gang.members.waiting:
-        gang.told_under = terms
+    if gang.status.terms != terms and gang.members.waiting:
+        gang.status.terms = terms
         untold.update(dict.fromkeys(gang.members.all))
     if untold:
-        gang.untold = {}
+        gang.status.stale = {}
     for uid in untold:
         member = gang.members.all.get(uid)
         if not (member and member.is_waiting and (reason := _pod_reason(state, gang, member, overall))):
-            gang.told.pop(uid, None)
-        elif not says_the_same(gang.told.get(uid), reason):
-            gang.told[uid] = reason
+            gang.status.reported.pop(uid, None)
+        elif not says_the_same(gang.status.reported.get(uid), reason):
+            gang.status.reported[uid] = reason
             state.do(Explain(member.pod, reason))
     if job := gang.job:  # It has no pod to say it on.
-        said = gang.told.pop(job.uid, None)
+        said = gang.status.reported.pop(job.uid, None)
         if job.held and overall and overall is not reasons.RESERVING:
-            gang.told[job.uid] = overall
+            gang.status.reported[job.uid] = overall
             if not says_the_same(said, overall):
                 state.do(Announce(job, "Waiting", str(overall)))
     has_work = gang.members.all or gang.members.finished or gang.job
     record = record_of(state, gang) if gang.owner is not NOBODY and (gang.promised if gang.lone else has_work) else None
-    if record != gang.saved:
-        gang.saved = record
+    if record != gang.status.saved:
+        gang.status.saved = record
         state.do(Save(gang.key, record))
     if gang.is_gone and state.gangs.get(gang.key) is gang:
         del state.gangs[gang.key]
+
+
+def note_saved(gang: Gang, record: GangRecord) -> None:
+    """Sets what the gang's stored record is taken to be. It is written again when the gang differs from that."""
+    gang.status.saved = record
 
 
 def gang_reason(state: State, gang: Gang) -> Reason | None:
@@ -53,30 +58,30 @@ def gang_reason(state: State, gang: Gang) -> Reason | None:
     match gang.phase:
         case Phase.QUEUED:
             ask = state.backlog.asks_of(gang).get(MINIMUM)
-            return ask.lane.reason if ask else gang.waits_for or setback
+            return ask.lane.reason if ask else gang.asking.waits_for or setback
         case Phase.PREEMPTING:
             return reasons.PREEMPTING
-        case Phase.RESERVING if not (setback and cause_of(setback).code == Code.WRITE_REFUSED):
+        case Phase.RESERVING if not (setback and setback.cause().code == Code.WRITE_REFUSED):
             return reasons.SCALING_UP if gang.seats.nodeless else reasons.RESERVING
-        case Phase.RUNNING if gang.repair_deadline is not None:
-            on_hold = gang.touched_members(gang.members.on_hold)
-            return setback or next((member.hold for member in on_hold), reasons.REPAIRING)
+        case Phase.RUNNING if gang.deadlines.repair is not None:
+            blocked = gang.touched_members(gang.members.blocked)
+            return setback or next((member.blocker for member in blocked), reasons.REPAIRING)
         case Phase.FINISHED:
             return None
     return setback
 
 
 def _pod_reason(state: State, gang: Gang, member: Member, overall: Reason | None) -> Reason | None:
-    if member.hold:
-        return member.hold
+    if member.blocker:
+        return member.blocker
     if ask := state.backlog.asks_of(gang).get(member.pod.uid):
         return ask.lane.reason
     seat = gang.seats.find(member.pod.uid)
     if seat is None:
         return reasons.BEYOND_MINIMUM if gang.phase is Phase.RESERVING else overall or reasons.NEXT_RUN
-    if isinstance(seat.hold, Promised):
+    if isinstance(seat.state, Promised):
         return reasons.PREEMPTING
-    return reasons.SCALING_UP if isinstance(seat.hold, Held) and not seat.node else overall or reasons.HANDING_OVER
+    return reasons.SCALING_UP if isinstance(seat.state, Held) and not seat.node else overall or reasons.HANDING_OVER
 
 
 def record_of(state: State, gang: Gang) -> GangRecord:
@@ -108,16 +113,17 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         message=str(reason or ""),
         topology=spec.topology,
         elastic=spec.elastic,
-        deadline=gang.deadline,
-        repair_deadline=gang.repair_deadline,
+        deadline=gang.deadlines.seats,
+        repair_deadline=gang.deadlines.repair,
         evicting=evicting.message if evicting else "",
         promises=tuple([PromiseRecord(n, p.nodes, p.victims, p.whole, p.deadline) for n, p in gang.promised.items()]),
-        cause=cause_of(reason) if reason else None,
+        cause=reason.cause() if reason else None,
         preempted=evicting is not None and evicting.preempted,
         expected_start=state.backlog.expected.get((gang.key, MINIMUM)) if gang.phase is Phase.QUEUED else None,
-        run=gang.run if gang.has_run else None,
+        run=gang.clock.run if gang.clock.has_run else None,
         breaks=breaks,
         paused_until=state.back_offs.until(breaks_of(gang)) if breaks else None,
         flavors=tuple(dict.fromkeys(filter(None, map(gang.flavor_of, gang.minimum)))),
-        ran_before=gang.ran_before,
+        ran_before=gang.clock.ran_before,
+        repair_credit=gang.deadlines.repair_credit,
     )

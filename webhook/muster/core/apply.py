@@ -1,0 +1,147 @@
+"""Carries out what the policy has decided about an ask or a reservation."""
+
+from muster.core.gangs.asks import take_seats
+from muster.core.gangs.clock import note_passed
+from muster.core.gangs.holding import hold_again, hold_seats
+from muster.core.incremental import wait_lists
+from muster.core.policy.fair_order import FairOrder
+from muster.core.policy.planner import Planner
+from muster.core.policy.reservations import End, Keep, NotYet, ask_of, offer_reservation
+from muster.core.policy.turn import GoLater, Grant, Preempt, Shrink, Verdict, Wait
+from muster.core.preempt.carrying_out import preempt_for
+from muster.core.state.agenda import Change
+from muster.core.state.backlog import Lane
+from muster.core.state.gang import MINIMUM
+from muster.core.state.reservations import Reservation, ReservationPlan
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.queues import ROOT
+from muster.core.values.reasons import BehindStarving, Reason, says_the_same
+
+
+def apply_verdict(state: State, planner: Planner, order: FairOrder, lane: Lane, verdict: Verdict) -> None:
+    match verdict:
+        case Grant():
+            _grant(state, verdict)
+        case Preempt(ask, rights, found):
+            preempt_for(state, ask, rights, found.victims, found.where)
+        case Shrink():
+            _shrink(state, verdict)
+        case GoLater(estimate):
+            lane.backfills_for = estimate
+        case Wait():
+            _wait(state, planner, order, lane, verdict)
+
+
+def _grant(state: State, grant: Grant) -> None:
+    gang, placed = grant.ask.gang, take_seats(state, grant.ask, grant.where)
+    if grant.ask.is_repair:
+        hold_again(state, gang, placed)
+    else:
+        hold_seats(state, gang, placed)
+    if grant.passes:
+        note_passed(gang, [(each.reservation.number, each.plan.at) for each in grant.passes])
+    for each in grant.passes:
+        each.reservation.passers.append(gang.key)
+
+
+def _shrink(state: State, shrink: Shrink) -> None:
+    gang = shrink.ask.gang
+    gang.shrink(shrink.fits)
+    if founder := gang.founder():
+        pods = f"{shrink.fits} of {shrink.wanted} {gang.spec.groups[-1].name} pods"
+        message = f"only {pods} can ever fit queue {gang.owner.queue} and the nodes, so the gang starts with that many"
+        state.do(Announce(founder, "GangShrunk", message))
+    state.backlog.remove(shrink.ask)
+
+
+def _wait(state: State, planner: Planner, order: FairOrder, lane: Lane, wait: Wait) -> None:
+    """Puts the lane to sleep. If it lacks room, the policy is asked first whether it gets a reservation."""
+    reservations, shown = state.backlog.reservations, wait.shown
+    own = reservations.of_lane.get(lane)
+    kept_back_on = [each.ask.choice for each in wait.obstacles if isinstance(each.reason, BehindStarving)]
+    if own and own.choice in kept_back_on:  # Its room would stand idle until the earlier reservation has started.
+        reservations.remove(own)
+    lacking = [(each.ask, each.reason) for each in wait.obstacles if each.reason.may_reserve()]
+    if lacking and lane not in reservations.of_lane:
+        offer = offer_reservation(state, planner, order, lacking)
+        if isinstance(offer, NotYet):
+            shown = shown.also(offer.needs, offer.until)
+            for line in offer.lines:
+                reservations.stand_in_line(lane, line, (not lane.is_repair, -shown.ask.priority, shown.ask.created))
+        else:
+            _reserve(state, offer)
+    lane.choice = shown.ask.choice
+    lane.reasons = {each.ask.choice: each.reason for each in wait.obstacles if each.ask.choice}
+    sleep(state, lane, shown.reason, tuple(dict.fromkeys(shown.needs)), shown.until)
+
+
+def sleep(state: State, lane: Lane, reason: Reason, needs: tuple[Awaited, ...], until: float) -> None:
+    if not says_the_same(reason, lane.reason):
+        state.agenda.note(Change.WORK_WAITS)
+        for ask in lane.asks:
+            if ask.name == MINIMUM or ask.is_repair:
+                state.agenda.note(Change.ANSWER_CHANGED, ask.gang)
+            else:
+                ask.gang.status.stale[ask.name] = state.agenda.stale_status.due[ask.gang] = None
+    state.backlog.put_to_sleep(lane, reason)
+    state.backlog.wait_for(lane, needs, until)
+    wait_lists.join(state, lane, needs)
+
+
+def _reserve(state: State, keep: Keep) -> None:
+    ask = keep.ask
+    for rival in keep.displaced:
+        _displace(state, rival)
+    reservation = state.backlog.reservations.add((ask.gang.key, ask.name), ask.owner.queue, int(state.now * 1000))
+    reservation.inherited, reservation.choice = keep.inherited_bars, ask.choice
+    _set_plan(state, reservation, keep)
+
+
+def apply_review(state: State, reservation: Reservation, outcome: Keep | End) -> None:
+    if isinstance(outcome, Keep):
+        for rival in outcome.displaced:
+            _displace(state, rival)
+        _bar_users_who_delay(state, reservation, outcome.plan)
+        _set_plan(state, reservation, outcome)
+    elif outcome.is_displaced:
+        _displace(state, reservation)
+    else:
+        state.backlog.reservations.remove(reservation)
+
+
+def _displace(state: State, reservation: Reservation) -> None:
+    """Ends a reservation for a rival's sake. Its holder gets a turn, in which it lines up for the next one."""
+    if holder := ask_of(state, reservation.holder):
+        state.agenda.lanes.due[holder.lane] = None
+    state.backlog.reservations.remove(reservation)
+
+
+def _bar_users_who_delay(state: State, reservation: Reservation, planned: ReservationPlan) -> None:
+    """A user whose work was let past on an estimate, and has then delayed the start, passes again only by a limit."""
+    still_running = []
+    for gang in filter(None, map(state.gangs.get, reservation.passers)):
+        end = state.timeline.end_of(gang)
+        promised = dict(end.run.passed).get(reservation.number) if end else None
+        if end is None or promised is None:
+            continue
+        still_running.append(gang.key)
+        if state.now < promised:
+            planned.review_at = min(planned.review_at, promised)
+        elif promised < planned.at <= end.at:
+            state.backlog.reservations.bar(reservation, gang.owner.user)
+    reservation.passers = still_running
+
+
+def _set_plan(state: State, reservation: Reservation, keep: Keep) -> None:
+    """Stores the plan, and has it reviewed when something that it rests on changes."""
+    ask, planned = keep.ask, keep.plan
+    state.backlog.reservations.set_plan(reservation, ask.lane, planned)
+    top = min((path for path, _ in planned.shortage.accounts), key=len, default=ROOT)
+    needs: list[Awaited] = [(Need.USAGE, top), Need.OTHER_NODES]
+    if ask.by_labels:
+        needs.append(Need.NEIGHBOURS)
+    if ask.unborn:
+        needs.append((Need.RESOURCE_QUOTA, ask.owner.namespace))
+    state.agenda.reservations.sleep(reservation.holder, tuple(needs), planned.review_at)

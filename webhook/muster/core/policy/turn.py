@@ -1,0 +1,246 @@
+"""One ask's turn: check quota, find nodes, and respect reservations, or else preempt, scale up or wait."""
+
+from bisect import bisect_left
+from dataclasses import replace
+from typing import NamedTuple
+
+from muster.core.gangs import pausing, scaling
+from muster.core.gangs.asks import minds_the_clusters_size
+from muster.core.gangs.clock import next_run
+from muster.core.policy.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
+from muster.core.policy.flavors import variants
+from muster.core.policy.look_ahead import plain_shape
+from muster.core.policy.planner import Planner
+from muster.core.policy.reservations import starves_at
+from muster.core.preempt.rights import NO_REPLACEMENT, Objection, Rights, rights_of
+from muster.core.preempt.search import Found
+from muster.core.quota.accounts import over_any_max
+from muster.core.room.fit import Demand, Plan, plan, plan_what_fits
+from muster.core.state.backlog import Ask
+from muster.core.state.gang import MINIMUM
+from muster.core.state.history import keys_of
+from muster.core.state.timeline import expected_end
+from muster.core.state.whole import View
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.reasons import PAUSED, BehindStarving, NoRoom, OverMax, Reason, Waiter
+from muster.core.values.resources import total
+from muster.core.values.timing import NEVER
+
+
+class Grant(NamedTuple):
+    """The ask gets this room. A seat that has no node in `where` is left to an autoscaler."""
+
+    ask: Ask
+    where: Plan
+    passes: list[Ahead]  # The reservations that it may pass only because of its estimate.
+
+
+class Preempt(NamedTuple):
+    ask: Ask
+    rights: Rights
+    found: Found
+
+
+class Shrink(NamedTuple):
+    """muster guessed the gang's size, and only `fits` of the `wanted` pods of its last task group can ever fit."""
+
+    ask: Ask
+    fits: int
+    wanted: int
+
+
+class GoLater(NamedTuple):
+    """The ask fits only by passing a reservation. Such work has its turn after the rest, the shortest first."""
+
+    estimate: float
+
+
+class Obstacle(NamedTuple):
+    """Why the ask cannot start on one choice of flavors, what could change that, and when to ask again."""
+
+    ask: Ask
+    reason: Reason
+    needs: tuple[Awaited, ...] = ()
+    until: float = NEVER
+
+    def also(self, needs: tuple[Awaited, ...], until: float = NEVER) -> "Obstacle":
+        return self._replace(needs=self.needs + needs, until=min(self.until, until))
+
+
+class Wait(NamedTuple):
+    shown: Obstacle  # The one that users see, with the needs and the time of them all.
+    obstacles: list[Obstacle]
+
+
+Verdict = Grant | Preempt | Shrink | GoLater | Wait
+
+
+def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
+    """Each remedy is tried on every choice of flavors before the next remedy is tried on any."""
+    if pausing.is_stopped_by_pause(state, ask):
+        needs = ((Need.USAGE, ask.owner.queue),) if pausing.replaced_by(state, ask) else ()
+        return Wait(Obstacle(ask, PAUSED, needs), [])
+    kept_back, unfit = list[Obstacle](), list[Obstacle]()
+    for variant in variants(state, ask):
+        outcome = _take_free_room(state, planner, variant)
+        if not isinstance(outcome, Obstacle):
+            return outcome
+        (kept_back if isinstance(outcome.reason, BehindStarving) else unfit).append(outcome)
+    if not kept_back and (smaller := _shrink(state, [each.ask for each in unfit])):
+        return smaller
+    for remedy in (_preempt, _scale_up):
+        for index, obstacle in enumerate(unfit):
+            remedied = remedy(state, planner, obstacle)
+            if not isinstance(remedied, Obstacle):
+                return remedied
+            unfit[index] = remedied
+    return _wait(kept_back, [_with_lasting_work(planner, each) for each in unfit])
+
+
+def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater | Obstacle:
+    ledger = state.ledger
+    over_quota = ledger.over_quota(ask.owner, ask.gang.app, ask.request)
+    if reason := over_quota or ledger.over_resource_quota(ask.owner.namespace, ask.unborn):
+        return Obstacle(ask, reason)
+    shape, count = ask.size
+    if plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):
+        return later  # A count shows that it fits, and the plan can wait for its next turn.
+    where = planner.find_nodes(ask)
+    return Obstacle(ask, where) if isinstance(where, NoRoom) else _respect_reservations(state, ask, where)
+
+
+def _go_later(state: View, ask: Ask) -> GoLater | None:
+    has_gone_later = ask.lane.backfills_for is not None
+    if has_gone_later or ask.lane in state.backlog.reservations.of_lane or not reservations_ahead(state, ask):
+        return None
+    return GoLater(expected_end(next_run(state, ask), state.now)[0] - state.now)
+
+
+def _respect_reservations(state: View, ask: Ask, where: Plan) -> Grant | GoLater | Obstacle:
+    ahead = reservations_ahead(state, ask)
+    if not ahead:
+        return Grant(ask, where, [])
+    if later := _go_later(state, ask):
+        return later
+    run = next_run(state, ask)
+    if len(where) < len(ask.seats):  # Work that needs new nodes may hold its quota for a timeout before it starts.
+        run = replace(run, started=run.started + ask.gang.timeout)
+    passage = try_to_pass(state, ask, run, where, ahead)
+    if isinstance(passage, KeptBack):
+        return _kept_back(state, ask, passage, run.started)
+    return Grant(ask, passage.where, passage.on_estimate)
+
+
+def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
+    due = min(each.due for each in kept.by)
+    limit = limit_to_pass(ask.lane.reason, due - start if due < NEVER else 0)
+    needs: list[Awaited] = [(Need.KEPT_ROOM, each.reservation.holder) for each in kept.by]
+    needs += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
+    moments = [starves_at(state, ask)]
+    if limit and start == state.now:
+        moments.append(due - limit)  # From then on, the reason has to name a shorter limit.
+    # Other work may take the free room first, and the ask would then need victims.
+    rights = rights_of(state, ask)
+    if isinstance(rights, Objection):
+        needs += rights.needs
+        moments.append(rights.until)
+    else:
+        needs.append(Need.VICTIMS)
+    until = min((when for when in moments if when > state.now), default=NEVER)
+    return Obstacle(ask, BehindStarving(kept.queue, limit), tuple(needs), until)
+
+
+def _shrink(state: View, asks: list[Ask]) -> Shrink | None:
+    """A size that muster guessed must not stop a job that could run with fewer members."""
+    ask = asks[0]
+    if ask.name != MINIMUM or not ask.gang.spec.estimated:
+        return None
+    last_group = ask.gang.spec.groups[-1].name
+    fixed = sum(seat.group != last_group for seat in ask.seats)
+    accounts = state.ledger.accounts.of(ask.owner)
+
+    def never_fits(demand: Demand) -> bool:
+        if over_any_max(accounts, total(want.shape.charge for want in demand.wants)):
+            return True
+        return not state.autoscaling and isinstance(plan(state.ledger, demand, lambda claim: not claim.owner), NoRoom)
+
+    def is_too_many(count: int) -> bool:
+        return all(never_fits(replace(each.demand, wants=each.demand.wants[: fixed + count])) for each in asks)
+
+    wanted = len(ask.seats) - fixed
+    if not fixed or not is_too_many(wanted) or is_too_many(0):
+        return None
+    return Shrink(ask, bisect_left(range(wanted), True, key=is_too_many) - 1, wanted)
+
+
+def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | Obstacle:
+    ask, reason = obstacle.ask, obstacle.reason
+    if not (reason.is_hopeless() or state.autoscaling):
+        reason = planner.why_it_never_fits(ask) or reason
+    obstacle = Obstacle(ask, reason, _needs(ask, reason))
+    if not reason.may_preempt():
+        return obstacle
+    rights = rights_of(state, ask)
+    if isinstance(rights, Objection):
+        return obstacle.also(rights.needs, rights.until)
+    found = planner.find_victims(ask, rights)
+    if isinstance(found, Objection):
+        return obstacle.also(found.needs, found.until)
+    if not found.victims:  # It would only wait for pods that are leaving anyway, and their room may be reserved.
+        passage = try_to_pass(state, ask, next_run(state, ask), found.where, reservations_ahead(state, ask))
+        if isinstance(passage, KeptBack):
+            return obstacle.also((Need.VICTIMS,))
+    return Preempt(ask, rights, found)
+
+
+def _needs(ask: Ask, reason: Reason) -> tuple[Awaited, ...]:
+    """Returns what could change the answer: the reason's own needs, and those of this kind of ask."""
+    needs = reason.needs_of(Waiter(ask.owner.namespace, ask.gang.app, ask.size))
+    if ask.is_repair and isinstance(reason, NoRoom) and not reason.hopeless:
+        needs = (Need.ROOM,)  # Work that needs seats is woken in fair order, and a repair comes before that.
+    if minds_size := minds_the_clusters_size(ask):
+        needs += (Need.OTHER_NODES, Need.LASTING_WORK) if ask.gang.spec.estimated else (Need.OTHER_NODES,)
+    if ask.by_labels and (minds_size or isinstance(reason, NoRoom)):
+        needs += (Need.NEIGHBOURS,)
+    return needs
+
+
+def _scale_up(state: View, _: Planner, obstacle: Obstacle) -> Grant | GoLater | Obstacle:
+    ask = obstacle.ask
+    if not (state.autoscaling and isinstance(obstacle.reason, NoRoom) and all(map(scaling.can_show, ask.shapes))):
+        return obstacle
+    if ask.is_repair:
+        if ask.gang.deadlines.has_had_last_try or rights_of(state, ask) is NO_REPLACEMENT:
+            return obstacle
+    elif state.now < (pause := scaling.paused_until(state, ask.gang, ask.seats)):
+        return obstacle.also((), pause)
+    elif len(ask.seats) > 1 and state.backlog.scaling:  # Two gangs that each held a part could wait for each other.
+        return obstacle.also((Need.TURN_TO_SCALE_UP,))
+    return _respect_reservations(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
+
+
+def _with_lasting_work(planner: Planner, obstacle: Obstacle) -> Obstacle:
+    """Adds to the reason whether a service is in the way. If so, the ask gets no reservation."""
+    reason = obstacle.reason
+    if not isinstance(reason, OverMax | NoRoom) or reason.hopeless:
+        return obstacle
+    is_behind = planner.is_behind_lasting_work(obstacle.ask)
+    if is_behind != reason.behind_service:
+        obstacle = obstacle._replace(reason=replace(reason, behind_service=is_behind))
+    return obstacle.also((Need.LASTING_WORK, Need.OTHER_NODES)) if is_behind else obstacle
+
+
+def _wait(kept_back: list[Obstacle], unfit: list[Obstacle]) -> Wait:
+    """Shows the most hopeful reason, and waits for whatever could change any of them."""
+    obstacles = kept_back + unfit
+    needs = tuple(need for each in obstacles for need in each.needs)
+    if kept_back:
+        ask, reason, *_ = kept_back[0]
+    else:
+        ask, reason, *_ = min(unfit, key=lambda each: (each.reason.is_hopeless(), not each.reason.may_reserve()))
+    if ask.choice:
+        needs += (Need.OTHER_NODES,)  # New nodes may be of a flavor that had none.
+        if isinstance(reason, NoRoom):
+            alike = (e.ask for e in unfit if isinstance(e.reason, NoRoom) and e.reason.hopeless == reason.is_hopeless())
+            reason = replace(reason, flavors=tuple(dict.fromkeys(name for e in alike for name in e.choice if name)))
+    return Wait(Obstacle(ask, reason, needs, min(each.until for each in obstacles)), obstacles)

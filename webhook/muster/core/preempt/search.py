@@ -1,0 +1,85 @@
+"""The search for victims for one ask: first the candidates and the limits on a choice of them, then the choice."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.preempt.rights import Objection, Rights
+from muster.core.preempt.victim_search import VictimSearch
+from muster.core.preempt.victims import Bounds, Victim, finding_candidates, holds_room
+from muster.core.room.fit import Plan, plan
+from muster.core.room.ledger import Claim, Ledger
+from muster.core.state.backlog import Ask
+from muster.core.state.gang import Gang
+from muster.core.state.whole import View
+from muster.core.values.needs import Need
+from muster.core.values.reasons import NoRoom
+from muster.core.values.resources import unflavored
+from muster.core.values.steps import Steps
+
+
+class Found(NamedTuple):
+    victims: list[Victim]  # Empty if the ask fits once the pods that are leaving anyway have gone.
+    where: Plan
+
+
+def search(state: View, ask: Ask, rights: Rights) -> Steps[Found | Objection]:
+    """Returns the cheapest victims that make room for the ask. The state must not change until it has returned."""
+    bounds = bounds_for(state, state.ledger, ask)
+    gangs = yield from gangs_within_reach(state, rights, bounds)
+    candidates = yield from finding_candidates(state, gangs or (), rights.allow)
+    found = yield from choose(state.ledger, ask, candidates, bounds, state.now)
+    return judged(ask, rights, found, any_within_reach=gangs is not None)
+
+
+def bounds_for(state: View, ledger: Ledger, ask: Ask) -> Bounds:
+    """Returns the guarantees and disruption budgets that limit a choice of victims, as they stand in that ledger."""
+    short = {
+        name
+        for account in ledger.accounts.of(ask.owner)
+        for name, limit in account.max.items()
+        if account.used[name] + ask.request.get(name, 0) > limit
+    }
+    result = plan(ledger, ask.demand)
+    if isinstance(result, NoRoom):
+        short.update(name for name in ask.uses if unflavored(name) in result.lacking)
+    return Bounds(ledger, state.cluster, Rights(ledger.accounts, ask).floors, ask.uses, short)
+
+
+def gangs_within_reach(state: View, rights: Rights, bounds: Bounds) -> Steps[list[Gang] | None]:
+    """Returns the gangs of which some part could be a victim, or None if the laws put all other work out of reach."""
+    is_any_within_reach, found = False, []
+    for gang in list(state.gangs.values()):
+        if holds_room(gang) and rights.might_allow(gang):
+            is_any_within_reach = True
+            if bounds.might_allow_part_of(gang):
+                found.append(gang)
+            yield
+    return found if is_any_within_reach else None
+
+
+def choose(ledger: Ledger, ask: Ask, candidates: Iterable[Victim], bounds: Bounds, now: float) -> Steps[Found | None]:
+    """Chooses among the candidates. It reads nothing but its arguments, and leaves the ledger as it was."""
+    with ledger.what_if() as undo:
+        for name, claim in list(ledger.leaving.items()):
+            if leaves_in_time(claim, now):
+                ledger.put(name, None)
+                yield
+        found = yield from VictimSearch(ledger, ask, candidates, bounds).steps()
+        yield from undo
+    return Found(*found) if found and found[1] else None
+
+
+def leaves_in_time(claim: Claim, now: float) -> bool:
+    """Whether a terminating pod can be counted on to go. One that has outstayed its grace period cannot."""
+    return now < (claim.leaves_by or 0) + EXIT_SLACK
+
+
+def judged(ask: Ask, rights: Rights, found: Found | None, *, any_within_reach: bool) -> Found | Objection:
+    """Only a queue that is owed room may count on pods that are leaving anyway."""
+    if found and (found.victims or rights.owed):
+        return found
+    message = "it would not fit even after every eviction that guarantees, min-runtime and PodDisruptionBudgets allow"
+    if not any_within_reach:
+        message = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
+    return Objection(message, (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,))

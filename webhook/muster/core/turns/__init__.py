@@ -1,1 +1,0 @@
-"""Who goes next: fair order, reservations and the grant."""
