@@ -1,1 +1,1 @@
-"""Every decision muster makes. No I/O and no clock: facts go into a `Cluster`, and `decide` returns actions."""
+"""Every decision that muster makes, with no I/O and no clock. Start reading at `door.py`."""

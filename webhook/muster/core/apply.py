@@ -61,7 +61,7 @@ def _wait(state: State, planner: Planner, order: FairOrder, lane: Lane, wait: Wa
     reservations, shown = state.backlog.reservations, wait.shown
     own = reservations.of_lane.get(lane)
     kept_back_on = [each.ask.choice for each in wait.obstacles if isinstance(each.reason, BehindStarving)]
-    if own and own.choice in kept_back_on:  # Its room would stand idle until the earlier reservation has started.
+    if own and own.choice in kept_back_on:  # The reserved room would stand idle until the earlier one starts.
         reservations.remove(own)
     lacking = [(each.ask, each.reason) for each in wait.obstacles if each.reason.may_reserve()]
     if lacking and lane not in reservations.of_lane:
@@ -119,7 +119,7 @@ def _displace(state: State, reservation: Reservation) -> None:
 
 
 def _bar_users_who_delay(state: State, reservation: Reservation, planned: ReservationPlan) -> None:
-    """A user whose work was let past on an estimate, and has then delayed the start, passes again only by a limit."""
+    """Bars each user whose work passed the reservation on an estimate and then overran. A limit still passes."""
     still_running = []
     for gang in filter(None, map(state.gangs.get, reservation.passers)):
         end = state.timeline.end_of(gang)
@@ -135,7 +135,7 @@ def _bar_users_who_delay(state: State, reservation: Reservation, planned: Reserv
 
 
 def _set_plan(state: State, reservation: Reservation, keep: Keep) -> None:
-    """Stores the plan, and has it reviewed when something that it rests on changes."""
+    """Stores the reservation's plan, and schedules a review for when anything that the plan depends on changes."""
     ask, planned = keep.ask, keep.plan
     state.backlog.reservations.set_plan(reservation, ask.lane, planned)
     top = min((path for path, _ in planned.shortage.accounts), key=len, default=ROOT)

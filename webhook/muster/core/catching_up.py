@@ -1,4 +1,4 @@
-"""Works through all that must be up to date before the policy is asked about the next turn."""
+"""Brings gangs, reservations and sleeping lanes up to date. The loop calls it before every turn."""
 
 from muster.core.apply import apply_review
 from muster.core.gangs import life
@@ -28,7 +28,7 @@ def catch_up(state: State, order: FairOrder) -> bool:
 
 
 def _restored_holders(state: State) -> set[Key]:
-    """Returns the gangs whose reservations keep nobody back yet, because a restart has left them without a plan."""
+    """Returns the gangs whose reservations have no plan since a restart, and so keep no work back yet."""
     due = state.agenda.reservations.due
     if not due:
         return set()

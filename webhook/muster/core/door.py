@@ -19,13 +19,13 @@ from muster.core.values.views import Audit, Contents
 
 
 class Core:
-    """Give it every fact, `recover` once, and then `decide` after each fact or result, and by `next_timer`."""
+    """Call `observe` with every fact, `recover` once, then `decide` after each fact or result and at `next_timer`."""
 
     def __init__(self, *, autoscaling: bool = False) -> None:
         self._state = State(autoscaling=autoscaling)
 
     def observe(self, fact: facts.Fact) -> bool:
-        """Returns False if it knew that already."""
+        """Takes in a fact. Returns False if the core knew the fact already."""
         state = self._state
         match fact:
             case Pod():
@@ -68,12 +68,12 @@ class Core:
         history: HistoryRecord | None = None,
         last_led: float | None = None,
     ) -> None:
-        """`last_led` is when the previous leader was last known to work. The time since counts against no repair."""
+        """Rebuilds the gangs. The time since `last_led`, the last leader's last sign of life, times no repair out."""
         self._state.history.restore(history or HistoryRecord())
         restart.recover(self._state, gangs, queues, now, now if last_led is None else min(last_led, now))
 
     def decide(self, now: float, stopwatch: Callable[[], float] | None = None) -> Decision:
-        """With a stopwatch of the seconds spent, it stops at a budget, and `next_timer` is due at once."""
+        """Returns what to do. If the stopwatch shows the time budget spent, `next_timer` is due at once."""
         return loop.decide(self._state, now, stopwatch)
 
     def report(self, result: Result, now: float) -> None:
@@ -83,11 +83,11 @@ class Core:
         return self._state.now if self._state.is_unfinished else self._state.agenda.next_timer()
 
     def set_aside(self) -> int:
-        """How many gangs and lone pods are set aside after an error."""
+        """Returns how many gangs and lone pods are set aside after an error."""
         return len(self._state.aside)
 
     def explain(self, explanation: Explanation, uid: str) -> None:
-        """Adds what only the whole cluster shows of the pod or Job, as of the last decision."""
+        """Adds to the explanation what the core knows about the pod or Job, as of the last decision."""
         if gang := self._state.gang_of.get(uid):
             details.elaborate(explanation, self._state, gang, uid)
 
@@ -96,34 +96,34 @@ class Core:
         return uid in self._state.gang_of and details.is_granted(self._state.gang_of[uid], uid)
 
     def wake_all(self) -> None:
-        """Has the next decision look at everything. That is never needed, which is what tests use it to show."""
+        """Makes the next decision look at everything. Tests use it to show that no wake-up was missed."""
         self._state.agenda.note(Change.TREE_CHANGED)
 
     def tidy(self) -> None:
-        """For a standby, which observes and never decides."""
+        """Frees the memory that a decision would free. A standby needs this, because it never decides."""
         tidy(self._state)
 
     def pod(self, uid: str) -> Pod | None:
-        """As it was last observed, if it is managed and has not ended."""
+        """Returns the pod as it was last observed, if it is managed and has not ended."""
         return self._state.cluster.pods.get(uid)
 
     def job(self, uid: str) -> Job | None:
         return self._state.cluster.jobs.get(uid)
 
     def may_hold_room(self, uid: str, recorded: Container[Key]) -> bool:
-        """Before `recover`: whether the pod's gang has a placeholder, or one of these records."""
+        """Whether the pod's gang has a placeholder or is among the `recorded` gangs. Call it before `recover`."""
         gang = self._state.gang_of.get(uid)
         return gang is not None and (bool(gang.placeholders.seen) or gang.key in recorded)
 
     def charges(self) -> Iterator[Charge]:
-        """All that is charged right after `recover`. Each `Decision` then has the changes."""
+        """Yields all that is charged right after `recover`. Each later `Decision` lists the changes."""
         for name, claim in self._state.ledger.claims.items():
             if claim.owner and not claim.promised:
                 pod = self._state.cluster.pods.get(name)
                 yield Charge(claim.owner, claim.charged, pod.counted_since if pod else None, claim.planned)
 
     def queues_of(self, namespace: str) -> set[str]:
-        """The leaves in which it has work waiting."""
+        """Returns the leaf queues in which the namespace has work waiting."""
         return {lane.queue for lane in self._state.backlog.lanes.values() if lane.head.owner.namespace == namespace}
 
     def audit(self) -> Audit:

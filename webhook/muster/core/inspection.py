@@ -13,7 +13,7 @@ from muster.core.values.views import Contents
 
 
 def miscounted(ledger: Ledger) -> list[str]:
-    """The queues whose usage differs from a recount of the claims."""
+    """Returns the queues whose usage differs from a recount of the claims."""
     used: dict[str, Tally] = defaultdict(tally)
     for claim in ledger.claims.values():
         if claim.owner:

@@ -1,4 +1,4 @@
-"""Takes in facts: gives each to its owner, and each pod to its gang. Nothing is decided here."""
+"""Takes in facts: stores each in the state, and adds each pod to its gang. Nothing is decided here."""
 
 import dataclasses
 from collections.abc import Container, Iterable
@@ -22,7 +22,7 @@ from muster.core.values.queues import QueueSpec, Tree
 
 
 def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> None:
-    """A configured queue that the new tree lacks keeps its limits for as long as it has work."""
+    """Installs a queue tree. A configured queue that the new tree lacks keeps its limits while it has work."""
     old, busy = state.ledger.accounts, state.books.busy_queues()
     known = {**{spec.path: spec for spec in draining}, **old.draining, **old.tree.queues}
     removed = {path: spec for path, spec in known.items() if path in busy and path not in tree.queues}
@@ -31,7 +31,7 @@ def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> No
         state.ledger.accounts.queue(path)
     for owner in {*(lane.head.owner for lane in state.backlog.lanes.values()), *state.observed.owners()}:
         state.ledger.accounts.of(owner)
-    state.cluster.lasting_work_changed()  # What it leaves of each max.
+    state.cluster.lasting_work_changed()  # A new max changes how much quota services leave to other work.
     state.cluster.version += (tree.flavors, tree.topology) != (old.tree.flavors, old.tree.topology)
     state.agenda.note(Change.TREE_CHANGED)
 
@@ -192,14 +192,14 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
 
 
 def _count_if_preempted(state: State, gang: Gang, member: Member) -> None:
-    """Reports a victim once, as it begins to stop. By the end of its grace period there may be another leader."""
+    """Counts a victim once, as it begins to stop. Counting it later could fall to another leader, which would not."""
     cause, claim = member.eviction or gang.evicting, state.ledger.claims.get(member.pod.uid)
     if cause and cause.preempted and claim and member.pod.node and member.pod.gone_by is None:
         state.decision.preempted.append(Charge(gang.owner, claim.charged, member.pod.counted_since))
 
 
 def _orphan_members(state: State, gang: Gang) -> None:
-    """The gang ends with its leader. Members that run stay charged, each on its own."""
+    """Ends a gang whose leader has gone. Each other member becomes a lone pod, and stays charged if it runs."""
     for member in gang.members:
         pod = member.pod
         if not membership(pod).leader:
@@ -210,7 +210,7 @@ def _orphan_members(state: State, gang: Gang) -> None:
             alone = state.gang_of[pod.uid] = state.gang(Key(pod.namespace, LONE + pod.uid))
             alone.declare(declared, pod.priority)
             eviction = member.eviction and replace(member.eviction, ask_at=state.now)
-            eviction = None if eviction and eviction.expired else eviction  # Its own run has the same limit.
+            eviction = None if eviction and eviction.expired else eviction  # The lone pod has the same time limit.
             alone.put_member(Member(dataclasses.replace(pod, member=declared), member.release, eviction))
     if gang.phase not in (Phase.RUNNING, Phase.FINISHED):
         end_run(state, gang)

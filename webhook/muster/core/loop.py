@@ -51,7 +51,7 @@ def _begin(state: State, now: float, stopwatch: Stopwatch | None) -> None:
 def _admit(state: State) -> bool:
     """Gives room to waiting work until no more can start. Returns False if the time was up first."""
     agenda, order = state.agenda, KeptOrder(state, state.backlog.turns)
-    is_done = catch_up(state, order)  # Gangs that hold room or have been promised it come before any turn.
+    is_done = catch_up(state, order)  # Gangs that hold room, or were promised it, come before any turn.
     while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due or agenda.overdue_repairs.due):
         enforce_maxima(state)
         is_done = catch_up(state, order) and _give_turns(state, order)
@@ -103,7 +103,7 @@ def _judge_one_overdue_repair(state: State) -> None:
 
 
 def _report(state: State) -> None:
-    """Asks for the writes that only inform: reasons, Events and records."""
+    """Asks for the writes that admit nothing and only inform users: reasons, Events and records."""
     agenda = state.agenda
     state.time_budget.renew()
     for gang in agenda.stale_status.each(state.time_budget.is_over):

@@ -1,4 +1,4 @@
-"""Judges observed work by the real quotas and the real plan, as if it and the observed work before it were managed."""
+"""For namespaces that muster only observes: reports which work would have waited, had all of it been managed."""
 
 from muster.core.quota.accounts import Account
 from muster.core.room.fit import Demand, Want, plan

@@ -1,4 +1,4 @@
-"""A record for every queue. One that the file does not name ends with its last work."""
+"""Keeps a record for every queue. A queue that the queue file does not name is forgotten when its last work ends."""
 
 from collections import defaultdict
 from itertools import islice
@@ -12,19 +12,19 @@ from muster.core.values.records import PastUsage, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, is_for_fit_alone, tally
 from muster.core.values.timing import NEVER
 
-_CONTROLLERS_STORED = 10_000  # So that a record stays below the size of an object. A restart counts the others anew.
+_CONTROLLERS_STORED = 10_000  # Keeps a record under the size limit of an object. A restart recounts the rest.
 
 
 def save_queues(state: State) -> None:
     if not (due := state.agenda.queues.take()):
         return
     accounts = state.ledger.accounts
-    promised: dict[str, Tally] = defaultdict(tally)  # The victims that are still in that room are counted instead.
+    promised: dict[str, Tally] = defaultdict(tally)  # Left out of usage, which still counts the victims.
     for claim in state.ledger.promised.values():
         for path in lineage(claim.owner.queue if claim.owner else ""):
             add(promised[path], claim.charged)
     paths = {step: None for path in due for step in lineage(path)}
-    # Work that waits for a volume, or for more members, is in no line, and must still find its queue's limits.
+    # Work that waits for a volume or for more members has no ask yet, and still needs its queue's limits.
     busy = state.books.busy_queues() if not accounts.draining.keys().isdisjoint(paths) else set()
     for path in sorted(paths, key=len, reverse=True):
         queue, record = accounts.queues.get(path), None
@@ -76,7 +76,7 @@ def _record_of(state: State, queue: Queue, promised: Amounts, past: tuple[PastUs
 
 
 def _worth_storing(state: State, queue: Queue, used: Amounts) -> Resources:
-    """Pods for other schedulers can make up any number of resources, and a parent's record is everyone's."""
+    """Returns the usage with few made-up resources. Pods can name any number, and all tenants share a parent."""
     if len(used) <= MAX_RESOURCES:
         return FrozenMap(used) if used else NOTHING
     real = {name for name in used if state.ledger.capacity.get(name) or name in queue.max or name in queue.guaranteed}

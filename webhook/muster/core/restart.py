@@ -41,7 +41,7 @@ def recover(
     state.now, queues = now, list(queues)
     live = _find_live_gangs(state, gangs)
     _restore_queues(state, queues)
-    # Room that is really held is taken first, then promised room, and then room that only a nomination speaks for.
+    # Room that placeholders hold is restored first, then promised room, and last room that only nominations hold.
     for restore in (_restore_held, _restore_promises, _restore_unheld):
         for gang in live:
             if gang not in state.aside:
@@ -53,7 +53,7 @@ def recover(
         clock.restore_clock(state, gang, last_led)
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     state.backlog.expected.update(((key, MINIMUM), r.expected_start) for key, r in gangs.items() if r.expected_start)
-    state.ledger.journal.clear()  # Everyone is woken anyway.
+    state.ledger.journal.clear()  # TREE_CHANGED, below, wakes all work anyway.
     state.decision.charges.clear()
     state.decision.preempted.clear()
     state.past.restore(queues)
@@ -106,7 +106,7 @@ def _declare(gang: Gang) -> bool:
         settings = record.timeout, record.on_timeout, record.topology, record.elastic
         spec = GangSpec(groups, *settings, preferred=spec.preferred, flavors=spec.flavors)
         owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
-    elif record and member.is_ordered and gang.placeholders.seen:  # If it was moved since, its seats are given back.
+    elif record and member.is_ordered and gang.placeholders.seen:  # After a move, its next step frees the seats.
         owner = dataclasses.replace(owner, queue=record.queue)
     gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
     gang.set_minimum(declared_minimum(gang))
@@ -128,7 +128,7 @@ def _restore_held(state: State, gang: Gang) -> None:
         gang.deadlines.move_for_repair(running_record.repair_deadline)
     elif record and record.deadline is not None and not running_record:
         founder = gang.founder()
-        if founder and founder.created <= record.deadline - gang.timeout:  # Or else the record is of an earlier run.
+        if founder and founder.created <= record.deadline - gang.timeout:  # A newer founder means a new run.
             gang.deadlines.move_for_seats(record.deadline)
     if gang.phase is not Phase.QUEUED and gang.placeholders.seen:
         _restore_placeholders(state, gang, running_record.groups if running_record else ())
@@ -157,7 +157,7 @@ def _restore_phase(gang: Gang, running_record: GangRecord | None) -> None:
 
 
 def _restore_promises(state: State, gang: Gang) -> None:
-    """The promise for a repair comes later, once the gang's lost seats are known."""
+    """Restores the gang's promised room. That of a repair is restored later, once the lost seats are known."""
     if gang.status.saved:
         for saved in gang.status.saved.promises:
             if saved.pod != REPAIR:
@@ -172,7 +172,7 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
         if found.ended:
             continue
         have = gang.members.of(found.group).running + gang.seats.of(found.group).open
-        if gang.phase is Phase.RUNNING and gang.spec.estimated:  # Its size was not worked out again.
+        if gang.phase is Phase.RUNNING and gang.spec.estimated:  # A guessed size is taken from the placeholders.
             gang.minimum[found.group] = max(gang.minimum.get(found.group, 0), have + 1)
         if have >= gang.minimum.get(found.group, 0):
             spare.append(found)
@@ -205,11 +205,11 @@ def _restore_unheld(state: State, gang: Gang) -> None:
     for pod in sorted(_waiting(gang), key=lambda pod: pod.nominated in with_placeholder):
         if pod.nominated:
             nominated[membership(pod).group].append(pod)
-    for index, seat in enumerate(gaps):  # Caught between the placeholder's deletion and the lifting of the gate.
+    for index, seat in enumerate(gaps):  # muster stopped after deleting the placeholder, before lifting the gate.
         if nominated[seat.group]:
             pod = nominated[seat.group].pop(0)
             gaps[index] = replace(seat, pod=pod.uid, shape=pod.shape, state=NoNode(pod.nominated))
-    for seat in gang.seats:  # Caught between the nomination and the placeholder's deletion.
+    for seat in gang.seats:  # muster stopped after nominating the member, before deleting the placeholder.
         if not seat.pod and (found := next((p for p in nominated[seat.group] if p.nominated == seat.node), None)):
             nominated[seat.group].remove(found)
             gang.put_seat(replace(seat, pod=found.uid))
@@ -227,7 +227,7 @@ def _restore_unheld(state: State, gang: Gang) -> None:
 
 
 def _has_quota(state: State, gang: Gang, seat: Seat) -> bool:
-    """A lost seat keeps its quota under a max that was lowered. The queue's record shows how much it held."""
+    """Whether the seat fits its quota. A lost seat may pass a lowered max, up to the usage in the queue's record."""
     blocker = state.ledger.over_quota(gang.owner, gang.app, seat.shape.charge)
     if not (seat.lost and isinstance(blocker, OverMax) and not blocker.holder):
         return blocker is None
@@ -252,7 +252,7 @@ def _restore_repair_or_eviction(state: State, gang: Gang, record: GangRecord, ti
 
 
 def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
-    """Seats of the minimum that have neither a member nor a placeholder."""
+    """Returns new seats for the part of the group's minimum that has neither a member nor a placeholder."""
     count, held = gang.members.of(group.name), gang.seats.of(group.name)
     missing = gang.minimum.get(group.name, 0) - count.running - held.open
     if missing <= 0:
@@ -262,7 +262,7 @@ def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
     shapes = [pod.shape for pod in pods] + [seat.shape for seat in gang.seats if seat.group == group.name]
     shape, lost = group.shape or next(iter(shapes), None), 0
     if gang.phase is Phase.RUNNING:
-        # A pod that vanished unseen may have been lost or plainly deleted. Its seat stays only on evidence.
+        # A pod that vanished while muster was down may have been deleted on purpose. Its seat stays only on evidence.
         saved = gang.status.saved.groups if gang.status.saved and gang.status.saved.phase is Phase.RUNNING else ()
         record = next((each for each in saved if each.name == group.name), GroupRecord(group.name, 0, open=missing))
         lost = record.lost + max(count.failed - record.failed, 0) - held.lost
@@ -300,7 +300,7 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
     for holder, pods in victims.items():
         if any(each.uid in whole for each in pods):
             evict_whole(holder, eviction)
-            pods[:] = (member.pod for member in holder.members if member.is_admitted)  # A long record is cut short.
+            pods[:] = (member.pod for member in holder.members if member.is_admitted)  # The record may list only some.
         evict(holder, pods, eviction)
     evictions = [action_for(state, pods, eviction) for pods in victims.values()]
     set_ask(state, gang, saved.pod, seats)

@@ -1,4 +1,4 @@
-"""What came of an action, and the next step after a refusal: back off, say why on the user's object, and go on."""
+"""Takes in the result of an action. After a refusal, muster backs off, says why on the user's object, and goes on."""
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
@@ -77,11 +77,11 @@ def take_result(state: State, result: Result, now: float) -> None:
         case SaveQueue(path):
             _repeat_if_refused(state, action, path, None, "write the QueueUsage record", words)
         case Announce():
-            pass  # An Event that is refused is lost: there is nowhere else to say so but the log.
+            pass  # A refused Event is not repeated. Only the log has it.
 
 
 def ask_again(state: State, key: Hashable) -> None:
-    """At the end of a back-off, forgets that the write was asked for. Whoever asked does so again if need be."""
+    """Ends a refused write's back-off by forgetting that it was asked for. Its source asks again if it still must."""
     match state.refused.pop(key, None):
         case Reserve(gang_key) if gang := state.gangs.get(gang_key):
             for name in gang.placeholders.stuck:
@@ -106,7 +106,7 @@ def ask_again(state: State, key: Hashable) -> None:
 
 
 def _back_off(state: State, key: Hashable, about: Pod | Job | None, reason: Refused, more: str = "") -> float:
-    """Returns when to try again. The user hears of it once, and again only if the words change."""
+    """Returns when to try again. An Event reports the refusal once, and again only if the message changes."""
     if about and state.back_offs.is_news(key, f"{reason}{more}", state.now):
         state.do(Announce(about, "WriteRefused", f"{reason}{more}"))
     return state.back_offs.fail(key, state.now, f"{reason}{more}")
@@ -134,7 +134,7 @@ def _repeat_if_refused(
 
 
 def _pause(state: State, gang: Gang, kind: type[Action], about: Pod | Job | None, reason: Refused) -> None:
-    """Keeps the whole gang from asking for room, which it could not use."""
+    """Keeps the whole gang from asking for room during a back-off, because it could not use that room."""
     until = _back_off(state, (kind.__name__, gang.key), about, reason)
     gang.set_retry(replace(gang.retry, at=max(until, gang.retry.at), reason=reason))
 
@@ -156,7 +156,7 @@ def _dropped(state: State, gang: Gang, names: Iterable[str], refused: Mapping[st
 
 
 def _reserved(state: State, action: Reserve, refused: Mapping[str, str]) -> None:
-    """After one refusal, none of the placeholders to create is counted on."""
+    """If any placeholder was refused, lets go of all the seats that this action was to hold."""
     if not (gang := state.gangs.get(action.gang)):
         return
     if action.drop:
@@ -190,7 +190,7 @@ def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> 
 
 
 def _nominated(state: State, action: Nominate, words: str | None) -> None:
-    """For a member that is past the gate it was only a hint, and the member is followed anyway."""
+    """Ignores the result for a member that is past the gate, because its nomination was only a hint."""
     pod, member = action.pod, state.member(action.pod.uid)
     if not (member and member.is_waiting):
         return
@@ -221,7 +221,7 @@ def _asked_to_stop(state: State, asked: list[Pod | Job], refused: Mapping[str, s
 
 
 def _suspended(state: State, jobs: Iterable[Job], refused: Mapping[str, str]) -> None:
-    """The watch may skip from one suspension to the next, and the Job would look as if it were being resumed."""
+    """Forgets that muster resumed these Jobs. The watch may skip that state, and they would never be resumed again."""
     for job in jobs:
         if job.uid in state.resuming and job.uid not in refused:
             forget_resuming(state, job.uid)

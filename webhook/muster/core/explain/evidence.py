@@ -55,7 +55,7 @@ def add_numbers(
 
 
 def _rooms(state: State, seats: list[Seat]) -> tuple[list[Room], list[Room]]:
-    """The nodes that its constraints allow, and those of them that could hold one of its pods."""
+    """Returns the nodes that the seats' constraints allow, and those of them that are large enough for a seat."""
     matching, large_enough = {}, {}
     for shape in dict.fromkeys(seat.shape for seat in seats):
         for name, room in state.ledger.matching(shape.nodes).items():

@@ -19,7 +19,7 @@ from muster.core.values.timing import NEVER, show_duration
 
 
 def prospects_of(state: State, ask: Ask, reason: Reason) -> tuple[str, float | None]:
-    """In words, and when it preempts, if it will."""
+    """Returns a sentence on whether the ask will preempt, and the time at which it will, if any."""
     if isinstance(reason, BehindStarving) or not reason.may_preempt():
         return f"no: {_why_no_victim_helps(reason)}", None
     now, planned = state.now, _plan_preemption(state, ask)

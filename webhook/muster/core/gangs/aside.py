@@ -21,12 +21,12 @@ Given = TypeVarTuple("Given")
 
 
 def guarded(state: State, gang: Gang, work: Callable[[State, *Given], object], *given: *Given) -> None:
-    """Does one piece of work on the gang's account: its errors are the gang's, and its time is the tenant's."""
+    """Calls `work`. An error sets the gang aside, and the time taken is charged to the gang's tenant."""
     since = state.time_budget.read()
     try:
         work(state, *given)
     except Exception as error:
-        if gang in state.aside:  # Not even the least can be done for it, so the state itself is in doubt.
+        if gang in state.aside:  # Even `step_aside` has failed, so the state itself is in doubt.
             raise
         _set_aside(state, gang, error)
     state.time_budget.charge(gang, since)
@@ -51,7 +51,7 @@ def _set_aside(state: State, gang: Gang, error: Exception) -> None:
 
 
 def step_aside(state: State, gang: Gang) -> None:
-    """In place of its step. It asks for nothing, but its placeholders go, and so do its members that are victims."""
+    """Replaces `life.step` for a gang that is set aside. It only drops placeholders and goes on with evictions."""
     retry_at = state.back_offs.until(_errors_of(gang))
     if state.now >= retry_at:
         try_again(state, gang)

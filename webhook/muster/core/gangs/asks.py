@@ -27,7 +27,7 @@ _NEAR_ENOUGH = 64
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
-    """Pods that the same owner has already seen succeed will not be made again, so they count as present."""
+    """Returns the minimum of each task group, less its pods that have succeeded and will not be made again."""
     minimum = {group.name: group.minimum for group in gang.spec.groups}
     if gang.members.finished and not gang.job:
         origins = {_origin(member.pod) for member in gang.members.all.values()} - {""}
@@ -49,7 +49,7 @@ def note_missing(gang: Gang, reason: Reason | None) -> None:
 
 
 def what_is_missing(state: State, gang: Gang) -> Reason | None:
-    """Why the gang cannot ask for its minimum yet."""
+    """Returns why the gang cannot ask for its minimum yet, or None if it can."""
     members = gang.members
     short = [group for group in gang.spec.groups if members.of(group.name).ready < gang.minimum[group.name]]
     groups = {group.name for group in short if members.of(group.name).blocked}
@@ -60,7 +60,7 @@ def what_is_missing(state: State, gang: Gang) -> Reason | None:
         return membership(gang.job).hold
     due = prediction.predicts_at(gang)
     for group in short if due is None or state.now < due else ():
-        if group.shape is None or gang.job:  # A Job that is not suspended makes its pods, so those are planned.
+        if group.shape is None or gang.job:  # A resumed Job is making its pods, so the gang waits for the real ones.
             missing = gang.minimum[group.name] - members.of(group.name).ready
             alike = (member for member in members.all.values() if member.group == group.name)
             some = chain(alike if members.of(group.name).ready else (), members.all.values())
@@ -120,7 +120,7 @@ def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
 
 
 def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    """Each member beyond the minimum asks by itself."""
+    """Gives each waiting member beyond the minimum an ask of its own."""
     terms, asks = _terms(state, gang), state.backlog.asks_of(gang)
     for name in touched if terms == gang.asking.terms else [*asks, *gang.unseated]:
         if name in gang.unseated:
@@ -142,7 +142,7 @@ def _terms(state: State, gang: Gang) -> tuple[object, ...]:
 
 
 def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
-    """Whether the ask for the minimum still stands after a change to that member. It takes in new labels itself."""
+    """Whether the ask for the minimum still stands after a change to that member. Copies new labels into the ask."""
     gang, place = ask.gang, (ask.places or {}).get(uid)
     if uid not in gang.unseated:
         return place is None
@@ -219,7 +219,7 @@ def quota_to_repair(state: State, seats: list[Seat]) -> Resources:
 
 
 def _timing(gang: Gang, seats: list[Seat]) -> Timing:
-    """The founder's, with the least limit that any of these members declares."""
+    """Returns the gang's timing, with the shortest limit that any member on these seats declares."""
     timing = timing_of(gang)
     limits = (membership(gang.members.all[seat.pod].pod).timing.limit for seat in seats if seat.pod)
     least = min(filter(None, (timing.limit, *limits)), default=None)
@@ -227,7 +227,7 @@ def _timing(gang: Gang, seats: list[Seat]) -> Timing:
 
 
 def moves_to_another_lane(state: State, ask: Ask) -> bool:
-    """Once another pod's anti-affinity selects the ask's pods, only asks with the same labels are like it."""
+    """If another pod's anti-affinity selects the ask's pods, moves it to a lane for its labels and returns True."""
     ledger, labels = state.ledger, (want.labels for want in ask.demand.wants)
     if ask.by_labels or not ledger.repelling or not ledger.repels(ask.owner.namespace, labels):
         return False
@@ -254,13 +254,13 @@ def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
 
 
 def minds_the_clusters_size(ask: Ask) -> bool:
-    """Whether it shrinks, fails or disbands if it could never fit, whatever else it waits for."""
+    """Whether the gang shrinks, fails or disbands if it can never fit, whatever else it is waiting for."""
     spec = ask.gang.spec
     return ask.name == MINIMUM and (spec.estimated or spec.on_timeout is not OnTimeout.REQUEUE)
 
 
 def _likeness(state: State, ask: Ask) -> Hashable:
-    """Equal for asks that get the same answer."""
+    """Returns the key of the ask's lane. It is equal for asks that would get the same verdict."""
     accounts, demand, gang = state.ledger.accounts, ask.demand, ask.gang
     if ask.is_repair:
         return gang.key, ask.request, ask.by_labels, demand.domain, demand.avoid
@@ -275,7 +275,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         gang.app if shares_app else "",
         pausing.replaced_by(state, ask),
         frozenset(kinds.items()),
-        ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # One beyond the minimum ends with its gang.
+        ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # An extra member ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),
         _groups(ask) if state.ledger.flavors.all else None,
         (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, minds_the_clusters_size(ask)),
@@ -283,6 +283,6 @@ def _likeness(state: State, ask: Ask) -> Hashable:
 
 
 def _groups(ask: Ask) -> Hashable:
-    """Each group gets one flavor, and a member beyond the minimum that of its group."""
+    """Returns the part of a lane's key that decides flavors. Each task group gets one, which its extras share."""
     sizes = tuple(Counter(seat.group for seat in ask.seats).values())
     return ask.gang.spec.flavors, sizes if ask.name == MINIMUM else ask.seats[0].group

@@ -32,7 +32,7 @@ def is_overdue(state: View, gang: Gang) -> bool:
 
 
 def least_to_lose(gang: Gang) -> tuple[int, float, str]:
-    """Orders overdue gangs. The room of the first to be broken up may repair the others."""
+    """A sort key for overdue gangs: the lowest priority first, and then the one that started last."""
     return gang.priority, -gang.clock.run.started if gang.clock.run else 0, str(gang.key)
 
 
@@ -57,7 +57,7 @@ def judge_overdue_repair(state: State, gang: Gang) -> None:
 
 
 def _try_once_more(state: State, gang: Gang) -> None:
-    """Ends every wait that could hide a way to repair the gang: a back-off, a rest between searches, a scale-up."""
+    """Ends every wait that could hide a repair: a back-off, a pause between searches for victims, and a scale-up."""
     gang.deadlines.note_last_try()
     gang.set_retry(replace(gang.retry, at=min(gang.retry.at, state.now)))
     for seat in gang.seats:
@@ -114,7 +114,7 @@ def _will_be_granted_by(state: State, ask: Ask, latest: float) -> bool:
 
 
 def _lacks_nothing(state: State, gang: Gang) -> bool:
-    """A controller that has had a whole timeout to replace a pod, and is not known to want one, meant it to go."""
+    """Whether the lost pod was meant to go: its controller has had a whole timeout, and wants no replacement."""
     members = gang.members
     if members.waiting or losses.pods_to_come(state, gang) or any(m.release or m.stuck or m.stranded for m in members):
         return False

@@ -18,7 +18,7 @@ from muster.core.values.timing import NEVER, Run, Timing, shortest, show_duratio
 
 _ASK_AGAIN_AFTER = 30.0
 _SAVE_HISTORY_EVERY = 5.0
-_PASSES_KEPT = 8  # They are written on each pod.
+_PASSES_KEPT = 8  # How many passed reservations a run remembers. They are written on each pod.
 
 
 def next_run(state: View, ask: Ask) -> Run:
@@ -61,12 +61,12 @@ def timing_of(gang: Gang) -> Timing:
 
 
 def _deadline_of(gang: Gang, timing: Timing) -> float | None:
-    """A deadline on each pod does not end a gang, whose controller may replace the pod."""
+    """Returns the run's deadline. A pod's own counts only for a lone pod: a gang's controller may replace the pod."""
     return shortest(timing.deadline, timing.pod_deadline) if gang.lone else timing.deadline
 
 
 def _follow_deadline(state: State, gang: Gang, run: Run) -> None:
-    """activeDeadlineSeconds can be edited while work runs, and plans use its current value."""
+    """Updates the run if activeDeadlineSeconds was edited, which Kubernetes allows while work runs."""
     founder = gang.founder()
     current = gang.job or (founder and state.cluster.pods.get(founder.uid))
     if not current:
@@ -97,7 +97,7 @@ def restore_clock(state: State, gang: Gang, last_led: float) -> None:
 
 
 def start_clock(state: State, gang: Gang) -> None:
-    """At a release. Until the first, the run's start is when room was granted."""
+    """Moves the run's start to now if this is the gang's first release. Until then, it is the time of the grant."""
     if gang.clock.run and not (gang.clock.has_run or gang.members.running) and gang.clock.run.started != state.now:
         gang.clock.run = dataclasses.replace(gang.clock.run, started=state.now)
 
@@ -138,7 +138,7 @@ def follow_clock(state: State, gang: Gang) -> None:
 
 
 def protected_until(state: View, gang: Gang) -> float:
-    """By preemption.min-runtime. Only what is beyond its minimum can be preempted before."""
+    """Returns when preemption.min-runtime ends for the gang. Until then only its extras can be preempted."""
     seconds = state.ledger.accounts.leaf(gang.owner).properties.min_runtime
     return gang.clock.run.started + seconds if seconds and gang.clock.run and gang.members.running else 0
 
@@ -158,7 +158,7 @@ def limit_ends_at(gang: Gang) -> float:
 
 
 def _find_run(state: State, gang: Gang) -> None:
-    """After a restart its pods have it. Those that muster did not release get no limit, and teach nothing."""
+    """Reads the run from the pods, after a restart. If muster did not release them, it has no limit and no history."""
     pods = [member.pod for member in gang.members if member.is_admitted] or list(gang.members.finished.values())
     runs = [pod.run for pod in pods if pod.run]
     gang.clock.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
@@ -181,7 +181,7 @@ def _jobs(state: State, gang: Gang) -> list[Job]:
 
 
 def _keep_stopping(state: State, gang: Gang, expiry: Eviction) -> None:
-    """Members that come in the meantime, as a Spark driver makes them, are stopped too."""
+    """Stops a gang at its time limit, and also the members that a Spark driver makes in the meantime."""
     newcomers = len(gang.members) > len(gang.members.under_way) or gang.members.waiting
     if expiry.ask_at == NEVER or state.now >= expiry.ask_at or newcomers:
         evict(gang, (member.pod for member in gang.members), replace(expiry, ask_at=NEVER))

@@ -15,11 +15,11 @@ from muster.core.values.model import Job, Pod
 from muster.core.values.timing import NEVER
 
 RETRY_AFTER = 5.0
-AFTER_THE_RECORD = NEVER  # When to ask for an eviction that is part of a `Preempt`.
+AFTER_THE_RECORD = NEVER  # The `ask_at` of an eviction in a `Preempt`, which first saves the asker's record.
 
 
 def job_to_suspend(state: View, pod: Pod) -> Job | None:
-    """The pod's Job, if a rule of its own would fail it for an evicted pod."""
+    """Returns the pod's Job if evicting the pod would fail that Job, which then has to be suspended first."""
     job = state.cluster.jobs.get(pod.controller)
     return job if job and not job.survives_eviction else None
 
@@ -31,7 +31,7 @@ def evict(gang: Gang, pods: Iterable[Pod], eviction: Eviction) -> None:
 
 
 def evict_whole(gang: Gang, eviction: Eviction) -> None:
-    """Its seats stay until the eviction is certain, since a preemption that is refused spares its victims."""
+    """Marks the whole gang for eviction. Its seats stay for now, since a refused preemption spares its victims."""
     for name in list(gang.promised):
         drop_promise(gang, name)
     gang.set_evicting(eviction)

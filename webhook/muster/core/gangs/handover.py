@@ -53,11 +53,11 @@ def may_hand_over(state: State, gang: Gang) -> bool:
 
 
 def hand_over(state: State) -> None:
-    """One batch per node at a time: a nominated pod and its placeholder count twice, which unseats a neighbour."""
+    """Releases members, one batch to a node at a time. A nominee and its placeholder count twice, unseating others."""
     batches: dict[str, list[tuple[Gang, Seat]]] = defaultdict(list)
     since = state.time_budget.read()
     for gang in state.agenda.hand_overs.take():
-        if gang.touched or state.time_budget.defers(gang, state.agenda.hand_overs, gang):  # Its next step comes first.
+        if gang.touched or state.time_budget.defers(gang, state.agenda.hand_overs, gang):  # It is due again later.
             continue
         busy: list[Awaited] = []
         for node, ids in _next_seats(state, gang).items():
@@ -78,7 +78,7 @@ def hand_over(state: State) -> None:
 
 
 def _next_seats(state: State, gang: Gang) -> dict[str, dict[str, None]]:
-    """By node. Where kube-scheduler minds the order it is one seat, once the last one's member is bound."""
+    """Returns the seats to hand over, by node. If their order matters, it returns one, once the last one is bound."""
     if not may_hand_over(state, gang):
         return {}
     if not gang.seats.in_order:
@@ -119,7 +119,7 @@ def start(state: State, gang: Gang) -> None:
 
 
 def follow_released(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    """A gate cannot be put back, so a member that loses its seat after release is nominated to another."""
+    """Follows released members until they are bound. A gate cannot be put back, so they can only be renominated."""
     for member in gang.touched_members(touched):
         pod, release = member.pod, member.release
         if pod.node or not member.is_admitted:

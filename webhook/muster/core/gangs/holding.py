@@ -67,7 +67,7 @@ def drop_promise(gang: Gang, name: str) -> None:
 
 
 def _shared_names(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> dict[str, str]:
-    """Like members that exist are handed their seats on a node in one batch, so one pod can hold those seats."""
+    """Returns placeholder names by seat, for like members on one node. They go in one batch, so they can share a pod."""
     if gang.spec.elastic or any(seat.shape.order_matters for seat, _ in placed):
         return {}
     alike: dict[tuple[str, str, Shape], list[Seat]] = defaultdict(list)
@@ -109,7 +109,7 @@ def create_placeholder(state: State, gang: Gang, seat: Seat, node: str, name: st
 
 
 def must_show_nomination(gang: Gang, seat: Seat, node: str) -> bool:
-    """Before a gang starts, every seat has to be held in kube-scheduler's eyes too."""
+    """Whether the member's nomination has yet to be written. A gang starts only once kube-scheduler sees them all."""
     is_one_of_many = gang.phase is Phase.RESERVING and sum(gang.minimum.values()) > 1
     return is_one_of_many and gang.members.all[seat.pod].pod.nominated != node
 
@@ -121,14 +121,14 @@ def nominate(state: State, gang: Gang, seat: Seat, node: str) -> None:
 
 
 def let_go(gang: Gang, seat: Seat) -> Seat:
-    """Takes the seat off its node. It still holds its quota."""
+    """Takes the seat off its node, and returns it. The seat keeps its quota."""
     for name in placeholders_of(seat):
         gang.drop_placeholder(name)
     return gang.put_seat(replace(seat, state=NoNode(seat.home), former=seat.placeholder or seat.former))
 
 
 def remove_seats(gang: Gang, seats: Iterable[Seat]) -> None:
-    """Their room stays charged until their placeholders are gone."""
+    """Removes the seats from the gang. Their room stays charged until their placeholders are gone."""
     for seat in list(seats):
         for name in placeholders_of(seat):
             gang.drop_placeholder(name)

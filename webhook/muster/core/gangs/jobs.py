@@ -16,7 +16,7 @@ _QUOTA_PATIENCE = 2.0
 
 
 def start_job(state: State, gang: Gang) -> None:
-    """A Job has no pods to release. It has started once it is seen to be resumed."""
+    """Resumes the gang's Job once its seats are held. The gang has started when the watch shows the Job resumed."""
     may_run = gang.phase is Phase.RUNNING or (gang.phase is Phase.RESERVING and is_whole(gang))
     if gang.job and gang.job.held and gang.phase is Phase.QUEUED and _prediction_fails(state, gang):
         _resume(state, gang.job)
@@ -28,7 +28,7 @@ def start_job(state: State, gang: Gang) -> None:
 
 
 def _prediction_fails(state: State, gang: Gang) -> bool:
-    """Admission may yet change its pods, so that they fit where its template does not. They then wait at the gate."""
+    """Whether the Job's template can never fit. Other webhooks may yet change its pods, so those get their own try."""
     ask = state.backlog.asks_of(gang).get(MINIMUM)
     reason = ask.lane.reason if ask else gang.retry.reason
     if state.autoscaling:
@@ -70,7 +70,7 @@ def follow_job(state: State, uid: str) -> None:
 
 
 def forget_resuming(state: State, uid: str) -> None:
-    """Has the Job resumed again, if it still should be."""
+    """Forgets that muster asked to resume the Job, so that it asks again if the Job should still run."""
     state.resuming.pop(uid, None)
     state.agenda.note(Change.JOB_CHANGED, uid)
     if gang := state.gang_of.get(uid):

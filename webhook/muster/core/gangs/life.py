@@ -43,7 +43,7 @@ def step(state: State, gang: Gang) -> None:
     _follow_granted_room(state, gang, touched)
     if gang.phase is Phase.QUEUED and _stands_in_line(state, gang):
         asks.ask_for_minimum(state, gang, touched)
-        _follow_answer(state, gang)  # The lane that it has joined may have had its answer for a long time.
+        _follow_answer(state, gang)  # The lane that the gang has joined may have its verdict already.
     else:
         _follow_running(state, gang, touched)
     handover.follow_released(state, gang, touched)
@@ -121,7 +121,7 @@ def _has_ended(gang: Gang) -> bool:
 
 
 def end_run(state: State, gang: Gang) -> None:
-    """Members that still wait make a new run."""
+    """Ends the gang's run and frees its seats. Members that still wait begin a new run at the next step."""
     has_succeeded = any(count.succeeded for count in gang.members.groups.values())
     gang.left_over = gang.phase is Phase.RUNNING and has_succeeded and not gang.evicting and bool(gang.members.waiting)
     clock.stop_clock(state, gang)
@@ -154,7 +154,7 @@ def _stands_in_line(state: State, gang: Gang) -> bool:
     gang.declare(membership(founder), founder.priority)
     gang.set_minimum(asks.declared_minimum(gang))
     asks.note_missing(gang, asks.what_is_missing(state, gang))
-    # Too few for another run, and no more will come.
+    # Extras of a run that has succeeded go one by one, if they are too few for another run and no more will come.
     are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
     are_left_over = are_left_over and not losses.pods_to_come(state, gang)
     gang.left_over = False

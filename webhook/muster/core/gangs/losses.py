@@ -11,7 +11,7 @@ from muster.core.state.seats import Seat
 from muster.core.state.whole import State
 from muster.core.values.model import membership
 
-# A pod is still there for a moment after its grace period.
+# A pod can still exist for this many seconds after its grace period.
 EXIT_SLACK = 5.0
 
 
@@ -24,7 +24,7 @@ def note_stranded(state: State, gang: Gang, touched: Iterable[str]) -> None:
         is_cut_off, is_overdue = not (node and node.answers), False
         if pod.gone_by is not None and gang.spec.groups:
             state.look_again(gang, pod.gone_by + EXIT_SLACK)
-            # One that was given up on does not return with its node, to stand in the way of the next run.
+            # A terminating member stays lost when its node returns, or it would stand in the way of the next run.
             is_overdue = not is_cut_off and (member.stranded or state.now >= pod.gone_by + EXIT_SLACK)
         if (member.stranded, member.overdue) != (is_cut_off or is_overdue, is_overdue):
             gang.put_member(now := replace(member, stranded=is_cut_off or is_overdue, overdue=is_overdue))
@@ -38,13 +38,13 @@ def workloads_of(gang: Gang) -> list[str]:
 
 
 def pods_to_come(state: State, gang: Gang, *workloads: str) -> int:
-    """How many more pods these workloads want, or else all of the gang's."""
+    """Returns how many more pods these workloads want. Without any named, it counts all the gang's workloads."""
     wanted, present = state.cluster.workloads, gang.members.workloads
     return sum(max(wanted.get(name, 0) - present.get(name, 0), 0) for name in workloads or workloads_of(gang))
 
 
 def drop_unwanted_seats(state: State, gang: Gang) -> None:
-    """A workload that was scaled down or suspended replaces nothing."""
+    """Removes the lost seats that no pod will come for, because their workload was scaled down or suspended."""
     if not gang.seats.minimum.lost:
         return
     kept: Counter[str] = Counter()

@@ -30,7 +30,7 @@ def count_running_work(state: State) -> None:
 
 
 def expect_no_replacement(state: State, gang: Gang, pod: Pod) -> None:
-    """The pod has succeeded, or muster has stopped it. Whatever its controller makes next is new work."""
+    """Lowers the controller's count for a pod that succeeded or that muster stopped. Its next pod is new work."""
     counts = state.running_at_pause.get(gang.owner.queue, {})
     if pod.controller in counts:
         counts[pod.controller] -= 1

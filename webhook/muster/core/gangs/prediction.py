@@ -18,7 +18,7 @@ _A_SLOT: Resources = FrozenMap(pods=1)
 
 
 def may_come_in_stages(gang: Gang) -> bool:
-    """Whether something may be waiting for its members to run before it makes the rest."""
+    """Whether the gang's controller may wait for the first members to run before it makes the rest."""
     return not gang.job and bool(gang.members.controlled or gang.spec.resources)
 
 
@@ -33,7 +33,7 @@ def is_predicted(gang: Gang, group: str) -> bool:
 
 
 def unborn_seats(gang: Gang, group: TaskGroup, members: dict[str, list[Pod]]) -> list[Seat]:
-    """`members` are those that exist, by group and oldest first."""
+    """Returns seats for the group's members that do not exist yet. `members` has the others, by group, oldest first."""
     missing = gang.minimum[group.name] - len(members[group.name])
     if group.shape:
         shape = replace(group.shape, request=gang.real_request) if gang.real_request else group.shape
@@ -69,13 +69,13 @@ def _tolerating(nodes: NodeFilter, more: tuple[Toleration, ...]) -> NodeFilter:
 
 
 def is_open_to_doubt(gang: Gang) -> bool:
-    """A Job is not: its real pods can be had, by resuming it."""
+    """Whether the gang's seats are predicted and may be wrong. A Job is simply resumed to get its real pods."""
     has_all = all(gang.members.of(name).ready >= size for name, size in gang.minimum.items())
     return not (has_all or gang.job or gang.spec.estimated)
 
 
 def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[Seat]:
-    """The seats as predicted, unless those could never fit and a bolder guess could."""
+    """Returns the seats as predicted, unless those could never fit and a less demanding prediction could."""
     guesses = [guess for guess in _bolder_guesses(state, gang, seats) if guess != seats]
     if not guesses or _can_ever_fit(state, gang, seats):
         return seats
@@ -85,7 +85,7 @@ def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[
 
 
 def _bolder_guesses(state: State, gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
-    # What admission added to the pods that exist, it will add to the rest. Every pod gets Kubernetes' own.
+    # Tolerations that admission added to existing pods will be added to the rest. Kubernetes' own are on every pod.
     seen = (each for shape in dict.fromkeys(s.shape for s in seats if s.pod) for each in shape.nodes.tolerations)
     added = tuple(dict.fromkeys(each for each in seen if not each.key.startswith("node.kubernetes.io/")))
 

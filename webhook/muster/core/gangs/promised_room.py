@@ -80,7 +80,7 @@ def cancel(state: State, gang: Gang, name: str, why: str = "") -> None:
 
 
 def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:
-    """The plan counted on everything that was leaving already, such as another preemptor's victims."""
+    """Returns when each pod that is leaving should be gone. The promise counted on them all, not just its victims."""
     ends = (claim.leaves_by or 0 for claim in state.ledger.leaving.values())
     return [room.deadline if end == NEVER else end + EXIT_SLACK for end in ends]
 
@@ -99,7 +99,7 @@ def _as_promised(state: State, gang: Gang, promised: PromisedRoom, seats: list[S
 
 
 def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Seat]) -> list[tuple[Seat, str]]:
-    """A preemptor takes any room that comes free first."""
+    """Returns other nodes for the seats, if any have room. A preemptor takes whatever room comes free first."""
     ledger = state.ledger
     if _lacks_seats(ledger, seats):
         return []
@@ -113,7 +113,7 @@ def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Sea
 
 
 def _lacks_seats(ledger: Ledger, seats: list[Seat]) -> bool:
-    """A count, which spares a large gang a plan each time that a victim leaves."""
+    """Whether a count shows that the seats cannot fit. It saves placing a large gang each time that a victim leaves."""
     shape = seats[0].shape
     if any(seat.shape is not shape for seat in seats):
         return False

@@ -48,7 +48,7 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
 
 
 def _follow_its_job(gang: Gang) -> None:
-    """A running Job can be scaled down, and its timeout can be edited."""
+    """Updates the minimum and the deadlines after the running Job was scaled down, or its timeout was edited."""
     spec = membership(gang.job).spec if gang.job else None
     if spec is None:
         return
@@ -150,7 +150,7 @@ def _follow_unused_seats(state: State, gang: Gang) -> None:
 
 
 def lacks_wanted_pods(state: State, gang: Gang) -> bool:
-    """Whether the gang's workload has yet to make some of its first pods. They would come to a gang that ran on."""
+    """Whether the gang's workload has yet to make some of its first pods, which will need their seats."""
     if gang.spec.elastic or not losses.pods_to_come(state, gang):
         return False
     return any(not gang.seats.all[each].lost for ids in gang.seats.vacant.values() for each in ids)
@@ -163,7 +163,7 @@ def _drop_unused(gang: Gang) -> None:
 
 
 def _balance(gang: Gang) -> None:
-    """Open seats and running members add up to the minimum. A gap that has no seat lowers it."""
+    """Makes open seats and running members add up to the minimum, by lowering the minimum or removing seats."""
     for group, minimum in gang.minimum.items():
         running, seats = gang.members.of(group).running, gang.seats.of(group).open
         if running + seats < minimum:

@@ -13,6 +13,7 @@ from muster.core.values.timing import NEVER
 
 
 def rest(state: State, gang: Gang) -> None:
+    """Ends the gang's steps: writes its placeholders, and puts it to sleep until something could give it work."""
     agenda = state.agenda
     write_placeholders(state, gang)
     agenda.gangs.sleep(gang, _needs(state, gang), _next_timer(state, gang))

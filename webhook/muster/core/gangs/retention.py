@@ -25,7 +25,7 @@ def retire(state: State) -> None:
 
 
 def tidy(state: State) -> None:
-    """For a standby, which is told the facts but never decides. `recover` looks at everything anyway."""
+    """Frees memory on a standby, which takes in facts but never decides. `recover` looks at everything anyway."""
     for gang in state.gangs.values():
         note_ended(state, gang)
     retire(state)

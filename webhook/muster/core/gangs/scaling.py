@@ -1,4 +1,4 @@
-"""Waiting for an autoscaler: one gang at a time, and not again at once for what it did not deliver."""
+"""Waiting for an autoscaler. Only one gang waits at a time, and work for which no node came backs off."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -14,12 +14,12 @@ _LONGEST_PAUSE = 8  # In timeouts.
 
 
 def is_scaling(gang: Gang) -> bool:
-    """Whether it holds a part and waits for the rest. Two such gangs could wait for each other."""
+    """Whether the gang holds some seats and waits for new nodes for the rest. Two such gangs could deadlock."""
     return gang.phase is Phase.RESERVING and len(gang.seats) > 1 and gang.seats.nodeless > 0
 
 
 def can_show(shape: Shape) -> bool:
-    """A placeholder has no DRA claim, so any node would take it."""
+    """Whether a placeholder can show the shape to an autoscaler. It has no DRA claim, so any node would take it."""
     return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge) and not shape.uncharged
 
 
@@ -28,7 +28,7 @@ def paused_until(state: View, gang: Gang, seats: Iterable[Seat]) -> float:
 
 
 def no_node_came(state: State, gang: Gang, seats: Iterable[Seat]) -> None:
-    """Like work in the namespace pauses too. Or its pods would take turns at holding the queue's quota for nothing."""
+    """Backs off all like work in the namespace, or its pods would take turns at holding quota for nothing."""
     state.back_offs.fail(_kind(gang, seats), state.now, first=gang.timeout, longest=_LONGEST_PAUSE * gang.timeout)
 
 

@@ -70,7 +70,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
 
 
 def _company(shape: Shape) -> object:
-    """What it asks of its neighbours. A volume of its own has no name until the pod has one."""
+    """Returns what the shape asks of its neighbours. Volumes go by kind, as one made for the pod has no name yet."""
     return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes
 
 
@@ -160,7 +160,7 @@ def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> st
 
 
 def is_paused(state: State, gang: Gang) -> bool:
-    """A gang that cannot get rid of a placeholder makes no more, or each try would leave another behind."""
+    """Whether the gang may ask for no room: it is backing off, or each try would leave another placeholder behind."""
     return state.now < gang.retry.at or bool(gang.placeholders.stuck)
 
 
@@ -199,7 +199,7 @@ def _return_home(state: State, gang: Gang, seat: Seat) -> None:
 
 
 def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:
-    """A Job's first pod shows what the rest will be. None starts until there are such seats for all."""
+    """Resizes a Job's vacant seats to match its first pod. No member starts until all have such seats."""
     let_go(gang, seat)
     shape = next(iter(membership(pod).coming), pod.shape)
     for other in gang.touched_seats(list(gang.seats.vacant.get(seat.group, ()))):
@@ -208,7 +208,7 @@ def _size_all_like(gang: Gang, seat: Seat, pod: Pod) -> None:
 
 
 def _refit(state: State, gang: Gang, seat: Seat) -> None:
-    """For a member that differs from its seat. Its siblings' unused seats are probably wrong too, so they can go."""
+    """Finds room for a member that its seat does not suit. Its siblings' unused seats, probably wrong too, may go."""
     vacant = gang.touched_seats(gang.seats.vacant.get(seat.group, ()))
     unused = [other for other in vacant if not isinstance(other.state, NoNode)]
     if not isinstance(find_node(state, gang, seat, [seat, *unused]), str):
@@ -246,7 +246,7 @@ def drop_strays(gang: Gang, touched: Iterable[str]) -> None:
 
 
 def clear_stale_nominations(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    """kube-scheduler keeps room for a nominated pod, even a gated one."""
+    """Clears nominations that no seat backs, because kube-scheduler keeps room for a nominated pod, even a gated one."""
     for member in gang.touched_members(touched):
         pod = member.pod
         if pod.nominated and member.is_waiting:

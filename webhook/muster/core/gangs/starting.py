@@ -31,7 +31,7 @@ def follow_starts(state: State, gang: Gang, touched: Iterable[str]) -> Member | 
         updated = replace(updated, stuck=is_stuck)
         if updated != member:
             gang.put_member(updated)
-        # After a restart, a member that was stuck before the gang broke is no news, and the repair keeps its time.
+        # After a restart, a member that was stuck before the gang broke is not returned, so the repair keeps its time.
         if is_stuck and not member.stuck and due is not None and due + gang.timeout > (gang.deadlines.repair or 0):
             found = updated
     return found
@@ -55,7 +55,7 @@ def _waiting_since(member: Member) -> float | None:
 
 
 def _with_start_times(state: State, gang: Gang, member: Member) -> Member:
-    """Notes when an error began, and tells the owner of a member that has been slow for a whole timeout."""
+    """Returns the member with the time at which its error began. Reports one that is slow for a whole timeout."""
     since = _waiting_since(member)
     if since is None:
         return replace(member, failing_since=None, is_slow=False)

@@ -29,7 +29,7 @@ def report_status(state: State, gang: Gang) -> None:
         elif not says_the_same(gang.status.reported.get(uid), reason):
             gang.status.reported[uid] = reason
             state.do(Explain(member.pod, reason))
-    if job := gang.job:  # It has no pod to say it on.
+    if job := gang.job:  # A suspended Job has no pod to carry the reason, so it gets an Event.
         said = gang.status.reported.pop(job.uid, None)
         if job.held and overall and overall is not reasons.RESERVING:
             gang.status.reported[job.uid] = overall
@@ -87,7 +87,7 @@ def _pod_reason(state: State, gang: Gang, member: Member, overall: Reason | None
 def record_of(state: State, gang: Gang) -> GangRecord:
     reason, spec, seats = gang_reason(state, gang), gang.spec, gang.seats
     evicting = gang.evicting if gang.evicting and gang.evicting.ask_at != AFTER_THE_RECORD else None
-    evicting = None if evicting and evicting.expired else evicting  # A restart sees that from the run.
+    evicting = None if evicting and evicting.expired else evicting  # A restart finds an expiry from the run's limit.
     groups = [
         GroupRecord(
             name,

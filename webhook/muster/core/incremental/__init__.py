@@ -1,1 +1,1 @@
-"""What saves the policy from being asked, or from working an answer out twice."""
+"""Saves work: skips the turns whose verdict is known, and keeps what the policy would otherwise work out again."""

@@ -9,7 +9,7 @@ from muster.core.values.timing import NEVER, Basis, ExpectedStart
 
 _ASKS_AHEAD = 100
 _PAUSE_PER_ASK, _PAUSE_PER_STEP = 0.5, 0.01
-_PAUSE_PART = 0.1  # Of the median wait, when the line is full.
+_PAUSE_PART = 0.1  # The part of the median wait that is added to the pause, if the forecast is full.
 _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
 
 

@@ -23,7 +23,7 @@ class KeptOrder(FairOrder):
 
     @classmethod
     def of_wait_list(cls, state: View, lanes: LaneTree) -> "KeptOrder":
-        """Returns the wait list's order from earlier decisions, unless the tree, the nodes or past usage have moved."""
+        """Returns the wait list's order. It is reused until the queues, the nodes or past usage change."""
         order, made_for = lanes.order, (state.ledger.accounts, state.cluster.version)
         if not (isinstance(order, cls) and order._made_for == made_for and state.now <= order._good_until):
             order = lanes.order = cls(state, lanes)

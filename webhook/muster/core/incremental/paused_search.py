@@ -61,7 +61,7 @@ def is_still_searching(state: State, lane: Lane) -> bool:
 
 
 def search_within_budget(state: State, ask: Ask, rights: Rights, findings: Findings) -> Found | Objection:
-    """Returns the result of a search, or an objection that has the lane come back for it."""
+    """Returns the search's result. If there is none yet, returns an objection whose time wakes the lane again."""
     lane = ask.lane
     paused = lane.search if isinstance(lane.search, PausedSearch) else None
     if paused and paused.ask is not ask:

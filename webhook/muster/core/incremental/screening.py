@@ -1,4 +1,4 @@
-"""In a long backlog, spares a turn to the lanes that a reservation would only keep back.
+"""In a long backlog, skips the turns of lanes that a reservation would only keep back.
 
 Each such turn would cost a write to every pod of the lane. The lane sleeps on instead, with the reason that it had.
 """
@@ -47,11 +47,11 @@ def due_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
 
 
 class Screen:
-    """Tells cheaply which lanes of one size would be kept back. They differ in little but how long they should run."""
+    """Finds cheaply which lanes of one pod size would be kept back. They differ in little but their run time."""
 
     def __init__(self, state: State) -> None:
         self.waits: dict[Awaited, None] = {}
-        self.window = NEVER  # Of the latest lane.
+        self.window = NEVER  # By when the lane last given to `keeps_back` would have to end.
         self._state = state
         self._windows: dict[Hashable, float] = {}
         self._is_in_the_way: dict[Hashable, bool] = {}

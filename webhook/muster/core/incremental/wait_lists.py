@@ -23,11 +23,11 @@ from muster.core.state.whole import State
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import ROOT
 
-_ALL_LEAVES = ""  # In place of a line's leaf: it stands for the wait list of all the lines with that shortage.
+_ALL_LEAVES = ""  # Used as a line's leaf, it means the wait list of all leaves' lines for that shortage.
 
 
 def join(state: State, lane: Lane, needs: Iterable[Awaited]) -> None:
-    """Joins only the wait lists of pod sizes that lack room. A size with room would wake the lane in a loop."""
+    """Adds the lane to the wait list of each pod size that lacks room. A size with room would wake it in a loop."""
     if not is_backlog_long(state):
         return
     for need in needs:

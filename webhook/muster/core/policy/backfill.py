@@ -1,4 +1,4 @@
-"""Whether work that fits may go ahead of a reservation: it should end before its start, or leave it whole."""
+"""Backfill: work that fits may pass a reservation if it should end before the reserved start, or does not delay it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ from muster.core.values.reasons import BehindStarving, Reason
 from muster.core.values.resources import FrozenMap, Tally, add, covers, total
 from muster.core.values.timing import NEVER, Run
 
-# The limits that a reason may name. Between two of them its words stay the same, and need no write.
+# The time limits that a reason may suggest. Rounding keeps the message the same for a while, which saves writes.
 _ROUND_LIMITS = (
     *(1, 2, 3, 5, 10, 15, 20, 30, 45),
     *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
@@ -35,23 +35,23 @@ class Ahead(NamedTuple):
 
     @property
     def due(self) -> float:
-        """By when other work must have left the room. A gang under repair is lost if that is past its deadline."""
+        """When other work must have left the room: at the reserved start, or at a repair's deadline if sooner."""
         deadline = self.holder.gang.deadlines.repair if self.holder.is_repair else None
         return min(self.plan.at, deadline + self.holder.gang.deadlines.repair_credit if deadline else NEVER)
 
 
 class Passage(NamedTuple):
     where: Plan
-    on_estimate: list[Ahead]  # Those that count on its estimate, if only to let the next have the same spare room.
+    on_estimate: list[Ahead]  # The reservations before whose start the ask is expected to end.
 
 
 class KeptBack(NamedTuple):
     by: list[Ahead]
-    queue: str  # Whose quota is kept, or empty for room on nodes.
+    queue: str  # The queue whose quota is reserved. Empty if room on nodes is.
 
 
 def reservations_ahead(state: View, ask: Ask) -> list[Ahead]:
-    """Those whose room the ask could take, and that it has to respect."""
+    """Returns the reservations whose room the ask could take, and that it has to respect."""
     reservations = state.backlog.reservations
     if not reservations.held or ask.is_repair:
         return []
@@ -79,6 +79,7 @@ def _near(state: View, ask: Ask) -> Iterator[Reservation]:
 
 
 def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]) -> Passage | KeptBack:
+    """Returns where the ask can run without delaying any reservation ahead, or else those that keep it back."""
     limit_ends = run.started + run.longest if run.longest else NEVER
     ahead = [each for each in ahead if not limit_ends <= each.due < NEVER]
     harmed = [each for each in ahead if _harm(state, ask, where, each) is not None]
@@ -97,13 +98,14 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
 
 
 def limit_to_pass(told: Reason | None, window: float) -> float | None:
+    """Returns a round time limit that fits the window. It keeps the one reported last while that is near enough."""
     if isinstance(told, BehindStarving) and told.limit and told.limit < window < 3 * told.limit:
         return told.limit
     return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
 
 def _harm(state: View, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
-    """If the holder would not fit at its start beside the ask: the queue, or an empty string for nodes."""
+    """Returns None if the holder still fits beside the ask. Else the queue that lacks quota, or "" if nodes lack room."""
     planned, ledger = ahead.plan, state.ledger
     for account in ledger.accounts.of(ask.owner) if planned.quota_left else ():
         left = planned.quota_left.get((account.path, account.holder), {})
@@ -144,7 +146,7 @@ def _leaves_its_plan_whole(state: View, ask: Ask, where: Plan, ahead: Ahead) -> 
 
 
 def _other_plans(state: View, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
-    """The tightest nodes can be those that a holder counts on, while others would do no harm."""
+    """Yields other nodes for the ask. The tightest fit may take nodes that a holder needs, when others would do."""
     if not all(each.plan.shortage.nodes for each in harmed):
         return
     (shape, count), ledger = ask.size, state.ledger
@@ -164,7 +166,7 @@ def _other_plans(state: View, ask: Ask, where: Plan, harmed: list[Ahead]) -> Ite
 
 
 def _kept_now(state: View, ahead: Ahead) -> Iterator[Claim]:
-    """The part of one plan for the holder that is free already."""
+    """Yields claims for the room that the holder will need and that is free already."""
     for node, taken in counted_on(state, ahead.holder, ahead.plan).items():
         freed = total(ahead.plan.freed.get(node, ()))
         free_now = {name: left for name, amount in taken.items() if (left := amount - freed.get(name, 0)) > 0}
@@ -172,6 +174,7 @@ def _kept_now(state: View, ahead: Ahead) -> Iterator[Claim]:
 
 
 def _costly_nodes(state: View, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
+    """Returns the nodes on which the ask would cost the holder a seat, less as many as the holder can spare."""
     planned, shape = ahead.plan, ahead.holder.size[0]
     own = ask.size[0]
     if (costly := planned.costly.get(own)) is None:

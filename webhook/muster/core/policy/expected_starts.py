@@ -27,7 +27,7 @@ _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over t
 
 
 class _Profile:
-    """How much of one thing is free from each moment on."""
+    """How much of one quota, or how many seats of one shape, will be free from each moment on."""
 
     def __init__(self, now: float, free: float, use_of: Callable[[Ask], float]) -> None:
         self.times, self.free, self.use_of = [now], [free], use_of
@@ -81,7 +81,7 @@ class Forecast:
 
     @property
     def steps_taken(self) -> int:
-        """How much work the forecast has been: one step for each end of running work and each thing that is counted."""
+        """The cost of the forecast: the number of ends of running work times the number of profiles."""
         return len(self._endings) * len(self._profiles)
 
     def place(self, ask: Ask) -> None:
@@ -103,7 +103,7 @@ class Forecast:
                 profile.take(*self._placed[-1])
 
     def _start(self, ask: Ask, length: float) -> ExpectedStart:
-        # It does not fit now, whatever the counts say, so something has to end first.
+        # The ask does not fit now, whatever the counts say, so it starts at the first end of running work or later.
         needs, at, settled = self._needs(ask), self._endings[0].at, False
         reservation = self._state.backlog.reservations.held.get((ask.gang.key, ask.name))
         if planned := reservation and reservation.plan:
@@ -173,7 +173,7 @@ def _lacks_room(reason: Reason | None) -> bool:
 
 
 def _in_order(state: View) -> Iterator[Ask]:
-    """Reservations first. The rest go by priority and age, since the fair order of the future is not known."""
+    """Yields the holders of reservations, then other asks by priority and age. The future fair order is unknown."""
     backlog = state.backlog
     found = filter(None, (ask_of(state, holder) for holder in backlog.reservations.held))
     holders = dict.fromkeys(backlog.asks_of(each.gang)[each.name] for each in found)

@@ -14,13 +14,13 @@ from muster.core.values.resources import NOTHING, Amounts
 
 class _Standing(NamedTuple):
     usage: Mapping[str, float]
-    priority: int  # As its parent sees it.
+    priority: int  # The highest among its waiting work, as the queue's parent sees it.
     oldest: float
 
 
 class Lead(NamedTuple):
     queue: str
-    held: float  # Of what it and its rivals hold together.
+    held: float  # The queue's part of what it and its rivals use together.
     fair: float
     behind: list[str]
 
@@ -54,7 +54,7 @@ class FairOrder:
         return min(self._among.by_leaf[leaf.path], key=lambda lane: self.place_in_leaf(leaf, lane.head))
 
     def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
-        """In order, and without the branches for which `lead_over_rivals` would find one."""
+        """Yields the leaves in fair order, but for those in a branch that has more than its fair share."""
         if queue.path in self._among.by_leaf:
             yield queue
         for child in sorted(self._active(queue), key=self._place_among_siblings):
@@ -62,7 +62,7 @@ class FairOrder:
                 yield from self.leaves_without_a_lead(child)
 
     def lead_over_rivals(self, leaf: Queue) -> Lead | None:
-        """The level, if any, at which the branch holds more than its part among siblings that want the same room."""
+        """Returns the lowest queue, from the leaf up, that has more than its share among competing siblings."""
         return next(filter(None, map(self._lead, leaf.lineage())), None)
 
     def _lead(self, queue: Queue) -> Lead | None:
@@ -124,7 +124,7 @@ class FairOrder:
         if queue not in self._shares:
             for above in (each for each in queue.parent.lineage() if each not in self._ignored):
                 self._ignored[above] = self._exhausted(above)
-            # What nobody can get more of must not count against a parent, or its other children would starve.
+            # A resource that has run out must not count against a parent, or its other children would starve.
             ignored = self._ignored[queue.parent] if queue.children else ()
             share = _share(self._standing(queue).usage, self._pool(queue.parent), ignored)
             self._shares[queue] = share / self._weight(queue)
@@ -144,7 +144,7 @@ class FairOrder:
         return self._standings[queue]
 
     def _rescaled_usage(self, queue: Queue, active: list[Queue]) -> Mapping[str, float]:
-        """Usage, with every child that wants more scaled down to the level of the one that has least."""
+        """Returns the queue's usage, with each waiting child scaled down to the share of the one that has least."""
         shares = [self._weighted_share(child) for child in active]
         least = min(shares)
         usage: dict[str, float] = defaultdict(float, queue.used)
@@ -162,7 +162,7 @@ class FairOrder:
         return names
 
     def _pool(self, queue: Queue) -> Amounts:
-        """What the queue's children share: the cluster, or less where a max says so."""
+        """Returns what the queue's children share: the cluster's capacity, capped by each max above them."""
         if queue not in self._pools:
             above = self._pool(queue.parent) if queue.parent else self._ledger.capacity
             self._pools[queue] = {name: min(amount, queue.max.get(name, amount)) for name, amount in above.items()}
@@ -181,7 +181,7 @@ class FairOrder:
 
 
 def _is_below_guarantee(queue: Queue) -> bool:
-    """In every resource, on one flavor at least."""
+    """Whether the queue uses less than its guarantee of every resource, on at least one flavor."""
     met = {name.partition("@")[2] for name, amount in queue.guaranteed.items() if queue.used[name] >= amount}
     return "" not in met and any(
         name.partition("@")[2] not in met for name in queue.guaranteed if "@" in name or not met

@@ -1,4 +1,4 @@
-"""An ask on each choice of flavors. A variant is an ask like any other, with those nodes and those charges."""
+"""Makes an ask's variants: a copy for each choice of flavors, limited to those nodes and charged to those quotas."""
 
 import dataclasses
 import math
@@ -19,14 +19,14 @@ _CHOICES_TRIED = 32
 
 
 def variants(state: View, ask: Ask) -> Iterator[Ask]:
-    """In the order in which to try them. Where there are no flavors, the ask itself."""
+    """Yields the ask's variants in the order in which to try them, or the ask itself if there are no flavors."""
     if not state.ledger.flavors.all or ask.is_repair:  # Lost seats stay on the flavor that they had.
         yield ask
         return
     choices, full = _in_order(state, ask), list[Choice]()
     for choice in choices if _fits_by_count(ask) else ():
         if _has_seats(state, ask, choice[0]):
-            # It passes the full ones, whose plans would only say why. It needs no victims, so they keep their order.
+            # The first flavor with room goes before the full ones, which saves plans that would only fail.
             found = variant(state, ask, choice)
             if not state.ledger.over_quota(ask.owner, ask.gang.app, found.request):
                 yield found
@@ -47,14 +47,14 @@ def _has_seats(state: View, ask: Ask, flavor: str) -> bool:
     shape = ledger.flavors.apply(shape, flavor)
     if not (devices := FrozenMap({name: 1 for name in shape.request if "/" in name})):
         return ledger.seats_for(shape) >= count
-    # One ranking of the nodes with a free device serves pods of every size. One for each would push out those in use.
+    # All pod sizes share one ranking of nodes with a free device. One for each size would overflow the ledger's cache.
     nodes = reversed(ledger.ranking(Shape(devices, shape.nodes)).with_room)
     seats = accumulate(seats_in(ledger.rooms[name].free, shape.request) for _, name in nodes)
     return any(each >= count for each in seats)
 
 
 def _in_order(state: View, ask: Ask) -> Iterator[Choice]:
-    """Those within a guarantee come first."""
+    """Yields the ask's choices of flavors. Those that stay within a guarantee come first."""
     floors = [queue for queue in state.ledger.accounts.leaf(ask.owner).lineage() if queue.guaranteed]
     later = []
     for choice in _choices(state, ask):
@@ -69,7 +69,7 @@ def _in_order(state: View, ask: Ask) -> Iterator[Choice]:
 
 
 def variant(state: View, ask: Ask, choice: Choice) -> Ask:
-    """For a choice that no longer applies, the ask itself."""
+    """Returns the ask on that choice of flavors, or the ask itself if the choice no longer applies."""
     flavors = state.ledger.flavors
     if not (choice and flavors.all):
         return ask
@@ -96,7 +96,7 @@ def _choices(state: View, ask: Ask) -> list[Choice]:
     options = [_options(state, ask, group, list(found)) for group, found in shapes.items()]
     if len(options) == 1:
         return [(name,) for name in options[0]]
-    if math.prod(map(len, options)) > _CHOICES_TRIED:  # Then as many groups as can be go to one flavor.
+    if math.prod(map(len, options)) > _CHOICES_TRIED:  # Too many: try only to keep the groups on one flavor.
         alike = (tuple(name if name in own else own[0] for own in options) for name in (*state.ledger.flavors.all, ""))
         return list(dict.fromkeys((tuple(own[0] for own in options), *alike)))
     firsts = [found for found, *_ in shapes.values()]
@@ -113,12 +113,12 @@ def _options(state: View, ask: Ask, group: str, shapes: list[Shape]) -> list[str
     if useful and not any(each.flavors for each in shapes):
         return useful
     first, *others = (state.ledger.flavors_for(each, even_without_nodes=state.autoscaling) for each in shapes)
-    # Where none will do, it still needs one on which to be told so.
+    # If no flavor suits the group, one is returned anyway, so that the turn can give a reason.
     return [name for name in first if all(name in each for each in others)] or first[:1] or _any(state, shapes[0])
 
 
 def _any(state: View, shape: Shape) -> list[str]:
-    """One with nodes that it may use, or else with nodes that only a taint keeps it off."""
+    """Returns a flavor with nodes that the shape may use, or else with nodes that only a taint keeps it off."""
     ledger, tolerant = state.ledger, dataclasses.replace(shape.nodes, tolerations=(Toleration(operator="Exists"),))
     for each in (shape, dataclasses.replace(shape, nodes=tolerant)):
         for name in (*ledger.flavors.all, ""):

@@ -22,18 +22,18 @@ from muster.core.values.resources import Tally, add, tally
 from muster.core.values.timing import NEVER, Basis, weaker
 
 _KINDS_COUNTED = 16
-LARGE = 200  # An ask with more seats is not planned again for each that wants to pass it.
+LARGE = 200  # A holder with more seats is not placed anew for each ask that wants to pass its reservation.
 
 
 class Ending(NamedTuple):
     at: float
     basis: Basis
-    gang: Key | None  # If all of it goes.
+    gang: Key | None  # Set if a whole gang ends, and None for one terminating pod.
     claims: Iterable[Claim]
 
 
 def endings(state: View, queue: str) -> Iterator[Ending]:
-    """In order. A pod that is terminating goes by its grace period, and is not counted on once that is over."""
+    """Yields the expected ends of running work, soonest first. A pod that outstays its grace period has none."""
     claims, now = state.ledger.claims, state.now
     leaving = {
         name: now if claim.leaves_by == NEVER else (claim.leaves_by or 0) + EXIT_SLACK
@@ -70,7 +70,7 @@ def shortage_of(ledger: Ledger, ask: Ask, reason: Reason | None) -> Shortage:
 
 
 def plain_shape(ask: Ask) -> Shape | None:
-    """The shape of all its pods, if counting seats on nodes is enough to tell whether it fits."""
+    """Returns the shape of all the ask's pods, if counting seats on nodes is enough to tell whether it fits."""
     demand = ask.demand
     return None if ask.by_labels or demand.topology or demand.avoid or len(ask.shapes) > 1 else next(iter(ask.shapes))
 
@@ -90,7 +90,7 @@ def plan_at(state: View, ask: Ask, planned: ReservationPlan) -> Plan | None:
 
 
 def counted_on(state: View, ask: Ask, planned: ReservationPlan) -> dict[str, Tally]:
-    """What one plan for the ask takes of each node at its start."""
+    """Returns how much of each node the holder would take at its reserved start, in one possible placement."""
     if planned.taken is None:
         planned.taken = {}
         for index, node in (plan_at(state, ask, planned) or {}).items():
@@ -99,18 +99,18 @@ def counted_on(state: View, ask: Ask, planned: ReservationPlan) -> dict[str, Tal
 
 
 def look_ahead(state: View, planner: Planner, ask: Ask, shortage: Shortage) -> ReservationPlan | None:
-    """None if it fits only once something ends that is not expected to."""
+    """Returns the plan for a reservation, or None if the ask needs room whose owner is not expected to end."""
     accounts = [account for account in state.ledger.accounts.of(ask.owner) if account.max]
     if shortage.nodes:
         return _Sweep(state, ask, ReservationPlan(shortage, state.now), accounts).run(planner, ROOT)
-    # While a max binds, room above that queue and on nodes would only stand idle.
+    # The ask lacks quota. Reserving quota above the full queue, or room on nodes, would only leave that idle.
     top = min((path for path, _ in shortage.accounts), key=len)
     kept = [account for account in accounts if len(account.path) >= len(top)]
     return _Sweep(state, ask, ReservationPlan(shortage, state.now), kept).run(planner, top)
 
 
 class _Sweep:
-    """Lets work end in turn, and counts. That is exact for quota and plain pods. For others, a plan confirms."""
+    """Ends running work one by one and counts what is freed. Unless the ask has a plain shape, `plan` confirms."""
 
     def __init__(self, state: View, ask: Ask, planned: ReservationPlan, accounts: list[Account]) -> None:
         self._state, self._ask, self._plan, ledger = state, ask, planned, state.ledger
@@ -145,7 +145,7 @@ class _Sweep:
         for freed, count in self._shapes:
             planned.freed |= freed.on
             planned.spare_seats = freed.seats - count if is_plain else None
-        if self._shapes and len(self._ask.seats) > LARGE and not is_plain:  # On its own account, not a passer's.
+        if self._shapes and len(self._ask.seats) > LARGE and not is_plain:  # Now, on the holder's time budget.
             counted_on(self._state, self._ask, planned)
         return planned
 
@@ -157,7 +157,7 @@ class _Sweep:
         return plan_at(self._state, self._ask, self._plan) is not None
 
     def _take(self, ending: Ending) -> bool:
-        """Returns whether that could matter to the ask."""
+        """Frees what the ending work has. Returns whether that could help the ask."""
         ledger, matters = self._state.ledger, False
         if ending.gang:
             self._plan.gone.add(ending.gang)

@@ -1,4 +1,4 @@
-"""The policy's costly questions, with their plain answers. `incremental/caching.py` gives the same answers for less."""
+"""The policy's costly questions, answered from scratch. `incremental/caching.py` overrides them to save work."""
 
 from dataclasses import replace
 
@@ -47,5 +47,5 @@ class Planner:
         return finish(search(self.state, ask, rights))
 
     def moments_to_skip(self, failures: int, skipped: int) -> int:
-        """While looking ahead: returns how many ends of running work to pass over after a plan that failed."""
+        """Returns how many ends of running work `look_ahead` skips after it has failed to place the ask so often."""
         return failures * failures // 64

@@ -34,11 +34,11 @@ class Keep(NamedTuple):
     ask: Ask
     plan: ReservationPlan
     displaced: list[Reservation]  # The rival reservations that end for its sake.
-    inherited_bars: tuple[str, ...] = ()  # For a new one: the users who delayed those that it waited behind.
+    inherited_bars: tuple[str, ...] = ()  # Users who delayed the reservations that this new one waited behind.
 
 
 class NotYet(NamedTuple):
-    """The ask gets no reservation now. It stands in these lines, or asks again after these needs or at this time."""
+    """The ask gets no reservation now. It waits in these lines for one, or else for these needs or until this time."""
 
     lines: tuple[Line, ...] = ()
     needs: tuple[Awaited, ...] = ()
@@ -63,7 +63,7 @@ def offer_reservation(
     if not next_in_line:
         return NotYet(lines=tuple(dict.fromkeys(lines.values())))
     plans = {ask: found for ask in next_in_line if (found := look_ahead(state, planner, ask, lines[ask][1]))}
-    if not plans:  # A pod in its way has outstayed its grace period.
+    if not plans:  # A pod in the ask's way has outstayed its grace period.
         return NotYet(needs=((Need.USAGE, ROOT),))
     ask, planned = min(plans.items(), key=lambda pair: pair[1].at)
     displaced, just_ended = list(rivals(state, planned.shortage)), state.backlog.reservations.just_ended
@@ -137,7 +137,7 @@ def is_next(state: View, order: FairOrder, ask: Ask, line: Line) -> bool:
         return True
     if state.backlog.reservations.count_in(ask.owner.queue) >= _IN_A_LEAF_AT_ONCE:
         return False
-    # A queue that has more than its share would take it from rivals that have not waited so long yet.
+    # A queue that has more than its share would take the room from rivals that have not yet waited long enough.
     return not order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))
 
 

@@ -32,7 +32,7 @@ class Grant(NamedTuple):
 
     ask: Ask
     where: Plan
-    passes: list[Ahead]  # The reservations that it may pass only because of its estimate.
+    passes: list[Ahead]  # The reservations that the ask passes only because it is expected to end in time.
 
 
 class Preempt(NamedTuple):
@@ -56,7 +56,7 @@ class GoLater(NamedTuple):
 
 
 class Obstacle(NamedTuple):
-    """Why the ask cannot start on one choice of flavors, what could change that, and when to ask again."""
+    """Why the ask cannot start on one choice of flavors, which changes could help, and when to ask again."""
 
     ask: Ask
     reason: Reason
@@ -68,7 +68,7 @@ class Obstacle(NamedTuple):
 
 
 class Wait(NamedTuple):
-    shown: Obstacle  # The one that users see, with the needs and the time of them all.
+    shown: Obstacle  # The obstacle that users see. It carries the needs and the earliest time of all the obstacles.
     obstacles: list[Obstacle]
 
 
@@ -76,7 +76,7 @@ Verdict = Grant | Preempt | Shrink | GoLater | Wait
 
 
 def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
-    """Each remedy is tried on every choice of flavors before the next remedy is tried on any."""
+    """Returns the verdict. It tries free room on every choice of flavors, then preemption on each, then scale-up."""
     if pausing.is_stopped_by_pause(state, ask):
         needs = ((Need.USAGE, ask.owner.queue),) if pausing.replaced_by(state, ask) else ()
         return Wait(Obstacle(ask, PAUSED, needs), [])
@@ -104,7 +104,7 @@ def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater 
         return Obstacle(ask, reason)
     shape, count = ask.size
     if plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):
-        return later  # A count shows that it fits, and the plan can wait for its next turn.
+        return later  # A count of seats shows that the ask fits, so finding nodes can wait for its later turn.
     where = planner.find_nodes(ask)
     return Obstacle(ask, where) if isinstance(where, NoRoom) else _respect_reservations(state, ask, where)
 
@@ -123,7 +123,7 @@ def _respect_reservations(state: View, ask: Ask, where: Plan) -> Grant | GoLater
     if later := _go_later(state, ask):
         return later
     run = next_run(state, ask)
-    if len(where) < len(ask.seats):  # Work that needs new nodes may hold its quota for a timeout before it starts.
+    if len(where) < len(ask.seats):  # Work that needs new nodes may wait a whole timeout before it starts.
         run = replace(run, started=run.started + ask.gang.timeout)
     passage = try_to_pass(state, ask, run, where, ahead)
     if isinstance(passage, KeptBack):
@@ -138,7 +138,7 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
     needs += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
     moments = [starves_at(state, ask)]
     if limit and start == state.now:
-        moments.append(due - limit)  # From then on, the reason has to name a shorter limit.
+        moments.append(due - limit)  # From then on, only a shorter time limit passes, and the reason must say so.
     # Other work may take the free room first, and the ask would then need victims.
     rights = rights_of(state, ask)
     if isinstance(rights, Objection):
@@ -151,7 +151,7 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
 
 
 def _shrink(state: View, asks: list[Ask]) -> Shrink | None:
-    """A size that muster guessed must not stop a job that could run with fewer members."""
+    """Returns a smaller size if muster guessed the gang's size and that can never fit. A guess must not stop a job."""
     ask = asks[0]
     if ask.name != MINIMUM or not ask.gang.spec.estimated:
         return None
@@ -186,7 +186,7 @@ def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | Obs
     found = planner.find_victims(ask, rights)
     if isinstance(found, Objection):
         return obstacle.also(found.needs, found.until)
-    if not found.victims:  # It would only wait for pods that are leaving anyway, and their room may be reserved.
+    if not found.victims:  # The ask only waits for pods that are leaving anyway, and their room may be reserved.
         passage = try_to_pass(state, ask, next_run(state, ask), found.where, reservations_ahead(state, ask))
         if isinstance(passage, KeptBack):
             return obstacle.also((Need.VICTIMS,))
@@ -197,7 +197,7 @@ def _needs(ask: Ask, reason: Reason) -> tuple[Awaited, ...]:
     """Returns what could change the answer: the reason's own needs, and those of this kind of ask."""
     needs = reason.needs_of(Waiter(ask.owner.namespace, ask.gang.app, ask.size))
     if ask.is_repair and isinstance(reason, NoRoom) and not reason.hopeless:
-        needs = (Need.ROOM,)  # Work that needs seats is woken in fair order, and a repair comes before that.
+        needs = (Need.ROOM,)  # Need.SEATS wakes lanes in fair order, but a repair has to go first.
     if minds_size := minds_the_clusters_size(ask):
         needs += (Need.OTHER_NODES, Need.LASTING_WORK) if ask.gang.spec.estimated else (Need.OTHER_NODES,)
     if ask.by_labels and (minds_size or isinstance(reason, NoRoom)):
@@ -220,7 +220,7 @@ def _scale_up(state: View, _: Planner, obstacle: Obstacle) -> Grant | GoLater | 
 
 
 def _with_lasting_work(planner: Planner, obstacle: Obstacle) -> Obstacle:
-    """Adds to the reason whether a service is in the way. If so, the ask gets no reservation."""
+    """Adds to the reason whether a service or an unmanaged pod is in the way. If so, the ask gets no reservation."""
     reason = obstacle.reason
     if not isinstance(reason, OverMax | NoRoom) or reason.hopeless:
         return obstacle
@@ -231,7 +231,7 @@ def _with_lasting_work(planner: Planner, obstacle: Obstacle) -> Obstacle:
 
 
 def _wait(kept_back: list[Obstacle], unfit: list[Obstacle]) -> Wait:
-    """Shows the most hopeful reason, and waits for whatever could change any of them."""
+    """Returns a wait that shows the most hopeful reason, and ends when any of the obstacles may have changed."""
     obstacles = kept_back + unfit
     needs = tuple(need for each in obstacles for need in each.needs)
     if kept_back:

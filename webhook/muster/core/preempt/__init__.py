@@ -1,1 +1,1 @@
-"""Taking room back."""
+"""Preemption: who may take room from whom (`rights`), which victims go (`search`), and evicting them."""

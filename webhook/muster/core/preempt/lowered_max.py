@@ -36,7 +36,7 @@ def enforce_maxima(state: State) -> None:
 
 
 class _Excess:
-    """What a queue will use once all that is leaving has left, and some victims too."""
+    """A queue's usage once the pods that are leaving, and the victims counted so far, have gone."""
 
     def __init__(self, ledger: Ledger, queue: Queue) -> None:
         self._ledger, self._queue, self._used = ledger, queue, queue.used.copy()

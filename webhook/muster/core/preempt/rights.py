@@ -1,4 +1,4 @@
-"""Who may preempt whom: the three laws, for one ask."""
+"""Whom one ask may preempt, by guarantees, fences and priorities."""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,7 +11,7 @@ from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Amounts
 from muster.core.values.timing import NEVER
 
-_PROMISES_AT_ONCE = 100  # Each one rewrites the gang's record, with all the others in it.
+_PROMISES_AT_ONCE = 100  # For one gang. Each promise rewrites the gang's record, which lists all the others.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Rights:
         self._verdicts: dict[tuple[str, int], bool] = {}
 
     def floors(self, leaf: Queue) -> list[Queue]:
-        """The queues that lose the room. Above them it only changes hands."""
+        """Returns the queues whose usage falls if the ask takes room from that leaf. A shared ancestor's does not."""
         return list(takewhile(lambda queue: queue not in self._lineage, leaf.lineage()))
 
     def allow(self, gang: Gang, priority: int) -> bool:
@@ -73,7 +73,7 @@ class Rights:
         return self._verdicts[key] and (key[0] != self.leaf.path or gang.app != self._ask.gang.app)
 
     def might_allow(self, gang: Gang) -> bool:
-        """Members can differ in priority."""
+        """Whether the ask may preempt any part of the gang, whose members can differ in priority."""
         return self.allow(gang, gang.priority) or (
             not gang.lone and any(self.allow(gang, member.pod.priority) for member in gang.members.all.values())
         )
@@ -96,7 +96,7 @@ class Rights:
 
 
 def _owed(lineage: list[Queue], request: Amounts) -> Queue | None:
-    """The queue that the ask brings towards its guarantee. A leaf takes the guarantees it lacks from its ancestors."""
+    """Returns the lowest queue whose guarantee covers the request. For each resource the nearest guarantee counts."""
     guarantors = {name: queue for queue in reversed(lineage) for name in queue.guaranteed if name in request}
     if any(queue.used[name] + request[name] > queue.guaranteed[name] for name, queue in guarantors.items()):
         return None
@@ -110,7 +110,7 @@ def _rank(queues: list[Queue], priority: int) -> int:
 
 
 def outranks(accounts: Accounts, ask: Ask, other: Ask) -> bool:
-    """By priority, as the queue in which their branches meet sees it."""
+    """Whether the ask has the higher priority, as the lowest queue above both asks sees it."""
     ours, theirs = (list(accounts.leaf(each.owner).lineage()) for each in (ask, other))
     meeting = next(queue for queue in ours if queue in theirs)
     ranks = _rank(ours[: ours.index(meeting)], ask.priority), _rank(theirs[: theirs.index(meeting)], other.priority)

@@ -47,7 +47,7 @@ def bounds_for(state: View, ledger: Ledger, ask: Ask) -> Bounds:
 
 
 def gangs_within_reach(state: View, rights: Rights, bounds: Bounds) -> Steps[list[Gang] | None]:
-    """Returns the gangs of which some part could be a victim, or None if the laws put all other work out of reach."""
+    """Returns the gangs of which some part could be a victim, or None if the ask may preempt no gang at all."""
     is_any_within_reach, found = False, []
     for gang in list(state.gangs.values()):
         if holds_room(gang) and rights.might_allow(gang):
@@ -76,7 +76,7 @@ def leaves_in_time(claim: Claim, now: float) -> bool:
 
 
 def judged(ask: Ask, rights: Rights, found: Found | None, *, any_within_reach: bool) -> Found | Objection:
-    """Only a queue that is owed room may count on pods that are leaving anyway."""
+    """Returns the result or an objection. Only a queue below its guarantee may claim room that needs no victim."""
     if found and (found.victims or rights.owed):
         return found
     message = "it would not fit even after every eviction that guarantees, min-runtime and PodDisruptionBudgets allow"

@@ -18,7 +18,7 @@ from muster.core.values.steps import Steps, finish
 EXHAUSTIVE_UP_TO = 10
 _FIRST_LOOK = 1000
 _REPLANNING_UP_TO = 5000  # Planning again without each victim in turn is quadratic.
-_SEAT_BY_SEAT_UP_TO = 32  # For pods that mind their neighbours, whose every seat changes what each node would cost.
+_SEAT_BY_SEAT_UP_TO = 32  # Seats. With affinity or spread, each seat changes what every node would cost to clear.
 
 
 class VictimSearch:
@@ -26,7 +26,7 @@ class VictimSearch:
         self._ledger, self._ask, self._bounds = ledger, ask, bounds
         self._unseen = iter(candidates)
         self._candidates: list[Victim] = []
-        self._on_node: dict[str, dict[Victim, list[str]]] = defaultdict(dict)  # With its claims on that node.
+        self._on_node: dict[str, dict[Victim, list[str]]] = defaultdict(dict)  # By node: each victim's claims there.
 
     def steps(self) -> Steps[tuple[list[Victim], Plan] | None]:
         best: list[Victim] | None = [] if (yield from self._plan_without([])) else None
@@ -39,7 +39,7 @@ class VictimSearch:
         return None if best is None else (best, (yield from self._plan_without(best)))
 
     def _look_further(self) -> Steps[bool]:
-        """In a large cluster the cheapest candidates nearly always do, so the others are not even looked at."""
+        """Takes in the next batch of candidates, and returns False if none is left. The first nearly always does."""
         before, claims = len(self._candidates), self._ledger.claims
         enough = before + max(_FIRST_LOOK, 4 * len(self._ask.seats), 8 * before)
         for victim in self._unseen:
@@ -104,7 +104,7 @@ class VictimSearch:
         return chosen
 
     def _in_the_way(self, chosen: list[Victim], where: Plan) -> Steps[list[Victim]]:
-        """Puts each victim back, the dearest first, and keeps those beside which the plan as it is would not fit."""
+        """Puts the victims back, the costliest first. Returns those beside which the ask would not fit `where`."""
         ask, ledger, needed = self._ask, self._ledger, []
         claims = {name: ledger.claims[name] for victim in chosen for name in victim.claims}
         seated = set(where.values())
@@ -130,7 +130,7 @@ class VictimSearch:
         return needed
 
     def _may_clash(self, claim: Claim) -> bool:
-        """On a node that the ask takes, by more than its size."""
+        """Whether the claim could keep the ask off its node by anti-affinity, a host port or a volume."""
         theirs, namespace = claim.shape, self._ask.demand.namespace
         return self._ask.by_labels and (
             any(self._ledger.term_covers(term, namespace) for term in theirs.anti_affinity)
@@ -179,7 +179,7 @@ class VictimSearch:
         )
 
     def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
-        """Seat by seat, largest first, on free room or else on the node that is cheapest to clear."""
+        """Places each seat, largest first, on free room or else on the node that is cheapest to clear."""
         demand = replace(self._ask.demand, topology="", preferred=())
         offers: dict[Shape, list[tuple[Cost, str]]] = {}
         capacity = self._ledger.capacity
@@ -216,7 +216,7 @@ class VictimSearch:
         return False
 
     def _to_clear(self, node: str, single: Demand) -> list[Victim]:
-        """The cheapest victims after which the seat fits on this node, or none."""
+        """Returns the cheapest victims after which the seat fits on this node, or an empty list."""
         room = self._ledger.rooms[node]
         present = [
             victim for victim, names in self._on_node[node].items() if any(name in room.claims for name in names)

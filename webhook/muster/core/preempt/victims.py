@@ -1,4 +1,4 @@
-"""What can be preempted, in which pieces, and the floors and budgets that limit a choice of them."""
+"""The possible victims of a preemption, their cost, and the guarantees and budgets that limit a choice of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ _SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget se
 
 
 class Kind(IntEnum):
-    """In order of harm."""
+    """The kinds of victim, from the least harmful to the most."""
 
     UNUSED_SEAT = 0
     BEYOND_MINIMUM = 1
@@ -34,7 +34,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Victim:
-    """The smallest thing that can go by itself."""
+    """The smallest thing that can be preempted by itself: a seat, a pod, or whole gangs."""
 
     kind: Kind
     claims: tuple[str, ...]
@@ -43,8 +43,8 @@ class Victim:
     whole: tuple[Gang, ...] = ()
     priority: int = 0
     created: float = 0
-    work: float = 0  # That would be lost: its dominant share of the cluster, times how long it has run.
-    part_of: Gang | None = None  # Whose whole victim has these claims too.
+    work: float = 0  # The work that would be lost: its dominant share of the cluster, times how long it has run.
+    part_of: Gang | None = None  # For a seat or a pod: its gang, whose victim of kind WHOLE has the same claims.
 
     @cached_property
     def prefers_to_stay(self) -> bool:
@@ -59,7 +59,7 @@ Cost = tuple[float, ...]
 
 
 def cost(victims: Iterable[Victim]) -> Cost:
-    """Compared in order: the worst harm done, the highest priority hit by it, the work and the pods lost, their age."""
+    """Returns a sort key: the worst harm, the highest priority it hits, the work and the pods lost, and their age."""
     victims = list(victims)
     worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
     pods = sum(len(victim.pods) for victim in _apart(victims))
@@ -73,14 +73,14 @@ def cost(victims: Iterable[Victim]) -> Cost:
 
 
 def _apart(victims: Iterable[Victim]) -> list[Victim]:
-    """Without the parts of gangs that go whole, so that no claim is in two."""
+    """Returns the victims without the parts of gangs that go whole, so that no claim is counted twice."""
     distinct = dict.fromkeys(victims)
     whole = {gang for victim in distinct for gang in victim.whole}
     return [victim for victim in distinct if victim.part_of not in whole]
 
 
 def candidates(state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
-    """Cheapest first. `allowed` says whether work of that gang and priority may be preempted."""
+    """Returns the possible victims, cheapest first. `allowed` says whether that gang and priority may be preempted."""
     return finish(finding_candidates(state, gangs, allowed))
 
 
@@ -153,7 +153,7 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
 
 
 def _tied_together(state: View, gang: Gang) -> list[Gang]:
-    """Suspending a Job takes all its pods, and with them their gangs."""
+    """Returns the gangs that must go with this one, because suspending a Job stops all its pods."""
     gangs, jobs = {gang: None}, set()
     pending = [gang]
     while pending:
@@ -228,7 +228,7 @@ class Bounds:
         self._spent: Counter[tuple[str, str]] = Counter()
         for name, claim in ledger.leaving.items():
             pod = self._pods.get(name)
-            if pod and pod.gone_by is None:  # Its budget has not heard of it yet.
+            if pod and pod.gone_by is None:  # The pod is not evicted yet, so its budget does not count it.
                 self._spent.update(self._budgets_of(pod))
             if claim.owner:
                 for queue in ledger.accounts.leaf(claim.owner).lineage():
@@ -238,7 +238,7 @@ class Bounds:
                 self._usage[queue] = queue.used.copy()
 
     def allow(self, victims: Iterable[Victim]) -> bool:
-        """On top of those that have been taken."""
+        """Whether these victims may go, in addition to those given to `take`."""
         more, base = self._toll_of(victims), self._taken
         return all(
             count + base.budgets[budget] + self._spent[budget] <= self._allowed(budget)
@@ -249,7 +249,7 @@ class Bounds:
         )
 
     def might_allow_part_of(self, gang: Gang) -> bool:
-        """If none of its claims could go even by itself, no victim needs to be made of the gang."""
+        """Whether any one claim of the gang could go by itself. If none could, the gang yields no victim."""
         for name in chain(gang.members.all, gang.seats.all):
             if claim := self._claims.get(name):
                 pod = claim.namespace in self._budgets and self._pods.get(name)
@@ -304,8 +304,8 @@ class Bounds:
     def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
         used = self._usage.get(queue, queue.used)
         below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
-        # Few queues fill their guarantee in every resource. One that was unmet anyway, and is not what the asker
-        # lacks, does not shield pods that are over the guarantee in something that the asker does use.
+        # Few queues fill their guarantee in every resource. A guarantee that was unmet anyway, in a resource that the
+        # asker does not lack, does not shield pods that are over the guarantee in a resource that the asker uses.
         if any(used[name] >= queue.guaranteed[name] or name in self._short for name in below):
             return False
         return all(not guaranteed or (guaranteed - below) & self._wanted for guaranteed in shapes)
