@@ -118,7 +118,7 @@ def _displace(state: State, reservation: Reservation) -> None:
     state.backlog.reservations.remove(reservation)
 
 
-def _bar_users_who_delay(state: State, reservation: Reservation, planned: ReservationPlan) -> None:
+def _bar_users_who_delay(state: State, reservation: Reservation, reserved: ReservationPlan) -> None:
     """Bars each user whose work passed the reservation on an estimate and then overran. A limit still passes."""
     still_running = []
     for gang in filter(None, map(state.gangs.get, reservation.passers)):
@@ -128,20 +128,20 @@ def _bar_users_who_delay(state: State, reservation: Reservation, planned: Reserv
             continue
         still_running.append(gang.key)
         if state.now < promised:
-            planned.review_at = min(planned.review_at, promised)
-        elif promised < planned.at <= end.at:
+            reserved.review_at = min(reserved.review_at, promised)
+        elif promised < reserved.at <= end.at:
             state.backlog.reservations.bar(reservation, gang.owner.user)
     reservation.passers = still_running
 
 
 def _set_plan(state: State, reservation: Reservation, keep: Keep) -> None:
     """Stores the reservation's plan, and schedules a review for when anything that the plan depends on changes."""
-    ask, planned = keep.ask, keep.plan
-    state.backlog.reservations.set_plan(reservation, ask.lane, planned)
-    top = min((path for path, _ in planned.shortage.accounts), key=len, default=ROOT)
+    ask, reserved = keep.ask, keep.plan
+    state.backlog.reservations.set_plan(reservation, ask.lane, reserved)
+    top = min((path for path, _ in reserved.shortage.accounts), key=len, default=ROOT)
     needs: list[Awaited] = [(Need.USAGE, top), Need.OTHER_NODES]
     if ask.by_labels:
         needs.append(Need.NEIGHBOURS)
     if ask.unborn:
         needs.append((Need.RESOURCE_QUOTA, ask.owner.namespace))
-    state.agenda.reservations.sleep(reservation.holder, tuple(needs), planned.review_at)
+    state.agenda.reservations.sleep(reservation.holder, tuple(needs), reserved.review_at)

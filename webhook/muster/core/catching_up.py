@@ -7,7 +7,7 @@ from muster.core.gangs.jobs import follow_job
 from muster.core.gangs.retention import retire
 from muster.core.incremental import wait_lists
 from muster.core.incremental.caching import CachingPlanner
-from muster.core.incremental.screening import due_a_turn
+from muster.core.incremental.screening import worth_a_turn
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.reservations import review
 from muster.core.state.gang import REPAIR, Gang
@@ -87,7 +87,7 @@ def _wake_lanes(state: State, order: FairOrder) -> None:
     for size in agenda.sizes.take():
         wait_lists.wake_for_seats(state, size)
     if agenda.lanes.due:
-        for lane in due_a_turn(state, agenda.lanes.take()):
+        for lane in worth_a_turn(state, agenda.lanes.take()):
             state.backlog.wake(lane)
     while agenda.lines.due:
         for line in agenda.lines.take():

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from muster.core import inspection, intake, loop, restart, results
-from muster.core.explain import details
+from muster.core import explain, inspection, intake, loop, restart, results
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
@@ -11,7 +10,7 @@ from muster.core.values import facts
 from muster.core.values.actions import Charge, Decision, Result
 from muster.core.values.constraints import Node
 from muster.core.values.explanation import Explanation
-from muster.core.values.model import Job, Key, Placeholder, Pod
+from muster.core.values.model import Job, Key, Phase, Placeholder, Pod
 from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
@@ -68,7 +67,7 @@ class Core:
         history: HistoryRecord | None = None,
         last_led: float | None = None,
     ) -> None:
-        """Rebuilds the gangs. The time since `last_led`, the last leader's last sign of life, times no repair out."""
+        """Rebuilds the gangs. Repairs get back the time since `last_led`, when a leader was last known to work."""
         self._state.history.restore(history or HistoryRecord())
         restart.recover(self._state, gangs, queues, now, now if last_led is None else min(last_led, now))
 
@@ -89,11 +88,14 @@ class Core:
     def explain(self, explanation: Explanation, uid: str) -> None:
         """Adds to the explanation what the core knows about the pod or Job, as of the last decision."""
         if gang := self._state.gang_of.get(uid):
-            details.elaborate(explanation, self._state, gang, uid)
+            explain.elaborate(explanation, self._state, gang, uid)
 
     def is_granted(self, uid: str) -> bool:
         """Whether the pod or Job has its room, or has been promised it."""
-        return uid in self._state.gang_of and details.is_granted(self._state.gang_of[uid], uid)
+        gang = self._state.gang_of.get(uid)
+        if gang and (member := gang.members.all.get(uid)):
+            return member.is_admitted or gang.seats.find(uid) is not None
+        return gang is not None and gang.phase in (Phase.PREEMPTING, Phase.RESERVING, Phase.RUNNING)
 
     def wake_all(self) -> None:
         """Makes the next decision look at everything. Tests use it to show that no wake-up was missed."""

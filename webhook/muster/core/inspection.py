@@ -1,6 +1,6 @@
 """Reads the state for the audit and for a snapshot. It changes nothing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from muster.core.gangs.status import record_of
 from muster.core.room.ledger import Ledger
@@ -21,11 +21,7 @@ def miscounted(ledger: Ledger) -> list[str]:
     for path in sorted(ledger.accounts.queues, key=len, reverse=True):
         add(used[parent_of(path)], used[path])
     queues = ledger.accounts.queues.items()
-    return [f"queue {name}" for name, queue in queues if _nonzero(queue.used) != _nonzero(used[name])]
-
-
-def _nonzero(amounts: Tally) -> dict[str, int]:
-    return {name: amount for name, amount in amounts.items() if amount}
+    return [f"queue {name}" for name, queue in queues if Counter(queue.used) != Counter(used[name])]
 
 
 def contents(state: State) -> Contents:

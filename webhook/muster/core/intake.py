@@ -75,11 +75,11 @@ def remove_placeholder(state: State, placeholder: Placeholder) -> None:
 
 
 def put_pod(state: State, pod: Pod) -> bool:
-    if state.cluster.pods.get(pod.uid) == pod:
+    if (known := state.cluster.pods.get(pod.uid)) == pod:
         return False
     seen, gang = pod, state.gang_of.get(pod.uid)
-    if gang and _is_changed_by_its_owner(state.cluster.pods.get(pod.uid), pod):
-        try_again(state, gang)
+    if gang and not (known and (known.shape, known.labels, known.member) == (pod.shape, pod.labels, pod.member)):
+        try_again(state, gang)  # Its owner has changed the pod, which may have mended a gang that was set aside.
     before = gang.members.all.get(pod.uid) if gang else None
     if before and pod.member and (before.is_admitted or membership(before.pod).orphan):
         pod = pod if pod.member == before.pod.member else dataclasses.replace(pod, member=before.pod.member)
@@ -97,10 +97,6 @@ def put_pod(state: State, pod: Pod) -> bool:
         started.touch()
     _join(state, pod)
     return True
-
-
-def _is_changed_by_its_owner(before: Pod | None, after: Pod) -> bool:
-    return before is None or (before.shape, before.labels, before.member) != (after.shape, after.labels, after.member)
 
 
 def remove_pod(state: State, uid: str, last: Pod | None) -> None:
@@ -141,7 +137,10 @@ def _join(state: State, pod: Pod) -> None:
             _count_if_preempted(state, gang, before)
         if pod.uid in gang.members.finished:
             gang.set_finished(pod.uid, None)
-        gang.put_member(_updated(before, pod) if before else Member(pod, failing_since=_failing_since(pod)))
+        if before:
+            gang.put_member(replace(before, pod=pod, release=None if pod.node else before.release))
+        else:  # After a restart, an error is taken to be as old as the pod's wait.
+            gang.put_member(Member(pod, failing_since=pod.pending_since if pod.start_error else None))
         return
     _depart(state, gang, pod)
     if gang.lone:
@@ -150,16 +149,8 @@ def _join(state: State, pod: Pod) -> None:
         gang.set_finished(pod.uid, pod)
 
 
-def _updated(member: Member, pod: Pod) -> Member:
-    return replace(member, pod=pod, release=None if pod.node else member.release)
-
-
-def _failing_since(pod: Pod) -> float | None:
-    """For a pod that is seen for the first time, as after a restart: its error is taken to be as old as its wait."""
-    return pod.pending_since if pod.start_error else None
-
-
 def _key(state: State, pod: Pod) -> Key:
+    """Returns the key of the pod's gang. An optional member is a lone pod unless its gang exists already."""
     declared, own = membership(pod), state.gang_of.get(pod.uid)
     key = Key(pod.namespace, declared.gang)
     if declared.gang and not declared.optional:
@@ -192,7 +183,7 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
 
 
 def _count_if_preempted(state: State, gang: Gang, member: Member) -> None:
-    """Counts a victim once, as it begins to stop. Counting it later could fall to another leader, which would not."""
+    """Counts a victim once, as it begins to stop, because the leader may change during its grace period."""
     cause, claim = member.eviction or gang.evicting, state.ledger.claims.get(member.pod.uid)
     if cause and cause.preempted and claim and member.pod.node and member.pod.gone_by is None:
         state.decision.preempted.append(Charge(gang.owner, claim.charged, member.pod.counted_since))

@@ -26,6 +26,7 @@ from muster.core.values.actions import Decision
 
 
 def decide(state: State, now: float, stopwatch: Stopwatch | None) -> Decision:
+    """Returns the actions for all that is due: it admits what work it can, and then reports on the rest."""
     _begin(state, now, stopwatch)
     is_done = _admit(state)
     if is_done:

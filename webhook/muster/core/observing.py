@@ -52,11 +52,9 @@ def _quota(state: State, trial: Trial, pod: Pod, request: Resources) -> Reason |
     for account in (each for each in state.ledger.accounts.of(pod.observed.owner) if each.max or each.max_applications):
         key, used = (account.path, account.holder), account.used.copy()
         add(used, state.observed.would_use.get(key, {}))
-        apps = (
-            account.applications + state.observed.would_run[key]
-            if key in state.observed.would_run
-            else account.applications
-        )
+        apps = account.applications
+        if key in state.observed.would_run:
+            apps = apps + state.observed.would_run[key]
         both = Account(account.path, account.holder, account.max, account.max_applications, used, apps)
         if reason := both.over_quota(request, trial.app):
             return reason

@@ -65,7 +65,7 @@ def _find_live_gangs(state: State, records: Mapping[Key, GangRecord]) -> list[Ga
     """Gives each gang its record and its declaration. Returns those that have anything left to run."""
     for key, record in records.items():
         note_saved(state.gang(key), record)
-        restore_breaks(state, state.gangs[key])
+        restore_breaks(state, state.gangs[key], record)
     for gang in sorted(state.gangs.values(), key=lambda gang: gang.status.saved is not None):
         state.ended.pop(gang, None)
         note_ended(state, gang)
@@ -158,8 +158,8 @@ def _restore_phase(gang: Gang, running_record: GangRecord | None) -> None:
 
 def _restore_promises(state: State, gang: Gang) -> None:
     """Restores the gang's promised room. That of a repair is restored later, once the lost seats are known."""
-    if gang.status.saved:
-        for saved in gang.status.saved.promises:
+    if record := gang.status.saved:
+        for saved in record.promises:
             if saved.pod != REPAIR:
                 _restore_promise(state, gang, saved)
 
@@ -185,9 +185,8 @@ def _restore_placeholders(state: State, gang: Gang, saved: Iterable[GroupRecord]
     # A member beyond the minimum has a placeholder while it waits for an autoscaler.
     extras = _waiting(gang)[gang.seats.minimum.open :] if gang.phase is Phase.RUNNING and state.autoscaling else []
     for found in spare:
-        alike = (
-            pod for pod in extras if state.ledger.flavors.apply(pod.shape, found.shape.flavor or "") == found.shape
-        )
+        flavor = found.shape.flavor or ""
+        alike = (pod for pod in extras if state.ledger.flavors.apply(pod.shape, flavor) == found.shape)
         if pod := next((pod for pod in alike if pod.uid in gang.unseated), None):
             gang.add_seat(replace(seat_for(pod, extra=True), shape=found.shape, state=_state_of(found)))
 

@@ -15,24 +15,7 @@ from muster.core.state.agenda import Change
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Nominated
 from muster.core.state.whole import State
-from muster.core.values.actions import (
-    RECORD,
-    Action,
-    Announce,
-    Evict,
-    Expire,
-    Explain,
-    Fail,
-    HandOver,
-    Nominate,
-    Preempt,
-    Reserve,
-    Result,
-    Resume,
-    Save,
-    SaveHistory,
-    SaveQueue,
-)
+from muster.core.values import actions
 from muster.core.values.model import Job, OnTimeout, Phase, Pod
 from muster.core.values.reasons import Refused
 from muster.core.values.records import GangRecord
@@ -41,121 +24,127 @@ REFUSAL_MEMORY = 30.0
 _UNKNOWN = GangRecord(Phase.QUEUED, "", "", 0, 0, OnTimeout.REQUEUE)  # Equal to no gang's record.
 
 
-def take_result(state: State, result: Result, now: float) -> None:
+def take_result(state: State, result: actions.Result, now: float) -> None:
     action, refused, state.now = result.action, result.refused, now
-    words = next(iter(refused.values()), None)
+    message = next(iter(refused.values()), None)
     match action:
-        case Reserve():
+        case actions.Reserve():
             _reserved(state, action, refused)
-        case HandOver():
+        case actions.HandOver():
             _handed_over(state, action, refused)
-        case Nominate():
-            _nominated(state, action, words)
-        case Preempt():
+        case actions.Nominate():
+            _nominated(state, action, message)
+        case actions.Preempt():
             _preempted(state, action, result)
-        case Evict(pods, suspend):
+        case actions.Evict(pods, suspend):
             _suspended(state, suspend, refused)
             for pod in pods:
                 _asked_to_leave(state, pod, "evict it", refused.get(pod.uid))
-        case Fail(pod):
-            _asked_to_leave(state, pod, "fail it", words)
-        case Expire(pods, jobs):
-            _asked_to_stop(state, [*jobs, *pods], refused)
-        case SaveHistory():
-            _repeat_if_refused(state, action, "", None, "write the history", words)
-        case Resume(job):
-            reason = _repeat_if_refused(state, action, job.uid, job, "resume the Job", words)
+        case actions.Fail(pod):
+            _asked_to_leave(state, pod, "fail it", message)
+        case actions.Expire(pods, jobs):
+            asked: list[Pod | Job] = [*jobs, *pods]
+            for each in asked:  # The gang asks again by itself.
+                if each.uid in refused:
+                    refusal = Refused(refused[each.uid], "stop it at its time limit")
+                    _back_off(state, (actions.Expire.__name__, each.uid), each, refusal)
+        case actions.SaveHistory():
+            _repeat_if_refused(state, action, "", None, "write the history", message)
+        case actions.Resume(job):
+            reason = _repeat_if_refused(state, action, job.uid, job, "resume the Job", message)
             if (gang := state.gang_of.get(job.uid)) and (reason or isinstance(gang.retry.reason, Refused)):
                 gang.set_retry(replace(gang.retry, reason=reason))
-        case Explain(pod, why):
-            _repeat_if_refused(
-                state, action, pod.uid, pod, "write on it why it waits", words, f"; it waits because: {why}"
-            )
-        case Save(key):
+        case actions.Explain(pod, why):
+            more = f"; it waits because: {why}"
+            _repeat_if_refused(state, action, pod.uid, pod, "write on it why it waits", message, more)
+        case actions.Save(key):
             founder = state.gangs[key].founder() if key in state.gangs else None
-            _repeat_if_refused(state, action, key, founder, "write its Gang record", words)
-        case SaveQueue(path):
-            _repeat_if_refused(state, action, path, None, "write the QueueUsage record", words)
-        case Announce():
+            _repeat_if_refused(state, action, key, founder, "write its Gang record", message)
+        case actions.SaveQueue(path):
+            _repeat_if_refused(state, action, path, None, "write the QueueUsage record", message)
+        case actions.Announce():
             pass  # A refused Event is not repeated. Only the log has it.
 
 
 def ask_again(state: State, key: Hashable) -> None:
     """Ends a refused write's back-off by forgetting that it was asked for. Its source asks again if it still must."""
     match state.refused.pop(key, None):
-        case Reserve(gang_key) if gang := state.gangs.get(gang_key):
+        case actions.Reserve(gang_key) if gang := state.gangs.get(gang_key):
             for name in gang.placeholders.stuck:
                 gang.drop_placeholder(name)
-        case Nominate(pod) if (member := state.member(pod.uid)) and member.is_waiting:
+        case actions.Nominate(pod) if (member := state.member(pod.uid)) and member.is_waiting:
             seen = dataclasses.replace(member.pod, nominated=state.cluster.pods[pod.uid].nominated)
             state.gang_of[pod.uid].put_member(replace(member, pod=seen))
-        case Resume(job):
+        case actions.Resume(job):
             forget_resuming(state, job.uid)
-        case Explain(pod) if gang := state.gang_of.get(pod.uid):
+        case actions.Explain(pod) if gang := state.gang_of.get(pod.uid):
             gang.status.reported.pop(pod.uid, None)
             gang.touch(pod.uid)
-        case Save(gang_key):
+        case actions.Save(gang_key):
             gang = state.gang(gang_key)
             note_saved(gang, _UNKNOWN)
             gang.touch()
-        case SaveHistory():
+        case actions.SaveHistory():
             state.agenda.note(Change.HISTORY_CHANGED)
-        case SaveQueue(path):
+        case actions.SaveQueue(path):
             state.saved_queues[path] = None
             state.agenda.note(Change.QUEUE_CHANGED, path)
 
 
 def _back_off(state: State, key: Hashable, about: Pod | Job | None, reason: Refused, more: str = "") -> float:
     """Returns when to try again. An Event reports the refusal once, and again only if the message changes."""
-    if about and state.back_offs.is_news(key, f"{reason}{more}", state.now):
-        state.do(Announce(about, "WriteRefused", f"{reason}{more}"))
-    return state.back_offs.fail(key, state.now, f"{reason}{more}")
+    message = f"{reason}{more}"
+    if about and state.back_offs.is_news(key, message, state.now):
+        state.do(actions.Announce(about, "WriteRefused", message))
+    return state.back_offs.fail(key, state.now, message)
 
 
 def _repeat_if_refused(
     state: State,
-    action: Action,
+    action: actions.Action,
     subject: Hashable,
     about: Pod | Job | None,
     attempt: str,
-    words: str | None,
+    message: str | None,
     more: str = "",
 ) -> Refused | None:
     key = type(action).__name__, subject
-    if words is None:
+    if message is None:
         if state.back_offs:
             state.back_offs.succeed(key, state.now)
             state.refused.pop(key, None)
             state.agenda.retries.sleep(key)
         return None
-    state.refused[key], reason = action, Refused(words, attempt)
+    state.refused[key], reason = action, Refused(message, attempt)
     state.agenda.retries.sleep(key, until=_back_off(state, key, about, reason, more))
     return reason
 
 
-def _pause(state: State, gang: Gang, kind: type[Action], about: Pod | Job | None, reason: Refused) -> None:
+def _stop_asking(
+    state: State, gang: Gang, kind: type[actions.Action], about: Pod | Job | None, reason: Refused
+) -> None:
     """Keeps the whole gang from asking for room during a back-off, because it could not use that room."""
     until = _back_off(state, (kind.__name__, gang.key), about, reason)
     gang.set_retry(replace(gang.retry, at=max(until, gang.retry.at), reason=reason))
 
 
 def _dropped(state: State, gang: Gang, names: Iterable[str], refused: Mapping[str, str]) -> None:
-    words, placeholders = None, gang.placeholders
+    message, placeholders = None, gang.placeholders
     for name in [name for name in names if name in placeholders.leaving]:
         if name not in refused:
             gang.placeholder_is_deleted(name)
             continue
-        words, placeholders.stuck[name] = refused[name], None
+        message, placeholders.stuck[name] = refused[name], None
         if found := placeholders.seen.get(name):
             gang.charge_until_gone(name, found.shape, found.node)
-    if words is not None or not placeholders.stuck:
-        again = Reserve(gang.key, (), ())
-        if reason := _repeat_if_refused(state, again, gang.key, gang.founder(), "delete a placeholder", words):
+    if message is not None or not placeholders.stuck:
+        again = actions.Reserve(gang.key, (), ())
+        if reason := _repeat_if_refused(state, again, gang.key, gang.founder(), "delete a placeholder", message):
             gang.set_retry(replace(gang.retry, reason=reason))
             gang.touch()
 
 
-def _reserved(state: State, action: Reserve, refused: Mapping[str, str]) -> None:
+def _reserved(state: State, action: actions.Reserve, refused: Mapping[str, str]) -> None:
     """If any placeholder was refused, lets go of all the seats that this action was to hold."""
     if not (gang := state.gangs.get(action.gang)):
         return
@@ -167,9 +156,10 @@ def _reserved(state: State, action: Reserve, refused: Mapping[str, str]) -> None
         gang.back_off(Refused(next(iter(refused.values()))), state.now)
 
 
-def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> None:
-    for gang in filter(None, map(state.gangs.get, action.gangs)) if action.placeholders else ():
-        _dropped(state, gang, action.placeholders, refused)
+def _handed_over(state: State, action: actions.HandOver, refused: Mapping[str, str]) -> None:
+    if action.placeholders:
+        for gang in filter(None, map(state.gangs.get, action.gangs)):
+            _dropped(state, gang, action.placeholders, refused)
     released = {pod.uid for pod in action.released(refused)}
     for pod in action.pods:
         member = state.member(pod.uid)
@@ -180,44 +170,36 @@ def _handed_over(state: State, action: HandOver, refused: Mapping[str, str]) -> 
             gang.put_member(replace(member, release=None))
             gang.note_lost(replace(member, pod=dataclasses.replace(pod, node=action.node)))
             if not stayed:
-                _pause(state, gang, HandOver, pod, Refused(refused[pod.uid], "lift its scheduling gate"))
+                _stop_asking(state, gang, actions.HandOver, pod, Refused(refused[pod.uid], "lift its scheduling gate"))
             continue
         if state.back_offs:
-            state.back_offs.succeed((HandOver.__name__, gang.key), state.now)
+            state.back_offs.succeed((actions.HandOver.__name__, gang.key), state.now)
         if release and release.awaited_until is not None:
             until = None if pod.other_gates else state.now + BIND_PATIENCE
             gang.put_member(replace(member, release=replace(release, awaited_until=until)))
 
 
-def _nominated(state: State, action: Nominate, words: str | None) -> None:
+def _nominated(state: State, action: actions.Nominate, message: str | None) -> None:
     """Ignores the result for a member that is past the gate, because its nomination was only a hint."""
     pod, member = action.pod, state.member(action.pod.uid)
     if not (member and member.is_waiting):
         return
     gang = state.gang_of[pod.uid]
+    seat = gang.seats.find(pod.uid)
     if not action.node:
-        _repeat_if_refused(state, action, pod.uid, pod, "clear its nominated node", words)
-    elif (
-        words is not None and (seat := gang.seats.find(pod.uid)) and seat.state == Nominated(action.node, is_firm=False)
-    ):
+        _repeat_if_refused(state, action, pod.uid, pod, "clear its nominated node", message)
+    elif message is not None and seat and seat.state == Nominated(action.node, is_firm=False):
         give_back(gang)
         gang.set_retry(replace(gang.retry, without_nomination=True))
-        _pause(state, gang, Nominate, pod, Refused(words, "nominate it to a node"))
+        _stop_asking(state, gang, actions.Nominate, pod, Refused(message, "nominate it to a node"))
 
 
-def _asked_to_leave(state: State, pod: Pod, attempt: str, words: str | None) -> None:
+def _asked_to_leave(state: State, pod: Pod, attempt: str, message: str | None) -> None:
     member = state.member(pod.uid)
-    if words is not None and member and member.eviction:
-        until = _back_off(state, (Evict.__name__, pod.uid), pod, Refused(words, attempt))
+    if message is not None and member and member.eviction:
+        until = _back_off(state, (actions.Evict.__name__, pod.uid), pod, Refused(message, attempt))
         eviction = replace(member.eviction, ask_at=max(until, state.now + RETRY_AFTER))
         state.gang_of[pod.uid].put_member(replace(member, eviction=eviction))
-
-
-def _asked_to_stop(state: State, asked: list[Pod | Job], refused: Mapping[str, str]) -> None:
-    """The gang asks again by itself."""
-    for each in asked:
-        if each.uid in refused:
-            _back_off(state, (Expire.__name__, each.uid), each, Refused(refused[each.uid], "stop it at its time limit"))
 
 
 def _suspended(state: State, jobs: Iterable[Job], refused: Mapping[str, str]) -> None:
@@ -227,7 +209,7 @@ def _suspended(state: State, jobs: Iterable[Job], refused: Mapping[str, str]) ->
             forget_resuming(state, job.uid)
 
 
-def _preempted(state: State, action: Preempt, result: Result) -> None:
+def _preempted(state: State, action: actions.Preempt, result: actions.Result) -> None:
     """After a refusal the remaining victims are spared, except in a gang that has lost members already."""
     gone, refused = set(result.evicted), result.refused
     broken: set[Gang] = set()
@@ -242,21 +224,21 @@ def _preempted(state: State, action: Preempt, result: Result) -> None:
         if gang.evicting and gang in broken:
             gang.set_evicting(replace(gang.evicting, ask_at=state.now))
         if pod.uid in gone or (gang.evicting and gang in broken) or not refused:
-            member = replace(
-                member, eviction=member.eviction and replace(member.eviction, ask_at=state.now + RETRY_AFTER)
-            )
+            if member.eviction:
+                member = replace(member, eviction=replace(member.eviction, ask_at=state.now + RETRY_AFTER))
         else:
             member = replace(member, eviction=None)
             gang.spare()
         gang.put_member(replace(member, spared_until=state.now + REFUSAL_MEMORY) if pod.uid in refused else member)
     if asker := state.gangs.get(action.gang):
         asker.touch()
-    if RECORD not in refused and state.back_offs:
-        state.back_offs.succeed((Preempt.__name__, action.gang), state.now)
+    if actions.RECORD not in refused and state.back_offs:
+        state.back_offs.succeed((actions.Preempt.__name__, action.gang), state.now)
     if not (refused and asker and action.promise in asker.promised):
         return
-    if RECORD in refused:
+    if actions.RECORD in refused:
         promised_room.cancel(state, asker, action.promise)
-        _pause(state, asker, Preempt, asker.founder(), Refused(refused[RECORD], "save its plan to preempt"))
+        refusal = Refused(refused[actions.RECORD], "save its plan to preempt")
+        _stop_asking(state, asker, actions.Preempt, asker.founder(), refusal)
     else:
         promised_room.cancel(state, asker, action.promise, f"an eviction was refused: {next(iter(refused.values()))}")

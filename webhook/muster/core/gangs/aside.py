@@ -33,13 +33,13 @@ def guarded(state: State, gang: Gang, work: Callable[[State, *Given], object], *
 
 
 def _set_aside(state: State, gang: Gang, error: Exception) -> None:
-    words = f"muster could not handle it, and has set it aside to try again later: {error!r:.200}"
-    is_news = state.back_offs.is_news(_errors_of(gang), words, state.now)
-    state.back_offs.fail(_errors_of(gang), state.now, words)
-    state.aside[gang] = Waiting(words, Code.SET_ASIDE)
+    message = f"muster could not handle it, and has set it aside to try again later: {error!r:.200}"
+    is_news = state.back_offs.is_news(_errors_of(gang), message, state.now)
+    state.back_offs.fail(_errors_of(gang), state.now, message)
+    state.aside[gang] = Waiting(message, Code.SET_ASIDE)
     state.decision.errors.append((gang.key, error))
     if is_news and (founder := gang.founder()):
-        state.do(Announce(founder, "SetAside", words))
+        state.do(Announce(founder, "SetAside", message))
     asks.ask_for_nothing(state, gang)
     if gang.phase is Phase.RUNNING and gang.members.running:
         for name in list(gang.promised):

@@ -59,7 +59,9 @@ def what_is_missing(state: State, gang: Gang) -> Reason | None:
     if gang.job and gang.job.held:
         return membership(gang.job).hold
     due = prediction.predicts_at(gang)
-    for group in short if due is None or state.now < due else ():
+    if due is not None and state.now >= due:
+        return None
+    for group in short:
         if group.shape is None or gang.job:  # A resumed Job is making its pods, so the gang waits for the real ones.
             missing = gang.minimum[group.name] - members.of(group.name).ready
             alike = (member for member in members.all.values() if member.group == group.name)
@@ -80,9 +82,9 @@ def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
     for group in gang.spec.groups:
         seats += map(seat_for, members[group.name][: gang.minimum[group.name]])
         seats += prediction.unborn_seats(gang, group, members)
-    if len(seats) > 1 and (words := gang_excess(kinds_of(seat.shape for seat in seats))):
-        return Waiting(f"the gang is too intricate to plan: {words}", Code.INVALID)
-    return prediction.most_careful_that_fits(state, gang, seats) if prediction.is_open_to_doubt(gang) else seats
+    if len(seats) > 1 and (excess := gang_excess(kinds_of(seat.shape for seat in seats))):
+        return Waiting(f"the gang is too intricate to plan: {excess}", Code.INVALID)
+    return prediction.most_careful_that_fits(state, gang, seats) if prediction.may_be_wrong(gang) else seats
 
 
 def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
@@ -111,18 +113,21 @@ def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
     founder, ask = gang.founder(), state.backlog.asks_of(gang).get(MINIMUM)
     assert founder
     terms = (*_terms(state, gang), gang.minimum, founder.created, founder.may_preempt)
-    if prediction.is_open_to_doubt(gang):
+    if prediction.may_be_wrong(gang):
         terms += (state.cluster.version, gang.retry.failures, pods_to_come(state, gang))
     if not (ask and terms == gang.asking.terms and all(_is_as_asked(state, ask, name) for name in touched)):
         seats = minimum_seats(state, gang)
-        set_asks(state, gang, {MINIMUM: seats} if isinstance(seats, list) else {})
+        ask_for_nothing(state, gang, but=MINIMUM if isinstance(seats, list) else None)
+        if isinstance(seats, list):
+            set_ask(state, gang, MINIMUM, seats)
         gang.asking.terms, gang.asking.waits_for = terms, None if isinstance(seats, list) else seats
 
 
 def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
     """Gives each waiting member beyond the minimum an ask of its own."""
     terms, asks = _terms(state, gang), state.backlog.asks_of(gang)
-    for name in touched if terms == gang.asking.terms else [*asks, *gang.unseated]:
+    changed = touched if terms == gang.asking.terms else [*asks, *gang.unseated]
+    for name in changed:
         if name in gang.unseated:
             set_ask(state, gang, name, [seat_for(gang.members.all[name].pod, extra=True)])
         elif name in asks and name != REPAIR:
@@ -130,14 +135,15 @@ def ask_for_extras(state: State, gang: Gang, touched: Iterable[str]) -> None:
     gang.asking.terms = terms
 
 
-def ask_for_nothing(state: State, gang: Gang, *, but_repair: bool = False) -> None:
+def ask_for_nothing(state: State, gang: Gang, *, but: str | None = None) -> None:
     for ask in list(state.backlog.asks_of(gang).values()):
-        if not (but_repair and ask.is_repair):
+        if ask.name != but:
             state.backlog.remove(ask)
     gang.asking.terms = None
 
 
 def _terms(state: State, gang: Gang) -> tuple[object, ...]:
+    """Returns all that the gang's asks depend on, apart from their own pods. If it changes, they are made anew."""
     return gang.declared, gang.retry.avoid, state.ledger.accounts, _domain(state, gang)
 
 
@@ -166,16 +172,8 @@ def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
     return True
 
 
-def set_asks(state: State, gang: Gang, wanted: dict[str, list[Seat]]) -> None:
-    """Makes these the gang's asks. One that has not changed keeps its place."""
-    for name, ask in list(state.backlog.asks_of(gang).items()):
-        if name not in wanted:
-            state.backlog.remove(ask)
-    for name, seats in wanted.items():
-        set_ask(state, gang, name, seats)
-
-
 def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
+    """Puts the gang's ask of that name in the backlog. An ask that has not changed keeps its place."""
     asker = gang.founder() if name in (MINIMUM, REPAIR) else gang.members.all[name].pod
     assert asker
     unborn = [seat.shape.request for seat in seats if not seat.pod and name != REPAIR]
@@ -185,7 +183,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         gang.owner,
         seats,
         demand_for(state, gang, seats),
-        request=_quota_for(state, name, seats),
+        request=quota_to_repair(state, seats) if name == REPAIR else quota_for(seats),
         unborn=total(unborn) if unborn else NOTHING,
         priority=gang.priority if name == REPAIR else asker.priority,
         created=asker.created,
@@ -202,9 +200,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
     _enter(state, ask)
 
 
-def _quota_for(state: State, name: str, seats: list[Seat]) -> Resources:
-    if name == REPAIR:
-        return quota_to_repair(state, seats)
+def quota_for(seats: list[Seat]) -> Resources:
     return total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge
 
 
@@ -253,7 +249,7 @@ def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
     return [(seats[index], plan.get(index, "")) for index in order]
 
 
-def minds_the_clusters_size(ask: Ask) -> bool:
+def reacts_to_never_fitting(ask: Ask) -> bool:
     """Whether the gang shrinks, fails or disbands if it can never fit, whatever else it is waiting for."""
     spec = ask.gang.spec
     return ask.name == MINIMUM and (spec.estimated or spec.on_timeout is not OnTimeout.REQUEUE)
@@ -265,9 +261,8 @@ def _likeness(state: State, ask: Ask) -> Hashable:
     if ask.is_repair:
         return gang.key, ask.request, ask.by_labels, demand.domain, demand.avoid
     properties = accounts.leaf(ask.owner).properties
-    apps_matter = (
-        properties.fair or properties.preempt_within or any(a.max_applications for a in accounts.of(ask.owner))
-    )
+    apps_matter = properties.fair or properties.preempt_within
+    apps_matter = apps_matter or any(account.max_applications for account in accounts.of(ask.owner))
     shares_app = apps_matter and (gang.app != str(gang.key) or (ask.name != MINIMUM and not gang.lone))
     kinds = Counter((want.shape, FrozenMap(want.labels)) for want in demand.wants) if ask.by_labels else ask.shapes
     return (
@@ -278,7 +273,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # An extra member ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),
         _groups(ask) if state.ledger.flavors.all else None,
-        (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, minds_the_clusters_size(ask)),
+        (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, reacts_to_never_fitting(ask)),
     )
 
 

@@ -8,7 +8,7 @@ from muster.core.gangs import losses
 from muster.core.gangs.eviction import evict_whole
 from muster.core.gangs.handover import awaits_blocked_member
 from muster.core.gangs.holding import let_go, remove_seats
-from muster.core.gangs.seating import is_paused
+from muster.core.gangs.seating import is_backing_off
 from muster.core.gangs.starting import SLOW_TIMEOUTS
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Claim
@@ -20,6 +20,7 @@ from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce
 from muster.core.values.model import Phase
 from muster.core.values.reasons import BROKE_UP
+from muster.core.values.records import GangRecord
 from muster.core.values.timing import Basis
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 15, 4  # In timeouts: by default from a minute to an hour.
@@ -74,7 +75,7 @@ def _is_repair_under_way(state: State, gang: Gang) -> bool:
         return True
     assert gang.deadlines.repair is not None
     latest = gang.deadlines.repair + (SLOW_TIMEOUTS - 1) * gang.timeout
-    is_refused = is_paused(state, gang) or any(each.refusal for each in gang.placeholders.seen.values())
+    is_refused = is_backing_off(state, gang) or any(each.refusal for each in gang.placeholders.seen.values())
     if state.now >= latest or is_refused or not _are_replacements_coming(state, gang):
         return False
     ask = state.backlog.asks_of(gang).get(REPAIR)
@@ -102,8 +103,8 @@ def _will_be_granted_by(state: State, ask: Ask, latest: float) -> bool:
     if lane.reason is None or lane.search or state.time_budget.has_deferred(ask.gang, state.agenda.lanes, lane):
         return True  # Its turn is not over.
     reservation = state.backlog.reservations.of_lane.get(lane)
-    planned = reservation.plan if reservation else None
-    if planned and planned.basis is Basis.LIMITS and planned.at <= latest:
+    reserved = reservation.plan if reservation else None
+    if reserved and reserved.basis is Basis.LIMITS and reserved.at <= latest:
         return True
 
     def stays(claim: Claim) -> bool:
@@ -142,8 +143,8 @@ def breaks_of(gang: Gang) -> Hashable:
     return "breaks", gang.key
 
 
-def restore_breaks(state: State, gang: Gang) -> None:
-    if (record := gang.status.saved) and record.paused_until is not None:
+def restore_breaks(state: State, gang: Gang, record: GangRecord) -> None:
+    if record.paused_until is not None:
         state.back_offs.restore(breaks_of(gang), record.breaks, record.paused_until, _LONGEST_PAUSE * record.timeout)
 
 

@@ -104,15 +104,12 @@ def start_clock(state: State, gang: Gang) -> None:
 
 def stop_clock(state: State, gang: Gang) -> None:
     was_cut_short = (gang.evicting and not gang.evicting.expired) or any(each.pod.disrupted for each in gang.lost)
-    if (
-        gang.clock.run
-        and gang.clock.has_run
-        and gang.clock.is_timed
-        and not (was_cut_short or gang.declared.timing.service)
-    ):
-        state.history.note(gang.owner, gang.declared.timing, state.now - gang.clock.run.started)
-    if gang.clock.run and gang.clock.has_run and gang.job and gang.declared.timing.total_limit:
-        gang.clock.ran_before += state.now - gang.clock.run.started
+    if gang.clock.run and gang.clock.has_run:
+        timing, length = gang.declared.timing, state.now - gang.clock.run.started
+        if gang.clock.is_timed and not (was_cut_short or timing.service):
+            state.history.note(gang.owner, timing, length)
+        if gang.job and timing.total_limit:
+            gang.clock.ran_before += length
     gang.clock.run, gang.clock.has_run, gang.clock.is_timed = None, False, True
 
 
@@ -131,8 +128,8 @@ def follow_clock(state: State, gang: Gang) -> None:
         message = f"it has run for its time limit of {show_duration(gang.clock.run.limit)}"
         if gang.clock.ran_before:
             message += f", after {show_duration(round(gang.clock.ran_before))} in earlier runs"
-        founder = gang.founder()
-        for about in filter(None, (founder, *_jobs(state, gang)[: gang.job is None])):
+        job = None if gang.job else next(iter(_jobs(state, gang)), None)  # A gang's own Job is its founder.
+        for about in filter(None, (gang.founder(), job)):
             state.do(Announce(about, "TimeLimitExceeded", message))
         evict_whole(gang, Eviction(message, NEVER, expired=True))
 
@@ -150,11 +147,8 @@ def follow_protection(state: State, gang: Gang) -> None:
 
 
 def limit_ends_at(gang: Gang) -> float:
-    return (
-        gang.clock.run.started + gang.clock.run.limit
-        if gang.clock.run and gang.clock.run.limit and gang.clock.has_run
-        else NEVER
-    )
+    run = gang.clock.run
+    return run.started + run.limit if run and run.limit and gang.clock.has_run else NEVER
 
 
 def _find_run(state: State, gang: Gang) -> None:
@@ -166,11 +160,11 @@ def _find_run(state: State, gang: Gang) -> None:
         gang.clock.run = max(runs, key=lambda run: run.started)
     else:
         started = min((pod.created for pod in pods), default=state.now)
-        timing = gang.declared.timing
-        gang.clock.run = Run(started, estimate=state.history.estimate(gang.owner, timing, None))
-    for reservation in state.backlog.reservations.held.values() if gang.clock.run.passed else ():
-        if reservation.number in dict(gang.clock.run.passed):
-            reservation.passers.append(gang.key)
+        gang.clock.run = Run(started, estimate=state.history.estimate(gang.owner, gang.declared.timing, None))
+    if passed := dict(gang.clock.run.passed):
+        for reservation in state.backlog.reservations.held.values():
+            if reservation.number in passed:
+                reservation.passers.append(gang.key)
 
 
 def _jobs(state: State, gang: Gang) -> list[Job]:

@@ -61,8 +61,10 @@ def preemption_of(victim: Gang, eviction: Eviction, *, seat: bool = False) -> Pr
 def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:
     if gang.evicting and (gang.evicting.expired or gang.evicting.ask_at != AFTER_THE_RECORD):
         remove_seats(gang, gang.seats)
+    if not gang.members.under_way:
+        return
     due: dict[Eviction, list[Pod]] = defaultdict(list)
-    for member in gang.touched_members(touched) if gang.members.under_way else ():
+    for member in gang.touched_members(touched):
         state.look_again(gang, member.spared_until)
         if member.spared_until is not None and state.now >= member.spared_until:
             gang.put_member(member := replace(member, spared_until=None))

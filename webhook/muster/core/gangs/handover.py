@@ -53,7 +53,10 @@ def may_hand_over(state: State, gang: Gang) -> bool:
 
 
 def hand_over(state: State) -> None:
-    """Releases members, one batch to a node at a time. A nominee and its placeholder count twice, unseating others."""
+    """Releases the members whose seats are firm.
+
+    A node has one batch at a time, because a nominated pod and its placeholder count twice and would unseat another.
+    """
     batches: dict[str, list[tuple[Gang, Seat]]] = defaultdict(list)
     since = state.time_budget.read()
     for gang in state.agenda.hand_overs.take():

@@ -67,7 +67,7 @@ def drop_promise(gang: Gang, name: str) -> None:
 
 
 def _shared_names(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> dict[str, str]:
-    """Returns placeholder names by seat, for like members on one node. They go in one batch, so they can share a pod."""
+    """Returns placeholder names by seat. Like members on one node are released together, so they can share one."""
     if gang.spec.elastic or any(seat.shape.order_matters for seat, _ in placed):
         return {}
     alike: dict[tuple[str, str, Shape], list[Seat]] = defaultdict(list)

@@ -8,29 +8,22 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs import (
-    asks,
-    breaking_up,
-    clock,
-    handover,
-    losses,
-    prediction,
-    promised_room,
-    repair,
-    resting,
-    scaling,
-    seating,
-)
+from muster.core.gangs import asks, breaking_up, clock, handover, losses, promised_room, repair, scaling, seating
 from muster.core.gangs.eviction import evict, follow_evictions
-from muster.core.gangs.holding import give_back, remove_seats
+from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
 from muster.core.gangs.jobs import follow_resource_quota, start_job
+from muster.core.gangs.prediction import may_be_wrong, may_come_in_stages, predicts_at
+from muster.core.gangs.retention import note_ended
 from muster.core.state.gang import MINIMUM, REPAIR, Gang, Retry
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.model import OnTimeout, Phase, membership
-from muster.core.values.reasons import TIMED_OUT, Reason, Refused
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.queues import lineage
+from muster.core.values.reasons import TIMED_OUT, MissingMembers, Refused, Waiter
+from muster.core.values.timing import NEVER
 
 
 def step(state: State, gang: Gang) -> None:
@@ -52,7 +45,7 @@ def step(state: State, gang: Gang) -> None:
     if gang.job and not gang.touched:
         start_job(state, gang)
     if not gang.touched:
-        resting.rest(state, gang)
+        _rest(state, gang)
 
 
 def _end_or_begin_run(state: State, gang: Gang) -> None:
@@ -83,7 +76,7 @@ def _follow_running(state: State, gang: Gang, touched: Collection[str]) -> None:
     if is_running and gang.unseated and _takes_extras(state, gang):
         asks.ask_for_extras(state, gang, touched)
     elif gang.asking.terms:
-        asks.ask_for_nothing(state, gang, but_repair=True)
+        asks.ask_for_nothing(state, gang, but=REPAIR)
 
 
 def _clean_up(state: State, gang: Gang, touched: dict[str, None]) -> None:
@@ -131,7 +124,7 @@ def end_run(state: State, gang: Gang) -> None:
     gang.set_evicting(None)
     asks.note_missing(gang, None)
     retry = gang.retry
-    gang.set_retry(Retry(retry.at, reason=retry.reason) if seating.is_paused(state, gang) else Retry())
+    gang.set_retry(Retry(retry.at, reason=retry.reason) if seating.is_backing_off(state, gang) else Retry())
 
 
 def _stand_alone(state: State, gang: Gang) -> None:
@@ -167,19 +160,16 @@ def _stands_in_line(state: State, gang: Gang) -> bool:
         gang.deadlines.move_for_seats(None)
         return False
     _follow_answer(state, gang)
-    if gang.deadlines.seats is not None and state.now >= gang.deadlines.seats:
+    if _is_out_of_time(state, gang):
         _time_out(state, gang)
         return False
-    return not seating.is_paused(state, gang)
+    return not seating.is_backing_off(state, gang)
 
 
 def _follow_answer(state: State, gang: Gang) -> None:
-    if ask := state.backlog.asks_of(gang).get(MINIMUM):
-        _time_the_wait(state, gang, ask.lane.reason)
-
-
-def _time_the_wait(state: State, gang: Gang, reason: Reason | None) -> None:
-    """The timeout does not run during ordinary waiting. It does for a gang that could not fit the empty cluster."""
+    """Runs the gang's timeout only while the gang could not fit even the empty cluster, and not in ordinary waiting."""
+    ask = state.backlog.asks_of(gang).get(MINIMUM)
+    reason = ask.lane.reason if ask else None
     if reason and reason.is_hopeless() and gang.spec.on_timeout is not OnTimeout.REQUEUE:
         gang.deadlines.start_for_seats(state.now + gang.timeout)
     elif reason:
@@ -192,23 +182,20 @@ def _follow_reserving(state: State, gang: Gang, touched: Collection[str]) -> Non
     lacks_a_pod = any(group.shape is None and group.name in gang.seats.vacant for group in gang.spec.groups)
     job_spec = gang.job and membership(gang.job).spec
     is_resized = job_spec and gang.minimum != {group.name: group.minimum for group in job_spec.groups}
-    if (lacks_a_pod and not prediction.may_come_in_stages(gang)) or is_resized or handover.awaits_blocked_member(gang):
+    if (lacks_a_pod and not may_come_in_stages(gang)) or is_resized or handover.awaits_blocked_member(gang):
         give_back(gang)
     elif seating.replan(state, gang, touched):
         # Holding a part while waiting for the rest is how gangs deadlock.
         give_back(gang)
-        if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
-            gang.back_off(gang.retry.reason, state.now)
-        gang.set_retry(replace(gang.retry, avoid=frozenset()))
-    elif (
-        gang.deadlines.seats is not None
-        and state.now >= gang.deadlines.seats
-        and not gang.touched
-        and not _can_start(gang)
-    ):
+        seating.note_no_room(state, gang)
+    elif _is_out_of_time(state, gang) and not gang.touched and not _can_start(gang):
         if state.autoscaling and gang.seats.nodeless:
             scaling.no_node_came(state, gang, gang.seats)
         _time_out(state, gang)
+
+
+def _is_out_of_time(state: State, gang: Gang) -> bool:
+    return gang.deadlines.seats is not None and state.now >= gang.deadlines.seats
 
 
 def _can_start(gang: Gang) -> bool:
@@ -244,10 +231,68 @@ def _disband(gang: Gang) -> None:
 
 def _takes_extras(state: State, gang: Gang) -> bool:
     members = gang.members
-    if gang.evicting or seating.is_paused(state, gang):
+    if gang.evicting or seating.is_backing_off(state, gang):
         return False
     if members.running and not members.staying:  # Pods that arrive while the last ones terminate are the next run's.
         return False
     minimum_goes_first = gang.seats.minimum.filled and handover.is_whole(gang)
     asks_already = any(name != REPAIR for name in state.backlog.asks_of(gang))
     return asks_already or not minimum_goes_first
+
+
+def _rest(state: State, gang: Gang) -> None:
+    """Ends the gang's steps: writes its placeholders, and puts it to sleep until something could give it work."""
+    agenda = state.agenda
+    write_placeholders(state, gang)
+    agenda.gangs.sleep(gang, _needs(state, gang), _next_timer(state, gang))
+    if gang.deadlines.repair is not None and breaking_up.is_overdue(state, gang):
+        agenda.overdue_repairs.due[gang] = None
+    if gang in agenda.overdue_repairs.times:
+        agenda.overdue_repairs.sleep(gang)
+    if handover.may_hand_over(state, gang):
+        agenda.hand_overs.due[gang] = None
+    else:
+        agenda.hand_overs.sleep(gang)
+    holds_room = gang.members.running or gang.members.stranded or gang.seats.all
+    state.timeline.set(gang, gang.clock.run if holds_room and not gang.declared.is_lasting else None, state.now)
+    state.backlog.set_scaling(gang, scaling.is_scaling(gang))
+    note_ended(state, gang)
+    agenda.stale_status.due[gang] = None
+
+
+def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
+    needs: list[Awaited] = []
+    if gang.seats.unplaced or gang.members.nodeless:
+        needs += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
+    if gang.promised:
+        needs.append(Need.VICTIMS)
+    if gang.outstays and gang.members.under_way:
+        needs.append(Need.WAITING_WORK)
+    if gang.job and gang.phase is Phase.RUNNING and handover.awaits_pods_under_quota(state, gang):
+        needs.append((Need.RESOURCE_QUOTA, gang.key.namespace))
+    if missing := gang.asking.waits_for:
+        needs += missing.needs_of(Waiter(gang.key.namespace, gang.app))
+    is_in_doubt = gang.phase is Phase.QUEUED and not missing and may_be_wrong(gang)
+    if is_in_doubt:
+        needs.append(Need.OTHER_NODES)
+    if is_in_doubt or gang.seats.minimum.lost:
+        needs += ((Need.OTHER_SIZE, name) for name in losses.workloads_of(gang))
+    return tuple(needs)
+
+
+def _next_timer(state: State, gang: Gang) -> float:
+    if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
+        gang.wake_at(NEVER)
+    if not (gang.members.all or gang.job):
+        return gang.look_at
+    stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
+    moments = [gang.deadlines.seats, gang.deadlines.repair, gang.retry.at, stop_at]
+    if isinstance(gang.asking.waits_for, MissingMembers):
+        moments.append(predicts_at(gang))
+    if gang.clock.is_protected:
+        moments.append(clock.protected_until(state, gang))
+    until = gang.look_at
+    for when in moments:
+        if when is not None and state.now < when < until:
+            until = when
+    return until

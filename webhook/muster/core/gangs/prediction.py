@@ -68,7 +68,7 @@ def _tolerating(nodes: NodeFilter, more: tuple[Toleration, ...]) -> NodeFilter:
     return replace(nodes, tolerations=tuple(dict.fromkeys(nodes.tolerations + more)))
 
 
-def is_open_to_doubt(gang: Gang) -> bool:
+def may_be_wrong(gang: Gang) -> bool:
     """Whether the gang's seats are predicted and may be wrong. A Job is simply resumed to get its real pods."""
     has_all = all(gang.members.of(name).ready >= size for name, size in gang.minimum.items())
     return not (has_all or gang.job or gang.spec.estimated)
@@ -76,7 +76,9 @@ def is_open_to_doubt(gang: Gang) -> bool:
 
 def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[Seat]:
     """Returns the seats as predicted, unless those could never fit and a less demanding prediction could."""
-    guesses = [guess for guess in _bolder_guesses(state, gang, seats) if guess != seats]
+    if pods_to_come(state, gang) >= sum(not seat.pod for seat in seats):  # The missing pods are like those seen.
+        return seats
+    guesses = [guess for guess in _bolder_guesses(gang, seats) if guess != seats]
     if not guesses or _can_ever_fit(state, gang, seats):
         return seats
     if state.autoscaling and gang.retry.failures:
@@ -84,7 +86,8 @@ def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[
     return next((guess for guess in guesses if _can_ever_fit(state, gang, guess)), seats)
 
 
-def _bolder_guesses(state: State, gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
+def _bolder_guesses(gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
+    """Yields three guesses for the missing pods: more tolerations, then no constraints, then no size either."""
     # Tolerations that admission added to existing pods will be added to the rest. Kubernetes' own are on every pod.
     seen = (each for shape in dict.fromkeys(s.shape for s in seats if s.pod) for each in shape.nodes.tolerations)
     added = tuple(dict.fromkeys(each for each in seen if not each.key.startswith("node.kubernetes.io/")))
@@ -97,8 +100,7 @@ def _bolder_guesses(state: State, gang: Gang, seats: list[Seat]) -> Iterator[lis
         return Seat(seat.group, shape, seat.labels)
 
     unborn = {(seat.group, seat.shape): seat for seat in seats if not seat.pod}
-    is_one_template = pods_to_come(state, gang) >= sum(not seat.pod for seat in seats)
-    for level in range(0 if is_one_template else 3):
+    for level in range(3):
         bolder = {kind: guess(seat, level) for kind, seat in unborn.items()}
         yield [seat if seat.pod else bolder[seat.group, seat.shape] for seat in seats]
 

@@ -37,8 +37,9 @@ def follow(state: State, gang: Gang, touched: Collection[str]) -> None:
                 cancel(state, gang, MINIMUM)
             else:  # A lost seat waits for the next replacement.
                 gang.put_seat(replace(seat, pod=""))
-    for name, room in list(gang.promised.items()) if AS_A_WHOLE in touched else ():
-        _follow(state, gang, name, room)
+    if AS_A_WHOLE in touched:
+        for name, room in list(gang.promised.items()):
+            _follow(state, gang, name, room)
 
 
 def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:

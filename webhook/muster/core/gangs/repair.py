@@ -12,12 +12,11 @@ from muster.core.gangs.eviction import evict
 from muster.core.gangs.handover import awaits_blocked_member
 from muster.core.gangs.holding import give_back, remove_seats
 from muster.core.state.gang import REPAIR, Gang
-from muster.core.state.members import Eviction, Member
+from muster.core.state.members import Eviction
 from muster.core.state.seats import NoNode, Seat
 from muster.core.state.whole import State
 from muster.core.values.causes import Code
 from muster.core.values.model import membership
-from muster.core.values.reasons import Refused
 
 
 def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
@@ -65,7 +64,13 @@ def open_lost_seats(state: State, gang: Gang) -> None:
     lost = gang.take_lost()
     state.decision.seats_lost += 0 if gang.lone else len(lost)
     for member in lost:
-        _reopen(state, gang, member)
+        pod, group = member.pod, member.group
+        if gang.members.of(group).running + gang.seats.of(group).open < gang.minimum.get(group, 0):
+            stands_for = pod.uid if member.stranded else ""
+            seat = Seat(group, pod.shape, pod.labels, lost=True, state=NoNode(pod.node), stands_for=stands_for)
+            if pod.flavor and not state.ledger.node(pod.node):
+                seat = replace(seat, shape=state.ledger.flavors.apply(pod.shape, pod.flavor))
+            gang.add_seat(replace(seat, workload=membership(pod).workload))
 
 
 def _give_back_what_has_no_room(state: State, gang: Gang) -> None:
@@ -73,17 +78,15 @@ def _give_back_what_has_no_room(state: State, gang: Gang) -> None:
         give_back(gang)  # Nothing has started, so the gang can wait whole.
         gang.deadlines.clear()
         return
-    if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
-        gang.back_off(gang.retry.reason, state.now)
+    seating.note_no_room(state, gang)
     remove_seats(gang, (seat for seat in gang.touched_seats(gang.seats.unplaced) if seat.extra))
-    gang.set_retry(replace(gang.retry, avoid=frozenset()))
 
 
 def ask_for_repair(state: State, gang: Gang) -> None:
     """Keeps one ask in the backlog for all the seats that the gang lacks room for, or none if it lacks nothing."""
     ask = state.backlog.asks_of(gang).get(REPAIR)
     may_ask = seating.needs_repair(gang) and not (gang.evicting or REPAIR in gang.promised)
-    seats = seats_to_repair(gang) if may_ask and not seating.is_paused(state, gang) else []
+    seats = seats_to_repair(gang) if may_ask and not seating.is_backing_off(state, gang) else []
     if not seats:
         if ask:
             state.backlog.remove(ask)
@@ -117,32 +120,16 @@ def _missing_from(gang: Gang, group: str) -> int:
     return gang.minimum.get(group, 0) - (count.running - count.adrift) - gang.seats.of(group).open
 
 
-def _reopen(state: State, gang: Gang, member: Member) -> None:
-    pod, group = member.pod, member.group
-    if gang.members.of(group).running + gang.seats.of(group).open < gang.minimum.get(group, 0):
-        stands_for = pod.uid if member.stranded else ""
-        seat = Seat(group, pod.shape, pod.labels, lost=True, state=NoNode(pod.node), stands_for=stands_for)
-        if pod.flavor and not state.ledger.node(pod.node):
-            seat = replace(seat, shape=state.ledger.flavors.apply(pod.shape, pod.flavor))
-        gang.add_seat(replace(seat, workload=membership(pod).workload))
-
-
-def _is_past_deadline(state: State, gang: Gang) -> bool:
-    return gang.seats.minimum.open > gang.seats.minimum.lost and (
-        gang.deadlines.seats is None or state.now >= gang.deadlines.seats
-    )
-
-
 def _follow_unused_seats(state: State, gang: Gang) -> None:
     """At the gang's deadline, seats that no member has come for are dropped, unless the gang cannot do without."""
-    if not _is_past_deadline(state, gang):
+    count, deadline = gang.seats.minimum, gang.deadlines.seats
+    if count.open <= count.lost or (deadline is not None and state.now < deadline):
         return
     if not lacks_wanted_pods(state, gang):
         _drop_unused(gang)
     elif any(count.starting > count.adrift for count in gang.members.groups.values()):
-        gang.deadlines.move_for_seats(
-            state.now + gang.timeout
-        )  # An ordered workload makes its next pod only once the last one runs.
+        # An ordered workload makes its next pod only once the last one runs.
+        gang.deadlines.move_for_seats(state.now + gang.timeout)
     elif state.now < gang.members.newest + gang.timeout:
         gang.deadlines.move_for_seats(gang.members.newest + gang.timeout)
     else:
@@ -175,6 +162,7 @@ def _balance(gang: Gang) -> None:
 
 
 def _check_slipped(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """Evicts each pod that started while the webhook was down, if it has no queue or takes its queue past a max."""
     for member in gang.touched_members(touched):
         pod = member.pod
         if membership(pod).slipped and member.is_running:

@@ -18,8 +18,8 @@ def is_scaling(gang: Gang) -> bool:
     return gang.phase is Phase.RESERVING and len(gang.seats) > 1 and gang.seats.nodeless > 0
 
 
-def can_show(shape: Shape) -> bool:
-    """Whether a placeholder can show the shape to an autoscaler. It has no DRA claim, so any node would take it."""
+def may_scale_for(shape: Shape) -> bool:
+    """Whether a placeholder can ask an autoscaler for this shape. It carries no DRA claim, so any node takes it."""
     return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge) and not shape.uncharged
 
 

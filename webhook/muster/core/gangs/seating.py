@@ -7,14 +7,7 @@ from msgspec.structs import replace
 
 from muster.core.gangs import scaling
 from muster.core.gangs.asks import demand_for, quota_to_repair
-from muster.core.gangs.holding import (
-    hold_again,
-    let_go,
-    must_show_nomination,
-    nominate,
-    placeholders_of,
-    remove_seats,
-)
+from muster.core.gangs.holding import hold_again, let_go, must_show_nomination, nominate, placeholders_of, remove_seats
 from muster.core.gangs.prediction import is_predicted
 from muster.core.room.fit import plan, plan_within
 from muster.core.state.gang import Gang
@@ -42,11 +35,11 @@ def match_members(state: State, gang: Gang, touched: Iterable[str]) -> None:
             gang.put_seat(replace(let_go(gang, seat) if isinstance(seat.state, Nominated) else seat, pod=""))
     for group in [name for name in gang.seats.vacant if gang.members.of(name).ready > gang.seats.of(name).filled]:
         pods = sorted((member.pod for member in gang.touched_members(gang.unseated) if member.group == group), key=age)
-        for fussy in (True, False):
+        for must_suit in (True, False):
             unsuited: set[Shape] = set()
             for pod in (pod for pod in pods if pod.uid in gang.unseated and pod.shape not in unsuited):
                 vacant = map(gang.seats.all.__getitem__, gang.seats.vacant.get(group, ()))
-                if found := next((seat for seat in vacant if not fussy or _suits(state, seat, pod)), None):
+                if found := next((seat for seat in vacant if not must_suit or _suits(state, seat, pod)), None):
                     gang.put_seat(replace(found, pod=pod.uid))
                 else:
                     unsuited.add(pod.shape)
@@ -60,7 +53,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
     return (
         covers(seat.shape.plain_charge, shape.plain_charge)
         and (not seat.node or seat.node in ledger.matching(shape.nodes))
-        and (not pod.shape.minds_neighbours or _company(pod.shape) == _company(seat.shape))
+        and (not pod.shape.minds_neighbours or _rules_for_neighbours(pod.shape) == _rules_for_neighbours(seat.shape))
         and all(
             ledger.in_term(term, pod.namespace, seat.labels)
             for term in ledger.repelling
@@ -69,7 +62,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
     )
 
 
-def _company(shape: Shape) -> object:
+def _rules_for_neighbours(shape: Shape) -> object:
     """Returns what the shape asks of its neighbours. Volumes go by kind, as one made for the pod has no name yet."""
     return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes
 
@@ -132,7 +125,10 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
     for seat in gang.touched_seats(touched):
         member = gang.members.all.get(seat.pod)
         if member and isinstance(seat.state, Held | Nominated) and not _suits(state, seat, member.pod):
-            _announce_size(state, seat, member.pod)
+            if not covers(seat.shape.plain_charge, member.pod.shape.plain_charge):
+                asked, sized = show(member.pod.shape.request), show(seat.shape.request)
+                message = f"asks for {asked}, but its seat was sized for {sized}"
+                state.do(Announce(member.pod, "LargerThanSeat", message))
             if gang.job and not gang.members.running:
                 _size_all_like(gang, seat, member.pod)
             elif gang.phase is Phase.RUNNING:
@@ -149,7 +145,14 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
     return next(iter(failures.values()), None)
 
 
-def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> str | Reason:
+def note_no_room(state: State, gang: Gang) -> None:
+    """After `replan` has failed: backs off if a placeholder was refused, and gives the refusing nodes another try."""
+    if isinstance(gang.retry.reason, Refused) and state.now >= gang.retry.at:
+        gang.back_off(gang.retry.reason, state.now)
+    gang.set_retry(replace(gang.retry, avoid=frozenset()))
+
+
+def _find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> str | Reason:
     ledger = state.ledger
     with ledger.what_if():
         for each in giving_up:
@@ -159,17 +162,17 @@ def find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> st
     return result[0] if isinstance(result, dict) else result
 
 
-def is_paused(state: State, gang: Gang) -> bool:
-    """Whether the gang may ask for no room: it is backing off, or each try would leave another placeholder behind."""
+def is_backing_off(state: State, gang: Gang) -> bool:
+    """Whether the gang must not ask for room. With a placeholder that cannot be deleted, each try would add another."""
     return state.now < gang.retry.at or bool(gang.placeholders.stuck)
 
 
 def _place(state: State, gang: Gang, seat: Seat) -> Reason | None:
-    if is_paused(state, gang):
+    if is_backing_off(state, gang):
         return gang.retry.reason or Refused("an earlier placeholder cannot be deleted")
-    node = find_node(state, gang, seat, [seat])
+    node = _find_node(state, gang, seat, [seat])
     may_scale_up = not seat.extra and (gang.phase is Phase.RUNNING or gang in state.backlog.scaling)
-    if isinstance(node, NoRoom) and state.autoscaling and may_scale_up and scaling.can_show(gang.want(seat).shape):
+    if isinstance(node, NoRoom) and state.autoscaling and may_scale_up and scaling.may_scale_for(gang.want(seat).shape):
         node = ""
     if not isinstance(node, str):
         return node
@@ -186,7 +189,7 @@ def needs_repair(gang: Gang) -> bool:
 def _return_home(state: State, gang: Gang, seat: Seat) -> None:
     """Holds the seat on the node that it had, if that node still has the room."""
     room = state.ledger.rooms.get(seat.home)
-    if room is None or is_paused(state, gang):
+    if room is None or is_backing_off(state, gang):
         return
     seat = replace(seat, shape=gang.want(seat).shape)
     if state.ledger.over_quota(gang.owner, gang.app, quota_to_repair(state, [seat])):
@@ -211,14 +214,14 @@ def _refit(state: State, gang: Gang, seat: Seat) -> None:
     """Finds room for a member that its seat does not suit. Its siblings' unused seats, probably wrong too, may go."""
     vacant = gang.touched_seats(gang.seats.vacant.get(seat.group, ()))
     unused = [other for other in vacant if not isinstance(other.state, NoNode)]
-    if not isinstance(find_node(state, gang, seat, [seat, *unused]), str):
+    if not isinstance(_find_node(state, gang, seat, [seat, *unused]), str):
         if not seat.extra and not gang.spec.elastic and (seat.lost or is_predicted(gang, seat.group)):
             let_go(gang, seat)  # The gang is broken until it has room for this member.
         else:
             remove_seats(gang, [seat])  # The member waits in line, as one beyond the minimum.
         return
     giving_up = [seat]
-    while not isinstance(node := find_node(state, gang, seat, giving_up), str):
+    while not isinstance(node := _find_node(state, gang, seat, giving_up), str):
         giving_up.append(unused.pop(0))
     for each in giving_up:
         if each.placeholder:
@@ -231,13 +234,8 @@ def _refit(state: State, gang: Gang, seat: Seat) -> None:
     gang.put_seat(replace(seat, shape=gang.want(seat).shape, state=Nominated(node, replaces=replaces)))
 
 
-def _announce_size(state: State, seat: Seat, pod: Pod) -> None:
-    if not covers(seat.shape.plain_charge, pod.shape.plain_charge):
-        message = f"asks for {show(pod.shape.request)}, but its seat was sized for {show(seat.shape.request)}"
-        state.do(Announce(pod, "LargerThanSeat", message))
-
-
 def drop_strays(gang: Gang, touched: Iterable[str]) -> None:
+    """Deletes the placeholders that hold no seat."""
     placeholders = gang.placeholders
     for found in filter(None, map(placeholders.seen.get, touched)):
         if found.name not in placeholders.leaving and not gang.seats.find(found.name):
@@ -246,13 +244,12 @@ def drop_strays(gang: Gang, touched: Iterable[str]) -> None:
 
 
 def clear_stale_nominations(state: State, gang: Gang, touched: Iterable[str]) -> None:
-    """Clears nominations that no seat backs, because kube-scheduler keeps room for a nominated pod, even a gated one."""
+    """Clears nominations that no seat backs, because kube-scheduler keeps room even for a gated nominated pod."""
     for member in gang.touched_members(touched):
         pod = member.pod
         if pod.nominated and member.is_waiting:
             seat = gang.seats.find(pod.uid)
-            if not (
-                seat and (isinstance(seat.state, Nominated) or (seat.state.is_firm and seat.node == pod.nominated))
-            ):
+            is_firmly_there = seat and seat.state.is_firm and seat.node == pod.nominated
+            if not (is_firmly_there or (seat and isinstance(seat.state, Nominated))):
                 gang.put_member(replace(member, pod=dataclasses.replace(pod, nominated="")))
                 state.do(Nominate(pod, ""))

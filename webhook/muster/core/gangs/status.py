@@ -15,14 +15,14 @@ from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
 
 
 def report_status(state: State, gang: Gang) -> None:
-    overall, untold = gang_reason(state, gang), gang.status.stale
+    overall, stale = gang_reason(state, gang), gang.status.stale
     terms = overall, gang.phase, getattr(overall, "limit", None)
     if gang.status.terms != terms and gang.members.waiting:
         gang.status.terms = terms
-        untold.update(dict.fromkeys(gang.members.all))
-    if untold:
+        stale.update(dict.fromkeys(gang.members.all))
+    if stale:
         gang.status.stale = {}
-    for uid in untold:
+    for uid in stale:
         member = gang.members.all.get(uid)
         if not (member and member.is_waiting and (reason := _pod_reason(state, gang, member, overall))):
             gang.status.reported.pop(uid, None)
@@ -30,10 +30,10 @@ def report_status(state: State, gang: Gang) -> None:
             gang.status.reported[uid] = reason
             state.do(Explain(member.pod, reason))
     if job := gang.job:  # A suspended Job has no pod to carry the reason, so it gets an Event.
-        said = gang.status.reported.pop(job.uid, None)
+        reported = gang.status.reported.pop(job.uid, None)
         if job.held and overall and overall is not reasons.RESERVING:
             gang.status.reported[job.uid] = overall
-            if not says_the_same(said, overall):
+            if not says_the_same(reported, overall):
                 state.do(Announce(job, "Waiting", str(overall)))
     has_work = gang.members.all or gang.members.finished or gang.job
     record = record_of(state, gang) if gang.owner is not NOBODY and (gang.promised if gang.lone else has_work) else None

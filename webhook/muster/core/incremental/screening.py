@@ -25,7 +25,7 @@ def is_backlog_long(state: State) -> bool:
     return len(state.backlog.lanes) > LONG_BACKLOG
 
 
-def due_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
+def worth_a_turn(state: State, woken: Iterable[Lane]) -> Iterator[Lane]:
     """Yields the woken lanes, without those that the same reservation would keep back again with the same message."""
     screens: dict[Size, Screen] = {}
     for lane in woken:

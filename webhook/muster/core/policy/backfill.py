@@ -83,7 +83,7 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
     limit_ends = run.started + run.longest if run.longest else NEVER
     ahead = [each for each in ahead if not limit_ends <= each.due < NEVER]
     harmed = [each for each in ahead if _harm(state, ask, where, each) is not None]
-    for elsewhere in _other_plans(state, ask, where, harmed) if harmed else ():
+    for elsewhere in _other_plans(state, ask, where, harmed):
         still_harmed = [each for each in ahead if _harm(state, ask, elsewhere, each) is not None]
         if len(still_harmed) < len(harmed):
             where, harmed = elsewhere, still_harmed
@@ -97,40 +97,40 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
 
 
-def limit_to_pass(told: Reason | None, window: float) -> float | None:
+def limit_to_pass(reported: Reason | None, window: float) -> float | None:
     """Returns a round time limit that fits the window. It keeps the one reported last while that is near enough."""
-    if isinstance(told, BehindStarving) and told.limit and told.limit < window < 3 * told.limit:
-        return told.limit
+    if isinstance(reported, BehindStarving) and reported.limit and reported.limit < window < 3 * reported.limit:
+        return reported.limit
     return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
 
 def _harm(state: View, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
-    """Returns None if the holder still fits beside the ask. Else the queue that lacks quota, or "" if nodes lack room."""
-    planned, ledger = ahead.plan, state.ledger
-    for account in ledger.accounts.of(ask.owner) if planned.quota_left else ():
-        left = planned.quota_left.get((account.path, account.holder), {})
-        if any(ask.request.get(name, 0) > amount for name, amount in left.items()):
-            return account.path
-    if not planned.shortage.nodes:
+    """Returns None if the holder still fits beside the ask, or else the queue that lacks quota, or "" for nodes."""
+    reserved, ledger = ahead.plan, state.ledger
+    if reserved.quota_left:
+        for account in ledger.accounts.of(ask.owner):
+            left = reserved.quota_left.get((account.path, account.holder), {})
+            if any(ask.request.get(name, 0) > amount for name, amount in left.items()):
+                return account.path
+    if not reserved.shortage.nodes:
         return None
     shape, wants = plain_shape(ahead.holder), ask.demand.wants
-    if shape is None or planned.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
+    if shape is None or reserved.spare_seats is None or any(each.anti_affinity for each in ask.shapes):
         if len(ahead.holder.seats) > LARGE:
             return None if _leaves_its_plan_whole(state, ask, where, ahead) else ""
         with ledger.what_if():
             for index, node in where.items():
-                ledger.put(
-                    f"<seat {index}>", Claim(wants[index].shape, ask.demand.namespace, node, wants[index].labels)
-                )
-            return None if plan_at(state, ahead.holder, planned) else ""
+                want = wants[index]
+                ledger.put(f"<seat {index}>", Claim(want.shape, ask.demand.namespace, node, want.labels))
+            return None if plan_at(state, ahead.holder, reserved) else ""
     rooms, after, lost = ledger.matching(shape.nodes), dict[str, Tally](), 0
     for index, node in where.items():
         if node in rooms:
-            free = after.get(node) or after.setdefault(node, free_after(ledger, planned.freed, node))
+            free = after.get(node) or after.setdefault(node, free_after(ledger, reserved.freed, node))
             lost += seats_in(free, shape.request)
             add(free, wants[index].shape.request, -1)
             lost -= seats_in(free, shape.request)
-            if lost > planned.spare_seats:
+            if lost > reserved.spare_seats:
                 return ""
     return None
 
@@ -147,7 +147,7 @@ def _leaves_its_plan_whole(state: View, ask: Ask, where: Plan, ahead: Ahead) -> 
 
 def _other_plans(state: View, ask: Ask, where: Plan, harmed: list[Ahead]) -> Iterator[Plan]:
     """Yields other nodes for the ask. The tightest fit may take nodes that a holder needs, when others would do."""
-    if not all(each.plan.shortage.nodes for each in harmed):
+    if not harmed or not all(each.plan.shortage.nodes for each in harmed):
         return
     (shape, count), ledger = ask.size, state.ledger
     if all(each.plan.spare_seats is not None for each in harmed):
@@ -175,15 +175,14 @@ def _kept_now(state: View, ahead: Ahead) -> Iterator[Claim]:
 
 def _costly_nodes(state: View, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
     """Returns the nodes on which the ask would cost the holder a seat, less as many as the holder can spare."""
-    planned, shape = ahead.plan, ahead.holder.size[0]
-    own = ask.size[0]
-    if (costly := planned.costly.get(own)) is None:
-        rooms, costly = state.ledger.matching(shape.nodes), planned.costly.setdefault(own, set())
+    reserved, shape, own = ahead.plan, ahead.holder.size[0], ask.size[0]
+    if (costly := reserved.costly.get(own)) is None:
+        rooms, costly = state.ledger.matching(shape.nodes), reserved.costly.setdefault(own, set())
         for node in (node for _, node in state.ledger.ranking(own).with_room if node in rooms):
-            free = free_after(state.ledger, planned.freed, node)
+            free = free_after(state.ledger, reserved.freed, node)
             if seats := seats_in(free, shape.request):
                 add(free, own.request, -1)
                 if seats_in(free, shape.request) < seats:
                     costly.add(node)
-    affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: planned.spare_seats]
+    affordable = [node for node in dict.fromkeys(where.values()) if node in costly][: reserved.spare_seats]
     return costly.difference(affordable)

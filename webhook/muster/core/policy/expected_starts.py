@@ -104,24 +104,23 @@ class Forecast:
 
     def _start(self, ask: Ask, length: float) -> ExpectedStart:
         # The ask does not fit now, whatever the counts say, so it starts at the first end of running work or later.
-        needs, at, settled = self._needs(ask), self._endings[0].at, False
+        amounts, at, settled = self._amounts(ask), self._endings[0].at, False
         reservation = self._state.backlog.reservations.held.get((ask.gang.key, ask.name))
-        if planned := reservation and reservation.plan:
-            at = planned.at if planned.shortage.nodes else max(at, planned.at)
+        if reservation and (plan := reservation.plan):
+            at = plan.at if plan.shortage.nodes else max(at, plan.at)
         while not settled and at < NEVER:
             first = at
-            for profile, amount in needs:
+            for profile, amount in amounts:
                 at = profile.first_gap(at, length, amount) if at < NEVER else at
             settled = at == first
-        return ExpectedStart(at, Basis.HISTORY if any(each.guessed_from <= at for each, _ in needs) else Basis.LIMITS)
+        return ExpectedStart(at, Basis.HISTORY if any(each.guessed_from <= at for each, _ in amounts) else Basis.LIMITS)
 
-    def _needs(self, ask: Ask) -> list[tuple[_Profile, float]]:
-        needs: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
+    def _amounts(self, ask: Ask) -> list[tuple[_Profile, float]]:
+        amounts: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
         for account in self._state.ledger.accounts.of(ask.owner):
-            needs += [
-                (self._profile((account, name)), ask.request[name]) for name in account.max if name in ask.request
-            ]
-        return needs
+            limited = (name for name in account.max if name in ask.request)
+            amounts += [(self._profile((account, name)), ask.request[name]) for name in limited]
+        return amounts
 
     def _profile(self, key: Shape | tuple[Account, str]) -> _Profile:
         if key not in self._profiles:

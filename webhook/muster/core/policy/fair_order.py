@@ -74,15 +74,15 @@ class FairOrder:
             for path, sibling in queue.parent.children.items()
             if sibling is queue or (sibling.applications and (path in contending or path in awake))
         ]
-        shares = list(map(self._held, rivals))
+        shares = list(map(self._used_share, rivals))
         together, weights = sum(shares) or 1, sum(map(self._weight, rivals))
-        held, fair = self._held(queue) / together, self._weight(queue) / weights
+        held, fair = self._used_share(queue) / together, self._weight(queue) / weights
         if round(held - fair, 9) <= 0:
             return None
         owed = (self._weight(each) / weights - share / together for each, share in zip(rivals, shares, strict=True))
         return Lead(queue.path, held, fair, [q.path for q, gap in zip(rivals, owed, strict=True) if round(gap, 9) > 0])
 
-    def _held(self, queue: Queue) -> float:
+    def _used_share(self, queue: Queue) -> float:
         assert queue.parent
         if queue.parent.properties.half_life:
             return self._past.share(queue, self._pool(queue.parent), self._state.now)
@@ -106,21 +106,20 @@ class FairOrder:
         return length, ask.created, -ask.priority
 
     def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
-        return self._places.get(queue) or self._places.setdefault(queue, self._place(queue))
-
-    def _place(self, queue: Queue) -> tuple[float, ...]:
-        assert queue.parent
-        standing = self._standing(queue)
-        owed = _is_below_guarantee(queue)
-        share = round(self._weighted_share(queue), 9)
-        if queue.parent.properties.sort_by_priority:
-            return -standing.priority, not owed, share, standing.oldest
-        return not owed, share, -standing.priority, standing.oldest
+        if queue not in self._places:
+            assert queue.parent
+            standing, is_owed = self._standing(queue), _is_below_guarantee(queue)
+            share = round(self._weighted_share(queue), 9)
+            if queue.parent.properties.sort_by_priority:
+                self._places[queue] = -standing.priority, not is_owed, share, standing.oldest
+            else:
+                self._places[queue] = not is_owed, share, -standing.priority, standing.oldest
+        return self._places[queue]
 
     def _weighted_share(self, queue: Queue) -> float:
         assert queue.parent
         if queue not in self._shares and queue.parent.properties.half_life:
-            self._shares[queue] = self._held(queue) / self._weight(queue)
+            self._shares[queue] = self._used_share(queue) / self._weight(queue)
         if queue not in self._shares:
             for above in (each for each in queue.parent.lineage() if each not in self._ignored):
                 self._ignored[above] = self._exhausted(above)
@@ -183,9 +182,9 @@ class FairOrder:
 def _is_below_guarantee(queue: Queue) -> bool:
     """Whether the queue uses less than its guarantee of every resource, on at least one flavor."""
     met = {name.partition("@")[2] for name, amount in queue.guaranteed.items() if queue.used[name] >= amount}
-    return "" not in met and any(
-        name.partition("@")[2] not in met for name in queue.guaranteed if "@" in name or not met
-    )
+    if not met:
+        return bool(queue.guaranteed)
+    return "" not in met and any(name.partition("@")[2] not in met for name in queue.guaranteed if "@" in name)
 
 
 def _share(usage: Mapping[str, float], pool: Amounts, ignored: Container[str] = ()) -> float:

@@ -7,13 +7,14 @@ from itertools import accumulate, chain, product
 
 from msgspec.structs import replace
 
+from muster.core.gangs.asks import quota_for
 from muster.core.room.fit import Want
 from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Choice
 from muster.core.state.whole import View
 from muster.core.values.constraints import Shape, Toleration
-from muster.core.values.resources import NOTHING, FrozenMap, total
+from muster.core.values.resources import NOTHING, FrozenMap
 
 _CHOICES_TRIED = 32
 
@@ -24,16 +25,16 @@ def variants(state: View, ask: Ask) -> Iterator[Ask]:
         yield ask
         return
     choices, full = _in_order(state, ask), list[Choice]()
-    for choice in choices if _fits_by_count(ask) else ():
-        if _has_seats(state, ask, choice[0]):
-            # The first flavor with room goes before the full ones, which saves plans that would only fail.
-            found = variant(state, ask, choice)
-            if not state.ledger.over_quota(ask.owner, ask.gang.app, found.request):
-                yield found
-            else:
-                full.append(choice)
-            break
-        full.append(choice)
+    if _fits_by_count(ask):
+        # The first flavor with room and quota goes before the full ones, which saves plans that would only fail.
+        for choice in choices:
+            full.append(choice)
+            if _has_seats(state, ask, choice[0]):
+                found = variant(state, ask, choice)
+                if not state.ledger.over_quota(ask.owner, ask.gang.app, found.request):
+                    full.pop()
+                    yield found
+                break
     yield from (variant(state, ask, choice) for choice in chain(full, choices))
 
 
@@ -82,7 +83,7 @@ def variant(state: View, ask: Ask, choice: Choice) -> Ask:
         of_group = dict(zip(groups, choice, strict=True))
         seats = [replace(seat, shape=flavors.apply(seat.shape, of_group[seat.group])) for seat in ask.seats]
         demand = dataclasses.replace(ask.demand, wants=[Want(seat.shape, seat.labels) for seat in seats])
-        request = total(seat.shape.charge for seat in seats) if seats[1:] else seats[0].shape.charge
+        request = quota_for(seats)
         found = ask.variants[1][choice] = dataclasses.replace(ask, seats=seats, demand=demand, request=request)
         found.choice = choice
     found.lane, found.by_labels = ask.lane, ask.by_labels

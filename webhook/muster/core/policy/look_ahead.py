@@ -44,16 +44,14 @@ def endings(state: View, queue: str) -> Iterator[Ending]:
     def of_gangs() -> Iterator[Ending]:
         for end in state.timeline.under(queue, now):
             names = chain(end.gang.members.all, end.gang.seats.all)
-            yield Ending(
-                end.at, end.basis, end.gang.key, [claims[n] for n in names if n in claims and n not in leaving]
-            )
+            staying = [claims[name] for name in names if name in claims and name not in leaving]
+            yield Ending(end.at, end.basis, end.gang.key, staying)
 
     if not leaving:
         return of_gangs()
     soonest = sorted((at, name) for name, at in leaving.items() if at >= now)
-    return heapq.merge(
-        (Ending(at, Basis.LIMITS, None, [claims[n]]) for at, n in soonest), of_gangs(), key=lambda e: e.at
-    )
+    of_pods = (Ending(at, Basis.LIMITS, None, [claims[name]]) for at, name in soonest)
+    return heapq.merge(of_pods, of_gangs(), key=lambda ending: ending.at)
 
 
 def shortage_of(ledger: Ledger, ask: Ask, reason: Reason | None) -> Shortage:
@@ -75,36 +73,34 @@ def plain_shape(ask: Ask) -> Shape | None:
     return None if ask.by_labels or demand.topology or demand.avoid or len(ask.shapes) > 1 else next(iter(ask.shapes))
 
 
-def stays_until(planned: ReservationPlan, now: float) -> Stays:
+def stays_until(reserved: ReservationPlan, now: float) -> Stays:
     def stays(claim: Claim) -> bool:
         if claim.leaves_by is None or (claim.leaves_by == NEVER and claim.gang):
-            return claim.gang not in planned.gone
-        return claim.leaves_by != NEVER and not now <= claim.leaves_by + EXIT_SLACK <= planned.at
+            return claim.gang not in reserved.gone
+        return claim.leaves_by != NEVER and not now <= claim.leaves_by + EXIT_SLACK <= reserved.at
 
     return stays
 
 
-def plan_at(state: View, ask: Ask, planned: ReservationPlan) -> Plan | None:
-    result = plan(state.ledger, ask.demand, stays_until(planned, state.now))
+def plan_at(state: View, ask: Ask, reserved: ReservationPlan) -> Plan | None:
+    result = plan(state.ledger, ask.demand, stays_until(reserved, state.now))
     return None if isinstance(result, NoRoom) else result
 
 
-def counted_on(state: View, ask: Ask, planned: ReservationPlan) -> dict[str, Tally]:
+def counted_on(state: View, ask: Ask, reserved: ReservationPlan) -> dict[str, Tally]:
     """Returns how much of each node the holder would take at its reserved start, in one possible placement."""
-    if planned.taken is None:
-        planned.taken = {}
-        for index, node in (plan_at(state, ask, planned) or {}).items():
-            add(planned.taken.setdefault(node, tally()), ask.demand.wants[index].shape.request)
-    return planned.taken
+    if reserved.taken is None:
+        reserved.taken = {}
+        for index, node in (plan_at(state, ask, reserved) or {}).items():
+            add(reserved.taken.setdefault(node, tally()), ask.demand.wants[index].shape.request)
+    return reserved.taken
 
 
 def look_ahead(state: View, planner: Planner, ask: Ask, shortage: Shortage) -> ReservationPlan | None:
     """Returns the plan for a reservation, or None if the ask needs room whose owner is not expected to end."""
     accounts = [account for account in state.ledger.accounts.of(ask.owner) if account.max]
-    if shortage.nodes:
-        return _Sweep(state, ask, ReservationPlan(shortage, state.now), accounts).run(planner, ROOT)
-    # The ask lacks quota. Reserving quota above the full queue, or room on nodes, would only leave that idle.
-    top = min((path for path, _ in shortage.accounts), key=len)
+    # If the ask lacks quota, then reserving quota above the full queue, or room on nodes, would only leave that idle.
+    top = min((path for path, _ in shortage.accounts), key=len, default=ROOT)
     kept = [account for account in accounts if len(account.path) >= len(top)]
     return _Sweep(state, ask, ReservationPlan(shortage, state.now), kept).run(planner, top)
 
@@ -112,48 +108,48 @@ def look_ahead(state: View, planner: Planner, ask: Ask, shortage: Shortage) -> R
 class _Sweep:
     """Ends running work one by one and counts what is freed. Unless the ask has a plain shape, `plan` confirms."""
 
-    def __init__(self, state: View, ask: Ask, planned: ReservationPlan, accounts: list[Account]) -> None:
-        self._state, self._ask, self._plan, ledger = state, ask, planned, state.ledger
+    def __init__(self, state: View, ask: Ask, reserved: ReservationPlan, accounts: list[Account]) -> None:
+        self._state, self._ask, self._plan, ledger = state, ask, reserved, state.ledger
         self._left = {
             account: {n: most - account.used[n] - ask.request[n] for n, most in account.max.items() if n in ask.request}
             for account in accounts
         }
-        planned.quota_left = {(account.path, account.holder): left for account, left in self._left.items() if left}
-        counted = ask.shapes.most_common(_KINDS_COUNTED) if planned.shortage.nodes else ()
+        reserved.quota_left = {(account.path, account.holder): left for account, left in self._left.items() if left}
+        counted = ask.shapes.most_common(_KINDS_COUNTED) if reserved.shortage.nodes else ()
         self._shapes = [(Freed(ledger, shape), count) for shape, count in counted]
 
     def run(self, planner: Planner, queue: str) -> ReservationPlan | None:
-        planned, is_plain = self._plan, not self._shapes or plain_shape(self._ask) is not None
+        reserved, is_plain = self._plan, not self._shapes or plain_shape(self._ask) is not None
         failures = skip = passed = 0
-        fits = self._adds_up() and (is_plain or self._is_planned())
+        fits = self._adds_up() and (is_plain or self._can_be_placed())
         for ending in endings(self._state, queue):
-            if fits and (ending.at > planned.at or ending.at == NEVER):
+            if fits and (ending.at > reserved.at or ending.at == NEVER):
                 break
             if self._ask.is_repair and ending.gang == self._ask.gang.key:
                 continue
             if self._take(ending) and not fits:
-                planned.at, planned.basis = ending.at, weaker(planned.basis, ending.basis)
+                reserved.at, reserved.basis = ending.at, weaker(reserved.basis, ending.basis)
                 if ending.at > self._state.now:
-                    planned.review_at = min(planned.review_at, ending.at)
+                    reserved.review_at = min(reserved.review_at, ending.at)
                 if self._adds_up() and (skip := skip - 1) < 0:
                     # A plan looks at every node, so after many failures some moments are passed over.
-                    fits, failures = is_plain or self._is_planned(), failures + 1
+                    fits, failures = is_plain or self._can_be_placed(), failures + 1
                     skip = planner.moments_to_skip(failures, passed)
                     passed += skip
-        if not (fits or (failures and self._is_planned())):
+        if not (fits or (failures and self._can_be_placed())):
             return None
         for freed, count in self._shapes:
-            planned.freed |= freed.on
-            planned.spare_seats = freed.seats - count if is_plain else None
+            reserved.freed |= freed.on
+            reserved.spare_seats = freed.seats - count if is_plain else None
         if self._shapes and len(self._ask.seats) > LARGE and not is_plain:  # Now, on the holder's time budget.
-            counted_on(self._state, self._ask, planned)
-        return planned
+            counted_on(self._state, self._ask, reserved)
+        return reserved
 
     def _adds_up(self) -> bool:
         has_seats = all(freed.seats >= count for freed, count in self._shapes)
         return has_seats and all(min(left.values(), default=0) >= 0 for left in self._left.values())
 
-    def _is_planned(self) -> bool:
+    def _can_be_placed(self) -> bool:
         return plan_at(self._state, self._ask, self._plan) is not None
 
     def _take(self, ending: Ending) -> bool:
@@ -162,10 +158,11 @@ class _Sweep:
         if ending.gang:
             self._plan.gone.add(ending.gang)
         for claim in ending.claims:
-            for account in ledger.accounts.of(claim.owner) if claim.owner and self._left else ():
-                for name in (left := self._left.get(account, {})):
-                    left[name] += claim.charged.get(name, 0)
-                    matters = matters or not self._shapes
+            if claim.owner and self._left:
+                for account in ledger.accounts.of(claim.owner):
+                    for name in (left := self._left.get(account, {})):
+                        left[name] += claim.charged.get(name, 0)
+                        matters = matters or not self._shapes
             for freed, _ in self._shapes:
                 matters = freed.release(claim) or matters
         return matters or (self._ask.by_labels and bool(self._shapes))

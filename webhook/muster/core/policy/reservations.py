@@ -65,25 +65,25 @@ def offer_reservation(
     plans = {ask: found for ask in next_in_line if (found := look_ahead(state, planner, ask, lines[ask][1]))}
     if not plans:  # A pod in the ask's way has outstayed its grace period.
         return NotYet(needs=((Need.USAGE, ROOT),))
-    ask, planned = min(plans.items(), key=lambda pair: pair[1].at)
-    displaced, just_ended = list(rivals(state, planned.shortage)), state.backlog.reservations.just_ended
-    earlier = [each for each, shortage in just_ended.items() if _compete(state.ledger, planned.shortage, shortage)]
+    ask, reserved = min(plans.items(), key=lambda pair: pair[1].at)
+    displaced, just_ended = list(rivals(state, reserved.shortage)), state.backlog.reservations.just_ended
+    earlier = [each for each, shortage in just_ended.items() if _compete(state.ledger, reserved.shortage, shortage)]
     barred = {user: None for each in (*earlier, *displaced) for user in (*each.inherited, *each.barred)}
-    return Keep(ask, planned, displaced, tuple(barred)[-_BARS_HANDED_ON:])
+    return Keep(ask, reserved, displaced, tuple(barred)[-_BARS_HANDED_ON:])
 
 
 def review(state: View, planner: Planner, reservation: Reservation) -> Keep | End:
     """Plans a reservation again after a change. Where two have come to compete, a repair or else the older one wins."""
     ask = ask_of(state, reservation.holder)
-    planned = _plan_again(state, planner, ask) if ask and _may_keep(state, ask, reservation) else None
-    if not (ask and planned):
+    reserved = _plan_again(state, planner, ask) if ask and _may_keep(state, ask, reservation) else None
+    if not (ask and reserved):
         return End()
-    if planned.at <= state.now:  # The ask fits, and its turn is about to come.
-        return Keep(ask, planned, [])
-    others = [each for each in rivals(state, planned.shortage) if each is not reservation]
+    if reserved.at <= state.now:  # The ask fits, and its turn is about to come.
+        return Keep(ask, reserved, [])
+    others = [each for each in rivals(state, reserved.shortage) if each is not reservation]
     if any(_precedence(each) < _precedence(reservation) for each in others):
         return End(is_displaced=True)
-    return Keep(ask, planned, others)
+    return Keep(ask, reserved, others)
 
 
 def _may_keep(state: View, ask: Ask, reservation: Reservation) -> bool:
@@ -151,10 +151,10 @@ def ask_of(state: View, holder: Holder) -> Ask | None:
 def rivals(state: View, shortage: Shortage) -> Iterator[Reservation]:
     """Yields the reservations that compete for the same room."""
     reservations = state.backlog.reservations
-    in_quota = {
-        each: None for account in sorted(shortage.accounts) for each in reservations.in_account.get(account, ())
-    }
-    for each in reservations.on_nodes if shortage.nodes else in_quota:
+    near = reservations.on_nodes
+    if not shortage.nodes:
+        near = {each: None for key in sorted(shortage.accounts) for each in reservations.in_account.get(key, ())}
+    for each in near:
         assert each.plan
         if _compete(state.ledger, shortage, each.plan.shortage):
             yield each

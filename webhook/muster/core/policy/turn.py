@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from muster.core.gangs import pausing, scaling
-from muster.core.gangs.asks import minds_the_clusters_size
+from muster.core.gangs.asks import reacts_to_never_fitting
 from muster.core.gangs.clock import next_run
 from muster.core.policy.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
 from muster.core.policy.flavors import variants
@@ -85,7 +85,10 @@ def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
         outcome = _take_free_room(state, planner, variant)
         if not isinstance(outcome, Obstacle):
             return outcome
-        (kept_back if isinstance(outcome.reason, BehindStarving) else unfit).append(outcome)
+        if isinstance(outcome.reason, BehindStarving):
+            kept_back.append(outcome)
+        else:
+            unfit.append(outcome)
     if not kept_back and (smaller := _shrink(state, [each.ask for each in unfit])):
         return smaller
     for remedy in (_preempt, _scale_up):
@@ -110,6 +113,7 @@ def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater 
 
 
 def _go_later(state: View, ask: Ask) -> GoLater | None:
+    """Defers an ask that would have to pass a reservation, unless it was deferred already or has one of its own."""
     has_gone_later = ask.lane.backfills_for is not None
     if has_gone_later or ask.lane in state.backlog.reservations.of_lane or not reservations_ahead(state, ask):
         return None
@@ -117,6 +121,7 @@ def _go_later(state: View, ask: Ask) -> GoLater | None:
 
 
 def _respect_reservations(state: View, ask: Ask, where: Plan) -> Grant | GoLater | Obstacle:
+    """Grants an ask that fits at `where`, unless it would delay a reservation."""
     ahead = reservations_ahead(state, ask)
     if not ahead:
         return Grant(ask, where, [])
@@ -174,6 +179,7 @@ def _shrink(state: View, asks: list[Ask]) -> Shrink | None:
 
 
 def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | Obstacle:
+    """Returns a preemption, or else the obstacle with its final reason and the needs that will wake the ask."""
     ask, reason = obstacle.ask, obstacle.reason
     if not (reason.is_hopeless() or state.autoscaling):
         reason = planner.why_it_never_fits(ask) or reason
@@ -198,16 +204,17 @@ def _needs(ask: Ask, reason: Reason) -> tuple[Awaited, ...]:
     needs = reason.needs_of(Waiter(ask.owner.namespace, ask.gang.app, ask.size))
     if ask.is_repair and isinstance(reason, NoRoom) and not reason.hopeless:
         needs = (Need.ROOM,)  # Need.SEATS wakes lanes in fair order, but a repair has to go first.
-    if minds_size := minds_the_clusters_size(ask):
+    if reacts := reacts_to_never_fitting(ask):
         needs += (Need.OTHER_NODES, Need.LASTING_WORK) if ask.gang.spec.estimated else (Need.OTHER_NODES,)
-    if ask.by_labels and (minds_size or isinstance(reason, NoRoom)):
+    if ask.by_labels and (reacts or isinstance(reason, NoRoom)):
         needs += (Need.NEIGHBOURS,)
     return needs
 
 
 def _scale_up(state: View, _: Planner, obstacle: Obstacle) -> Grant | GoLater | Obstacle:
+    """Grants the ask and leaves the seats that fit no node to an autoscaler, or else returns the obstacle."""
     ask = obstacle.ask
-    if not (state.autoscaling and isinstance(obstacle.reason, NoRoom) and all(map(scaling.can_show, ask.shapes))):
+    if not (state.autoscaling and isinstance(obstacle.reason, NoRoom) and all(map(scaling.may_scale_for, ask.shapes))):
         return obstacle
     if ask.is_repair:
         if ask.gang.deadlines.has_had_last_try or rights_of(state, ask) is NO_REPLACEMENT:

@@ -51,11 +51,8 @@ class _Excess:
         for name in claims:
             claim, was_counted = self._ledger.claims[name], self._counted[name] > 0
             self._counted[name] += sign
-            if (
-                was_counted != (self._counted[name] > 0)
-                and claim.owner
-                and self._queue.path in lineage(claim.owner.queue)
-            ):
+            is_in_queue = claim.owner and self._queue.path in lineage(claim.owner.queue)
+            if is_in_queue and was_counted != (self._counted[name] > 0):
                 add(self._used, claim.charged, -sign)
 
 
@@ -79,12 +76,13 @@ def _evict_down_to_max(state: State, queue: Queue) -> None:
             bounds.take([victim])
             excess.count(victim.claims, 1)
             chosen[victim] = None
-    for victim in [] if excess.resources() else list(reversed(chosen)):
-        excess.count(victim.claims, -1)
-        if excess.resources():
-            excess.count(victim.claims, 1)
-        else:
-            del chosen[victim]
+    if not excess.resources():  # Spares the victims that later choices have made unnecessary.
+        for victim in list(reversed(chosen)):
+            excess.count(victim.claims, -1)
+            if excess.resources():
+                excess.count(victim.claims, 1)
+            else:
+                del chosen[victim]
     message = f"preempted because queue {queue.path} has stayed above its max past quota.preemption.delay"
     for victim in chosen:
         evict_victim(state, victim, Eviction(message, state.now, preempted=True, decided=state.now))

@@ -118,11 +118,8 @@ class VictimSearch:
                     ledger.put(name, claims[name])
                 beside = [claims[name] for name in victim.claims if claims[name].node in seated]
                 overfull = any(min(ledger.rooms[each.node].free.values()) < 0 for each in beside)
-                if (
-                    overfull
-                    or any(map(self._may_clash, beside))
-                    or ledger.over_quota(ask.owner, ask.gang.app, ask.request)
-                ):
+                clashes = overfull or any(map(self._may_clash, beside))
+                if clashes or ledger.over_quota(ask.owner, ask.gang.app, ask.request):
                     needed.append(victim)
                     yield from self._release([victim])
                 yield
@@ -218,9 +215,7 @@ class VictimSearch:
     def _to_clear(self, node: str, single: Demand) -> list[Victim]:
         """Returns the cheapest victims after which the seat fits on this node, or an empty list."""
         room = self._ledger.rooms[node]
-        present = [
-            victim for victim, names in self._on_node[node].items() if any(name in room.claims for name in names)
-        ]
+        present = [victim for victim, names in self._on_node[node].items() if not room.claims.keys().isdisjoint(names)]
         taken: list[Victim] = []
         for victim in present:
             if self._helps(room, single.wants[0], taken, victim) and self._bounds.allow([*taken, victim]):

@@ -62,17 +62,13 @@ def cost(victims: Iterable[Victim]) -> Cost:
     """Returns a sort key: the worst harm, the highest priority it hits, the work and the pods lost, and their age."""
     victims = list(victims)
     worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
-    pods = sum(len(victim.pods) for victim in _apart(victims))
-    return (
-        *worst,
-        round(sum(victim.work for victim in victims), 9),
-        pods,
-        len(victims),
-        -min((victim.created for victim in victims), default=0),
-    )
+    pods = sum(len(victim.pods) for victim in _without_overlap(victims))
+    work = round(sum(victim.work for victim in victims), 9)
+    oldest = min((victim.created for victim in victims), default=0)
+    return *worst, work, pods, len(victims), -oldest
 
 
-def _apart(victims: Iterable[Victim]) -> list[Victim]:
+def _without_overlap(victims: Iterable[Victim]) -> list[Victim]:
     """Returns the victims without the parts of gangs that go whole, so that no claim is counted twice."""
     distinct = dict.fromkeys(victims)
     whole = {gang for victim in distinct for gang in victim.whole}
@@ -94,12 +90,11 @@ def finding_candidates(
         if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
             continue
         is_protected = state.now < protected_until(state, gang)
-        found += (
-            each
-            for each in _parts(state, gang)
-            if not is_protected or (each.kind is Kind.BEYOND_MINIMUM and not gang.disbanded)
-        )
-        if gang not in covered and not (gang.disbanded and not gang.lone and not _has_rigid_job(state, gang)):
+        if not is_protected:
+            found += _parts(state, gang)
+        elif not gang.disbanded:
+            found += (each for each in _parts(state, gang) if each.kind is Kind.BEYOND_MINIMUM)
+        if gang not in covered and _can_go_whole(state, gang):
             whole = _tied_together(state, gang)
             covered.update(whole)
             if all(state.now >= protected_until(state, each) for each in whole):
@@ -128,8 +123,9 @@ def _staying(gang: Gang) -> list[Pod]:
     return [m.pod for m in gang.members.all.values() if m.is_running and not m.pod.is_leaving and not m.eviction]
 
 
-def _has_rigid_job(state: View, gang: Gang) -> bool:
-    return any(job_to_suspend(state, member.pod) for member in gang.members.all.values())
+def _can_go_whole(state: View, gang: Gang) -> bool:
+    """A disbanded gang goes pod by pod, unless evicting one pod would suspend its Job."""
+    return gang.lone or not gang.disbanded or any(job_to_suspend(state, m.pod) for m in gang.members.all.values())
 
 
 def _parts(state: View, gang: Gang) -> Iterator[Victim]:
@@ -280,7 +276,7 @@ class Bounds:
 
     def _toll_of(self, victims: Iterable[Victim]) -> _Toll:
         toll = _Toll()
-        for victim in _apart(victims):
+        for victim in _without_overlap(victims):
             if len(victim.claims) > 1 and self._taken_from.isdisjoint(victim.whole):
                 if victim not in self._tolls:
                     self._tolls[victim] = self._count(victim.claims, _Toll())
