@@ -231,7 +231,7 @@ class World(world.World):
         assert set(self.queue_records) == set(self.tree.queues)
         assert not any(record.used or record.waiting or record.reservations for record in self.queue_records.values())
         state = self.core._state
-        owners = (state, state.backlog, state.backlog.reservations, state.books, state.cluster, state.timeline)
+        owners = (state, state.backlog, state.backlog.reservations, state.shared, state.cluster, state.timeline)
         left = {name: held for each in owners for name, held in vars(each).items() if isinstance(held, dict) and held}
         assert left.keys() <= {"saved_queues", "budgets"}, left
         agenda = state.agenda

@@ -73,9 +73,10 @@ def gangs(
 ) -> None:
     """List gangs, with their seats and why they wait, and the other work that waits."""
     from muster.cli.tables import console, gang_table, waiting_table
+    from muster.core.values.model import LONE
     from muster.views.lookup import check_namespace
     from muster.views.records import gangs_in
-    from muster.views.work import LONE, as_json
+    from muster.views.work import as_json
     from muster.views.work_watch import WorkWatch
 
     async def work(api: "Api") -> None:

@@ -142,6 +142,6 @@ def _set_plan(state: State, reservation: Reservation, keep: Keep) -> None:
     needs: list[Awaited] = [(Need.USAGE, top), Need.OTHER_NODES]
     if ask.by_labels:
         needs.append(Need.NEIGHBOURS)
-    if ask.unborn:
+    if ask.uncreated:
         needs.append((Need.RESOURCE_QUOTA, ask.owner.namespace))
     state.agenda.reservations.sleep(reservation.holder, tuple(needs), reserved.review_at)

@@ -119,7 +119,7 @@ def _add_numbers(explanation: Explanation, state: State, ask: Ask, reason: Reaso
         explanation.numbers = _free_on(large_enough or matching, request, resources)
     elif isinstance(reason, OverResourceQuota):
         left = ledger.resource_quotas[gang.key.namespace][reason.quota][reason.resource]
-        needs, has = (show({reason.resource: amount}) for amount in (ask.unborn[reason.resource], max(left, 0)))
+        needs, has = (show({reason.resource: amount}) for amount in (ask.uncreated[reason.resource], max(left, 0)))
         explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, before other gangs' seats"
     held: dict[str, Tally] = defaultdict(tally)
     if not reason.is_hopeless():  # For a hopeless ask it would not help if the holders ended.

@@ -14,16 +14,16 @@ from muster.core.state.gang import NOBODY, Gang
 from muster.core.state.journal import touch_claimants
 from muster.core.state.members import Member
 from muster.core.state.seats import Held
-from muster.core.state.whole import LONE, State
+from muster.core.state.whole import State
 from muster.core.values.actions import Charge
 from muster.core.values.constraints import Node
-from muster.core.values.model import Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
+from muster.core.values.model import LONE, Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import QueueSpec, Tree
 
 
 def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> None:
     """Installs a queue tree. A configured queue that the new tree lacks keeps its limits while it has work."""
-    old, busy = state.ledger.accounts, state.books.busy_queues()
+    old, busy = state.ledger.accounts, state.shared.busy_queues()
     known = {**{spec.path: spec for spec in draining}, **old.draining, **old.tree.queues}
     removed = {path: spec for path, spec in known.items() if path in busy and path not in tree.queues}
     state.ledger.configure(tree, removed)

@@ -117,7 +117,7 @@ def _report(state: State) -> None:
 
 def _end(state: State, *, is_done: bool) -> Decision:
     state.agenda.drop_dead_timers()
-    state.backlog.roused.clear()
+    state.backlog.newly_woken.clear()
     state.time_budget.end(state.now, is_done=is_done)
     state.is_unfinished = not is_done or state.agenda.has_work
     decision, state.decision = state.decision, Decision()

@@ -25,10 +25,10 @@ def save_queues(state: State) -> None:
             add(promised[path], claim.charged)
     paths = {step: None for path in due for step in lineage(path)}
     # Work that waits for a volume or for more members has no ask yet, and still needs its queue's limits.
-    busy = state.books.busy_queues() if not accounts.draining.keys().isdisjoint(paths) else set()
+    busy = state.shared.busy_queues() if not accounts.draining.keys().isdisjoint(paths) else set()
     for path in sorted(paths, key=len, reverse=True):
         queue, record = accounts.queues.get(path), None
-        past, again = state.past.to_store(queue, state.now) if queue else ((), None)
+        past, again = state.past_usage.to_store(queue, state.now) if queue else ((), None)
         state.agenda.queues.sleep(path, until=NEVER if again is None else again)
         stays = (
             path in accounts.tree.queues

@@ -56,7 +56,7 @@ def recover(
     state.ledger.journal.clear()  # TREE_CHANGED, below, wakes all work anyway.
     state.decision.charges.clear()
     state.decision.preempted.clear()
-    state.past.restore(queues)
+    state.past_usage.restore(queues)
     judge_observed(state, quietly=True)
     state.agenda.note(Change.TREE_CHANGED)
 

@@ -9,7 +9,7 @@ from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.actions import Evict, SaveQueue
 from muster.core.values.constraints import Shape
 from muster.core.values.flavors import flavor_of
-from muster.core.values.model import Job, Key, Membership, Outcome, Owner, Phase, Placeholder, Pod, membership
+from muster.core.values.model import LONE, Job, Key, Membership, Outcome, Owner, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
 from muster.core.values.resources import NOTHING, Resources, on_flavor, total
 from muster.core.values.timing import ExpectedStart, Timing
@@ -370,4 +370,4 @@ class Simulation(World):
 
 
 def _gang_of(pod: Pod) -> Key:
-    return Key(pod.namespace, membership(pod).gang or f"pod:{pod.uid}")
+    return Key(pod.namespace, membership(pod).gang or LONE + pod.uid)

@@ -19,7 +19,6 @@ from muster.kube.client import Json
 from muster.kube.shapes import request_of
 from muster.views import times
 
-LONE = "pod:"  # The record of a pod that preempts by itself has this before the pod's UID.
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
 
 

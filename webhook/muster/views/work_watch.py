@@ -5,13 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from muster.core.values.model import LONE
 from muster.dialects import jobs
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.watch import Mirror, Watch
 from muster.views.records import Changed, gang_records, gangs_in
 from muster.views.rights import role_to_ask_for
-from muster.views.work import LONE, Member, Row, Subject, member_of, row_of_pods, row_without_pods, with_record
+from muster.views.work import Member, Row, Subject, member_of, row_of_pods, row_without_pods, with_record
 
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 

@@ -176,7 +176,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
     """Puts the gang's ask of that name in the backlog. An ask that has not changed keeps its place."""
     asker = gang.founder() if name in (MINIMUM, REPAIR) else gang.members.all[name].pod
     assert asker
-    unborn = [seat.shape.request for seat in seats if not seat.pod and name != REPAIR]
+    uncreated = [seat.shape.request for seat in seats if not seat.pod and name != REPAIR]
     ask = Ask(
         gang,
         name,
@@ -184,7 +184,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         seats,
         demand_for(state, gang, seats),
         request=quota_to_repair(state, seats) if name == REPAIR else quota_for(seats),
-        unborn=total(unborn) if unborn else NOTHING,
+        uncreated=total(uncreated) if uncreated else NOTHING,
         priority=gang.priority if name == REPAIR else asker.priority,
         created=asker.created,
         may_preempt=asker.may_preempt,
@@ -273,7 +273,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # An extra member ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),
         _groups(ask) if state.ledger.flavors.all else None,
-        (ask.unborn, ask.priority, ask.may_preempt, gang.spec.estimated, reacts_to_never_fitting(ask)),
+        (ask.uncreated, ask.priority, ask.may_preempt, gang.spec.estimated, reacts_to_never_fitting(ask)),
     )
 
 

@@ -87,7 +87,7 @@ def _are_replacements_coming(state: State, gang: Gang) -> bool:
     members = gang.members
     for group, count in members.groups.items():
         without_node = sum(member.lacks_a_node for member in members if member.group == group)
-        able_to_run = count.running - count.adrift + without_node
+        able_to_run = count.running - count.failing_to_start + without_node
         if able_to_run + gang.seats.of(group).open < gang.minimum.get(group, 0):
             return False
     if awaits_blocked_member(gang):

@@ -176,7 +176,7 @@ def _jobs(state: State, gang: Gang) -> list[Job]:
 
 def _keep_stopping(state: State, gang: Gang, expiry: Eviction) -> None:
     """Stops a gang at its time limit, and also the members that a Spark driver makes in the meantime."""
-    newcomers = len(gang.members) > len(gang.members.under_way) or gang.members.waiting
+    newcomers = len(gang.members) > len(gang.members.in_transition) or gang.members.waiting
     if expiry.ask_at == NEVER or state.now >= expiry.ask_at or newcomers:
         evict(gang, (member.pod for member in gang.members), replace(expiry, ask_at=NEVER))
         pods = tuple(member.pod for member in gang.members if member.pod.gone_by is None)

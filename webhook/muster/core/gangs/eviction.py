@@ -61,7 +61,7 @@ def preemption_of(victim: Gang, eviction: Eviction, *, seat: bool = False) -> Pr
 def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:
     if gang.evicting and (gang.evicting.expired or gang.evicting.ask_at != AFTER_THE_RECORD):
         remove_seats(gang, gang.seats)
-    if not gang.members.under_way:
+    if not gang.members.in_transition:
         return
     due: dict[Eviction, list[Pod]] = defaultdict(list)
     for member in gang.touched_members(touched):

@@ -64,7 +64,7 @@ def hand_over(state: State) -> None:
             continue
         busy: list[Awaited] = []
         for node, ids in _next_seats(state, gang).items():
-            if node in state.books.batches:
+            if node in state.shared.batches:
                 busy.append((Need.FREE_NODE, node))
             else:
                 seats = gang.touched_seats(ids)
@@ -86,7 +86,7 @@ def _next_seats(state: State, gang: Gang) -> dict[str, dict[str, None]]:
         return {}
     if not gang.seats.in_order:
         return gang.seats.ready
-    releases = (member.release for member in gang.touched_members(gang.members.under_way))
+    releases = (member.release for member in gang.touched_members(gang.members.in_transition))
     if any(release and release.awaited_until is not None for release in releases):
         return {}
     ready = (seat for seat in gang.seats.all.values() if seat.pod and seat.state.is_firm)

@@ -82,7 +82,7 @@ def _follow_running(state: State, gang: Gang, touched: Collection[str]) -> None:
 def _clean_up(state: State, gang: Gang, touched: dict[str, None]) -> None:
     if gang.phase is not Phase.RUNNING:
         gang.take_lost()
-    if gang.members.under_way or gang.evicting:
+    if gang.members.in_transition or gang.evicting:
         follow_evictions(state, gang, touched)
     if gang.placeholders.seen:
         seating.drop_strays(gang, touched)
@@ -106,7 +106,7 @@ def _has_ended(gang: Gang) -> bool:
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
     if gang.evicting:
-        awaits_suspension = gang.job and not (gang.job.held or gang.clock.has_run) and members.under_way
+        awaits_suspension = gang.job and not (gang.job.held or gang.clock.has_run) and members.in_transition
         return not (members.running or awaits_suspension or (gang.evicting.expired and (gang.job or members.waiting)))
     is_starting = gang.job and (not gang.clock.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
     is_cut_off = members.stranded and any(each.pod.gone_by is None or gang.lone for each in members.all.values())
@@ -266,7 +266,7 @@ def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
         needs += [Need.ROOM, Need.NEIGHBOURS, *((Need.QUOTA, path) for path in lineage(gang.owner.queue))]
     if gang.promised:
         needs.append(Need.VICTIMS)
-    if gang.outstays and gang.members.under_way:
+    if gang.start_is_overdue and gang.members.in_transition:
         needs.append(Need.WAITING_WORK)
     if gang.job and gang.phase is Phase.RUNNING and handover.awaits_pods_under_quota(state, gang):
         needs.append((Need.RESOURCE_QUOTA, gang.key.namespace))
@@ -281,7 +281,7 @@ def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
 
 
 def _next_timer(state: State, gang: Gang) -> float:
-    if not (gang.seats.all or gang.members.under_way) or gang.look_at <= state.now:
+    if not (gang.seats.all or gang.members.in_transition) or gang.look_at <= state.now:
         gang.wake_at(NEVER)
     if not (gang.members.all or gang.job):
         return gang.look_at

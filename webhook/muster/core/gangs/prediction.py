@@ -99,9 +99,9 @@ def _bolder_guesses(gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
             shape = Shape(request, NodeFilter(tolerations=shape.nodes.tolerations))
         return Seat(seat.group, shape, seat.labels)
 
-    unborn = {(seat.group, seat.shape): seat for seat in seats if not seat.pod}
+    uncreated = {(seat.group, seat.shape): seat for seat in seats if not seat.pod}
     for level in range(3):
-        bolder = {kind: guess(seat, level) for kind, seat in unborn.items()}
+        bolder = {kind: guess(seat, level) for kind, seat in uncreated.items()}
         yield [seat if seat.pod else bolder[seat.group, seat.shape] for seat in seats]
 
 

@@ -56,7 +56,7 @@ def _follow_its_job(gang: Gang) -> None:
     if longer := spec.timeout - gang.spec.timeout:
         gang.set_declaration(gang.declared._replace(spec=dataclasses.replace(gang.spec, timeout=spec.timeout)))
         gang.deadlines.postpone(longer)
-        gang.touched.update(gang.members.under_way)
+        gang.touched.update(gang.members.in_transition)
         gang.touch()
 
 
@@ -106,7 +106,7 @@ def seats_to_repair(gang: Gang) -> list[Seat]:
     if gang.spec.elastic:  # Spark can use any one of its seats.
         return sorted(seats, key=lambda seat: not seat.pod)[:1]
     missing = {group: _missing_from(gang, group) for group in gang.minimum}
-    for member in gang.touched_members(gang.members.under_way):
+    for member in gang.touched_members(gang.members.in_transition):
         if member.lacks_a_node and missing.get(member.group, 0) > 0:
             missing[member.group] -= 1
             pod = member.pod
@@ -117,7 +117,7 @@ def seats_to_repair(gang: Gang) -> list[Seat]:
 def _missing_from(gang: Gang, group: str) -> int:
     """Returns how many of the group's minimum have no seat, and no member that is on its way to running."""
     count = gang.members.of(group)
-    return gang.minimum.get(group, 0) - (count.running - count.adrift) - gang.seats.of(group).open
+    return gang.minimum.get(group, 0) - (count.running - count.failing_to_start) - gang.seats.of(group).open
 
 
 def _follow_unused_seats(state: State, gang: Gang) -> None:
@@ -127,7 +127,7 @@ def _follow_unused_seats(state: State, gang: Gang) -> None:
         return
     if not lacks_wanted_pods(state, gang):
         _drop_unused(gang)
-    elif any(count.starting > count.adrift for count in gang.members.groups.values()):
+    elif any(count.starting > count.failing_to_start for count in gang.members.groups.values()):
         # An ordered workload makes its next pod only once the last one runs.
         gang.deadlines.move_for_seats(state.now + gang.timeout)
     elif state.now < gang.members.newest + gang.timeout:
@@ -188,4 +188,6 @@ def _is_broken(gang: Gang) -> bool:
     if gang.spec.elastic:
         return False
     groups = gang.members.groups.items()
-    return awaits_blocked_member(gang) or any(count.adrift and _missing_from(gang, name) > 0 for name, count in groups)
+    return awaits_blocked_member(gang) or any(
+        count.failing_to_start and _missing_from(gang, name) > 0 for name, count in groups
+    )

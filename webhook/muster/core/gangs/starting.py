@@ -18,8 +18,8 @@ SLOW_TIMEOUTS = 4  # How many timeouts a member has if it reports no error, as d
 def follow_starts(state: State, gang: Gang, touched: Iterable[str]) -> Member | None:
     """Marks the members that have used up their time to start. Returns one that has just done so."""
     found = None
-    if not gang.members.under_way and not any(count.adrift for count in gang.members.groups.values()):
-        gang.outstays = False
+    if not gang.members.in_transition and not any(count.failing_to_start for count in gang.members.groups.values()):
+        gang.start_is_overdue = False
         return None
     for member in gang.touched_members(touched):
         updated = _with_start_times(state, gang, member)
@@ -27,7 +27,7 @@ def follow_starts(state: State, gang: Gang, touched: Iterable[str]) -> Member | 
         state.look_again(gang, due)
         is_stuck = due is not None and state.now >= due
         if is_stuck and not member.stuck and updated.failing_since is None and not _is_room_wanted(state, gang):
-            is_stuck, gang.outstays = False, True
+            is_stuck, gang.start_is_overdue = False, True
         updated = replace(updated, stuck=is_stuck)
         if updated != member:
             gang.put_member(updated)

@@ -19,7 +19,7 @@ class KeptOrder(FairOrder):
         self._heaps: dict[str, list[tuple[tuple[float, ...], int, Lane]]] = {}  # By leaf.
         self._serial = itertools.count()
         self._made_for = state.ledger.accounts, state.cluster.version
-        self._good_until = state.now + RESOLUTION * state.past.shortest_half_life
+        self._good_until = state.now + RESOLUTION * state.past_usage.shortest_half_life
 
     @classmethod
     def of_wait_list(cls, state: View, lanes: LaneTree) -> "KeptOrder":
@@ -70,8 +70,8 @@ class KeptOrder(FairOrder):
                 figures.pop(queue, None)
 
     def _add_woken_lanes(self) -> None:
-        for lane in self._backlog.roused:
+        for lane in self._backlog.newly_woken:
             if lane.asks and (heap := self._heaps.get(lane.queue)):
                 place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
                 heapq.heappush(heap, (place, next(self._serial), lane))
-        self._backlog.roused.clear()
+        self._backlog.newly_woken.clear()

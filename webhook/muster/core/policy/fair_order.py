@@ -30,7 +30,7 @@ class FairOrder:
 
     def __init__(self, state: View, among: LaneTree) -> None:
         self._state, self._among = state, among
-        self._ledger, self._backlog, self._past = state.ledger, state.backlog, state.past
+        self._ledger, self._backlog, self._past = state.ledger, state.backlog, state.past_usage
         self._pools: dict[Queue, Amounts] = {}
         self._weights: dict[Queue, float] = {}
         self._standings: dict[Queue, _Standing] = {}

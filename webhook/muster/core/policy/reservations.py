@@ -93,7 +93,7 @@ def _may_keep(state: View, ask: Ask, reservation: Reservation) -> bool:
         and (ask.is_repair or bool(ask.choice) == bool(ledger.flavors.all))
         and state.backlog.reservations.of_lane.get(ask.lane) in (None, reservation)
         and not is_stopped_by_pause(state, ask)
-        and not ledger.over_resource_quota(ask.owner.namespace, ask.unborn)
+        and not ledger.over_resource_quota(ask.owner.namespace, ask.uncreated)
     )
 
 

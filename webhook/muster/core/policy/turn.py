@@ -103,7 +103,7 @@ def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
 def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater | Obstacle:
     ledger = state.ledger
     over_quota = ledger.over_quota(ask.owner, ask.gang.app, ask.request)
-    if reason := over_quota or ledger.over_resource_quota(ask.owner.namespace, ask.unborn):
+    if reason := over_quota or ledger.over_resource_quota(ask.owner.namespace, ask.uncreated):
         return Obstacle(ask, reason)
     shape, count = ask.size
     if plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):

@@ -40,7 +40,7 @@ def rights_of(state: View, ask: Ask) -> "Rights | Objection":
         return Objection("its PriorityClass says preemptionPolicy: Never")
     if not ask.is_repair and state.now < (due := ask.created + leaf.properties.preemption_delay):
         return Objection(f"not for another {due - state.now:.0f}s (preemption.delay)", until=due)
-    if state.ledger.over_resource_quota(namespace, ask.unborn):
+    if state.ledger.over_resource_quota(namespace, ask.uncreated):
         return Objection("its ResourceQuota would not let it start anyway", ((Need.RESOURCE_QUOTA, namespace),))
     if len(ask.gang.promised) >= _PROMISES_AT_ONCE:
         return Objection("many of its gang's pods are waiting for their victims already", (Need.VICTIMS,))

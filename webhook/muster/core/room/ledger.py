@@ -30,7 +30,7 @@ class Claim:
     app: str = ""
     gang: Key | None = None
     planned: bool = False  # No real pod is bound there yet.
-    unborn: bool = False  # Its pod does not exist yet, so no ResourceQuota counts it.
+    uncreated: bool = False  # Its pod does not exist yet, so no ResourceQuota counts it.
     promised: bool = False  # It waits for victims to leave.
     leaves_by: float | None = None
     daemon: bool = False
@@ -79,7 +79,7 @@ class Ledger:
         self.app_usage: dict[str, Tally] = {}
         self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
         self.journal: dict[str, Claim | None] = {}  # What each claim was before it changed, for whoever wakes work.
-        self._unborn: dict[str, Tally] = {}
+        self._uncreated: dict[str, Tally] = {}
         self._labelled: dict[str, dict[str, list[Room]]] = {}  # By the key and the value of a label.
         self._matching: dict[NodeFilter, dict[str, Room]] = {}
         self._rankings: dict[tuple[NodeFilter, Resources], Ranking] = {}
@@ -277,10 +277,10 @@ class Ledger:
         found = (account.over_quota(nothing_more, "") for account in self.accounts.of(owner))
         return next((reason for reason in found if isinstance(reason, OverMax)), None)
 
-    def over_resource_quota(self, namespace: str, unborn: Amounts) -> OverResourceQuota | None:
+    def over_resource_quota(self, namespace: str, uncreated: Amounts) -> OverResourceQuota | None:
         for quota, left in self.resource_quotas.get(namespace, {}).items():
-            for name, amount in unborn.items():
-                if name in left and self._unborn.get(namespace, NOTHING).get(name, 0) + amount > left[name]:
+            for name, amount in uncreated.items():
+                if name in left and self._uncreated.get(namespace, NOTHING).get(name, 0) + amount > left[name]:
                     return OverResourceQuota(quota, name)
         return None
 
@@ -329,8 +329,8 @@ class Ledger:
             indexes.append(self.leaving)
         if claim.promised:
             indexes.append(self.promised)
-        if claim.unborn:
-            _add_to(self._unborn, claim.namespace, request, sign)
+        if claim.uncreated:
+            _add_to(self._uncreated, claim.namespace, request, sign)
         if claim.node:
             room = self.rooms.get(claim.node) or self.rooms.setdefault(claim.node, Room(claim.node))
             indexes += [room.claims, self.by_namespace.setdefault(claim.namespace, {})]

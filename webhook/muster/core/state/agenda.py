@@ -38,7 +38,7 @@ class Change(StrEnum):
     END_MOVED = auto()  # The same, for running work that is now expected to end at another time.
     CLAIM_CHANGED = auto()  # In any way, such as by starting to leave.
     APPLICATION_STARTED = auto()  # The application.
-    UNBORN_SEAT_CHANGED = auto()  # The namespace.
+    UNCREATED_SEAT_CHANGED = auto()  # The namespace.
     NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
     DAEMON_CHANGED = auto()
     LASTING_WORK_CHANGED = auto()  # A service, or a pod that muster does not manage.
@@ -88,7 +88,7 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.END_MOVED: (Need.USAGE,),
     Change.CLAIM_CHANGED: (Need.VICTIMS,),
     Change.APPLICATION_STARTED: (Need.APPLICATION,),
-    Change.UNBORN_SEAT_CHANGED: (Need.RESOURCE_QUOTA,),
+    Change.UNCREATED_SEAT_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.NEIGHBOUR_CHANGED: (Need.NEIGHBOURS,),
     Change.DAEMON_CHANGED: (Need.OTHER_NODES,),
     Change.LASTING_WORK_CHANGED: (Need.LASTING_WORK,),

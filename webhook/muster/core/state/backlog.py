@@ -12,11 +12,11 @@ from typing import cast
 
 from muster.core.room.fit import Demand
 from muster.core.state.agenda import Agenda, Change
-from muster.core.state.books import count
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.lane_tree import LaneTree
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
+from muster.core.state.shared import count
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
 from muster.core.values.needs import Awaited, Need
@@ -37,7 +37,7 @@ class Ask:
     seats: list[Seat]
     demand: Demand
     request: Resources  # The quota that it needs. Lost seats have kept theirs, so a repair often needs none.
-    unborn: Resources
+    uncreated: Resources
     priority: int
     created: float
     may_preempt: bool
@@ -125,7 +125,7 @@ class Backlog:
         self.active = self.turns.branches
         self.contending: dict[str, int] = {}  # Sleeping lanes that lack room shared with the queue's siblings.
         self.lacking: dict[str, int] = {}  # Lanes asleep for lack of it on nodes, by resource.
-        self.roused: list[Lane] = []  # Those that have woken, or have another head, since the order last looked.
+        self.newly_woken: list[Lane] = []  # Those that have woken, or have another head, since the order last looked.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
 
@@ -181,7 +181,7 @@ class Backlog:
         self._count_sleeper(lane, 1)
 
     def wake(self, lane: Lane) -> None:
-        self.roused.append(lane)
+        self.newly_woken.append(lane)
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False

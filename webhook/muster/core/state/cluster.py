@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from muster.core.state.agenda import Change
-from muster.core.state.books import Books
+from muster.core.state.shared import SharedState
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Pod
 from muster.core.values.needs import Need
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Cluster:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, shared: SharedState) -> None:
         self.pods: dict[str, Pod] = {}  # Those that muster manages, until they end.
         self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
         self.adopted: dict[Key, dict[str, None]] = {}  # The UIDs of pods from before the opt-in, by their gang.
@@ -24,7 +24,7 @@ class Cluster:
         self.version = 0  # Of the empty cluster: its nodes, and the pods that belong to them.
         self.lasting_version = 0  # Of that, with all else that is not expected to end.
         # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
-        self._ledger, self._note, self._is_awaited = books.ledger, books.agenda.note, books.agenda.is_awaited
+        self._ledger, self._note, self._is_awaited = shared.ledger, shared.agenda.note, shared.agenda.is_awaited
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.pods.pop(uid, None)

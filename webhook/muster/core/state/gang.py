@@ -15,11 +15,11 @@ from muster.core.room.fit import Want
 from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
 from muster.core.state.back_offs import LONGEST_PAUSE
-from muster.core.state.books import Books
 from muster.core.state.gang_parts import Asking, Clock, Deadlines, Status
 from muster.core.state.members import Eviction, Member, Members
 from muster.core.state.phases import NEXT_PHASE, Step
 from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats, mark
+from muster.core.state.shared import SharedState
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
@@ -79,14 +79,14 @@ _UNDECLARED, _FIRST_TRY = Declaration(), Retry()
 
 class Gang:
     __slots__ = (
-        *("_books", "_flavors", "_flavors_as_of", "_serial", "_works_in", "key", "lone", "phase", "declared", "job"),
+        *("_shared", "_flavors", "_flavors_as_of", "_serial", "_works_in", "key", "lone", "phase", "declared", "job"),
         *("members", "unseated", "lost", "seats", "placeholders", "promised", "evicting", "retry"),
-        *("minimum", "shrunk_to", "disbanded", "left_over", "real_request", "short_of_quota_since", "outstays"),
+        *("minimum", "shrunk_to", "disbanded", "left_over", "real_request", "short_of_quota_since", "start_is_overdue"),
         *("clock", "deadlines", "asking", "status", "touched", "changes", "look_at"),
     )
 
-    def __init__(self, key: Key, books: Books, *, lone: bool) -> None:
-        self.key, self.lone, self._books = key, lone, books
+    def __init__(self, key: Key, shared: SharedState, *, lone: bool) -> None:
+        self.key, self.lone, self._shared = key, lone, shared
         self.phase = Phase.QUEUED
         self.declared = _UNDECLARED
         self.job: Job | None = None
@@ -104,7 +104,7 @@ class Gang:
         self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
         self.real_request: Resources | None = None  # What its Job's pods turned out to request, once admitted.
         self.short_of_quota_since: float | None = None  # A ResourceQuota has kept its Job from making all its pods.
-        self.outstays = False  # A slow member has used up its time, and no other work waits for the gang's room.
+        self.start_is_overdue = False  # A slow member has used up its time, and no other work waits for its room.
 
         self.clock, self.deadlines, self.asking, self.status = Clock(), Deadlines(), Asking(), Status()
 
@@ -113,7 +113,7 @@ class Gang:
         self.look_at = NEVER  # When one of its parts is next due.
 
         self._serial = 0
-        self._works_in = ""  # The leaf in which the books count it as work.
+        self._works_in = ""  # The leaf under which `SharedState.work` counts the gang.
         self._flavors: dict[str, str] | None = None  # By task group.
         self._flavors_as_of = 0
 
@@ -149,14 +149,14 @@ class Gang:
     def want(self, seat: Seat) -> Want:
         member = self.members.all.get(seat.pod)
         shape, labels = (member.pod.shape, member.pod.labels) if member else (seat.shape, seat.labels)
-        flavors = self._books.ledger.flavors
+        flavors = self._shared.ledger.flavors
         if flavors.all and (seat.id or seat.shape.flavor is not None):
             shape = flavors.apply(shape, self._flavor_for(seat, seat.home))
         return Want(shape, labels)
 
     def flavor_of(self, group: str) -> str | None:
         """The one that the group holds room on, if it holds any. All its members go there."""
-        ledger = self._books.ledger
+        ledger = self._shared.ledger
         if not ledger.flavors.all or self.lone or self.disbanded:
             return None
         if self._flavors is None or self._flavors_as_of != ledger.reflavored:
@@ -169,13 +169,13 @@ class Gang:
         return self._flavors.get(group) if self.seats.all or self.members.of(group).running else None
 
     def on_its_flavor(self, seat: Seat, node: str) -> Seat:
-        flavors = self._books.ledger.flavors
+        flavors = self._shared.ledger.flavors
         if not flavors.all or seat.shape.flavor is not None:
             return seat
         return replace(seat, shape=flavors.apply(seat.shape, self._flavor_for(seat, node)))
 
     def _flavor_for(self, seat: Seat, node: str) -> str:
-        ledger = self._books.ledger
+        ledger = self._shared.ledger
         for name in (seat.shape.flavor, self.flavor_of(seat.group)):
             if name is not None and (not name or name in ledger.flavors.all):
                 return name
@@ -184,7 +184,7 @@ class Gang:
     def touch(self, name: str = AS_A_WHOLE) -> None:
         self.touched[name] = None
         self.changes += 1
-        self._books.agenda.note(Change.GANG_CHANGED, self)
+        self._shared.agenda.note(Change.GANG_CHANGED, self)
 
     def take_touched(self) -> dict[str, None]:
         touched, self.touched = self.touched, {}
@@ -194,7 +194,7 @@ class Gang:
         """For a timer or a need that is met: has the next step look at all that the gang has under way."""
         self.look_at = NEVER
         self.touched.update(dict.fromkeys(self.seats.all))
-        self.touched.update(self.members.under_way)
+        self.touched.update(self.members.in_transition)
         self.touch()
 
     def wake_at(self, when: float) -> None:
@@ -342,7 +342,7 @@ class Gang:
     def charge_until_gone(self, holder: str, shape: Shape, node: str, *, in_quota: bool = True) -> None:
         if holder in self.placeholders.leaving:
             owner = self._payer if in_quota else None
-            flavor = self._books.ledger.flavor_at(node, shape.flavor)
+            flavor = self._shared.ledger.flavor_at(node, shape.flavor)
             namespace = self.key.namespace
             self._charge(
                 holder, Claim(shape, namespace, node, owner=owner, app=self.app, leaves_by=NEVER, flavor=flavor)
@@ -365,11 +365,11 @@ class Gang:
             self.app,
             self.key,
             planned=True,
-            unborn=not (seat.pod or seat.lost or seat.stands_for),
+            uncreated=not (seat.pod or seat.lost or seat.stands_for),
             promised=isinstance(seat.state, Promised),
             leaves_by=NEVER if self.evicting else None,
             service=self.declared.is_lasting,
-            flavor=self._books.ledger.flavor_at(seat.node, seat.shape.flavor),
+            flavor=self._shared.ledger.flavor_at(seat.node, seat.shape.flavor),
             charge=NOTHING if self._shares_a_charge(seat) else None,
         )
 
@@ -387,7 +387,7 @@ class Gang:
         """A member has a seat or is admitted, never both, so it counts once."""
         if not member.is_admitted:
             return None
-        pod, release, ledger = member.pod, member.release, self._books.ledger
+        pod, release, ledger = member.pod, member.release, self._shared.ledger
         node, before = pod.node or (release.node if release else pod.nominated), ledger.claims.get(pod.uid)
         return Claim(
             pod.shape,
@@ -413,9 +413,9 @@ class Gang:
         self.members.replace(uid, before, after)
         if (left := _batch_of(before)) != (joined := _batch_of(after)):
             if left:
-                self._books.leave_batch(left, uid)
+                self._shared.leave_batch(left, uid)
             if joined:
-                self._books.join_batch(joined, uid)
+                self._shared.join_batch(joined, uid)
         self._charge(uid, self.member_claim(after) if after else None)
         self._member_changed(uid, after)
         if seat := self.seats.find(uid):
@@ -440,15 +440,15 @@ class Gang:
             self._charge(name, self.seat_claim(seat))
 
     def _charge(self, name: str, claim: Claim | None) -> None:
-        if self._books.ledger.claims.get(name) != claim:
-            self._books.ledger.put(name, claim)
+        if self._shared.ledger.claims.get(name) != claim:
+            self._shared.ledger.put(name, claim)
 
     def _count_work(self) -> None:
         leaf = self.owner.queue if self.members.all or self.job else ""
         if leaf != self._works_in:
             for path, sign in ((self._works_in, -1), (leaf, 1)):
                 if path:
-                    self._books.count_work(path, sign)
+                    self._shared.count_work(path, sign)
             self._works_in = leaf
 
 

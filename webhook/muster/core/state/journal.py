@@ -57,8 +57,8 @@ def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> Non
         changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
     elif claim.owner:
         state.decision.charges[claim.owner, claim.charged, claim.planned] += sign
-    if claim.unborn:
-        changes[Change.UNBORN_SEAT_CHANGED, claim.namespace] = None
+    if claim.uncreated:
+        changes[Change.UNCREATED_SEAT_CHANGED, claim.namespace] = None
     if claim.is_lasting:
         state.cluster.lasting_work_changed()
     if claim.daemon:
@@ -67,12 +67,12 @@ def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> Non
 
 def _note_quota(state: State, in_quota: dict[tuple[Owner, str, Resources], int], changes: _Changes) -> None:
     """`in_quota` has the net number of new claims for each owner, application and charge."""
-    has_counted_all = state.past.catch_up(state.now)
+    has_counted_all = state.past_usage.catch_up(state.now)
     for (owner, app, charged), net in in_quota.items():
         if not net:
             continue
         if not has_counted_all:
-            state.past.note(owner, charged, net, state.now)
+            state.past_usage.note(owner, charged, net, state.now)
         state.backlog.note_moved(owner.queue)
         changes[Change.QUEUE_CHANGED, owner.queue] = None
         if net > 0:

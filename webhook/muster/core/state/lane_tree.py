@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from muster.core.state.books import count
+from muster.core.state.shared import count
 from muster.core.values.queues import lineage, parent_of
 
 if TYPE_CHECKING:

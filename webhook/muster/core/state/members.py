@@ -86,7 +86,7 @@ class Member(Struct, frozen=True, gc=False):
 class Headcount:
     running: int = 0  # Past the gate, and not stranded.
     starting: int = 0  # Those of them that run nothing yet.
-    adrift: int = 0  # Those that are not getting onto a node, or are stuck on it.
+    failing_to_start: int = 0  # Those that are not getting onto a node, or are stuck on it.
     ready: int = 0  # Waiting for muster alone.
     blocked: int = 0
     failed: int = 0  # Finished pods that still exist, as is the next.
@@ -100,7 +100,7 @@ class Members:
     """A gang's members, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
 
     __slots__ = (
-        *("_founder", "all", "finished", "groups", "blocked", "under_way", "workloads", "controlled", "newest"),
+        *("_founder", "all", "finished", "groups", "blocked", "in_transition", "workloads", "controlled", "newest"),
         *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate"),
     )
 
@@ -109,7 +109,7 @@ class Members:
         self.finished: dict[str, Pod] = {}
         self.groups: dict[str, Headcount] = {}
         self.blocked: dict[str, None] = {}
-        self.under_way: dict[str, None] = {}  # Those that a timer may be running for.
+        self.in_transition: dict[str, None] = {}  # Those that a timer may be running for.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
         self.at_the_gate = 0  # Released, and not yet seen without their gate.
@@ -176,7 +176,7 @@ class Members:
             self.at_the_gate += sign * pod.gated
             count.running += sign
             if member.stuck or (release and (release.stalled or not release.node or pod.other_gates)):
-                count.adrift += sign
+                count.failing_to_start += sign
             self.nodeless += sign * member.lacks_a_node
         elif member.stranded:
             self.stranded += sign
@@ -189,7 +189,7 @@ class Members:
                 count.ready += sign
         is_timed = declared.gang and (pod.pending_since is not None or pod.gone_by is not None)
         if release or member.eviction or member.spared_until or is_timed:
-            mark(self.under_way, pod.uid, sign > 0)
+            mark(self.in_transition, pod.uid, sign > 0)
 
 
 def _seniority(pod: Pod) -> tuple[bool, float, str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from muster.core.quota.accounts import Account
 from muster.core.state.agenda import Change
-from muster.core.state.books import Books
+from muster.core.state.shared import SharedState
 from muster.core.values.model import Key, Owner, Pod
 from muster.core.values.queues import lineage
 from muster.core.values.reasons import Reason
@@ -31,20 +31,20 @@ class Trial:
 
 
 class Observed:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, shared: SharedState) -> None:
         self.shown: dict[str, Tally] = {}  # By queue, and again each ancestor.
         self.trials: dict[Key, Trial] = {}
         self.new: dict[Key, None] = {}
         self.would_use: dict[tuple[str, str], Tally] = defaultdict(tally)  # By account.
         self.would_run: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # Applications.
         self._entries: dict[str, _Entry] = {}
-        self._books = books
+        self._shared = shared
 
     def put(self, uid: str, pod: Pod | None) -> bool:
         """Returns whether that was news."""
         if not (pod or self._entries):
             return False
-        before, ledger = self._entries.get(uid), self._books.ledger
+        before, ledger = self._entries.get(uid), self._shared.ledger
         after = _Entry(pod, on_flavor(pod.shape.plain_charge, ledger.flavor_at(pod.node))) if pod else None
         if before == after:
             return False
@@ -73,8 +73,8 @@ class Observed:
     def _show(self, entry: _Entry, sign: int) -> None:
         assert entry.pod.observed
         owner = entry.pod.observed.owner
-        self._books.ledger.accounts.of(owner)
-        self._books.agenda.note(Change.QUEUE_CHANGED, owner.queue)
+        self._shared.ledger.accounts.of(owner)
+        self._shared.agenda.note(Change.QUEUE_CHANGED, owner.queue)
         for path in lineage(owner.queue):
             add(self.shown.setdefault(path, tally()), entry.charge, sign)
             if not any(self.shown[path].values()):

@@ -23,7 +23,7 @@ _BYTES_STORED = 1_000_000  # For one queue, whose record has to fit in an object
 ITSELF = ""  # In place of a user.
 
 
-class Past:
+class DecayingUsage:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._entries: dict[str, dict[str, PastUsage]] = {}  # By queue and user.

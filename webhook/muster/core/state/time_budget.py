@@ -33,7 +33,7 @@ class TimeBudget:
     def __init__(self, agenda: Agenda) -> None:
         self.cooldowns: dict[Tenant, dict[Piece, None]] = {}  # With the work that is deferred until the end.
         self.slow_items: dict[Tenant, dict[Piece, bool]] = {}  # What caused a cooldown, and whether it is due again.
-        self._under_way: Piece | None = None
+        self._current: Piece | None = None
         self._agenda, self._owed = agenda, dict[Tenant, float]()
         self._stopwatch: Stopwatch | None = None
         self._ends = NEVER
@@ -80,7 +80,7 @@ class TimeBudget:
 
     def charge(self, gang: Gang, since: float) -> None:
         """Starts a cooldown for the gang's tenant if the work since that reading took a slice or more."""
-        piece, self._under_way = self._under_way, None
+        piece, self._current = self._current, None
         if self._stopwatch and (spent := self._stopwatch() - since) >= SLICE:
             tenant = tenant_of(gang)
             self.cooldowns.setdefault(tenant, {})
@@ -92,7 +92,7 @@ class TimeBudget:
     def defers(self, gang: Gang, work: WorkList[Item], item: Item) -> bool:
         """Returns True, and keeps the item for later, if the gang's tenant is cooling down."""
         if not self.cooldowns or (deferred := self.cooldowns.get(tenant_of(gang))) is None:
-            self._under_way = work, item
+            self._current = work, item
             return False
         deferred[work, item] = None
         return True

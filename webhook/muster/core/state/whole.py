@@ -4,35 +4,33 @@ from collections.abc import Hashable
 
 from muster.core.state.back_offs import BackOffs
 from muster.core.state.backlog import Backlog
-from muster.core.state.books import Books
 from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.state.history import History
 from muster.core.state.members import Member
 from muster.core.state.observed import Observed
-from muster.core.state.past_usage import Past
+from muster.core.state.past_usage import DecayingUsage
+from muster.core.state.shared import SharedState
 from muster.core.state.time_budget import TimeBudget
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
-from muster.core.values.model import Job, Key
+from muster.core.values.model import LONE, Job, Key
 from muster.core.values.reasons import Waiting
 from muster.core.values.records import QueueRecord
-
-LONE = "pod:"  # No label value has a colon, so no gang can take a lone pod's name.
 
 
 class View:
     """The part of the state that the policy reads. It has no agenda, no time budget, and no way to ask for a write."""
 
-    def __init__(self, books: Books, *, autoscaling: bool) -> None:
+    def __init__(self, shared: SharedState, *, autoscaling: bool) -> None:
         self.autoscaling = autoscaling
         self.now = 0.0
-        self.ledger = books.ledger
-        self.cluster = Cluster(books)
-        self.backlog = Backlog(books.agenda)
-        self.timeline = Timeline(books.agenda)
-        self.history = History(books.agenda)
-        self.past = Past(books.ledger)
+        self.ledger = shared.ledger
+        self.cluster = Cluster(shared)
+        self.backlog = Backlog(shared.agenda)
+        self.timeline = Timeline(shared.agenda)
+        self.history = History(shared.agenda)
+        self.past_usage = DecayingUsage(shared.ledger)
         self.back_offs = BackOffs()
         self.gangs: dict[Key, Gang] = {}
         self.gang_of: dict[str, Gang] = {}  # By the UID of a pod or Job.
@@ -45,13 +43,13 @@ class View:
 
 class State(View):
     def __init__(self, *, autoscaling: bool) -> None:
-        self.books = Books()
-        super().__init__(self.books, autoscaling=autoscaling)
-        self.agenda = self.books.agenda
+        self.shared = SharedState()
+        super().__init__(self.shared, autoscaling=autoscaling)
+        self.agenda = self.shared.agenda
         self.time_budget = TimeBudget(self.agenda)
         self.is_unfinished = False  # The last decision ran out of time.
         self.decision = Decision()
-        self.observed = Observed(self.books)
+        self.observed = Observed(self.shared)
         self.aside: dict[Gang, Waiting] = {}  # Gangs whose handling raised an error, with the reason to show.
         self.ended: dict[Gang, None] = {}  # Gangs that have only finished pods, oldest first.
         self.resuming: dict[str, Job] = {}  # Each Job as it was when muster asked to resume it.
@@ -63,7 +61,7 @@ class State(View):
         """Returns the gang of that name, and makes it if there is none."""
         gang = self.gangs.get(key)
         if gang is None:
-            gang = self.gangs[key] = Gang(key, self.books, lone=key.name.startswith(LONE))
+            gang = self.gangs[key] = Gang(key, self.shared, lone=key.name.startswith(LONE))
             gang.touch()
         return gang
 

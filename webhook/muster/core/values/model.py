@@ -9,6 +9,9 @@ from muster.core.values.reasons import Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources
 from muster.core.values.timing import Run, Timing
 
+# A lone pod counts as a gang whose name is this prefix and the pod's UID. No label value has a colon, so no real gang
+# can have such a name.
+LONE = "pod:"
 DEFAULT_TIMEOUT = 900.0
 LONGEST_GRACE = 3600  # For a pod that is evicted, which could otherwise keep its room for years.
 _UNTIMED = Timing()

@@ -5,7 +5,7 @@ from muster.core.state.agenda import Agenda, Change
 from muster.core.values.queues import lineage
 
 
-class Books:
+class SharedState:
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.agenda = Agenda()
