@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from muster.core.policy.fair_order import FairOrder
 from muster.core.quota.accounts import Queue
-from muster.core.state.backlog import Lane
-from muster.core.state.lane_tree import LaneTree
+from muster.core.state.backlog import Lane, LaneTree
 from muster.core.state.past_usage import RESOLUTION
 from muster.core.state.whole import View
 from muster.core.values.queues import ROOT, lineage

@@ -5,8 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from muster.core.quota.accounts import Queue
-from muster.core.state.backlog import Ask, Lane
-from muster.core.state.lane_tree import LaneTree
+from muster.core.state.backlog import Ask, Lane, LaneTree
 from muster.core.state.whole import View
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import NOTHING, Amounts

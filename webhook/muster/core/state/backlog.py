@@ -13,14 +13,13 @@ from typing import cast
 from muster.core.room.fit import Demand
 from muster.core.state.agenda import Agenda, Change
 from muster.core.state.gang import REPAIR, Gang
-from muster.core.state.lane_tree import LaneTree
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
 from muster.core.state.shared import count
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.model import Owner
 from muster.core.values.needs import Awaited, Need
-from muster.core.values.queues import lineage
+from muster.core.values.queues import lineage, parent_of
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
 from muster.core.values.resources import FrozenMap, Resources
 from muster.core.values.timing import NEVER, ExpectedStart, Timing
@@ -103,6 +102,41 @@ class Lane:
     @property
     def head(self) -> Ask:
         return self.asks[0]
+
+
+class LaneTree:
+    """A set of lanes, indexed by their place in the queue tree for the fair order."""
+
+    def __init__(self) -> None:
+        self.lanes: dict[Lane, None] = {}
+        self.by_leaf: dict[str, dict[Lane, None]] = {}
+        self.branches: dict[str, dict[str, None]] = {}  # The children with a lane below them, by parent.
+        self.wanted: dict[str, int] = {}  # Lanes, by resource.
+        self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
+        self.order: object = None  # A wait list keeps its fair order here from one decision to the next.
+
+    def add(self, lane: Lane) -> None:
+        self._count(lane, 1)
+        self.lanes[lane] = self.by_leaf.setdefault(lane.queue, {})[lane] = None
+        for path in lineage(lane.queue):
+            self.branches.setdefault(parent_of(path), {})[path] = None
+
+    def remove(self, lane: Lane) -> None:
+        self._count(lane, -1)
+        del self.lanes[lane], self.by_leaf[lane.queue][lane]
+        if not self.by_leaf[lane.queue]:
+            del self.by_leaf[lane.queue]
+        for path in lineage(lane.queue):
+            if path in self.by_leaf or path in self.branches:
+                break
+            del self.branches[parent_of(path)][path]
+            if not self.branches[parent_of(path)]:
+                del self.branches[parent_of(path)]
+
+    def _count(self, lane: Lane, sign: int) -> None:
+        self.moved.add(lane.queue)
+        for name in lane.request:
+            count(self.wanted, name, sign)
 
 
 def _order(ask: Ask) -> tuple[float, str, str]:

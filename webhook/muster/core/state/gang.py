@@ -197,9 +197,6 @@ class Gang:
         self.touched.update(self.members.in_transition)
         self.touch()
 
-    def wake_at(self, when: float) -> None:
-        self.look_at = when
-
     def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
         """Each as it is by the time that it is reached."""
         return filter(None, map(self.members.all.get, names))
@@ -250,9 +247,6 @@ class Gang:
     def take_lost(self) -> tuple[Member, ...]:
         lost, self.lost = self.lost, ()
         return lost
-
-    def set_minimum(self, minimum: dict[str, int]) -> None:
-        self.minimum = minimum
 
     def disband(self) -> None:
         """From now on its members go one by one, as a lone pod does."""
