@@ -180,7 +180,7 @@ class Healthy(RuleBasedStateMachine):
         tree = self.world.tree
         try:
             placed = acceptance.place(Placer(tree), Submission("", queue=f"root.{work.queue}"), earlier)
-            acceptance.check(tree, placed.queue, work.terms, earlier)
+            acceptance.check(tree, placed.queue, work.terms, earlier, {})
         except (Unplaced, acceptance.NotAccepted):
             return False
         return placed.queue == f"root.{work.queue}"

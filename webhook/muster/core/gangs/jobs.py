@@ -45,7 +45,7 @@ def follow_resource_quota(state: State, gang: Gang) -> None:
     job, pod = gang.job, gang.members.founder()
     shortage = None
     if job and pod and not job.waits_as_pods and awaits_pods_under_quota(state, gang):
-        shortage = state.ledger.resource_quota_shortage(job.namespace, pod.shape.request)
+        shortage = state.ledger.over_resource_quota(job.namespace, pod.shape.request, seats=False)
     if not (job and pod and shortage):
         gang.short_of_quota_since = None
         return

@@ -67,7 +67,7 @@ class FairOrder:
     def _lead(self, queue: Queue) -> Lead | None:
         if not queue.parent:
             return None
-        awake, contending = self._backlog.active.get(queue.parent.path, ()), self._backlog.contending
+        awake, contending = self._backlog.turns.branches.get(queue.parent.path, ()), self._backlog.contending
         rivals = [
             sibling
             for path, sibling in queue.parent.children.items()

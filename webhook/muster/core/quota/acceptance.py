@@ -12,7 +12,7 @@ from muster.core.values.reasons import OverMax
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, on_flavor
 from muster.core.values.timing import show_duration
 
-RECOVERY_QUEUE = "root.@recovery@"  # For work from before the opt-in that no rule places.
+RECOVERY_QUEUE = "root.@recovery@"  # For work that is older than its namespace's opt-in, and that no rule places.
 
 
 class NotAccepted(ValueError):
@@ -25,7 +25,7 @@ class LimitTooLong(NotAccepted):
 
 class TimeLimit(NamedTuple):
     seconds: float
-    source: str  # The marker that declares it.
+    source: str  # The label, annotation or field that declares the limit.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Terms:
 
     limit: TimeLimit | None = None  # A service has none here, since its queue does not bound it.
     gang: str = ""
-    request: Amounts = NOTHING  # Of the gang's whole minimum.
+    request: Amounts = NOTHING  # The request of the gang's whole minimum.
     flavors: tuple[str, ...] = ()  # The whole gang goes to one of these, if it has a single task group.
     named_flavors: tuple[str, ...] = ()  # Every flavor that the job names.
 
@@ -46,25 +46,28 @@ class Accepted(NamedTuple):
     limit: float = float("inf")  # The longest time limit that the earlier acceptance covers.
 
 
-def place(placer: Placer, who: Submission, earlier: Accepted | None = None) -> Placed:
-    """Returns the job's queue by today's rules. If those no longer give it the queue that it names, it stays put."""
+def place(placer: Placer, job: Submission, earlier: Accepted | None) -> Placed:
+    """Returns the job's queue by today's rules. An accepted job keeps its queue if they now refuse or divert it."""
     try:
-        placed = placer.place(who)
+        placed = placer.place(job)
     except Unplaced:
         if earlier:
             return Placed(earlier.queue)
-        if who.is_exempt:
+        if job.is_exempt:
             return Placed(RECOVERY_QUEUE)
         raise
     return Placed(earlier.queue) if earlier and placed.warning else placed
 
 
-def check(
-    tree: Tree, queue: str, terms: Terms, earlier: Accepted | None = None, namespace_max: Resources = NOTHING
-) -> None:
+def check(tree: Tree, queue: str, terms: Terms, earlier: Accepted | None, namespace_max: Resources) -> None:
     """Raises `NotAccepted` if the queue does not allow these terms."""
     if terms.limit and not (earlier and terms.limit.seconds <= earlier.limit):
-        _check_limit(tree, queue, terms.limit)
+        (seconds, source), most = terms.limit, tree.spec(queue).properties.max_time_limit
+        if most and seconds > most:
+            raise LimitTooLong(
+                f"the time limit of {show_duration(seconds)} ({source}) is longer than the time.limit.max of "
+                f"queue {queue}, which is {show_duration(most)}; ask for less, or submit to another queue"
+            )
     if earlier:
         return
     known = [each.name for each in tree.flavors]
@@ -74,17 +77,8 @@ def check(
         raise NotAccepted(f"gang {terms.gang[:80]!r} {over}" if terms.gang else f"it {over}")
 
 
-def _check_limit(tree: Tree, queue: str, limit: TimeLimit) -> None:
-    most = tree.spec(queue).properties.max_time_limit
-    if most and limit.seconds > most:
-        raise LimitTooLong(
-            f"the time limit of {show_duration(limit.seconds)} ({limit.source}) is longer than the time.limit.max of "
-            f"queue {queue}, which is {show_duration(most)}; ask for less, or submit to another queue"
-        )
-
-
 def exceeded_max(
-    tree: Tree, queue: str, request: Amounts, flavors: tuple[str, ...] = (), namespace_max: Resources = NOTHING
+    tree: Tree, queue: str, request: Amounts, flavors: tuple[str, ...], namespace_max: Resources
 ) -> OverMax | None:
     """Returns the max that the request exceeds by itself. With flavors, only if it does so on each of them.
 

@@ -18,7 +18,7 @@ class Account:
     max_applications: int
     used: Tally = field(default_factory=tally)
     applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
-    lasting: Tally = field(default_factory=tally)  # What services use.
+    lasting: Tally = field(default_factory=tally)  # What services with no time limit use.
 
     def over_quota(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
         for name, limit in self.max.items():
@@ -35,7 +35,7 @@ class Queue(Account):
     def __init__(self, spec: QueueSpec, parent: "Queue | None") -> None:
         super().__init__(spec.path, "", spec.max, spec.max_applications)
         self.spec = spec
-        self.limits = replace(spec, acl=Acl(), admins=Acl())  # All that still applies once it is removed from the file.
+        self.limits = replace(spec, acl=Acl(), admins=Acl())  # What still applies if the queue leaves the file.
         self.properties = spec.properties
         self.guaranteed = spec.guaranteed
         self.parent = parent
@@ -53,7 +53,7 @@ class Queue(Account):
 
 
 class Accounts:
-    """Built for one version of the tree. Queues that the file does not name appear when they are first used."""
+    """The accounts of one version of the tree. A queue that the file does not name is created on first use."""
 
     def __init__(self, tree: Tree, draining: Mapping[str, QueueSpec], namespaces: Mapping[str, Namespace]) -> None:
         self.tree = tree
@@ -79,11 +79,15 @@ class Accounts:
         return self.queues[owner.queue]
 
     def of(self, owner: Owner) -> tuple[Account, ...]:
-        """Every account that the owner's work is charged to, from the leaf upwards."""
+        """Returns every account that the owner's work is charged to, from the leaf upwards."""
         accounts = self._by_owner.get(owner)
         if accounts is None:
             leaf = self.queue(owner.queue)
-            self._apply_namespace_quota(leaf, owner.namespace)
+            quota = self._namespaces.get(owner.namespace, Namespace()).quota
+            if quota and leaf.path not in self.tree.queues and leaf.path not in self.draining:
+                leaf.max = quota.max or leaf.max
+                leaf.guaranteed = quota.guaranteed or leaf.guaranteed
+                leaf.max_applications = quota.max_applications or leaf.max_applications
             accounts = self._by_owner[owner] = tuple(_accounts(leaf, owner))
         return accounts
 
@@ -92,13 +96,6 @@ class Accounts:
         del self.queues[queue.path], queue.parent.children[queue.path]
         self.draining.pop(queue.path, None)
         self._by_owner.clear()
-
-    def _apply_namespace_quota(self, leaf: Queue, namespace: str) -> None:
-        quota = self._namespaces.get(namespace, Namespace()).quota
-        if quota and leaf.path not in self.tree.queues and leaf.path not in self.draining:
-            leaf.max = quota.max or leaf.max
-            leaf.guaranteed = quota.guaranteed or leaf.guaranteed
-            leaf.max_applications = quota.max_applications or leaf.max_applications
 
 
 def _accounts(leaf: Queue, owner: Owner) -> Iterator[Account]:
@@ -114,7 +111,7 @@ def _accounts(leaf: Queue, owner: Owner) -> Iterator[Account]:
 
 
 def over_any_max(accounts: tuple[Account, ...], request: Amounts) -> OverMax | None:
-    """The limit that the request exceeds on its own, however idle the queues are."""
+    """Returns the limit that the request exceeds on its own, however idle the queues are."""
     for account in accounts:
         for name, limit in account.max.items():
             if request.get(name, 0) > limit:

@@ -27,9 +27,9 @@ PythonSearch = Callable[[str, tuple[str, ...]], bool | None]
 class Submission:
     user: str  # Empty for a pod that never passed the webhook. It runs already, so no ACL can keep it out.
     groups: tuple[str, ...] = ()
-    queue: str = ""  # As the pod names it.
+    queue: str = ""  # The queue that the pod names.
     tags: Mapping[str, str] = field(default_factory=dict)
-    is_exempt: bool = False  # From ACLs, as a workload is that is older than the opt-in.
+    is_exempt: bool = False  # ACLs do not apply, as for a workload that is older than the opt-in.
 
     @property
     def namespace(self) -> str:
@@ -77,44 +77,42 @@ class Placer:
             if not spec.is_parent:
                 self._leaves[path.rpartition(".")[2]].append(path)
 
-    def place(self, who: Submission) -> Placed:
+    def place(self, job: Submission) -> Placed:
         misses: list[str] = []
-        by_rules = (self._path(rule, who, misses) for rule in self.tree.rules)
+        by_rules = (self._path(rule, job, misses) for rule in self.tree.rules)
         for path in filter(None, chain(by_rules, [_FALLBACK] if _FALLBACK in self.tree.queues else [])):
-            if objection := self._objection(path, who):
-                misses.append(objection)
-                continue
-            return Placed(path, self._warning(who, path, misses))
-        if who.queue and not misses:
-            misses.append(f"the placement rules do not use the requested queue {who.queue[:200]!r}")
+            if not (objection := self._objection(path, job)):
+                return Placed(path, self._warning(job, path, misses))
+            misses.append(objection)
+        if job.queue and not misses:
+            misses.append(f"the placement rules do not use the requested queue {job.queue[:200]!r}")
         cause = "; ".join(misses) or "it names no queue (set the label muster.sh/queue), and no placement rule matches"
         raise Unplaced(f"no queue takes this pod: {cause}")
 
-    def takes(self, path: str, who: Submission) -> bool:
-        return path.startswith("root.") and not self._objection(path, who)
+    def takes(self, path: str, job: Submission) -> bool:
+        return path.startswith("root.") and not self._objection(path, job)
 
-    def _warning(self, who: Submission, path: str, misses: list[str]) -> str:
-        asked = who.queue.lower()
+    def _warning(self, job: Submission, path: str, misses: list[str]) -> str:
+        asked = job.queue.lower()
         if not asked or path == asked or path.endswith("." + asked.replace(".", "_dot_")):
             return ""
-        return f"placed in queue {path}, not {who.queue[:200]!r}: {'; '.join(misses) or 'the placement rules say so'}"
+        return f"placed in queue {path}, not {job.queue[:200]!r}: {'; '.join(misses) or 'the placement rules say so'}"
 
-    def _path(self, rule: Rule, who: Submission, misses: list[str], *, as_parent: bool = False) -> str | None:
-        name = {"provided": who.queue, "user": who.user, "fixed": rule.value}.get(
-            rule.name, who.tags.get(rule.value.lower(), "")
-        ).lower()
-        if not name or not self._passes(rule.filter, who):
+    def _path(self, rule: Rule, job: Submission, misses: list[str], *, as_parent: bool = False) -> str | None:
+        names = {"provided": job.queue, "user": job.user, "fixed": rule.value}
+        name = names.get(rule.name, job.tags.get(rule.value.lower(), "")).lower()
+        if not name or not self._passes(rule.filter, job):
             return None
         if rule.name != "user" and (name.startswith("root.") or (name == ROOT and rule.name != "tag")):
             path = name
         else:
-            parent = self._path(rule.parent, who, misses, as_parent=True) if rule.parent else ROOT
+            parent = self._path(rule.parent, job, misses, as_parent=True) if rule.parent else ROOT
             if parent is None:
                 return None
             step = name if rule.name == "fixed" else name.replace(".", "_dot_")
             path = f"{parent}.{step}"
             if rule.name == "provided" and not rule.parent and not as_parent:
-                path = self._only_leaf(step, path, who)
+                path = self._only_leaf(step, path, job)
         nearest = self.tree.nearest(path)
         if nearest.path != path and not rule.create:
             misses.append(f"queue {path[:200]!r} does not exist{self._suggestion(name)}")
@@ -128,9 +126,9 @@ class Placer:
             )
         return path
 
-    def _passes(self, rule_filter: Filter, who: Submission) -> bool:
+    def _passes(self, rule_filter: Filter, job: Submission) -> bool:
         users, groups = rule_filter.users, rule_filter.groups
-        is_matched = not (users or groups) or self._lists(users, (who.user,)) or self._lists(groups, who.groups)
+        is_matched = not (users or groups) or self._lists(users, (job.user,)) or self._lists(groups, job.groups)
         return is_matched != rule_filter.deny
 
     def _lists(self, entries: tuple[str, ...], names: tuple[str, ...]) -> bool:
@@ -146,31 +144,28 @@ class Placer:
             )
         return found
 
-    def _only_leaf(self, name: str, under_root: str, who: Submission) -> str:
+    def _only_leaf(self, name: str, under_root: str, job: Submission) -> str:
         leaves = self._leaves.get(name, [])
         if len(leaves) > 1:  # As with Kueue's LocalQueues, one name can mean another queue in each namespace.
-            leaves = [path for path in leaves if self.tree.queues[path].properties.serves(who.namespace)] or leaves
+            leaves = [path for path in leaves if self.tree.queues[path].properties.serves(job.namespace)] or leaves
         if not leaves or under_root in leaves:
             return under_root
         if len(leaves) > 1:
             raise Unplaced(f"queue name {name!r} is ambiguous; give the full path: {', '.join(leaves[:5])}")
         return leaves[0]
 
-    def _objection(self, path: str, who: Submission) -> str:
+    def _objection(self, path: str, job: Submission) -> str:
         queues = self.tree.queues
         if path in queues and queues[path].is_parent:
             leaf = next((p for p, spec in queues.items() if p.startswith(path + ".") and not spec.is_parent), None)
             return f"queue {path} is a parent, and only leaves take work" + (f" (such as {leaf})" if leaf else "")
         if (properties := self.tree.spec(path).properties).submit_namespaces:
-            if properties.serves(who.namespace):
+            if properties.serves(job.namespace):
                 return ""
-            return f"namespace {who.namespace!r} may not submit to queue {path}: its submit.namespaces does not list it"
-        if (
-            who.user
-            and not who.is_exempt
-            and not any(queues[step].acl.grants(who.user, who.groups) for step in lineage(path) if step in queues)
-        ):
-            return f"user {who.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
+            return f"namespace {job.namespace!r} may not submit to queue {path}: its submit.namespaces does not list it"
+        acls = (queues[step].acl for step in lineage(path) if step in queues)
+        if job.user and not job.is_exempt and not any(acl.grants(job.user, job.groups) for acl in acls):
+            return f"user {job.user!r} may not submit to queue {path}: no submitacl or adminacl on its path grants it"
         return ""
 
     def _suggestion(self, name: str) -> str:

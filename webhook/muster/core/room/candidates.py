@@ -1,4 +1,4 @@
-"""The nodes for one kind of pod, best first, less those that its spread or affinity rules out for the time being."""
+"""The nodes for one kind of pod, best first, without those that its spread or affinity rules out for now."""
 
 import heapq
 from collections import defaultdict
@@ -8,11 +8,11 @@ from muster.core.room.neighbours import Bar
 
 
 class Candidates:
-    """A domain that is barred is set aside and let in again as a whole, so a seat does not cost a pass over it."""
+    """A barred domain is parked and readmitted as a whole, so that placing a seat costs no pass over its nodes."""
 
     def __init__(self, best_first: Iterator[str]) -> None:
         self._unseen = enumerate(best_first)
-        self._heap: list[tuple[int, str, Bar | None]] = []  # With the domain that each came back from.
+        self._heap: list[tuple[int, str, Bar | None]] = []  # Each with the bar that it was parked under.
         self._parked: dict[Bar, list[tuple[int, str]]] = defaultdict(list)
         self._barred: dict[Hashable, dict[Bar, None]] = defaultdict(dict)  # By rule.
 

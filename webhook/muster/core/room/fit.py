@@ -36,17 +36,17 @@ class Demand:
     domain: str | None = None  # The value of `topology` that the gang already sits in.
     avoid: frozenset[str] = frozenset()
     prefer: str = ""
-    emptiest_first: bool = False  # For a plan with `stays`.
     preferred: tuple[str, ...] = ()
     near: tuple[str, ...] = field(default=(), compare=False)  # Some nodes that the gang has already.
 
 
 Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
-Stays = Callable[[Claim], bool]
+Stays = Callable[[Claim], bool]  # Whether a claim still has its room at the time that is planned for.
+Domain = dict[str, Room] | None  # The nodes that a plan may use. None stands for all nodes.
 
 
 def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | NoRoom:
-    """With `stays`, plans as if all other claims had ended."""
+    """Returns a node for every want, or why there is none. With `stays`, plans as if all other claims had ended."""
     failure, found = None, domains(ledger, demand)
     if demand.preferred and not stays and (close := _plan_close_together(ledger, demand, found)):
         return close
@@ -54,7 +54,7 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
         request = total(want.shape.request for want in demand.wants)
         found = [rooms for rooms in found[:-1] if covers(_room_in(rooms, stays), request)] + found[-1:]
     for rooms in found:
-        result = plan_within(ledger, demand, rooms, stays)
+        result = _Packer(ledger, demand, rooms, stays).pack()
         if not isinstance(result, NoRoom):
             return result
         failure = result
@@ -66,8 +66,11 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
     return failure
 
 
-def _plan_close_together(ledger: Ledger, demand: Demand, found: list[dict[str, Room] | None]) -> Plan | None:
-    """It counts in pods of the commonest kind. Kinds that can use none of those nodes go where they fit."""
+def _plan_close_together(ledger: Ledger, demand: Demand, found: list[Domain]) -> Plan | None:
+    """Returns a plan that spans few preferred domains, or None if the ordinary plan is to be used.
+
+    Room is counted in pods of the commonest kind. Kinds that can use none of that kind's nodes go wherever they fit.
+    """
     kinds = kinds_of(want.shape for want in demand.wants)
     main = max(kinds, key=kinds.__getitem__)
     usable, ranking = ledger.matching(main.nodes), ledger.ranking(main)
@@ -75,39 +78,44 @@ def _plan_close_together(ledger: Ledger, demand: Demand, found: list[dict[str, R
         return None
     apart = [kind for kind in kinds if usable.keys().isdisjoint(ledger.matching(kind.nodes))]
     elsewhere = {name: room for kind in apart for name, room in ledger.matching(kind.nodes).items()}
-    sizes = {name: amount for name, amount in main.request.items() if name != "pods"} or main.request
-    shares = (n * min(k.request.get(r, 0) / a for r, a in sizes.items()) for k, n in kinds.items() if k not in apart)
-    need, best = math.ceil(sum(shares)), None
+    needed = _in_pods_of(main, {kind: count for kind, count in kinds.items() if kind not in apart})
     seats = {name: int(place[1]) for place, name in ranking.with_room if name not in demand.avoid}
+    best: tuple[list[int], Plan] | None = None
     for rooms in found:
         within = seats if rooms is None else {name: seats[name] for name in rooms if name in seats}
-        closeness = Closeness(ledger, demand.preferred, within)
         others = elsewhere if rooms is None else {name: room for name, room in elsewhere.items() if name in rooms}
-        # Other kinds of member, and rules about neighbours, can take more room than the count says.
-        wanted = (each for each in (need, need + 1, 2 * need, 8 * need) if each <= sum(within.values()))
-        for names in (names for each in wanted for names in closeness.candidates(each, demand.near)):
-            result = plan_within(ledger, demand, others | {name: usable[name] for name in names})
-            if isinstance(result, dict):
-                paths = {closeness.path_of(name) for name in result.values() if name in usable}
-                spans = [len({path[:depth] for path in paths}) for depth in range(1, len(min(paths)) + 1)]
-                best = (spans, result) if best is None or spans < best[0] else best
+        closeness = Closeness(ledger, demand.preferred, within)
+        node_sets = (others | {name: usable[name] for name in names} for names in closeness.tries(needed, demand.near))
+        if (result := _first_plan(ledger, demand, node_sets)) is not None:
+            spans = closeness.spans(name for name in result.values() if name in usable)
+            if best is None or spans < best[0]:
+                best = spans, result
+            if best[0][-1] == 1:  # No plan is closer than one that stays in one narrowest domain.
                 break
-        if best and best[0][-1] == 1:
-            break
     return best[1] if best else None
 
 
-def _room_in(domain: dict[str, Room] | None, stays: Stays | None) -> Resources:
+def _in_pods_of(main: Shape, kinds: dict[Shape, int]) -> int:
+    """Returns how many pods of the main shape would take as much room as these pods, by a low estimate."""
+    sizes = {name: amount for name, amount in main.request.items() if name != "pods"} or main.request
+    shares = {kind: min(kind.request.get(name, 0) / size for name, size in sizes.items()) for kind in kinds}
+    return math.ceil(sum(count * shares[kind] for kind, count in kinds.items()))
+
+
+def _first_plan(ledger: Ledger, demand: Demand, node_sets: Iterator[Domain]) -> Plan | None:
+    results = (plan_within(ledger, demand, rooms) for rooms in node_sets)
+    return next((result for result in results if not isinstance(result, NoRoom)), None)
+
+
+def _room_in(domain: Domain, stays: Stays | None) -> Resources:
     rooms = (domain or {}).values()
     if stays:
         return total(room.node.allocatable for room in rooms if room.node)
     return total({name: free for name, free in room.free.items() if free > 0} for room in rooms)
 
 
-def plan_within(
-    ledger: Ledger, demand: Demand, domain: dict[str, Room] | None, stays: Stays | None = None
-) -> Plan | NoRoom:
-    return _Packer(ledger, demand, domain, stays).pack()
+def plan_within(ledger: Ledger, demand: Demand, domain: Domain) -> Plan | NoRoom:
+    return _Packer(ledger, demand, domain, None).pack()
 
 
 def plan_what_fits(ledger: Ledger, demand: Demand) -> Plan:
@@ -126,8 +134,8 @@ def plan_on_empty_cluster(ledger: Ledger, demand: Demand) -> Plan | NoRoom:
     return plan(ledger, replace(demand, avoid=frozenset()), stays)
 
 
-def domains(ledger: Ledger, demand: Demand) -> list[dict[str, Room] | None]:
-    """The sets of nodes that the whole demand may go to, tightest first. None stands for all nodes."""
+def domains(ledger: Ledger, demand: Demand) -> list[Domain]:
+    """Returns the sets of nodes that the whole demand may go to, tightest first."""
     if not demand.topology:
         return [None]
     found: dict[str, dict[str, Room]] = defaultdict(dict)
@@ -145,7 +153,7 @@ def domains(ledger: Ledger, demand: Demand) -> list[dict[str, Room] | None]:
 
 
 class _Packer:
-    def __init__(self, ledger: Ledger, demand: Demand, domain: dict[str, Room] | None, stays: Stays | None) -> None:
+    def __init__(self, ledger: Ledger, demand: Demand, domain: Domain, stays: Stays | None) -> None:
         self.ledger, self.demand, self.domain, self.stays = ledger, demand, domain, stays
         self.placed: Plan = {}
         self.free: dict[str, Tally] = {}
@@ -154,7 +162,7 @@ class _Packer:
         grouped: dict[Shape, list[int]] = defaultdict(list)
         last, alike = None, list[int]()
         for index, want in enumerate(demand.wants):
-            if want.shape is not last:  # A gang's pods mostly share one.
+            if want.shape is not last:  # A gang's pods mostly share one `Shape` object, which saves hashing it.
                 last, alike = want.shape, grouped[want.shape.kind]
             alike.append(index)
         self.by_shape = sorted(grouped.items(), key=lambda item: self._difficulty(item[0]))
@@ -168,7 +176,7 @@ class _Packer:
         for shape, indexes in self.by_shape:
             if not self.fill(shape, indexes):
                 failure = self._explain(shape, len(indexes))
-                return self.placed if self._worth_searching() and self._search() else failure
+                return self.placed if self._search() else failure
         return self.placed
 
     def fill(self, shape: Shape, indexes: list[int]) -> bool:
@@ -195,9 +203,6 @@ class _Packer:
         names = rooms if self.domain is None else (name for name in self.domain if name in rooms)
         return (rooms[name] for name in names if name not in self.demand.avoid)
 
-    def _with_room(self, shape: Shape) -> list[Room]:
-        return [room for room in self._rooms(shape) if self._has_room(room, shape)]
-
     def _has_room(self, room: Room, shape: Shape) -> bool:
         is_too_small = self.stays and room.node and not covers(room.node.allocatable, shape.request)
         return not is_too_small and covers(self._free(room), shape.request)
@@ -211,13 +216,10 @@ class _Packer:
         return self.free.get(room.name, room.free)
 
     def _best_first(self, shape: Shape) -> Iterator[str]:
-        """The nodes with room. It is lazy, so a plan costs only the nodes that it uses."""
+        """Yields the nodes with room, best first. It is lazy, so a plan costs only the nodes that it uses."""
         request, prefer, avoid = shape.request, self.demand.prefer, self.demand.avoid
         if self.stays:
-            rooms = self._rooms(shape)
-            if self.demand.emptiest_first:
-                rooms = iter(sorted(rooms, key=lambda room: (-slack(room.free, request), room.name)))
-            return (room.name for room in rooms if self._has_room(room, shape))
+            return (room.name for room in self._rooms(shape) if self._has_room(room, shape))
         matching = self.ledger.matching(shape.nodes)
         apart = {prefer, *(self.free.keys() & matching.keys())} if self.domain is None else self.domain.keys()
         usable = (matching[name] for name in apart if name in matching and name not in avoid)
@@ -248,19 +250,19 @@ class _Packer:
         else:
             del self.placed[index]
 
-    def _worth_searching(self) -> bool:
+    def _search(self) -> bool:
+        """Starts over and backtracks, for a small demand that the greedy pass could not place."""
         wants = self.demand.wants
-        if not 1 < len(wants) <= _SEARCH_SEATS or (
-            len({w.shape for w in wants}) == 1 and not wants[0].shape.order_matters
-        ):
+        if not 1 < len(wants) <= _SEARCH_SEATS:
+            return False
+        if len({want.shape for want in wants}) == 1 and not wants[0].shape.order_matters:
             return False
         for index, name in list(self.placed.items()):
             self._take(index, name, -1)
-        usable = {room.name: self._free(room) for shape, _ in self.by_shape for room in self._with_room(shape)}
-        return covers(total(usable.values()), total(want.shape.request for want in wants))
-
-    def _search(self) -> bool:
-        options = {shape: self._with_room(shape) for shape, _ in self.by_shape}
+        options = {kind: [r for r in self._rooms(kind) if self._has_room(r, kind)] for kind, _ in self.by_shape}
+        usable = {room.name: self._free(room) for rooms in options.values() for room in rooms}
+        if not covers(total(usable.values()), total(want.shape.request for want in wants)):
+            return False
         order = [index for _, indexes in self.by_shape for index in indexes]
         likeness = {name: tuple(name in self.ledger.matching(s.nodes) for s in options) for name in self.ledger.rooms}
 
@@ -297,7 +299,7 @@ class _Packer:
         return NoRoom(count, shape.request, tuple(sorted(causes)), obstacle, code=code)
 
     def _shortages(self, shape: Shape) -> tuple[int, Counter[str]]:
-        """How many nodes the pod may use, and how many of them lack each resource."""
+        """Returns how many nodes the pod may use, and how many of them lack each resource."""
         request, avoid = shape.request, self.demand.avoid
         if self.stays or self.domain is not None:
             rooms = list(self._rooms(shape))
@@ -324,8 +326,6 @@ def _obstacle(nodes: list[Node], node_filter: NodeFilter) -> tuple[str, Code | N
         return "the cluster has no nodes", None
     if not selected:
         keys = sorted({r.key for term in node_filter.terms for r in term.labels + term.fields})
-        return (
-            f"no node matches its node selector, node affinity or volumes ({', '.join(keys[:5])})",
-            Code.NO_NODE_MATCHES,
-        )
+        names = ", ".join(keys[:5])
+        return f"no node matches its node selector, node affinity or volumes ({names})", Code.NO_NODE_MATCHES
     return (f"it does not tolerate the taint {taints[0]}", Code.TAINTED) if taints else ("", None)

@@ -18,9 +18,9 @@ _ACCELERATOR = re.compile(rf"gpu|{DEVICE_CLASS}|/(tpu|npu|mig-|neuron|gaudi|asce
 class Flavors:
     def __init__(self, tree: Tree) -> None:
         self.all = {flavor.name: flavor for flavor in tree.flavors}
-        self.token = object()  # Is replaced whenever an answer may change.
+        self.token = object()  # Callers cache by this. It is replaced whenever an answer may change.
         self._devices: dict[str, set[str]] = {name: set() for name in self.all}
-        self._guessed: dict[str, set[str]] = {}  # From limits of zero, until a node shows what the flavor has.
+        self._guessed: dict[str, set[str]] = {}  # Devices named in limits of zero, until a node is seen.
         self._applied: dict[tuple[Shape, str], Shape] = {}
         specs = [each for spec in tree.queues.values() for each in (spec, spec.template) if each] if self.all else []
         for name, amount in {each for spec in specs for each in (*spec.max.items(), *spec.guaranteed.items())}:
@@ -38,7 +38,7 @@ class Flavors:
         return name
 
     def is_last_resort(self, shape: Shape, name: str) -> bool:
-        """Work that needs none of a flavor's devices keeps off it while it can, and off its tainted nodes always."""
+        """Whether the pod needs none of the flavor's devices. It then goes there last, and never to tainted nodes."""
         devices = self._devices.get(name) or self._guessed.get(name)
         return bool(devices and not shape.flavors and devices.isdisjoint(shape.plain_charge))
 
@@ -67,11 +67,10 @@ class Flavors:
         )
 
     def _overlapping(self, flavor: Flavor) -> list[Flavor]:
-        """The earlier ones that a node of this flavor could match too."""
+        """Returns the flavors that come earlier in the file and that a node of this flavor could match too."""
         earlier = takewhile(lambda each: each is not flavor, self.all.values())
-        return [
-            e for e in earlier if all(flavor.selector.get(key, value) == value for key, value in e.selector.items())
-        ]
+        own = flavor.selector
+        return [each for each in earlier if all(own.get(key, value) == value for key, value in each.selector.items())]
 
     def _apply(self, shape: Shape, flavor: Flavor) -> Shape:
         is_wanted = not shape.flavors or flavor.name in shape.flavors

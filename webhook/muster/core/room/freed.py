@@ -13,7 +13,7 @@ class Freed:
         self._free: dict[str, list[int]] = {}  # In the order of the request.
 
     def release(self, claim: Claim) -> bool:
-        """Returns whether it is on a node that such a pod may use."""
+        """Counts the claim's room as free. Returns whether the claim is on a node that such a pod may use."""
         node, freed = claim.node, claim.shape.request
         if (free := self._free.get(node)) is None:
             if not (room := self._rooms.get(node)):

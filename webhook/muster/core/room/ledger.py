@@ -10,6 +10,7 @@ from muster.core.room.flavoring import Flavors
 from muster.core.room.ranking import Ranking
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, PodTerm, Shape, selects
+from muster.core.values.indexes import add_under, count, discard_under
 from muster.core.values.model import Key, Namespace, Owner
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, QueueSpec, Tree
 from muster.core.values.reasons import OverMax, OverResourceQuota, Reason
@@ -34,9 +35,9 @@ class Claim:
     promised: bool = False  # It waits for victims to leave.
     leaves_by: float | None = None
     daemon: bool = False
-    charge: Resources | None = None  # To quota, where that is not what it requests on the node.
-    service: bool = False  # With no time limit.
-    flavor: str = ""  # Of its node, if that is known.
+    charge: Resources | None = None  # What it costs in quota, if that differs from its request on the node.
+    service: bool = False  # It is a service with no time limit.
+    flavor: str = ""  # The flavor of its node, if that is known.
 
     @property
     def is_lasting(self) -> bool:
@@ -72,19 +73,19 @@ class Ledger:
         self.reflavored = 0  # How often claims have changed their flavor without moving.
         self.leaving: dict[str, Claim] = {}
         self.promised: dict[str, Claim] = {}
-        self.lasting = 0  # Claims that are not expected to end.
+        self.lasting = 0  # How many claims are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
         self.exclusive: dict[str, dict[str, Claim]] = {}  # Who uses each ReadWriteOncePod volume.
         self.app_usage: dict[str, Tally] = {}
         self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
-        self.journal: dict[str, Claim | None] = {}  # What each claim was before it changed, for whoever wakes work.
+        self.journal: dict[str, Claim | None] = {}  # Each changed claim as it was before, for `note_claims`.
         self._uncreated: dict[str, Tally] = {}
         self._labelled: dict[str, dict[str, list[Room]]] = {}  # By the key and the value of a label.
         self._matching: dict[NodeFilter, dict[str, Room]] = {}
         self._rankings: dict[tuple[NodeFilter, Resources], Ranking] = {}
-        self.version = 0  # Of the room on nodes.
-        self._changed_at: dict[str, int] = {}  # By node, the latest last.
+        self.version = 0  # Rises whenever the free room on a node changes.
+        self._changed_at: dict[str, int] = {}  # The version at each node's last change, the latest last.
         self._undo: dict[str, Claim | None] | None = None
 
     def configure(self, tree: Tree, draining: Mapping[str, QueueSpec]) -> None:
@@ -94,11 +95,11 @@ class Ledger:
             self._charge(claim, 1)
         if tree.flavors or self.flavors.all:
             self.flavors = Flavors(tree)
-            for room in (room for room in self.rooms.values() if room.node):
-                assert room.node
-                self._count_node(room, -1)
-                room.flavor = self.flavors.of(room.node)
-                self._count_node(room, 1)
+            for room in self.rooms.values():
+                if room.node:
+                    self._count_node(room, room.node, -1)
+                    room.flavor = self.flavors.of(room.node)
+                    self._count_node(room, room.node, 1)
             self._follow_flavors(self.claims)
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -106,13 +107,13 @@ class Ledger:
         if (room.node and room.node.labels) != (node and node.labels):
             self._labelled.clear()
         if room.node:
-            self._count_node(room, -1)
+            self._count_node(room, room.node, -1)
             add(room.free, room.node.allocatable, -1)
         room.node = node
         if node:
             add(room.free, node.allocatable)
             room.flavor = self.flavors.of(node) if self.flavors.all else ""
-            self._count_node(room, 1)
+            self._count_node(room, node, 1)
         elif not room.claims:
             del self.rooms[name]
         for node_filter, rooms in self._matching.items():
@@ -122,7 +123,7 @@ class Ledger:
                 rooms.pop(name, None)
         self.obstacles.clear()
         self._touch(name)
-        if len(self._changed_at) > 2 * len(self.rooms):  # Mostly nodes that are gone.
+        if len(self._changed_at) > 2 * len(self.rooms):  # Most of its entries are for nodes that are gone.
             self._changed_at.clear()
             self._rankings.clear()
         if self.flavors.all:
@@ -135,7 +136,7 @@ class Ledger:
         return otherwise if otherwise and otherwise in self.flavors.all else ""
 
     def flavors_for(self, shape: Shape, *, even_without_nodes: bool = False) -> list[str]:
-        """Those that it names, or else those that have a node for it, in the order in which to try them."""
+        """Returns the flavors to try, in order: those that the pod names, or else those that have a node for it."""
         flavors = self.flavors
         if shape.flavors:
             return [name for name in shape.flavors if name in flavors.all]
@@ -159,13 +160,12 @@ class Ledger:
                 self.put(name, replace(claim, flavor=flavor))
                 self.reflavored += 1
 
-    def _count_node(self, room: Room, sign: int) -> None:
-        assert room.node
-        add(self.capacity, on_flavor(room.node.allocatable, room.flavor), sign)
+    def _count_node(self, room: Room, node: Node, sign: int) -> None:
+        add(self.capacity, on_flavor(node.allocatable, room.flavor), sign)
         add(self.free, on_flavor(FrozenMap(room.free), room.flavor) if room.flavor else room.free, sign)
 
     def domain_of(self, node: Node, key: str) -> str | None:
-        """Names of racks repeat between blocks, so it is the path of labels from the widest level that is known."""
+        """Returns the node's domain for a label. Rack names repeat between blocks, so wider levels are included."""
         if key not in node.labels:
             return None
         levels = self.accounts.tree.topology
@@ -186,7 +186,7 @@ class Ledger:
         return rooms
 
     def _may_match(self, node_filter: NodeFilter) -> Iterable[Room]:
-        """A pod that names its nodes costs only those."""
+        """Returns the rooms worth testing. For a filter with `In` requirements, an index of labels narrows them."""
         named = [next((each for each in term.labels if each.operator == "In"), None) for term in node_filter.terms]
         if None in named or len(self.rooms) < _FEW_NODES:
             return self.rooms.values()
@@ -203,7 +203,7 @@ class Ledger:
         return found
 
     def ranking(self, shape: Shape) -> Ranking:
-        """Up to date, at the cost of the nodes that have changed since it was last asked for."""
+        """Returns the ranking for such pods. It is cached, and updated only for the nodes that have changed."""
         key, rooms = (shape.nodes, shape.request), self.matching(shape.nodes)
         if ranking := self._rankings.pop(key, None):
             for name, version in reversed(self._changed_at.items()):
@@ -220,7 +220,7 @@ class Ledger:
         return ranking
 
     def seats_for(self, shape: Shape) -> int:
-        """How many such pods the free room would take, by their size, selectors and taints alone."""
+        """Returns how many such pods the free room would take, by their size, selectors and taints alone."""
         return self.ranking(shape).seats
 
     def put(self, name: str, claim: Claim | None) -> None:
@@ -235,7 +235,7 @@ class Ledger:
 
     @contextmanager
     def what_if(self) -> Iterator[Iterator[None]]:
-        """Undoes every `put` on exit, or in steps by what it gives. It costs what it touches, not the whole cluster."""
+        """Undoes every `put` on exit. The caller may undo them earlier, in steps, with the iterator that it gets."""
         outer, log = self._undo, dict[str, Claim | None]()
 
         def undo() -> Iterator[None]:
@@ -253,7 +253,7 @@ class Ledger:
             self._undo = outer
 
     def copying(self) -> Generator[None, None, "Ledger"]:
-        """A ledger with the claims of this moment, for a trial that outlasts a decision. It is filled in steps."""
+        """Builds a copy of the ledger in steps, for a search that outlasts one decision."""
         copy, claims = Ledger(), self.claims.copy()
         copy.namespaces.update(self.namespaces)
         copy.configure(self.accounts.tree, self.accounts.draining)
@@ -266,29 +266,23 @@ class Ledger:
         return copy
 
     def over_quota(self, owner: Owner, app: str, request: Amounts) -> Reason | None:
-        """The quota that forbids the request now, if one does."""
+        """Returns the limit that forbids the request now, if one does."""
         accounts = self.accounts.of(owner)
         found = next(filter(None, (account.over_quota(request, app) for account in accounts)), None)
         return found and (over_any_max(accounts, request) or found)
 
     def exceeded(self, owner: Owner, request: Amounts) -> OverMax | None:
-        """The max that usage is already past, in a resource that the request uses."""
+        """Returns the max that usage is already past, in a resource that the request uses."""
         nothing_more = dict.fromkeys(request, 0)
         found = (account.over_quota(nothing_more, "") for account in self.accounts.of(owner))
         return next((reason for reason in found if isinstance(reason, OverMax)), None)
 
-    def over_resource_quota(self, namespace: str, uncreated: Amounts) -> OverResourceQuota | None:
+    def over_resource_quota(self, namespace: str, request: Amounts, *, seats: bool = True) -> OverResourceQuota | None:
+        """Returns the ResourceQuota that is too small. With `seats`, seats that have no pod yet count as used."""
         for quota, left in self.resource_quotas.get(namespace, {}).items():
-            for name, amount in uncreated.items():
-                if name in left and self._uncreated.get(namespace, NOTHING).get(name, 0) + amount > left[name]:
-                    return OverResourceQuota(quota, name)
-        return None
-
-    def resource_quota_shortage(self, namespace: str, request: Amounts) -> OverResourceQuota | None:
-        """Returns the ResourceQuota that would refuse such a pod now, whatever seats are held."""
-        for quota, left in self.resource_quotas.get(namespace, {}).items():
+            used = self._uncreated.get(namespace, NOTHING) if seats else NOTHING
             for name, amount in request.items():
-                if name in left and amount > left[name]:
+                if name in left and used.get(name, 0) + amount > left[name]:
                     return OverResourceQuota(quota, name)
         return None
 
@@ -305,9 +299,9 @@ class Ledger:
         return self.term_covers(term, namespace) and selects(term.selector, labels)
 
     def repels(self, namespace: str, labels: Iterable[Labels]) -> bool:
-        """Whether the anti-affinity of a pod in place is about any of these pods."""
+        """Whether the anti-affinity of a placed pod matches a pod with any of these sets of labels."""
         selectors = [term.selector for term in self.repelling if self.term_covers(term, namespace)]
-        return any(selects(selector, each) for each in labels for selector in selectors) if selectors else False
+        return bool(selectors) and any(selects(selector, each) for each in labels for selector in selectors)
 
     def term_covers(self, term: PodTerm, namespace: str) -> bool:
         return namespace in term.namespaces or (
@@ -330,7 +324,7 @@ class Ledger:
         if claim.promised:
             indexes.append(self.promised)
         if claim.uncreated:
-            _add_to(self._uncreated, claim.namespace, request, sign)
+            add_under(self._uncreated, claim.namespace, request, sign)
         if claim.node:
             room = self.rooms.get(claim.node) or self.rooms.setdefault(claim.node, Room(claim.node))
             indexes += [room.claims, self.by_namespace.setdefault(claim.namespace, {})]
@@ -339,20 +333,20 @@ class Ledger:
                 add(self.free, on_flavor(request, room.flavor) if room.flavor else request, -sign)
                 self._touch(claim.node)
             for term in claim.shape.anti_affinity:
-                _count(self.repelling.setdefault(term, Counter()), claim.node, sign)
+                count(self.repelling.setdefault(term, Counter()), claim.node, sign)
                 if not self.repelling[term]:
                     del self.repelling[term]
-        exclusive = {each.name for each in claim.shape.volumes if each.exclusive} if claim.shape.volumes else ()
-        for volume in exclusive:
-            indexes.append(self.exclusive.setdefault(volume, {}))
         for index in indexes:
             if sign > 0:
                 index[name] = claim
             else:
                 del index[name]
-        for volume in exclusive:
-            if not self.exclusive[volume]:
-                del self.exclusive[volume]
+        if claim.shape.volumes:
+            for volume in {each.name for each in claim.shape.volumes if each.exclusive}:
+                if sign > 0:
+                    self.exclusive.setdefault(volume, {})[name] = claim
+                else:
+                    discard_under(self.exclusive, volume, name)
         if claim.node and not room.node and not room.claims:
             del self.rooms[claim.node]
         if claim.node and not self.by_namespace[claim.namespace]:
@@ -366,18 +360,6 @@ class Ledger:
             add(account.used, charged, sign)
             if claim.service:
                 add(account.lasting, charged, sign * claim.is_lasting)
-            _count(account.applications, claim.app, sign)
+            count(account.applications, claim.app, sign)
         if self.accounts.queues[claim.owner.queue].properties.fair:
-            _add_to(self.app_usage, claim.app, charged, sign)
-
-
-def _add_to(tallies: dict[str, Tally], key: str, amounts: Amounts, sign: int) -> None:
-    add(tallies.setdefault(key, tally()), amounts, sign)
-    if not any(tallies[key].values()):
-        del tallies[key]
-
-
-def _count(counter: Counter[str], key: str, sign: int) -> None:
-    counter[key] += sign
-    if not counter[key]:
-        del counter[key]
+            add_under(self.app_usage, claim.app, charged, sign)

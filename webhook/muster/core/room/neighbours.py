@@ -25,7 +25,7 @@ class _Skew:
         return self.counts[domain] + is_counted - fewest <= self.spread.max_skew
 
     def add(self, domain: str, sign: int) -> bool:
-        """Returns whether the emptiest domain now has more."""
+        """Counts a pod in or out of the domain. Returns whether the smallest count has risen."""
         before = self.counts[domain]
         self.counts[domain] += sign
         self._levels[before] -= 1
@@ -36,7 +36,7 @@ class _Skew:
 
 
 class Neighbours:
-    """Counts the pods around, as one plan for one namespace adds its seats."""
+    """Counts the neighbouring pods while one plan for one namespace adds its seats."""
 
     def __init__(self, ledger: Ledger, namespace: str, shapes: Iterable[Shape], stays: Callable[[Claim], bool]) -> None:
         self._ledger, self._namespace, self._stays = ledger, namespace, stays
@@ -47,7 +47,7 @@ class Neighbours:
         self._attracting: dict[tuple[PodTerm, ...], dict[PodTerm, Counter[str]]] = {}
         self._spreads: dict[Shape, list[_Skew]] = {}
         self._skews: dict[Hashable, _Skew] = {}
-        self.bar: Bar | None = None  # Of the last objection, if further seats could lift it.
+        self.bar: Bar | None = None  # The rule behind the last objection, if further seats could lift it.
         self.relaxed: list[Hashable] = []  # The rules that have let more domains in.
         self._repelling: dict[PodTerm, Counter[str]] = {}
         for shape in shapes:
@@ -56,15 +56,15 @@ class Neighbours:
             if shape.affinity and shape.affinity not in self._attracting:
                 hosts = [claim.node for claim in self._matching_all(*shape.affinity)]
                 self._attracting[shape.affinity] = {term: self._by_domain(term, hosts) for term in shape.affinity}
-            # The one with most domains relaxes most seldom, so a node that it objects to is left alone longest.
+            # The spread with most domains is tested first. It relaxes least often, so its nodes stay parked longest.
             self._spreads[shape] = sorted((self._skew(shape, s) for s in shape.spread), key=lambda s: -len(s.counts))
         for term, nodes in ledger.repelling.items():
             if ledger.term_covers(term, namespace):
-                staying = (name for name in nodes if any(self._repels(c, term) for c in self._claims_on(name)))
+                staying = (n for n in nodes if any(term in each.shape.anti_affinity for each in self._claims_on(n)))
                 self._repelling[term] = self._by_domain(term, staying)
 
     def objection(self, shape: Shape, labels: Labels, node: Node) -> str:
-        """The constraint that keeps such a pod off the node, or an empty string."""
+        """Returns the constraint that keeps such a pod off the node, or an empty string."""
         self.bar = None
         if shape.ports and self._lacks_a_port(shape, node):
             return "a host port is in use"
@@ -76,7 +76,8 @@ class Neighbours:
         if shape.affinity and not self._attracts(shape.affinity, labels, node):
             self.bar = shape.affinity, tuple(node.labels.get(term.topology_key) for term in shape.affinity)
             return "its pod affinity rules nodes out"
-        for skew in self._spreads[shape if shape in self._spreads else shape.kind] if shape.spread else ():
+        skews = self._spreads[shape if shape in self._spreads else shape.kind] if shape.spread else ()
+        for skew in skews:
             domain = node.labels.get(skew.spread.term.topology_key)
             if domain is None or not skew.allows(domain, self._is_in(skew.spread.term, labels)):
                 self.bar = skew, domain
@@ -86,19 +87,23 @@ class Neighbours:
     def note(self, shape: Shape, labels: Labels, node: Node, sign: int) -> None:
         """Adds a planned seat, or takes it back."""
         for port in shape.ports:
-            ports = self._ports.setdefault(node.name, [])
-            ports.append(port) if sign > 0 else ports.remove(port)
+            if sign > 0:
+                self._ports.setdefault(node.name, []).append(port)
+            else:
+                self._ports[node.name].remove(port)
         if shape.volumes:
             self._storage.note(shape.volumes, node, sign)
         counters = [(t, self._repelling.setdefault(t, Counter())) for t in shape.anti_affinity]
         for terms, by_term in self._attracting.items():
             if all(self._is_in(term, labels) for term in terms):
                 counters += by_term.items()
-                self.relaxed += [terms] * (not all(_in(domains, term, node) for term, domains in by_term.items()))
+                if not all(_in(domains, term, node) for term, domains in by_term.items()):
+                    self.relaxed.append(terms)
         counters += [(t, domains) for t, domains in self._matches.items() if self._is_in(t, labels)]
         for skew in self._skews.values():
-            if node.name in skew.nodes and skew.spread.term.selector and self._is_in(skew.spread.term, labels):
-                self.relaxed += [skew] * skew.add(skew.nodes[node.name], sign)
+            is_counted = node.name in skew.nodes and skew.spread.term.selector and self._is_in(skew.spread.term, labels)
+            if is_counted and skew.add(skew.nodes[node.name], sign):
+                self.relaxed.append(skew)
         for term, domains in counters:
             if term.topology_key in node.labels:
                 domains[node.labels[term.topology_key]] += sign
@@ -150,10 +155,6 @@ class Neighbours:
 
     def _is_in(self, term: PodTerm, labels: Labels) -> bool:
         return self._ledger.in_term(term, self._namespace, labels)
-
-    @staticmethod
-    def _repels(claim: Claim, term: PodTerm) -> bool:
-        return term in claim.shape.anti_affinity
 
 
 def _in(domains: Counter[str], term: PodTerm, node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""The nodes in the order in which they suit one kind of pod, kept up so that a plan need not look at them all."""
+"""The nodes in the order in which they suit one kind of pod, kept sorted so that a plan need not look at all."""
 
 from bisect import bisect_left, insort
 from collections import Counter
@@ -9,7 +9,7 @@ Rank = tuple[bool, float]
 
 
 def slack(free: Amounts, request: Amounts) -> float:
-    """How many times the request fits."""
+    """Returns how many times the request fits, as a fraction."""
     return min([free.get(name, 0) / amount for name, amount in request.items()], default=0)
 
 
@@ -34,15 +34,15 @@ def lacking(free: Amounts, request: Amounts) -> tuple[str, ...]:
 class Ranking:
     def __init__(self, request: Amounts) -> None:
         self.with_room: list[tuple[Rank, str]] = []  # Best first.
-        self.short: Counter[str] = Counter()  # The other nodes, by each resource that they lack.
-        self.seats = 0  # For such pods, on all of them together.
-        self.version = 0  # Of the ledger, when this last caught up.
+        self.short: Counter[str] = Counter()  # By resource: how many nodes have too little of it.
+        self.seats = 0  # How many such pods fit on all the nodes together.
+        self.version = 0  # The ledger's version at the last update.
         self._request = request
         self._ranks: dict[str, Rank] = {}
         self._lacks: dict[str, tuple[str, ...]] = {}
 
     def update(self, node: str, free: Amounts | None) -> None:
-        """With None, the node is gone or no longer matches."""
+        """Ranks the node again. `free` is None if the node is gone or no longer matches."""
         if before := self._ranks.pop(node, None):
             del self.with_room[bisect_left(self.with_room, (before, node))]
             self.seats -= int(before[1])

@@ -34,11 +34,14 @@ class Storage:
     def note(self, volumes: tuple[Volume, ...], node: Node, sign: int) -> None:
         planned = self._planned.setdefault(node.name, [])
         for each in volumes:
-            planned.append(each) if sign > 0 else planned.remove(each)
+            if sign > 0:
+                planned.append(each)
+            else:
+                planned.remove(each)
             self._exclusive[each.name] += sign * each.exclusive
 
 
 def _count(volumes: Iterable[Volume]) -> int:
-    """A volume that several pods share counts once."""
+    """Counts the volumes. One that several pods share counts once, and each unnamed one counts by itself."""
     names = [each.name for each in volumes]
     return names.count("") + len(set(names) - {""})

@@ -1,7 +1,7 @@
-"""Every work list and timer of the core, and the one table that says which change wakes whom.
+"""The core's work lists and timers, and the table that says which change wakes which work.
 
-Work that cannot go on sleeps, and names what it needs. Whatever owns a piece of state notes its changes. Neither knows
-of the other: `WAKES` joins them.
+Work that cannot go on sleeps, and names what it needs. The owner of a piece of state notes its changes. Neither
+knows of the other: `WAKES` says which change meets which need.
 """
 
 import heapq
@@ -10,10 +10,11 @@ from collections.abc import Callable, Hashable, Iterator
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from muster.core.values.indexes import discard_under
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.timing import NEVER
 
-if TYPE_CHECKING:  # These modules tell the agenda of their changes, so they import it.
+if TYPE_CHECKING:  # These modules report their changes to the agenda, so they import it.
     from muster.core.state.backlog import Lane, Size
     from muster.core.state.gang import Gang
     from muster.core.state.reservations import Holder, Line
@@ -23,9 +24,9 @@ T = TypeVar("T", bound=Hashable)
 
 
 class Change(StrEnum):
-    """What happened. The comment names the subject, for those that have one."""
+    """What happened. A change may come with a subject, which its comment names first."""
 
-    GANG_CHANGED = auto()  # The gang: one of its members, seats, placeholders, or its Job or phase.
+    GANG_CHANGED = auto()  # The gang whose member, seat, placeholder, Job or phase has changed.
     ANSWER_CHANGED = auto()  # The gang, whose minimum waits for another reason than before.
     JOB_CHANGED = auto()  # The Job's UID.
     WORKLOAD_SCALED = auto()  # The workload.
@@ -35,43 +36,43 @@ class Change(StrEnum):
     ROOM_FOR_SIZE = auto()  # A shape and a count, for which the nodes now have enough seats.
     QUOTA_FREED = auto()  # The queue, and again each ancestor.
     USAGE_CHANGED = auto()  # The queue, and again each ancestor. The root stands for the nodes too.
-    END_MOVED = auto()  # The same, for running work that is now expected to end at another time.
-    CLAIM_CHANGED = auto()  # In any way, such as by starting to leave.
+    END_MOVED = auto()  # As above. Running work there is now expected to end at another time.
+    CLAIM_CHANGED = auto()  # No subject. A claim has changed in any way, such as by starting to leave.
     APPLICATION_STARTED = auto()  # The application.
     UNCREATED_SEAT_CHANGED = auto()  # The namespace.
-    NEIGHBOUR_CHANGED = auto()  # A pod or seat came to a node, left it, or was relabelled.
+    NEIGHBOUR_CHANGED = auto()  # No subject. A pod or seat came to a node, left it, or was relabelled.
     DAEMON_CHANGED = auto()
-    LASTING_WORK_CHANGED = auto()  # A service, or a pod that muster does not manage.
+    LASTING_WORK_CHANGED = auto()  # No subject. A service or an unmanaged pod has changed.
     NODE_CHANGED = auto()  # The root queue, whose record has the cluster's size.
     NAMESPACE_RELABELLED = auto()
     RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
     BUDGET_CHANGED = auto()
-    SPARING_ENDED = auto()  # A pod whose eviction was refused, or that had not run for long enough, may be a victim.
-    RESERVATION_CHANGED = auto()  # Its holder.
+    SPARING_ENDED = auto()  # No subject. A pod that was safe from preemption for a while no longer is.
+    RESERVATION_CHANGED = auto()  # The reservation's holder.
     HOLDER_LEFT = auto()  # The holder of a reservation, whose ask is granted, changed or gone.
-    RESERVATION_ENDED = auto()  # A reservation has ended, or is now for other room.
+    RESERVATION_ENDED = auto()  # No subject. A reservation has ended, or is now for other room.
     LINE_CHANGED = auto()  # The line of lanes that wait for a reservation on the same room.
     ESTIMATE_CHANGED = auto()  # The user's, recurring job's or queue's key in the history.
     HISTORY_CHANGED = auto()
     SCALE_UP_ENDED = auto()
-    WORK_WAITS = auto()  # A lane waits for another reason than before.
-    TURN_TAKEN = auto()  # A lane has been served, has gone to sleep, or has gone.
-    QUEUE_CHANGED = auto()  # The queue: its usage, its line or its reservations.
+    WORK_WAITS = auto()  # No subject. A lane waits for another reason than before.
+    TURN_TAKEN = auto()  # No subject. A lane has been served, has gone to sleep, or has gone.
+    QUEUE_CHANGED = auto()  # The queue whose usage, waiting work or reservations have changed.
     TREE_CHANGED = auto()
 
 
 class Whom(StrEnum):
-    """Work that is woken without having asked."""
+    """Work that a change wakes although it waits for no need. Each value names a work list of the `Agenda`."""
 
-    THE_GANG = auto()
-    THE_JOB = auto()
-    THE_QUEUES_RECORD = auto()
-    THE_QUEUES_MAX = auto()
-    THE_RESERVATION = auto()
-    THE_LINE = auto()
-    THE_FORECAST = auto()
-    THE_HISTORYS_RECORD = auto()
-    EVERYONE = auto()
+    THE_GANG = "changed"
+    THE_JOB = "jobs"
+    THE_QUEUES_RECORD = "queues"
+    THE_QUEUES_MAX = "maxima"
+    THE_RESERVATION = "reservations"
+    THE_LINE = "lines"
+    THE_FORECAST = "forecast"
+    THE_HISTORYS_RECORD = "history"
+    EVERYONE = "everyone"
 
 
 WAKES: dict[Change, tuple[Need | Whom, ...]] = {
@@ -127,7 +128,7 @@ class WorkList(Generic[T]):
         return due
 
     def each(self, until: Callable[[], bool]) -> Iterator[T]:
-        """Takes what is due now, at least one. What is left when `until` holds stays due, and first."""
+        """Yields the due items, at least one. Once `until` is true, the rest stay due and come first next time."""
         if not self.due:
             return
         due = iter(self.take())
@@ -138,7 +139,7 @@ class WorkList(Generic[T]):
                 return
 
     def sleep(self, item: T, waits: tuple[Awaited, ...] = (), until: float = NEVER) -> None:
-        """Replaces all that the item waited for. With neither needs nor a time, it is forgotten."""
+        """Sets what the item waits for, in place of what it waited for. With no need or time, it is forgotten."""
         if waits != self.waits.get(item, ()):
             self._agenda.enrol(self, item, self.waits.pop(item, ()), waits)
             if waits:
@@ -152,35 +153,25 @@ class WorkList(Generic[T]):
 
 class Agenda:
     def __init__(self) -> None:
-        self.changed: WorkList[Gang] = WorkList(self)  # The next step looks at the parts that have changed.
-        self.gangs: WorkList[Gang] = WorkList(self)  # The next step looks at all that the gang has under way.
-        self.hand_overs: WorkList[Gang] = WorkList(self)  # They have seats to hand over.
-        self.overdue_repairs: WorkList[Gang] = WorkList(self)  # They are still broken after their timeout.
-        self.stale_status: WorkList[Gang] = WorkList(self)  # Their reasons or their record may be out of date.
+        self.changed: WorkList[Gang] = WorkList(self)  # Gangs whose touched parts are to be looked at.
+        self.gangs: WorkList[Gang] = WorkList(self)  # Gangs that a timer or a need has woken. See `Gang.wake`.
+        self.hand_overs: WorkList[Gang] = WorkList(self)  # Gangs that have seats to hand over.
+        self.overdue_repairs: WorkList[Gang] = WorkList(self)  # Gangs still broken after their timeout.
+        self.stale_status: WorkList[Gang] = WorkList(self)  # Gangs whose reasons or record may be out of date.
         self.lanes: WorkList[Lane] = WorkList(self)
-        self.jobs: WorkList[str] = WorkList(self)  # By UID. They may have to be resumed.
-        self.queues: WorkList[str] = WorkList(self)  # Their record may be out of date.
-        self.maxima: WorkList[str] = WorkList(self)  # These queues may be over their max.
-        self.sizes: WorkList[Size] = WorkList(self)  # The nodes may now have room for pods of this size.
-        self.reservations: WorkList[Holder] = WorkList(self)  # They have to be planned again.
-        self.lines: WorkList[Line] = WorkList(self)  # Their first lane may now get a reservation.
+        self.jobs: WorkList[str] = WorkList(self)  # The UIDs of Jobs that may have to be resumed.
+        self.queues: WorkList[str] = WorkList(self)  # Queues whose record may be out of date.
+        self.maxima: WorkList[str] = WorkList(self)  # Queues that may be over their max.
+        self.sizes: WorkList[Size] = WorkList(self)  # Pod sizes for which the nodes may now have room.
+        self.reservations: WorkList[Holder] = WorkList(self)  # Reservations to plan again.
+        self.lines: WorkList[Line] = WorkList(self)  # Lines whose first lane may now get a reservation.
         self.forecast: WorkList[str | None] = WorkList(self)  # Expected starts may have moved.
         self.history: WorkList[None] = WorkList(self)  # The run history has to be saved.
         self.retries: WorkList[Hashable] = WorkList(self)  # Keys of `State.refused` whose back-off has ended.
-        self.cooldowns: WorkList[Tenant] = WorkList(self)  # Their cooldown begins or ends.
+        self.cooldowns: WorkList[Tenant] = WorkList(self)  # Tenants whose cooldown begins or ends.
         self.everyone: WorkList[None] = WorkList(self)
         self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
-        self._list_of: dict[str, WorkList[Any]] = {
-            Whom.THE_GANG: self.changed,
-            Whom.THE_JOB: self.jobs,
-            Whom.THE_QUEUES_RECORD: self.queues,
-            Whom.THE_QUEUES_MAX: self.maxima,
-            Whom.THE_RESERVATION: self.reservations,
-            Whom.THE_LINE: self.lines,
-            Whom.THE_FORECAST: self.forecast,
-            Whom.THE_HISTORYS_RECORD: self.history,
-            Whom.EVERYONE: self.everyone,
-        }
+        self._list_of: dict[Need | Whom, WorkList[Any]] = {whom: getattr(self, whom) for whom in Whom}
         self._sleepers: dict[object, dict[WorkList[Any], dict[Any, None]]] = {}
         self._timers: list[tuple[float, int, WorkList[Any], Any]] = []
         self._sequence = itertools.count()
@@ -221,19 +212,16 @@ class Agenda:
         heapq.heappush(self._timers, (when, next(self._sequence), work, item))
 
     def drop_dead_timers(self) -> None:
-        """A timer that was replaced stays in the heap, and would keep its gang in memory until it is due."""
+        """Drops timers that were replaced. They would stay in the heap and keep their gang in memory until due."""
         if self._timers and len(self._timers) > 2 * sum(len(work.times) for work in self._lists):
             live = {(work, item): (when, n) for when, n, work, item in self._timers if work.times.get(item) == when}
             self._timers = sorted((*timer, *sleeper) for sleeper, timer in live.items())
 
     def enrol(self, work: WorkList[T], item: T, before: tuple[Awaited, ...], after: tuple[Awaited, ...]) -> None:
         for wait in dict.fromkeys(before):
-            sleepers = self._sleepers[wait]
-            del sleepers[work][item]
-            if not sleepers[work]:
-                del sleepers[work]
-                if not sleepers:
-                    del self._sleepers[wait]
+            discard_under(self._sleepers[wait], work, item)
+            if not self._sleepers[wait]:
+                del self._sleepers[wait]
         for wait in after:
             self._sleepers.setdefault(wait, {}).setdefault(work, {})[item] = None
 

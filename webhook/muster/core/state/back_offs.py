@@ -1,4 +1,4 @@
-"""How often something has failed lately, and so how long to leave it."""
+"""Exponential back-off: how often something has failed lately, and when to try it again."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -6,18 +6,18 @@ from typing import NamedTuple
 from muster.core.values.timing import doubling
 
 LONGEST_PAUSE = 60.0
-_REMEMBERED_FOR = 5  # Times the longest pause.
+_REMEMBERED_FOR = 5  # A streak is forgotten after this many times the longest pause.
 
 
 class _Streak(NamedTuple):
     failures: int
     until: float
     forgotten_at: float
-    words: str
+    message: str
 
 
 class BackOffs:
-    """A streak outlives the gang that it is about, which may end and begin again at each try."""
+    """Streaks of failures, by key. They are kept outside the gangs, because a gang may end at each try."""
 
     def __init__(self) -> None:
         self._streaks: dict[Hashable, _Streak] = {}
@@ -36,21 +36,21 @@ class BackOffs:
     def restore(self, key: Hashable, failures: int, until: float, longest: float) -> None:
         self._streaks[key] = _Streak(failures, until, until + _REMEMBERED_FOR * longest, "")
 
-    def is_news(self, key: Hashable, words: str, now: float) -> bool:
+    def is_news(self, key: Hashable, message: str, now: float) -> bool:
         streak = self._streaks.get(key)
-        return streak is None or streak.words != words or now >= streak.forgotten_at
+        return streak is None or streak.message != message or now >= streak.forgotten_at
 
     def fail(
-        self, key: Hashable, now: float, words: str = "", first: float = 1, longest: float = LONGEST_PAUSE
+        self, key: Hashable, now: float, message: str = "", first: float = 1, longest: float = LONGEST_PAUSE
     ) -> float:
-        """Returns when to try again. Failures during a pause, as of one batch of writes, count as one."""
+        """Records a failure, and returns when to try again. All failures during one pause count as one."""
         streak = self._streaks.get(key)
         if streak and now < streak.until:
-            self._streaks[key] = streak._replace(words=words)
+            self._streaks[key] = streak._replace(message=message)
             return streak.until
         failures = self.failures(key, now)
         until = now + doubling(failures, first, longest)
-        self._streaks[key] = _Streak(failures + 1, until, until + _REMEMBERED_FOR * longest, words)
+        self._streaks[key] = _Streak(failures + 1, until, until + _REMEMBERED_FOR * longest, message)
         if len(self._streaks) > self._tidy_at:
             self._streaks = {key: each for key, each in self._streaks.items() if now < each.forgotten_at}
             self._tidy_at = 2 * len(self._streaks)

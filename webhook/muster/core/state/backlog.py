@@ -15,8 +15,8 @@ from muster.core.state.agenda import Agenda, Change
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
-from muster.core.state.shared import count
 from muster.core.values.constraints import Shape, kinds_of
+from muster.core.values.indexes import count, discard_under
 from muster.core.values.model import Owner
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import lineage, parent_of
@@ -24,7 +24,7 @@ from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, 
 from muster.core.values.resources import FrozenMap, Resources
 from muster.core.values.timing import NEVER, ExpectedStart, Timing
 
-Size = tuple[Shape, int]  # A number of like pods.
+Size = tuple[Shape, int]  # A pod shape, and a number of such pods.
 _NO_ASKS: Mapping[str, "Ask"] = {}
 
 
@@ -41,12 +41,12 @@ class Ask:
     created: float
     may_preempt: bool
     timing: Timing
-    by_labels: bool = False  # Whether its labels are part of what makes other asks alike.
+    by_labels: bool = False  # Whether pod labels affect its fit, so that it shares a lane only with equal labels.
     shapes: Counter[Shape] = field(init=False)
     lane: "Lane" = field(init=False)
-    places: dict[str, int] | None = field(init=False, default=None)  # Of a minimum's members among its seats.
-    choice: Choice = field(init=False, default=())  # For a variant of the ask that stands in the lane.
-    variants: tuple[object, dict[Choice, "Ask"]] | None = field(init=False, default=None)  # With `Flavors.token`.
+    places: dict[str, int] | None = field(init=False, default=None)  # Each member's index in `seats`, by UID.
+    choice: Choice = field(init=False, default=())  # Its flavors, if it is one of another ask's `variants`.
+    variants: tuple[object, dict[Choice, "Ask"]] | None = field(init=False, default=None)  # Per `Flavors.token`.
 
     def __post_init__(self) -> None:
         self.shapes = kinds_of(want.shape for want in self.demand.wants)
@@ -57,7 +57,7 @@ class Ask:
 
     @property
     def uses(self) -> Resources:
-        """Its request, with a zero for each resource that its pods use and for which it has the quota already."""
+        """The request, with a zero for each resource that the pods use but need no further quota of."""
         if not self.is_repair:
             return self.request
         return FrozenMap({name: self.request.get(name, 0) for shape in self.shapes for name in shape.charge})
@@ -76,7 +76,7 @@ class Findings:
     nodes_version: int = -1  # The version of the empty cluster that `never_fits` is true for.
     is_behind_lasting_work: bool = False
     lasting_version: int = -1
-    next_search_at: float = 0  # It does not search for victims again before then.
+    next_search_at: float = 0  # The lane does not search for victims again before then.
 
 
 @dataclass(eq=False, slots=True)
@@ -90,10 +90,10 @@ class Lane:
     asks: list[Ask] = field(default_factory=list)
     is_asleep: bool = False
     served_at: float = 0  # When one of its asks was last granted.
-    backfills_for: float | None = None  # Its estimate, once it is known to fit only by passing a reservation.
+    backfills_for: float | None = None  # Its estimated run time, if it fits only by passing a reservation.
     reason: Reason | None = None
     choice: Choice = ()  # The flavors that `reason` is about.
-    reasons: dict[Choice, Reason] = field(default_factory=dict)  # On each choice of flavors, if there are flavors.
+    reasons: dict[Choice, Reason] = field(default_factory=dict)  # By choice of flavors, if there are flavors.
     # The rest saves work, and the policy does not read it.
     wait_lists: tuple[Hashable, ...] = ()
     findings: dict[Choice, Findings] = field(default_factory=dict)
@@ -111,7 +111,7 @@ class LaneTree:
         self.lanes: dict[Lane, None] = {}
         self.by_leaf: dict[str, dict[Lane, None]] = {}
         self.branches: dict[str, dict[str, None]] = {}  # The children with a lane below them, by parent.
-        self.wanted: dict[str, int] = {}  # Lanes, by resource.
+        self.wanted: dict[str, int] = {}  # How many lanes request each resource.
         self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
         self.order: object = None  # A wait list keeps its fair order here from one decision to the next.
 
@@ -123,15 +123,12 @@ class LaneTree:
 
     def remove(self, lane: Lane) -> None:
         self._count(lane, -1)
-        del self.lanes[lane], self.by_leaf[lane.queue][lane]
-        if not self.by_leaf[lane.queue]:
-            del self.by_leaf[lane.queue]
+        del self.lanes[lane]
+        discard_under(self.by_leaf, lane.queue, lane)
         for path in lineage(lane.queue):
             if path in self.by_leaf or path in self.branches:
                 break
-            del self.branches[parent_of(path)][path]
-            if not self.branches[parent_of(path)]:
-                del self.branches[parent_of(path)]
+            discard_under(self.branches, parent_of(path), path)
 
     def _count(self, lane: Lane, sign: int) -> None:
         self.moved.add(lane.queue)
@@ -147,19 +144,18 @@ class Backlog:
     def __init__(self, agenda: Agenda) -> None:
         self.lanes: dict[Hashable, Lane] = {}
         self.reservations = Reservations(agenda)
-        self.scaling: dict[Gang, None] = {}  # Out of the line, holding a part and waiting for new nodes.
-        self.waiting: dict[str, int] = {}  # Asks, by queue and its ancestors.
-        self.expected: dict[Holder, ExpectedStart] = {}  # As they were last told.
-        self.forecasts_at = 0.0  # And no sooner.
+        self.scaling: dict[Gang, None] = {}  # Gangs that hold some seats and wait for new nodes for the rest.
+        self.waiting: dict[str, int] = {}  # How many asks wait in or below each queue.
+        self.expected: dict[Holder, ExpectedStart] = {}  # The expected starts that were last reported.
+        self.forecasts_at = 0.0  # The earliest time of the next forecast.
         # The rest is what the fair order reads.
         self.turns = LaneTree()  # The lanes that are awake.
-        self.repairs: dict[Lane, None] = {}  # Those of them that ask for lost seats, and go first.
-        self.wait_lists: dict[Hashable, LaneTree] = {}  # Many that sleep for the same thing, and are called one by one.
+        self.repairs: dict[Lane, None] = {}  # The awake lanes that ask for lost seats. They go first.
+        self.wait_lists: dict[Hashable, LaneTree] = {}  # Lanes that sleep for the same thing, and are woken singly.
         self.awake: dict[str, dict[Lane, None]] = self.turns.by_leaf
-        self.active = self.turns.branches
-        self.contending: dict[str, int] = {}  # Sleeping lanes that lack room shared with the queue's siblings.
-        self.lacking: dict[str, int] = {}  # Lanes asleep for lack of it on nodes, by resource.
-        self.newly_woken: list[Lane] = []  # Those that have woken, or have another head, since the order last looked.
+        self.contending: dict[str, int] = {}  # By queue: sleeping lanes that lack room which siblings share.
+        self.lacking: dict[str, int] = {}  # By resource: how many lanes sleep because the nodes lack it.
+        self.newly_woken: list[Lane] = []  # Lanes that woke or got a new head since the order was last updated.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
 
@@ -170,7 +166,7 @@ class Backlog:
         lane = self.lanes.get(likeness)
         if lane is None:
             lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.uses, is_repair=ask.is_repair)
-            self._set_awake(lane, 1)
+            self._join_turns(lane)
         ask.lane = lane
         insort(lane.asks, ask, key=_order)
         self._asks.setdefault(ask.gang, {})[ask.name] = ask
@@ -183,25 +179,25 @@ class Backlog:
         if lane.head is ask:
             self.wake(lane)
         del lane.asks[lane.asks.index(ask, bisect_left(lane.asks, _order(ask), key=_order))]
-        del self._asks[ask.gang][ask.name]
-        if not self._asks[ask.gang]:
-            del self._asks[ask.gang]
+        discard_under(self._asks, ask.gang, ask.name)
         self._count_waiting(ask, -1)
         self._agenda.note(Change.TURN_TAKEN)
         if (holder := (ask.gang.key, ask.name)) in self.reservations.held:
             self._agenda.note(Change.HOLDER_LEFT, holder)
         if not lane.asks:
             self.reservations.leave_line(lane)
-            self._set_awake(lane, -1)
+            self._leave_turns(lane)
             self.wait_for(lane, ())
             del self.lanes[lane.likeness]
 
     def wait_for(self, lane: Lane, waits: tuple[Awaited, ...], until: float = NEVER) -> None:
-        """Seats of a size are counted for as long as a lane waits for them."""
+        """Sets what the lane waits for. Free seats of a pod size are watched only while a lane waits for them."""
         agenda = self._agenda
         before = agenda.lanes.waits.get(lane, ())
         agenda.lanes.sleep(lane, waits, until)
-        for wait in (*before, *waits) if before != waits else ():
+        if before == waits:
+            return
+        for wait in (*before, *waits):
             if isinstance(wait, tuple) and wait[0] is Need.SEATS:
                 size = cast(Size, wait[1])
                 if not agenda.is_awaited(wait):
@@ -210,7 +206,7 @@ class Backlog:
                     agenda.sizes.sleep(size, (Need.ROOM,))
 
     def put_to_sleep(self, lane: Lane, reason: Reason | None) -> None:
-        self._set_awake(lane, -1)
+        self._leave_turns(lane)
         lane.reason, lane.is_asleep, lane.backfills_for = reason, True, None
         self._count_sleeper(lane, 1)
 
@@ -219,11 +215,15 @@ class Backlog:
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False
-            self._leave_wait_lists(lane)
-            self._set_awake(lane, 1)
+            for key in lane.wait_lists:
+                self.wait_lists[key].remove(lane)
+                if not self.wait_lists[key].lanes:
+                    del self.wait_lists[key]
+            lane.wait_lists = ()
+            self._join_turns(lane)
 
     def note_moved(self, leaf: str) -> None:
-        """Its usage or its line has changed, and with that its place in every order."""
+        """Marks the leaf for sorting again in every fair order, because its usage or waiting work has changed."""
         self.turns.moved.add(leaf)
         for wait_list in self.wait_lists.values():
             wait_list.moved.add(leaf)
@@ -232,13 +232,6 @@ class Backlog:
         if lane.is_asleep and key not in lane.wait_lists:
             self.wait_lists.setdefault(key, LaneTree()).add(lane)
             lane.wait_lists += (key,)
-
-    def _leave_wait_lists(self, lane: Lane) -> None:
-        for key in lane.wait_lists:
-            self.wait_lists[key].remove(lane)
-            if not self.wait_lists[key].lanes:
-                del self.wait_lists[key]
-        lane.wait_lists = ()
 
     def set_scaling(self, gang: Gang, is_scaling: bool) -> None:
         if is_scaling:
@@ -268,13 +261,12 @@ class Backlog:
                 break
             count(self.contending, path, sign)
 
-    def _set_awake(self, lane: Lane, sign: int) -> None:
-        if sign > 0 and lane.is_repair:
+    def _join_turns(self, lane: Lane) -> None:
+        self.turns.add(lane)
+        if lane.is_repair:
             self.repairs[lane] = None
-        else:
-            self.repairs.pop(lane, None)
-        if sign > 0:
-            self.turns.add(lane)
-        else:
-            self.turns.remove(lane)
-            self._agenda.note(Change.TURN_TAKEN)
+
+    def _leave_turns(self, lane: Lane) -> None:
+        self.turns.remove(lane)
+        self.repairs.pop(lane, None)
+        self._agenda.note(Change.TURN_TAKEN)

@@ -1,10 +1,11 @@
-"""The facts, and nothing that muster made of them. Each method tells the agenda what changed."""
+"""The cluster as muster has observed it, without any decisions. Each method reports its change to the agenda."""
 
 from typing import TypeVar
 
 from muster.core.state.agenda import Change
 from muster.core.state.shared import SharedState
 from muster.core.values.constraints import Node
+from muster.core.values.indexes import discard_under
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Pod
 from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
@@ -15,23 +16,21 @@ T = TypeVar("T")
 
 class Cluster:
     def __init__(self, shared: SharedState) -> None:
-        self.pods: dict[str, Pod] = {}  # Those that muster manages, until they end.
+        self.pods: dict[str, Pod] = {}  # By UID: the pods that muster manages, until they end.
         self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
         self.adopted: dict[Key, dict[str, None]] = {}  # The UIDs of pods from before the opt-in, by their gang.
         self.jobs: dict[str, Job] = {}
-        self.workloads: dict[str, int] = {}  # How many pods each wants, if it wants any.
+        self.workloads: dict[str, int] = {}  # How many pods each workload wants, if it wants any.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
-        self.version = 0  # Of the empty cluster: its nodes, and the pods that belong to them.
-        self.lasting_version = 0  # Of that, with all else that is not expected to end.
+        self.version = 0  # Rises when the empty cluster changes, which is the nodes and their daemon pods.
+        self.lasting_version = 0  # Rises when a node changes, or a claim that is not expected to end.
         # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
         self._ledger, self._note, self._is_awaited = shared.ledger, shared.agenda.note, shared.agenda.is_awaited
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.pods.pop(uid, None)
         if key := _started_gang(before):
-            del self.adopted[key][uid]
-            if not self.adopted[key]:
-                del self.adopted[key]
+            discard_under(self.adopted, key, uid)
         if key := _started_gang(pod):
             self.adopted.setdefault(key, {})[uid] = None
         if pod:
@@ -50,7 +49,7 @@ class Cluster:
         self._note(Change.JOB_CHANGED, uid)
 
     def set_workload(self, name: str, pods: int) -> bool:
-        """Returns whether anyone waited for that."""
+        """Sets how many pods the workload wants. Returns whether any work waited for that number to change."""
         before = self.workloads.pop(name, 0)
         if pods:
             self.workloads[name] = pods
@@ -73,7 +72,7 @@ class Cluster:
         self._note(Change.LASTING_WORK_CHANGED)
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> Namespace:
-        """Returns what it was."""
+        """Returns the namespace as it was before."""
         before = self._ledger.namespaces.pop(name, Namespace())
         if namespace:
             self._ledger.namespaces[name] = namespace
@@ -98,7 +97,7 @@ def _started_gang(pod: Pod | None) -> Key | None:
 
 
 def _set_nested(outer: dict[str, dict[str, T]], first: str, second: str, value: T | None) -> bool:
-    """Returns whether that changed anything."""
+    """Sets or, with None, deletes `outer[first][second]`. Returns whether that changed anything."""
     inner = outer.setdefault(first, {})
     before = inner.pop(second, None)
     if value is not None:

@@ -1,7 +1,7 @@
 """The state of one gang. A lone pod is a gang with no minimum, whose one member is beyond it.
 
 Members, seats and placeholders change only through the methods here. Each of them puts the claim in the ledger at
-once, and tells the agenda which part to look at again.
+once, and reports to the agenda which part to look at again.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,20 +18,21 @@ from muster.core.state.back_offs import LONGEST_PAUSE
 from muster.core.state.gang_parts import Asking, Clock, Deadlines, Status
 from muster.core.state.members import Eviction, Member, Members
 from muster.core.state.phases import NEXT_PHASE, Step
-from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats, mark
+from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats
 from muster.core.state.shared import SharedState
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
+from muster.core.values.indexes import count, discard_under, mark
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.resources import NOTHING, Resources
 from muster.core.values.timing import NEVER, Timing, doubling
 
-MINIMUM = ""  # Keys the ask and the promised room for the whole minimum. Those for single pods go by UID.
-REPAIR = "repair"  # Keys those for the seats that a running gang has lost.
-AS_A_WHOLE = ""  # Among the parts that are touched.
+MINIMUM = ""  # The name of the ask for the whole minimum. An ask for one pod is named by the pod's UID.
+REPAIR = "repair"  # The name of the ask for the seats that a running gang has lost.
+AS_A_WHOLE = ""  # In `Gang.touched`, stands for the gang itself.
 NO_SPEC = GangSpec(groups=())
-NOBODY = Owner("", "")  # Owns a gang that only a placeholder or a record speaks of.
+NOBODY = Owner("", "")  # The owner of a gang that is known only from a placeholder or a record.
 
 
 class Declaration(NamedTuple):
@@ -49,7 +50,7 @@ class Declaration(NamedTuple):
 class Retry(Struct, frozen=True, gc=False):
     """What the gang has learned from tries that failed."""
 
-    at: float = 0  # It asks for nothing before then.
+    at: float = 0  # The gang asks for nothing before then.
     failures: int = 0
     reason: Reason | None = None
     avoid: frozenset[str] = frozenset()  # Nodes that turned a placeholder away.
@@ -61,7 +62,7 @@ class PromisedRoom(NamedTuple):
     nodes: tuple[str, ...]
     victims: tuple[str, ...]
     whole: tuple[str, ...]
-    deadline: float  # For the victims to start terminating.
+    deadline: float  # By then the victims have to be terminating.
     quota: Resources  # The request of the ask.
 
 
@@ -80,15 +81,17 @@ _UNDECLARED, _FIRST_TRY = Declaration(), Retry()
 class Gang:
     __slots__ = (
         *("_shared", "_flavors", "_flavors_as_of", "_serial", "_works_in", "key", "lone", "phase", "declared", "job"),
-        *("members", "unseated", "lost", "seats", "placeholders", "promised", "evicting", "retry"),
+        *("members", "unseated", "lost", "seats", "placeholders", "promised", "evicting", "retry", "owner", "spec"),
         *("minimum", "shrunk_to", "disbanded", "left_over", "real_request", "short_of_quota_since", "start_is_overdue"),
-        *("clock", "deadlines", "asking", "status", "touched", "changes", "look_at"),
+        *("clock", "deadlines", "asking", "status", "touched", "changes", "look_at", "_payer", "app", "priority"),
     )
 
     def __init__(self, key: Key, shared: SharedState, *, lone: bool) -> None:
         self.key, self.lone, self._shared = key, lone, shared
         self.phase = Phase.QUEUED
-        self.declared = _UNDECLARED
+        self.declared = _UNDECLARED  # Only `set_declaration` assigns it, and the copies of its fields below.
+        self.owner, self.app, self.spec, self.priority, _ = _UNDECLARED
+        self._payer: Owner | None = None  # The owner, once the gang is declared.
         self.job: Job | None = None
 
         self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
@@ -99,8 +102,8 @@ class Gang:
         self.retry = _FIRST_TRY
 
         self.minimum: dict[str, int] = {}  # By task group.
-        self.shrunk_to: int | None = None  # The size of its last task group, if no more of those can ever fit.
-        self.disbanded = False  # Its members go one by one.
+        self.shrunk_to: int | None = None  # The size of its last task group, if that was cut to what can fit.
+        self.disbanded = False  # Its members are admitted one by one.
         self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
         self.real_request: Resources | None = None  # What its Job's pods turned out to request, once admitted.
         self.short_of_quota_since: float | None = None  # A ResourceQuota has kept its Job from making all its pods.
@@ -118,22 +121,6 @@ class Gang:
         self._flavors_as_of = 0
 
     @property
-    def owner(self) -> Owner:
-        return self.declared.owner
-
-    @property
-    def app(self) -> str:
-        return self.declared.app
-
-    @property
-    def spec(self) -> GangSpec:
-        return self.declared.spec
-
-    @property
-    def priority(self) -> int:
-        return self.declared.priority
-
-    @property
     def timeout(self) -> float:
         return self.spec.timeout if self.spec.groups else DEFAULT_TIMEOUT
 
@@ -143,7 +130,7 @@ class Gang:
         return not (self.members.all or self.members.finished or self.job or placeholders.seen or placeholders.leaving)
 
     def founder(self) -> Pod | Job | None:
-        """Whose declaration, queue and priority count for the gang."""
+        """Returns the Job or pod whose declaration, queue and priority count for the gang."""
         return self.job or self.members.founder()
 
     def want(self, seat: Seat) -> Want:
@@ -155,7 +142,7 @@ class Gang:
         return Want(shape, labels)
 
     def flavor_of(self, group: str) -> str | None:
-        """The one that the group holds room on, if it holds any. All its members go there."""
+        """Returns the flavor on which the task group holds room, if any. All its members go to that flavor."""
         ledger = self._shared.ledger
         if not ledger.flavors.all or self.lone or self.disbanded:
             return None
@@ -191,14 +178,14 @@ class Gang:
         return touched
 
     def wake(self) -> None:
-        """For a timer or a need that is met: has the next step look at all that the gang has under way."""
+        """Makes the next step look at every seat and every member in transition, after a timer or a met need."""
         self.look_at = NEVER
         self.touched.update(dict.fromkeys(self.seats.all))
         self.touched.update(self.members.in_transition)
         self.touch()
 
     def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
-        """Each as it is by the time that it is reached."""
+        """Yields the named members lazily, so that each reflects the changes made while iterating."""
         return filter(None, map(self.members.all.get, names))
 
     def touched_seats(self, names: Iterable[str]) -> Iterator[Seat]:
@@ -207,18 +194,22 @@ class Gang:
 
     def move(self, step: Step) -> None:
         self.phase = NEXT_PHASE[self.phase, step]
-        self._flavors = self._flavors if step is Step.STARTED else None
+        if step is not Step.STARTED:
+            self._flavors = None
         self.touch()
 
     def declare(self, member: Membership, priority: int) -> None:
-        self.set_declaration(
-            Declaration(member.owner, member.app or str(self.key), member.spec or NO_SPEC, priority, member.timing)
-        )
+        app = member.app or str(self.key)
+        self.set_declaration(Declaration(member.owner, app, member.spec or NO_SPEC, priority, member.timing))
 
     def set_declaration(self, declared: Declaration) -> None:
-        before, self.declared = self.declared, declared
+        before, self.declared, self._payer = self.declared, declared, declared.owner
+        self.owner, self.app, self.spec, self.priority, _ = declared
         if before[:2] != declared[:2] or before.is_lasting != declared.is_lasting:
-            self._charge_all()
+            for uid, member in self.members.all.items():
+                self._charge(uid, self.member_claim(member))
+            for name, seat in self.seats.all.items():
+                self._charge(name, self.seat_claim(seat))
             self._count_work()
 
     def set_job(self, job: Job | None) -> None:
@@ -234,7 +225,7 @@ class Gang:
             self.touch()
 
     def spare(self) -> None:
-        """Calls off its eviction as a whole."""
+        """Cancels the eviction of the gang as a whole."""
         if self.evicting:
             for member in self.members:
                 if member.eviction == self.evicting:
@@ -249,12 +240,12 @@ class Gang:
         return lost
 
     def disband(self) -> None:
-        """From now on its members go one by one, as a lone pod does."""
+        """Drops the minimum, so that the members are admitted one by one like lone pods."""
         self.disbanded, self.minimum = True, dict.fromkeys(self.minimum, 0)
         self.move(Step.DISBANDED)
 
     def end_run(self) -> None:
-        """The next run, if there is one, needs the declared minimum again."""
+        """Ends the current run, and restores the declared minimum for the next one."""
         self.move(Step.ENDED)
         self.disbanded, self.shrunk_to = False, None
         self.minimum = {group.name: group.minimum for group in self.spec.groups}
@@ -264,16 +255,14 @@ class Gang:
         self.shrunk_to = size
         self.touch()
 
-    def set_retry(self, retry: Retry = _FIRST_TRY) -> None:
+    def set_retry(self, retry: Retry) -> None:
         if retry != self.retry:
             self.retry = retry
             self.touch()
 
     def back_off(self, reason: Reason, now: float) -> None:
-        failures = self.retry.failures
-        self.set_retry(
-            replace(self.retry, at=now + doubling(failures, 1, LONGEST_PAUSE), failures=failures + 1, reason=reason)
-        )
+        at = now + doubling(self.retry.failures, 1, LONGEST_PAUSE)
+        self.set_retry(replace(self.retry, at=at, failures=self.retry.failures + 1, reason=reason))
 
     def put_member(self, member: Member) -> None:
         self._replace_member(member.pod.uid, member)
@@ -325,7 +314,7 @@ class Gang:
         self.placeholder_is_deleted(name)
 
     def placeholder_is_leaving(self, name: str) -> None:
-        """Its room is not charged, since a seat or a member has taken its place. If not, see `charge_until_gone`."""
+        """Marks it as leaving, uncharged. Unless a seat or member takes its room, call `charge_until_gone` too."""
         self.placeholders.leaving[name] = None
 
     def drop_placeholder(self, name: str) -> None:
@@ -333,17 +322,15 @@ class Gang:
         self.placeholders.to_drop.append(name)
         self.touch()
 
-    def charge_until_gone(self, holder: str, shape: Shape, node: str, *, in_quota: bool = True) -> None:
-        if holder in self.placeholders.leaving:
+    def charge_until_gone(self, name: str, shape: Shape, node: str, *, in_quota: bool = True) -> None:
+        if name in self.placeholders.leaving:
             owner = self._payer if in_quota else None
             flavor = self._shared.ledger.flavor_at(node, shape.flavor)
-            namespace = self.key.namespace
-            self._charge(
-                holder, Claim(shape, namespace, node, owner=owner, app=self.app, leaves_by=NEVER, flavor=flavor)
-            )
+            claim = Claim(shape, self.key.namespace, node, owner=owner, app=self.app, leaves_by=NEVER, flavor=flavor)
+            self._charge(name, claim)
 
     def placeholder_is_deleted(self, name: str) -> None:
-        if name not in self.placeholders.seen:  # Or else it would look like a stray until the watch agrees.
+        if name not in self.placeholders.seen:  # While it is still seen, it would be taken for a stray.
             self.placeholders.leaving.pop(name, None)
         self.placeholders.stuck.pop(name, None)
         self._charge(name, None)
@@ -373,12 +360,10 @@ class Gang:
         A stranded member may come back, so a seat that is placed on another node needs quota of its own.
         """
         member = self.members.all.get(seat.stands_for)
-        if member is None or not member.is_charged:
-            return False
-        return seat.extra or isinstance(seat.state, NoNode)
+        return member is not None and member.is_charged and (seat.extra or isinstance(seat.state, NoNode))
 
     def member_claim(self, member: Member) -> Claim | None:
-        """A member has a seat or is admitted, never both, so it counts once."""
+        """Returns the claim of an admitted member. Before admission its seat has the claim, so it counts once."""
         if not member.is_admitted:
             return None
         pod, release, ledger = member.pod, member.release, self._shared.ledger
@@ -398,18 +383,16 @@ class Gang:
             service=self.declared.is_lasting,
         )
 
-    @property
-    def _payer(self) -> Owner | None:
-        return None if self.declared is _UNDECLARED else self.declared.owner
-
     def _replace_member(self, uid: str, after: Member | None) -> None:
         before = self.members.all.get(uid)
         self.members.replace(uid, before, after)
         if (left := _batch_of(before)) != (joined := _batch_of(after)):
             if left:
-                self._shared.leave_batch(left, uid)
+                discard_under(self._shared.batches, left, uid)
+                if left not in self._shared.batches:
+                    self._shared.agenda.note(Change.BATCH_BOUND, left)
             if joined:
-                self._shared.join_batch(joined, uid)
+                self._shared.batches.setdefault(joined, {})[uid] = None
         self._charge(uid, self.member_claim(after) if after else None)
         self._member_changed(uid, after)
         if seat := self.seats.find(uid):
@@ -427,12 +410,6 @@ class Gang:
         for uid in {seat.pod: None for seat in (before, after) if seat and seat.pod}:
             self._member_changed(uid, self.members.all.get(uid))
 
-    def _charge_all(self) -> None:
-        for uid, member in self.members.all.items():
-            self._charge(uid, self.member_claim(member))
-        for name, seat in self.seats.all.items():
-            self._charge(name, self.seat_claim(seat))
-
     def _charge(self, name: str, claim: Claim | None) -> None:
         if self._shared.ledger.claims.get(name) != claim:
             self._shared.ledger.put(name, claim)
@@ -441,8 +418,8 @@ class Gang:
         leaf = self.owner.queue if self.members.all or self.job else ""
         if leaf != self._works_in:
             for path, sign in ((self._works_in, -1), (leaf, 1)):
-                if path:
-                    self._shared.count_work(path, sign)
+                if path and count(self._shared.work, path, sign) == 0:
+                    self._shared.agenda.note(Change.QUEUE_CHANGED, path)
             self._works_in = leaf
 
 

@@ -40,13 +40,13 @@ class Status:
 class Deadlines:
     """When the gang's timeouts expire. Only these methods assign it."""
 
-    seats: float | None = None  # By then its seats have to be held, and then used.
-    repair: float | None = None  # By then it has to be whole again.
-    repair_credit: float = 0  # The time without a leader during this repair. It is added once `repair` has come.
+    seats: float | None = None  # By then the gang's seats have to be held, and then used.
+    repair: float | None = None  # By then the gang has to be whole again.
+    repair_credit: float = 0  # Seconds without a leader in this repair. They extend `repair` when it is due.
     has_had_last_try: bool = False  # Its repair was given one more try at that deadline.
 
     def start_for_seats(self, at: float | None) -> None:
-        """A deadline that is running already stays."""
+        """Sets the deadline for the seats, unless one is set already."""
         self.seats = self.seats or at
 
     def move_for_seats(self, at: float | None) -> None:

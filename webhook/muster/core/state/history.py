@@ -1,4 +1,4 @@
-"""How long work has run before, and so how long the next is expected to."""
+"""The run times of earlier work, from which the run time of new work is estimated."""
 
 import hashlib
 from statistics import median
@@ -34,7 +34,7 @@ class History:
         self._agenda.note(Change.HISTORY_CHANGED)
 
     def estimate(self, owner: Owner, timing: Timing, limit: float | None) -> float | None:
-        """None for a service without a limit, and where nothing at all is known."""
+        """Returns the expected run time. That is None for a service without a limit, and if nothing is known."""
         if timing.service:
             return limit
         for key in _own_keys(owner, timing):
@@ -45,7 +45,7 @@ class History:
 
 
 def keys_of(owner: Owner, timing: Timing) -> tuple[str, ...]:
-    """All that an estimate can rest on."""
+    """Returns every key of the history that the work's estimate can depend on."""
     return *_own_keys(owner, timing), _key("queue", owner.queue)
 
 

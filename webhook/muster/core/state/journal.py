@@ -1,4 +1,4 @@
-"""Turns the ledger's journal into changes on the agenda. A seat that turns into its pod frees nothing."""
+"""Reports the changes in the ledger's journal to the agenda."""
 
 from collections import defaultdict
 
@@ -50,7 +50,7 @@ def note_claims(state: State) -> None:
 
 
 def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> None:
-    """Notes what follows from a claim's coming or going, whatever else has come or gone with it."""
+    """Notes the effects of adding or removing one claim that no other claim can cancel out."""
     if claim.node:
         changes[Change.NEIGHBOUR_CHANGED, None] = None
     if claim.owner and claim.promised:  # A queue's record leaves promised room out.
@@ -84,8 +84,8 @@ def _note_quota(state: State, in_quota: dict[tuple[Owner, str, Resources], int],
 
 
 def touch_claimants(state: State, node: str, *, everyone: bool) -> None:
-    """Has the seats on the node looked at again, and with `everyone` the members that are bound to it too."""
-    room = state.ledger.rooms.get(node)
-    for name, claim in room.claims.items() if room else ():
-        if claim.gang and (everyone or claim.planned):
-            state.gangs[claim.gang].touch(name)
+    """Touches the seats on the node so that they are checked again, and with `everyone` its bound members too."""
+    if room := state.ledger.rooms.get(node):
+        for name, claim in room.claims.items():
+            if claim.gang and (everyone or claim.planned):
+                state.gangs[claim.gang].touch(name)

@@ -1,25 +1,26 @@
 """A member is a pod of a gang, with what muster has done to it. It is a value: `Gang.put_member` replaces it whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
 
-from muster.core.state.seats import mark
 from muster.core.values.actions import Party
+from muster.core.values.indexes import mark
 from muster.core.values.model import Pod, age, membership
 from muster.core.values.reasons import OTHER_GATE, Waiting
 
 
 class Release(Struct, frozen=True, gc=False):
-    """Of a member that is past the gate and not bound yet."""
+    """The state of a member whose gate is being lifted or has been, and that is not bound yet."""
 
     node: str
     since: float
-    placeholder: str = ""  # The one that held its seat.
-    corrected: bool = False
-    stalled: bool = False
-    awaited_until: float | None = None  # While it is in its node's batch of hand-overs.
+    placeholder: str = ""  # The placeholder that held its seat.
+    corrected: bool = False  # muster has nominated it again, or found it another node.
+    stalled: bool = False  # It has failed to get onto a node, and muster has stopped correcting that.
+    awaited_until: float | None = None  # Set while the member is in its node's batch of hand-overs.
 
 
 class Eviction(Struct, frozen=True, gc=False):
@@ -27,7 +28,7 @@ class Eviction(Struct, frozen=True, gc=False):
     ask_at: float
     preempted: bool = False
     by_failing: bool = False  # For a gated pod of a Hard gang that has timed out.
-    expired: bool = False  # At its time limit. It is asked for by the gang as a whole.
+    expired: bool = False  # The gang has reached its time limit, and one `Expire` stops all of it.
     asker: Party | None = None
     decided: float = 0
 
@@ -40,7 +41,7 @@ class Member(Struct, frozen=True, gc=False):
     spared_until: float | None = None  # Its eviction was refused, so no preemption counts on it.
     overdue: bool = False  # Still there after its grace period, on a node that answers.
     stuck: bool = False  # It has used up its time to start, and so counts as lost.
-    is_slow: bool = False  # It has not started within one timeout, and its owner has been told.
+    is_slow: bool = False  # It has not started within one timeout, and that has been reported.
     failing_since: float | None = None  # When it began to report the error that keeps it from starting.
 
     @property
@@ -57,7 +58,7 @@ class Member(Struct, frozen=True, gc=False):
 
     @property
     def is_charged(self) -> bool:
-        """A stranded member is, since its node may come back. Not so once it is being deleted there."""
+        """Whether it uses quota. A stranded member does, as its node may return, until it is deleted there."""
         return self.is_admitted and not (self.stranded and self.pod.gone_by is not None and not self.overdue)
 
     @property
@@ -76,7 +77,7 @@ class Member(Struct, frozen=True, gc=False):
 
     @property
     def blocker(self) -> Waiting | None:
-        """What it waits for outside muster. Another's gate would leave the rest of its gang running without it."""
+        """What it waits for outside muster. Another controller's gate counts, or the gang would start without it."""
         member = membership(self.pod)
         takes_a_seat = member.gang and (member.group or not member.optional)
         return member.hold or (OTHER_GATE if self.pod.other_gates and takes_a_seat else None)
@@ -85,11 +86,11 @@ class Member(Struct, frozen=True, gc=False):
 @dataclass(slots=True)
 class Headcount:
     running: int = 0  # Past the gate, and not stranded.
-    starting: int = 0  # Those of them that run nothing yet.
-    failing_to_start: int = 0  # Those that are not getting onto a node, or are stuck on it.
+    starting: int = 0  # Running members whose containers have not started yet.
+    failing_to_start: int = 0  # Running members that cannot get onto a node, or are stuck on it.
     ready: int = 0  # Waiting for muster alone.
     blocked: int = 0
-    failed: int = 0  # Finished pods that still exist, as is the next.
+    failed: int = 0  # This and `succeeded` count finished pods that still exist.
     succeeded: int = 0
 
 
@@ -107,16 +108,16 @@ class Members:
     def __init__(self) -> None:
         self.all: dict[str, Member] = {}
         self.finished: dict[str, Pod] = {}
-        self.groups: dict[str, Headcount] = {}
+        self.groups: dict[str, Headcount] = defaultdict(Headcount)
         self.blocked: dict[str, None] = {}
-        self.in_transition: dict[str, None] = {}  # Those that a timer may be running for.
+        self.in_transition: dict[str, None] = {}  # Members that are starting or leaving, and may have a timer.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
         self.at_the_gate = 0  # Released, and not yet seen without their gate.
         self.nodeless = 0  # Released, and in need of another node.
         self.workloads: dict[str, int] = {}  # How many members each has, that are neither stranded nor terminating.
         self.controlled = 0  # Members that have a controller.
-        self.newest = 0.0  # When the last one was created.
+        self.newest = 0.0  # When the newest member was created.
         self._founder: Pod | None = None
 
     def __iter__(self) -> Iterator[Member]:
@@ -129,7 +130,7 @@ class Members:
         return self.groups.get(group, _NOBODY)
 
     def founder(self) -> Pod | None:
-        """The oldest that declares the gang, or else the oldest."""
+        """Returns the oldest pod that declares the gang, or else the oldest pod."""
         if self._founder is None:
             self._founder = min((member.pod for member in self.all.values()), key=_seniority, default=None)
         return self._founder
@@ -152,7 +153,7 @@ class Members:
     def set_finished(self, uid: str, pod: Pod | None) -> None:
         for each, sign in ((self.finished.pop(uid, None), -1), (pod, 1)):
             if each:
-                count = self._count(membership(each).group)
+                count = self.groups[membership(each).group]
                 if each.has_succeeded:
                     count.succeeded += sign
                 else:
@@ -160,11 +161,8 @@ class Members:
         if pod:
             self.finished[uid] = pod
 
-    def _count(self, group: str) -> Headcount:
-        return self.groups.get(group) or self.groups.setdefault(group, Headcount())
-
     def _index(self, member: Member, sign: int) -> None:
-        pod, release, count = member.pod, member.release, self._count(member.group)
+        pod, release, count = member.pod, member.release, self.groups[member.group]
         declared = membership(pod)
         self.controlled += sign if pod.controller else 0
         if declared.workload and pod.gone_by is None and not member.stranded:

@@ -1,10 +1,9 @@
 """Usage that decays with fairshare.half-life, for queues and for the users of a fair leaf.
 
-Each is a moving average of what was in use. It is exact without sampling, since it is brought up to date whenever
-that changes.
+Each entry is a moving average of what was in use. It needs no sampling, as it is updated whenever the usage changes.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from muster.core.quota.accounts import Queue
@@ -15,12 +14,12 @@ from muster.core.values.queues import parent_of
 from muster.core.values.records import PastUsage, QueueRecord
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, total
 
-# In half-lives. Work counts as if it ran this long at least, or one burst would take all that is free.
+# In half-lives. Work counts as if it ran at least this long, or else one burst would take all free room.
 _LOOK_AHEAD = 1 / 16
 FORGOTTEN_AFTER, RESOLUTION = 10, 0.001
 _STORED_EVERY = 30.0
 _BYTES_STORED = 1_000_000  # For one queue, whose record has to fit in an object.
-ITSELF = ""  # In place of a user.
+ITSELF = ""  # In place of a user's name, for the entry of the queue itself.
 
 
 class DecayingUsage:
@@ -31,7 +30,7 @@ class DecayingUsage:
         self._shares: dict[str, tuple[PastUsage, float, Amounts, float]] = {}
         self.shortest_half_life = float("inf")
         self._changed: set[str] = set()
-        self._accounts: object = None  # Whose claims the entries follow.
+        self._accounts: object = None  # The `Accounts` that the entries were last counted for.
         self._is_on = False
 
     def restore(self, records: Iterable[QueueRecord]) -> None:
@@ -39,7 +38,7 @@ class DecayingUsage:
         self._accounts = None
 
     def catch_up(self, now: float) -> bool:
-        """After a restart or with a new tree, takes what is in use from the claims. Returns whether it did."""
+        """Recounts what is in use from the claims, after a restart or a new tree. Returns whether it did."""
         accounts = self._ledger.accounts
         if accounts is self._accounts:
             return False
@@ -48,13 +47,14 @@ class DecayingUsage:
         self._accounts, self._is_on, self._shares = accounts, self.shortest_half_life < float("inf"), {}
         if not self._is_on:
             self._entries, self._stored = {}, {}
+            return True
         parents = set(map(parent_of, self._entries))
         for path, entries in self._entries.items():
             queue = accounts.queue(path, is_parent=path in parents)
             for entry in list(entries.values()):
                 self._add(queue, entry.user, {name: -amount for name, amount in entry.using.items()}, now)
         held: dict[Owner, list[Amounts]] = {}
-        for claim in self._ledger.claims.values() if self._is_on else ():
+        for claim in self._ledger.claims.values():
             if claim.owner:
                 held.setdefault(claim.owner, []).append(claim.charged)
         for owner, parts in held.items():
@@ -62,10 +62,14 @@ class DecayingUsage:
         return True
 
     def note(self, owner: Owner, amounts: Amounts, times: int, now: float) -> None:
-        if self._is_on:
-            change = {name: amount * times for name, amount in amounts.items()}
-            for queue, user in self._followed(owner):
-                self._add(queue, user, change, now)
+        if not self._is_on:
+            return
+        change, leaf = {name: amount * times for name, amount in amounts.items()}, self._ledger.accounts.leaf(owner)
+        if leaf.properties.fair and leaf.properties.half_life and owner.user:
+            self._add(leaf, owner.user, change, now)
+        for queue in leaf.lineage():
+            if queue.parent and queue.parent.properties.half_life:
+                self._add(queue, ITSELF, change, now)
 
     def of(self, queue: Queue, user: str, now: float) -> Mapping[str, float]:
         if not (entry := self._entries.get(queue.path, {}).get(user)):
@@ -74,7 +78,7 @@ class DecayingUsage:
         return _average(entry, now + _LOOK_AHEAD * half_life, half_life)
 
     def share(self, queue: Queue, pool: Amounts, now: float) -> float:
-        """Its dominant one. An average moves slowly, so it is worked out again only when that could show."""
+        """Returns the queue's dominant share of the pool. It is cached, because an average moves slowly."""
         entry, known = self._entries.get(queue.path, {}).get(ITSELF), self._shares.get(queue.path)
         if not entry:
             return 0
@@ -85,15 +89,16 @@ class DecayingUsage:
         return known[3]
 
     def to_store(self, queue: Queue, now: float) -> tuple[tuple[PastUsage, ...], float | None]:
-        """Also returns when to ask again. A leaf with many users is not gone through at every event."""
+        """Returns the entries for the queue's record, and when to call again. Large leaves are updated less often."""
         entries, (at, stored) = self._entries.get(path := queue.path), self._stored.get(path, (float("-inf"), ()))
         if not entries:
             return (), None
         due = at + min(_STORED_EVERY, len(entries) / 10)
         if path in self._changed and now < due:
             return stored, due
-        idle = (e for e in entries.values() if not e.using) if path in self._changed or not queue.applications else ()
-        ends = {each.user: each.at + FORGOTTEN_AFTER * _half_life(queue, each.user) for each in idle}
+        ends: dict[str, float] = {}  # When each user who uses nothing is forgotten.
+        if path in self._changed or not queue.applications:
+            ends = {e.user: e.at + FORGOTTEN_AFTER * _half_life(queue, e.user) for e in entries.values() if not e.using}
         for user in (user for user, end in ends.items() if now >= end):
             del entries[user]
             self._changed.add(path)
@@ -125,7 +130,7 @@ class DecayingUsage:
         return tuple(kept)
 
     def _with_real_resources(self, queue: Queue, entry: PastUsage) -> PastUsage:
-        """Pods can make up any number of resources. Of those that no node or limit has, only some are stored."""
+        """Drops most resources that no node or limit has, because pods can invent any number of them."""
         names = entry.average.keys() | entry.using.keys()
         if len(names) <= MAX_RESOURCES:
             return entry
@@ -134,12 +139,6 @@ class DecayingUsage:
         average = FrozenMap({name: amount for name, amount in entry.average.items() if name in kept})
         using = FrozenMap({name: amount for name, amount in entry.using.items() if name in kept})
         return replace(entry, average=average, using=using)
-
-    def _followed(self, owner: Owner) -> Iterator[tuple[Queue, str]]:
-        leaf = self._ledger.accounts.leaf(owner)
-        if leaf.properties.fair and leaf.properties.half_life and owner.user:
-            yield leaf, owner.user
-        yield from ((queue, ITSELF) for queue in leaf.lineage() if queue.parent and queue.parent.properties.half_life)
 
     def _add(self, queue: Queue, user: str, change: Amounts, now: float) -> None:
         entries = self._entries.setdefault(queue.path, {})
@@ -150,7 +149,7 @@ class DecayingUsage:
 
 
 def _half_life(queue: Queue, user: str) -> float:
-    """A parent's orders its children."""
+    """Returns the half-life that applies. A queue's own entry uses its parent's, which orders the siblings."""
     return (queue if user or not queue.parent else queue.parent).properties.half_life
 
 

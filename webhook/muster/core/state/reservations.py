@@ -1,12 +1,13 @@
-"""Who has a reservation, in which order, and who is next. What each one keeps is planned by `policy`."""
+"""The reservations, their order, and the lanes that are next to get one. `policy` plans what each one keeps."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from muster.core.state.agenda import Agenda, Change
 from muster.core.values.constraints import NodeFilter, Shape
+from muster.core.values.indexes import discard_under
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
 from muster.core.values.resources import Resources, Tally
@@ -35,13 +36,13 @@ class ReservationPlan:
     shortage: Shortage
     at: float
     basis: Basis = Basis.LIMITS
-    review_at: float = NEVER  # When the first of the ends that it rests on is due.
+    review_at: float = NEVER  # When the first piece of work that the plan counts on should end.
     gone: set[Key] = field(default_factory=set)
-    quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # Beside the ask, in the accounts kept.
-    freed: dict[str, list[Resources]] = field(default_factory=dict)  # On each node, by then.
-    spare_seats: int | None = None  # Beside the ask, if its pods are alike and mind only their own size.
+    quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # What is left once the ask has started.
+    freed: dict[str, list[Resources]] = field(default_factory=dict)  # What comes free on each node by `at`.
+    spare_seats: int | None = None  # Seats that the ask leaves free, if counting seats is enough to place it.
     costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
-    taken: dict[str, Tally] | None = None  # See `counted_on`.
+    taken: dict[str, Tally] | None = None  # What the ask would take on each node. `counted_on` fills it in.
 
 
 @dataclass(eq=False, slots=True)
@@ -50,26 +51,22 @@ class Reservation:
     queue: str
     number: int
     barred: tuple[str, ...] = ()  # Users whose work was let past it on an estimate, and delayed it.
-    inherited: tuple[str, ...] = ()  # Those who delayed the reservations that its holder waited behind.
-    passers: list[Key] = field(default_factory=list)  # Let past it on an estimate.
+    inherited: tuple[str, ...] = ()  # Users who delayed the reservations that its holder waited behind.
+    passers: list[Key] = field(default_factory=list)  # Gangs that were let past it on an estimate.
     plan: ReservationPlan | None = None  # None after a restart, until it is planned again.
-    lane: "Lane | None" = (
-        None  # The room is kept for the whole lane, since an older like ask may come to stand in front.
-    )
+    lane: "Lane | None" = None  # Room is kept for the whole lane, because an older ask may become its head.
     choice: Choice = ()
 
     def bars(self, user: str, *, has_limit: bool) -> bool:
-        """Work without a limit has no other way to pass, so for it a bar ends with one reservation."""
+        """Whether the user's work may not pass on an estimate. Inherited bars apply only to work with a limit.
+
+        Work without a limit has no other way to pass, so for such work a bar ends with one reservation.
+        """
         return user in self.barred or (has_limit and user in self.inherited)
 
 
-Line = tuple[str, Shortage]  # Lanes of one leaf that would compete for the same.
-
-
-class _InLine(NamedTuple):
-    place: tuple[float, ...]
-    tie_break: int
-    lane: "Lane"
+Line = tuple[str, Shortage]  # A leaf and a shortage. Lanes with the same line compete for one reservation.
+_InLine = tuple[tuple[float, ...], int, "Lane"]  # The sort key, a number that breaks ties, and the lane.
 
 
 class Reservations:
@@ -78,8 +75,8 @@ class Reservations:
         self.of_lane: dict[Lane | None, Reservation] = {}
         self.on_nodes: dict[Reservation, None] = {}
         self.in_account: dict[AccountKey, dict[Reservation, None]] = {}
-        self.lines: dict[Line, list[_InLine]] = {}  # Lanes that have waited long enough, each behind its place.
-        self.just_ended: dict[Reservation, Shortage] = {}  # In this decision.
+        self.lines: dict[Line, list[_InLine]] = {}  # The lanes that have waited long enough, in order.
+        self.just_ended: dict[Reservation, Shortage] = {}  # Those that ended during this decision.
         self._places: dict[Lane, dict[Line, _InLine]] = {}
         self._by_queue: dict[str, dict[Reservation, None]] = {}
         self._agenda, self._last = agenda, 0
@@ -99,7 +96,7 @@ class Reservations:
             self.just_ended[reservation] = reservation.plan.shortage
         self.set_plan(reservation, None, None)
         del self.held[reservation.holder]
-        _discard(self._by_queue, reservation.queue, reservation)
+        discard_under(self._by_queue, reservation.queue, reservation)
         self._agenda.reservations.sleep(reservation.holder)
         self._agenda.note(Change.QUEUE_CHANGED, reservation.queue)
 
@@ -108,33 +105,33 @@ class Reservations:
             reservation.barred += (user,)
             self._agenda.note(Change.QUEUE_CHANGED, reservation.queue)
 
-    def set_plan(self, reservation: Reservation, lane: "Lane | None", planned: ReservationPlan | None) -> None:
+    def set_plan(self, reservation: Reservation, lane: "Lane | None", plan: ReservationPlan | None) -> None:
         before = reservation.plan
         if before:
             del self.of_lane[reservation.lane]
             self.on_nodes.pop(reservation, None)
             for account in before.quota_left:
-                _discard(self.in_account, account, reservation)
+                discard_under(self.in_account, account, reservation)
             self._agenda.note(Change.RESERVATION_CHANGED, reservation.holder)
-            if not planned or planned.shortage != before.shortage:
+            if not plan or plan.shortage != before.shortage:
                 self._agenda.note(Change.RESERVATION_ENDED)
-        reservation.lane, reservation.plan = lane, planned
-        if planned:
+        reservation.lane, reservation.plan = lane, plan
+        if plan:
             self.of_lane[lane] = reservation
-            if planned.shortage.nodes:
+            if plan.shortage.nodes:
                 self.on_nodes[reservation] = None
-            for account in planned.quota_left:
+            for account in plan.quota_left:
                 self.in_account.setdefault(account, {})[reservation] = None
 
     def stand_in_line(self, lane: "Lane", line: Line, place: tuple[float, ...]) -> None:
-        entry = _InLine(place, id(lane), lane)
+        entry = place, id(lane), lane
         insort(self.lines.setdefault(line, []), entry)
         self._places.setdefault(lane, {})[line] = entry
         self._agenda.note(Change.LINE_CHANGED, line)
 
     def first_in(self, line: Line) -> "Lane | None":
         waiting = self.lines.get(line)
-        return waiting[0].lane if waiting else None
+        return waiting[0][-1] if waiting else None
 
     def leave_line(self, lane: "Lane") -> None:
         for line, entry in self._places.pop(lane, {}).items():
@@ -154,9 +151,3 @@ class Reservations:
             if (holder := (Key(each.namespace, each.gang), each.pod)) not in self.held:
                 restored = self.add(holder, queue, each.number)
                 restored.barred, restored.inherited, restored.choice = each.barred, each.inherited, each.flavors
-
-
-def _discard(index: dict[Any, dict[Reservation, None]], key: Hashable, reservation: Reservation) -> None:
-    del index[key][reservation]
-    if not index[key]:
-        del index[key]

@@ -7,11 +7,12 @@ from typing import ClassVar
 from msgspec import Struct
 
 from muster.core.values.constraints import NO_LABELS, Labels, Shape
+from muster.core.values.indexes import discard_under, mark
 from muster.core.values.model import Pod, membership
 
 
 class NoNode(Struct, frozen=True, gc=False):
-    """It holds quota, and no node."""
+    """The seat holds quota, and no room on a node."""
 
     home: str = ""  # The node that it had before.
     node: ClassVar[str] = ""
@@ -19,26 +20,26 @@ class NoNode(Struct, frozen=True, gc=False):
 
 
 class Promised(Struct, frozen=True, gc=False):
-    """Victims are leaving its node."""
+    """The seat's room is promised to it, and victims are still leaving the node."""
 
     node: str
     is_firm: ClassVar[bool] = False
 
 
 class Nominated(Struct, frozen=True, gc=False):
-    """Its member's nomination holds it, at the latest from the hand-over."""
+    """The member's nomination holds the seat, from the hand-over at the latest."""
 
     node: str
-    is_firm: bool = True  # Not until the nomination has been seen, where other seats must wait for that.
+    is_firm: bool = True  # False until the nomination is seen, if other seats have to wait for that.
     replaces: tuple[str, ...] = ()  # Placeholders that go at the hand-over, because it took their room.
 
 
 class Held(Struct, frozen=True, gc=False):
-    """A placeholder holds it, once kube-scheduler has bound that."""
+    """A placeholder holds the seat, once kube-scheduler has bound the placeholder."""
 
     placeholder: str
     node: str  # Empty while it waits for an autoscaler.
-    pinned: bool = True
+    pinned: bool = True  # The placeholder may go only to `node`.
     seen: bool = False
     is_firm: bool = False
     refused_at: float | None = None
@@ -58,7 +59,7 @@ class Seat(Struct, frozen=True, gc=False):
     state: SeatState = NoNode()
     former: str = ""  # The placeholder that it had before, which may not be gone yet.
     stands_for: str = ""  # A member that exists and has lost its node.
-    workload: str = ""  # Of the member that was lost.
+    workload: str = ""  # The workload of the member that was lost.
 
     @property
     def node(self) -> str:
@@ -66,7 +67,7 @@ class Seat(Struct, frozen=True, gc=False):
 
     @property
     def home(self) -> str:
-        """Where it is, or last was."""
+        """The node that the seat is on, or was last on."""
         return self.state.home if isinstance(self.state, NoNode) else self.state.node
 
     @property
@@ -80,12 +81,12 @@ def seat_for(pod: Pod, *, extra: bool = False) -> Seat:
 
 @dataclass(slots=True)
 class SeatCount:
-    """Of seats of the minimum."""
+    """Counts of the seats that belong to the minimum."""
 
-    open: int = 0
+    open: int = 0  # All of them.
     lost: int = 0
     filled: int = 0  # With a member.
-    loose: int = 0  # Not firm.
+    loose: int = 0  # Not firm. A seat is firm once its room is secured against kube-scheduler.
 
 
 _NONE = SeatCount()
@@ -103,7 +104,7 @@ class Seats:
         self.ready: dict[str, dict[str, None]] = {}  # Firm seats with a member, by node.
         self.minimum = SeatCount()
         self.nodeless = 0
-        self.in_order = 0  # Seats whose order kube-scheduler minds.
+        self.in_order = 0  # How many seats have to be bound in the planned order.
         self._groups: dict[str, SeatCount] = {}
         self._ids: dict[str, str] = {}
 
@@ -114,7 +115,7 @@ class Seats:
         return len(self.all)
 
     def find(self, name: str) -> Seat | None:
-        """By its id, or by the name of its placeholder, or the UID of its member or of the one that it stands for."""
+        """Finds a seat by its id, its placeholder's name, or the UID of the member that it is or stands for."""
         return self.all.get(self._ids.get(name, name))
 
     def of(self, group: str) -> SeatCount:
@@ -147,14 +148,8 @@ class Seats:
 NO_SEATS = Seats()  # Shared, and never changed: most gangs have none for most of their life.
 
 
-def mark(names: dict[str, None], name: str, is_in: bool) -> None:
-    if is_in:
-        names[name] = None
-    else:
-        names.pop(name, None)
-
-
 def _mark_under(index: dict[str, dict[str, None]], key: str, name: str, is_in: bool) -> None:
-    mark(index.setdefault(key, {}), name, is_in)
-    if not index[key]:
-        del index[key]
+    if is_in:
+        index.setdefault(key, {})[name] = None
+    else:
+        discard_under(index, key, name)

@@ -31,10 +31,10 @@ def tenant_of(gang: Gang) -> Tenant:
 
 class TimeBudget:
     def __init__(self, agenda: Agenda) -> None:
-        self.cooldowns: dict[Tenant, dict[Piece, None]] = {}  # With the work that is deferred until the end.
-        self.slow_items: dict[Tenant, dict[Piece, bool]] = {}  # What caused a cooldown, and whether it is due again.
+        self.cooldowns: dict[Tenant, dict[Piece, None]] = {}  # Each with the work that it defers.
+        self.slow_items: dict[Tenant, dict[Piece, bool]] = {}  # Work that caused a cooldown, and if it is due.
         self._current: Piece | None = None
-        self._agenda, self._owed = agenda, dict[Tenant, float]()
+        self._agenda, self._owed = agenda, dict[Tenant, float]()  # The seconds of pause that each tenant owes.
         self._stopwatch: Stopwatch | None = None
         self._ends = NEVER
         self._behind_since = NEVER  # Since when decisions have been running out of time.
@@ -43,7 +43,7 @@ class TimeBudget:
         """Starts a decision, and begins or ends the cooldowns that are due."""
         self._stopwatch = stopwatch
         self.renew()
-        # Two slow tenants whose cooldowns ended by turns would leave no time for anyone after them in the order.
+        # Cooldowns last while decisions are behind, or two slow tenants could take turns and starve the rest.
         is_behind = self._behind_since <= now < self._behind_since + _LONGEST_CATCH_UP
         for tenant in self._agenda.cooldowns.take():
             if pause := self._owed.pop(tenant, 0) or (_CATCH_UP if is_behind else 0):
@@ -53,7 +53,7 @@ class TimeBudget:
                 self._end_cooldown(tenant, now)
 
     def _end_cooldown(self, tenant: Tenant, now: float) -> None:
-        """The slow items come after the tenant's other work, or they could take every turn that the tenant gets."""
+        """Makes the deferred work due. Slow items come last, or they could take every turn of the tenant."""
         deferred, slow = self.cooldowns.pop(tenant, {}), self.slow_items.pop(tenant, {})
         slow.update((piece, True) for piece in deferred if piece in slow)
         if others := [piece for piece in deferred if piece not in slow]:
@@ -70,7 +70,7 @@ class TimeBudget:
         return self._stopwatch() if self._stopwatch else 0
 
     def renew(self, after: float | None = None) -> None:
-        """Gives the next part of the decision a slice, or as long as has passed since the reading `after`."""
+        """Starts a new slice. With a reading `after`, the slice is at least as long as the time since then."""
         if self._stopwatch:
             now = self._stopwatch()
             self._ends = now + (SLICE if after is None else max(SLICE, now - after))

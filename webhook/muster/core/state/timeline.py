@@ -12,11 +12,11 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import NEVER, Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
-_NEARLY_DONE = 1.1  # Like jobs differ a little, and each would otherwise open a window for the next to pass in.
+_NEARLY_DONE = 1.1  # Runs vary by this factor. Without it, each small overrun would let more work pass a reservation.
 
 
 class End(NamedTuple):
-    at: float  # NEVER where nothing is known. Those are taken to end in the order in which they started.
+    at: float  # NEVER if unknown. Such gangs are assumed to end in the order in which they started.
     started: float
     key: Key  # So that a restart finds the same order.
     serial: int
@@ -49,7 +49,7 @@ class Timeline:
         self._agenda, self._serial = agenda, itertools.count()
 
     def under(self, queue: str, now: float) -> Sequence[End]:
-        """Work that has outrun its estimate is moved only here, so that no timer runs for it unless somebody waits."""
+        """Returns the expected ends in or below the queue. Overdue ends are moved here, so they need no timer."""
         while (ends := self._by_queue.get(ROOT)) and ends[0].at <= now:
             self._replace(ends[0].gang, ends[0].run, now)
         return self._by_queue.get(queue, ())

@@ -22,7 +22,7 @@ class NewPlaceholder:
     node: str  # Empty when it is left to kube-scheduler, so that an autoscaler sees it.
     priority: int
     deadline: float
-    labels: Labels  # Those of the pod that it stands for.
+    labels: Labels  # The labels of the pod that it stands for.
     topology: str
 
 
@@ -39,7 +39,7 @@ def pod_of(placeholder: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Reserve:
-    """Deletes, then creates, up to the first refusal. They go in order by gang, so no delete overtakes its create."""
+    """Delete placeholders, then create others, up to the first refusal. One gang's actions are done in order."""
 
     gang: Key
     drop: tuple[str, ...]
@@ -67,7 +67,7 @@ class HandOver:
     moves: Mapping[str, Move] = field(default_factory=dict, compare=False)  # By the pod's UID.
 
     def released(self, undeleted: Container[str]) -> list[Pod]:
-        """A member would not fit beside its own placeholder."""
+        """Returns the pods whose placeholders are all deleted. A pod would not fit beside its own placeholder."""
         stay = {uid for uid, move in self.moves.items() if any(name in undeleted for name in move.placeholders)}
         return [pod for pod in self.pods if pod.uid not in stay]
 
@@ -87,7 +87,7 @@ class Party:
 
 @dataclass(frozen=True, slots=True)
 class Preemption:
-    """It is the same on every Event of one victim, and stored there as JSON."""
+    """Who preempted whom, and when. Every Event of one victim stores the same value as JSON."""
 
     victim: Party
     asker: Party | None = None  # There is none for a lowered max.
@@ -98,7 +98,7 @@ class Preemption:
 @dataclass(frozen=True, slots=True)
 class Evict:
     pods: tuple[Pod, ...]
-    suspend: tuple[Job, ...]  # Their pods go by suspending them.
+    suspend: tuple[Job, ...]  # Jobs whose pods are removed by suspending the Job.
     message: str
     preempted: bool = False
     preemption: Preemption | None = field(default=None, compare=False)
@@ -116,7 +116,7 @@ class Preempt:
 
 @dataclass(frozen=True, slots=True)
 class Expire:
-    """Past their time limit: fail the Jobs, and stop the other pods with their grace period. It may be asked again."""
+    """Stop work at its time limit: fail the Jobs, and delete the other pods gracefully. It may be repeated."""
 
     pods: tuple[Pod, ...]
     jobs: tuple[Job, ...]
@@ -142,7 +142,7 @@ class Explain:
 
 @dataclass(frozen=True, slots=True)
 class Announce:
-    """An Event."""
+    """Create a Kubernetes Event."""
 
     about: Pod | Job
     reason: str
@@ -187,15 +187,15 @@ RECORD = "<record>"  # Stands for a record of any kind, or an Event, in `Result.
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """What came of an action. Each has one, unless a later action for the same object took its place."""
+    """The outcome of an action. Every action gets one, unless a later action for the same object replaced it."""
 
     action: Action
-    # The refuser's words, by the UID of a pod or Job, the name of a placeholder, or RECORD.
+    # The message of each refusal, by the UID of a pod or Job, the name of a placeholder, or RECORD.
     refused: Mapping[str, str] = field(default_factory=dict)
     evicted: tuple[str, ...] = ()  # The pods of an `Evict` or a `Preempt` that are on their way out.
 
 
-def refused_whole(action: Action, words: str) -> Result:
+def refused_whole(action: Action, message: str) -> Result:
     """Returns the result of an action of which no part is known to have been carried out."""
     match action:
         case Reserve():
@@ -212,13 +212,13 @@ def refused_whole(action: Action, words: str) -> Result:
             names = [job.uid]
         case Preempt() | Announce() | Save() | SaveQueue() | SaveHistory():
             names = [RECORD]
-    return Result(action, dict.fromkeys(names, words))
+    return Result(action, dict.fromkeys(names, message))
 
 
 class Charge(NamedTuple):
     owner: Owner
     amounts: Resources
-    since: float | None  # None where nobody knows.
+    since: float | None  # When the room began to count as usage, or None if that is unknown.
     is_seat: bool = False
 
 
@@ -228,9 +228,9 @@ class Decision:
 
     actions: list[Action] = field(default_factory=list)
     seats_lost: int = 0
-    # How many more such claims there are than before, by owner, charge, and whether no pod is bound to it yet.
+    # The change in the number of claims, by owner, charge, and whether the claim has no bound pod yet.
     charges: Counter[tuple[Owner, Resources, bool]] = field(default_factory=Counter)
     preempted: list[Charge] = field(default_factory=list)  # Victims that have begun to stop.
-    errors: list[tuple[Key, Exception]] = field(default_factory=list)  # Each has set that gang aside.
-    # New or changed. A gang's minimum goes by the gang's key and an empty UID, and a pod by itself by its UID.
+    errors: list[tuple[Key, Exception]] = field(default_factory=list)  # Each error has set its gang aside.
+    # Only new or changed ones. The key is the gang and a pod's UID, which is empty for the gang's minimum.
     expected_starts: dict[tuple[Key, str], ExpectedStart] = field(default_factory=dict)

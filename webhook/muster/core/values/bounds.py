@@ -1,4 +1,4 @@
-"""How intricate a pod and a gang may be. Within these, no plan costs much more than its seats and nodes."""
+"""Limits on how complex a pod and a gang may be. Within them, the cost of a plan depends on its seats and nodes."""
 
 from collections.abc import Mapping
 
@@ -9,13 +9,13 @@ MAX_SIZES, MAX_KINDS, MAX_ENTRIES = 64, 2000, 1_000_000  # Of a gang's minimum.
 
 
 def excess(**counts: tuple[int, int]) -> str:
-    """Each is a count and its limit, under the words for what is counted."""
+    """Returns a message for the first count over its limit, or "". Each keyword names what is counted."""
     over = ((what, count, most) for what, (count, most) in counts.items() if count > most)
     return next((f"it has {n} {what.replace('_', ' ')}, and the limit is {most}" for what, n, most in over), "")
 
 
 def gang_excess(kinds: Mapping[Shape, int]) -> str:
-    """Each placeholder carries its member's constraints, so those count once for every member."""
+    """Returns the limit that the gang exceeds, or "". Rules count once per member, as placeholders copy them."""
     return excess(
         sizes_of_member=(len({shape.request for shape in kinds}), MAX_SIZES),
         kinds_of_member=(len(kinds), MAX_KINDS),

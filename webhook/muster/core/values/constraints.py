@@ -152,12 +152,12 @@ class Stock:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """One that other pods compete for. Where it can be reached from is in the `NodeFilter`."""
+    """A volume that pods compete for. The nodes that can reach it are in the `NodeFilter`."""
 
-    name: str  # Empty for the own volume of a pod that does not exist yet.
-    driver: str = ""  # Whose attach limit it counts against.
+    name: str  # Empty for a volume that will be created with its pod.
+    driver: str = ""  # The CSI driver whose attach limit it counts against.
     exclusive: bool = False  # ReadWriteOncePod.
-    stock: Stock | None = None  # What it has yet to be bound to one of.
+    stock: Stock | None = None  # For an unbound claim: the free volumes that it can be bound to.
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,7 +166,7 @@ class NodeFilter(_Remembering):
 
     terms: tuple[NodeTerm, ...] = (NodeTerm(),)  # Any one must match. Node selector and volumes are folded in.
     tolerations: tuple[Toleration, ...] = ()
-    also: tuple[tuple[NodeTerm, ...], ...] = ()  # One of each must match too. Folded in, they would multiply.
+    also: tuple[tuple[NodeTerm, ...], ...] = ()  # One term of each must match too. Merged, they would multiply.
 
     def __hash__(self) -> int:
         return getattr(self, "_derived", 0) or self._remember(hash((self.terms, self.tolerations, self.also)))
@@ -198,10 +198,10 @@ class Shape(_Remembering):
     spread: tuple[Spread, ...] = ()
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    beyond_nodes: Resources = NOTHING  # What only another scheduler can count.
-    uncharged: tuple[str, ...] = ()  # Resources of its request that are there for the fit alone.
-    flavors: tuple[str, ...] = ()  # Those that it asks for, in order. Without any, the choice is muster's.
-    flavor: str | None = None  # Once it is chosen, and is part of `nodes`. Empty for the nodes that have none.
+    beyond_nodes: Resources = NOTHING  # Resources that count against quota, but not against a node.
+    uncharged: tuple[str, ...] = ()  # Resources of the request that count on nodes, but not against quota.
+    flavors: tuple[str, ...] = ()  # The flavors that the pod asks for, in order. With none, muster chooses.
+    flavor: str | None = None  # The chosen flavor, which `nodes` then includes. Empty for nodes without one.
 
     def __hash__(self) -> int:
         return getattr(self, "_derived", 0) or self._remember(
@@ -210,12 +210,12 @@ class Shape(_Remembering):
 
     @property
     def kind(self) -> "Shape":
-        """Equal for pods that differ only in which volumes they have."""
+        """The shape without the names of its volumes, so that pods which differ only in those are equal."""
         return replace(self, volumes=tuple(replace(each, name="") for each in self.volumes)) if self.volumes else self
 
     @property
     def charge(self) -> Resources:
-        """To quota."""
+        """What the pod costs in quota."""
         return on_flavor(self.plain_charge, self.flavor) if self.flavor else self.plain_charge
 
     @property

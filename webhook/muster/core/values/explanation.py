@@ -21,9 +21,9 @@ class Explanation:
     preemption: str = ""
     remedy: str = ""
     note: str = ""
-    code: str = ""  # Of the cause, for programs.
+    code: str = ""  # The code of the cause, for programs.
     expected_start: float | None = None
-    expected_from: str = ""  # What that rests on, or why it is unknown.
+    expected_from: str = ""  # What the expected start is based on, or why it is unknown.
     limit_to_pass: float | None = None  # In seconds, for work that is kept back for a reservation.
     flavors: list[str] = field(default_factory=list)  # Why it waits on each, where it has a choice.
     since: float | None = None  # When it was submitted.

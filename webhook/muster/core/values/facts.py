@@ -1,4 +1,4 @@
-"""What the core can be told. A `Pod`, `Job`, `Node`, `Placeholder` or `Tree` is a fact by itself: it now looks so."""
+"""The core's inputs. A `Pod`, `Job`, `Node`, `Placeholder` or `Tree` is itself a fact: the object's latest state."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from muster.core.values.resources import Amounts
 
 class PodGone(NamedTuple):
     uid: str
-    last: Pod | None = None  # Its last state, if that was seen, tells an eviction from a plain deletion.
+    last: Pod | None = None  # Its last state, if seen, which distinguishes an eviction from a plain deletion.
 
 
 class PodsListed(NamedTuple):
-    """Every pod that exists. Nobody watches for the deletion of one that has ended."""
+    """The UIDs of all pods that exist. No watch reports the deletion of a pod that has ended."""
 
     uids: Container[str]
 
@@ -25,7 +25,7 @@ class JobGone(NamedTuple):
 
 
 class WorkloadScaled(NamedTuple):
-    """How many pods it wants at once. `name` is a `Membership.workload`."""
+    """How many pods a workload wants at once. `name` is a `Membership.workload`."""
 
     name: str
     pods: int

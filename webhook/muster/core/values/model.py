@@ -1,4 +1,4 @@
-"""The facts that the core is told about the cluster."""
+"""The objects of the cluster, as the core sees them."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
@@ -56,7 +56,7 @@ class GangSpec:
     elastic: bool = False  # It can run with fewer members, as Spark can.
     estimated: bool = False  # Sized by muster and not by the user, so it may shrink to what can fit.
     resources: Resources = NOTHING  # Of the whole minimum, where a PodGroup or a workload gives that.
-    preferred: tuple[str, ...] = ()  # Topology as a wish, narrowest first.
+    preferred: tuple[str, ...] = ()  # Node labels of preferred topology, narrowest first.
     flavors: tuple[str, ...] = ()  # For members that name none of their own.
 
 
@@ -84,10 +84,10 @@ class Membership:
     adopted: bool = False  # It never passed the webhook. It is charged and left alone.
     slipped: bool = False  # An executor that was created ungated while the webhook was down.
     timing: Timing = _UNTIMED
-    workload: str = ""  # What would replace it, if that is of a kind whose size muster watches.
+    workload: str = ""  # The workload that would replace the pod, if muster watches its size.
     origin: str = ""  # The object above its controller, where a gang has several controllers.
-    coming: tuple[Shape, ...] = ()  # Its later siblings in order, where their volumes set them apart from it.
-    is_ordered: bool = False  # Somebody has held, released, moved or reprioritised it.
+    coming: tuple[Shape, ...] = ()  # The shapes of its workload's later pods, in order, if their volumes differ.
+    is_ordered: bool = False  # A user has run `muster hold`, `release` or `move` on it, or changed its priority.
     started_gang: str = ""  # For an adopted pod: the gang that its markers name, which was running before the opt-in.
 
 
@@ -119,12 +119,12 @@ class Pod:
     may_preempt: bool = True
     prefers_to_stay: bool = False
     run: Run | None = None  # As it was written on the pod at its release.
-    tracked: bool = False  # By a Job, which would count its eviction as a failure.
+    tracked: bool = False  # A Job tracks it, and would count its eviction as a failure.
     pending_since: float | None = None  # For a gang's member that is on a node and runs nothing yet.
     lingers: bool = False  # Its grace period is longer than `LONGEST_GRACE`.
     flavor: str = ""  # As it was written on the pod at its release.
-    shares_devices: bool = False  # With other work, so that they would not come free with it.
-    observed: Membership | None = None  # What it would be, in a namespace that muster only observes.
+    shares_devices: bool = False  # Other work uses its devices too, so evicting it would not free them.
+    observed: Membership | None = None  # The membership that it would have, if its namespace is only observed.
     start_error: str = ""  # Why the kubelet cannot start a gang's member, such as ImagePullBackOff.
     bound_at: float | None = None  # When it got its node, rounded down to a second.
 
@@ -137,17 +137,17 @@ class Pod:
 
     @property
     def started(self) -> float | None:
-        """For a pod that muster released."""
+        """When its run began, or None if muster did not release it."""
         return max(self.run.started, self.created) if self.run else None
 
     @property
     def is_leaving(self) -> bool:
-        """Soon enough for other work to count on its room."""
+        """Whether it is terminating, and will be gone soon enough for other work to count on its room."""
         return self.gone_by is not None and not self.lingers
 
     @property
     def has_succeeded(self) -> bool:
-        """A pod that is told to stop may well exit with 0."""
+        """Whether it finished its work. An evicted pod or a deleted service may exit with 0, and has not."""
         is_stopped = self.gone_by is not None and self.member is not None and self.member.timing.service
         return self.outcome is Outcome.SUCCEEDED and not (self.disrupted or is_stopped)
 

@@ -10,7 +10,7 @@ class Need(StrEnum):
     ROOM = auto()  # Any room on any node.
     SEATS = auto()  # Enough room for a number of like pods. Subject: their shape and their count.
     QUOTA = auto()  # Subject: the queue.
-    APPLICATION = auto()  # An application may grow past maxapplications once it runs. Subject: the application.
+    APPLICATION = auto()  # The start of an application, which frees it from maxapplications. Subject: its id.
     RESOURCE_QUOTA = auto()  # Subject: the namespace.
     OTHER_NODES = auto()  # A change in the nodes themselves, for work that would not fit the empty cluster.
     LASTING_WORK = auto()  # The end of a service or an unmanaged pod.
@@ -21,7 +21,7 @@ class Need(StrEnum):
     SHORTER_ESTIMATE = auto()  # Subject: the key in the run history.
     TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
-    NEXT_TURN = auto()  # A wait list has sent its first lane, and may send another after that lane's turn.
+    NEXT_TURN = auto()  # The end of a lane's turn, after which a wait list may wake its next lane.
     FREE_NODE = auto()  # The end of a node's batch of hand-overs. Subject: the node.
     OTHER_SIZE = auto()  # A change in how many pods a workload wants. Subject: the workload.
     NO_PODS = auto()  # The end of a Job's last pod. Subject: the Job's UID.

@@ -33,7 +33,7 @@ class Properties:
     default_time_limit: float | None = None
     max_time_limit: float | None = None
     min_runtime: float = 0
-    submit_namespaces: tuple[str, ...] = ()  # Patterns. Where there are any, they stand in for the ACLs.
+    submit_namespaces: tuple[str, ...] = ()  # Patterns of namespaces. If there are any, they replace the ACLs.
     paused: bool = False
     half_life: float = 0
 
@@ -55,7 +55,7 @@ _RESET_IN_CHILDREN: dict[str, Any] = {f.name: f.default for f in fields(Properti
 class Acl:
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
-    also: "Acl | None" = None  # Where joining the two would copy a long list.
+    also: "Acl | None" = None  # A further ACL that grants too. Merging it in would copy a long list.
 
     def grants(self, user: str, groups: tuple[str, ...]) -> bool:
         if self.users.isdisjoint((EVERYONE, user)) and self.groups.isdisjoint((EVERYONE, *groups)):
@@ -81,7 +81,7 @@ class QueueSpec:
     user_limits: Mapping[str, Limit] = field(default_factory=dict)
     group_limits: Mapping[str, Limit] = field(default_factory=dict)  # In the order of the file.
     template: "QueueSpec | None" = None  # For the leaves that rules create below it.
-    admins: Acl = Acl()  # They are in `acl` too.
+    admins: Acl = Acl()  # Administrators, who are in `acl` too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,11 +110,11 @@ class Tree:
     topology: tuple[str, ...] = ()  # The node labels of its levels, narrowest first.
 
     def nearest(self, path: str) -> QueueSpec:
-        """The queue itself if the file names it, else its closest ancestor that the file does name."""
+        """Returns the queue itself if the file names it, or else its closest ancestor that the file names."""
         return next(self.queues[step] for step in lineage(path) if step in self.queues)
 
     def spec(self, path: str, *, is_parent: bool = False) -> QueueSpec:
-        """A configured queue, or what a rule would create at that path."""
+        """Returns the configured queue, or what a rule would create at that path."""
         base = self.nearest(path)
         if base.path == path:
             return base
@@ -128,7 +128,7 @@ def parent_of(path: str) -> str:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """The path and its ancestors, up to the root."""
+    """Yields the path and its ancestors, up to the root."""
     while path:
         yield path
         path = parent_of(path)

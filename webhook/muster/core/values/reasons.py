@@ -198,14 +198,14 @@ class MissingMembers(BaseReason):
         return self.quota.cause() if self.quota else Cause(Code.MISSING_MEMBERS)
 
     def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
-        return ((Need.RESOURCE_QUOTA, waiter.namespace),)  # The message says whether one is in the way.
+        return ((Need.RESOURCE_QUOTA, waiter.namespace),)  # The message says whether a ResourceQuota is in the way.
 
 
 @dataclass(frozen=True, slots=True)
 class BehindStarving(BaseReason):
     """The work fits, and is kept back for a reservation."""
 
-    queue: str  # Whose quota is kept. Empty for room on nodes.
+    queue: str  # The queue whose quota is kept. Empty if room on nodes is kept.
     limit: float | None = field(default=None, compare=False)  # A time limit that would let it pass.
 
     def __str__(self) -> str:
@@ -232,7 +232,7 @@ class BehindStarving(BaseReason):
 class Refused(BaseReason):
     """The API server would not take a write, or kube-scheduler would not bind a placeholder."""
 
-    message: str  # The refuser's own.
+    message: str  # As the API server or kube-scheduler gave it.
     attempt: str = _HOLD_A_SEAT
 
     def __str__(self) -> str:

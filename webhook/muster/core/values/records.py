@@ -17,7 +17,7 @@ class GroupRecord:
     minimum: int
     running: int = 0
     open: int = 0  # Seats that wait for a member.
-    lost: int = 0  # Those of them whose member was lost.
+    lost: int = 0  # The open seats whose member was lost.
     failed: int = 0  # Failed pods that still exist and have been accounted for.
 
 
@@ -26,7 +26,7 @@ class PromiseRecord:
     pod: str  # The UID of the one pod it is for, "repair" for lost seats, or empty for the gang's minimum.
     nodes: tuple[str, ...]
     victims: tuple[str, ...]
-    whole: tuple[str, ...]  # Those of them whose gang goes as a whole. Pods go by UID, which names no namespace.
+    whole: tuple[str, ...]  # The victims whose gang is evicted whole. Pods go by UID, which names no namespace.
     deadline: float
 
 
@@ -49,11 +49,11 @@ class GangRecord:
     evicting: str = ""
     promises: tuple[PromiseRecord, ...] = ()
     cause: Cause | None = None  # What `message` says, as data.
-    preempted: bool = False  # Whether it is `evicting` for another's sake.
+    preempted: bool = False  # Whether it is being evicted to make room for other work.
     expected_start: ExpectedStart | None = None
     run: Run | None = None
     breaks: int = 0  # How often it has lately been evicted for being broken.
-    paused_until: float | None = None  # For that.
+    paused_until: float | None = None  # The end of its pause after such an eviction.
     flavors: tuple[str, ...] = ()
     ran_before: float = 0  # The seconds of its earlier runs, which count against a limit that adds up.
     repair_credit: float = 0  # The seconds without a leader that will be added to `repair_deadline` when it comes.
@@ -67,15 +67,15 @@ class ReservationRecord:
     number: int  # Its place among all reservations.
     barred: tuple[str, ...] = ()  # Users whose estimates have delayed it.
     inherited: tuple[str, ...] = ()  # Users who delayed those that its holder waited behind.
-    flavors: tuple[str, ...] = ()  # Of each of its groups.
+    flavors: tuple[str, ...] = ()  # The flavor of each of its task groups.
 
 
 @dataclass(frozen=True, slots=True)
 class PastUsage:
     user: str  # Empty for the queue itself.
     at: float
-    average: FrozenMap[float] = _NO_AVERAGE  # Of what was in use until then, with older use counting less.
-    using: Resources = NOTHING  # From then on.
+    average: FrozenMap[float] = _NO_AVERAGE  # The average use until `at`, in which older use counts less.
+    using: Resources = NOTHING  # What has been in use since `at`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,5 +95,5 @@ class QueueRecord:
     paused: bool = False
     observed: Resources = NOTHING  # In use in namespaces that muster only observes.
     past: tuple[PastUsage, ...] = ()
-    capacity: Resources = NOTHING  # Of the nodes, for the root.
+    capacity: Resources = NOTHING  # For the root: the capacity of all nodes.
     running_at_pause: FrozenMap[int] = NOTHING  # In a paused leaf: how many pods each controller may keep, by its UID.

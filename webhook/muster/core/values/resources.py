@@ -65,7 +65,7 @@ def parse_amount(resource: str, quantity: str) -> int:
 
 
 def show_amount(resource: str, amount: int) -> str:
-    """The quantity that `parse_amount` reads back as the same amount, in the largest unit that divides it."""
+    """Returns the quantity that `parse_amount` reads back as the same amount, in the largest unit that fits."""
     if unflavored(resource) == "cpu":
         if amount % 1000 == 0:
             return str(amount // 1000)
@@ -78,7 +78,7 @@ def show_amount(resource: str, amount: int) -> str:
 
 
 def show_roughly(resource: str, amount: int) -> str:
-    """For figures that are only looked at. A sum of decimal and binary amounts has no short exact form."""
+    """Returns the amount rounded for display. A sum of decimal and binary amounts has no short exact form."""
     exact = show_amount(resource, amount)
     if not is_in_bytes(resource) or len(exact.rstrip("KMGTPEi")) <= 4:
         return exact
@@ -92,7 +92,7 @@ def is_in_bytes(resource: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def on_flavor(amounts: Resources, flavor: str) -> Resources:
-    """Each resource also under its name on that flavor, such as nvidia.com/gpu@h100."""
+    """Returns the amounts with each resource also under its name on the flavor, such as nvidia.com/gpu@h100."""
     return FrozenMap(amounts | {f"{name}@{flavor}": amount for name, amount in amounts.items()}) if flavor else amounts
 
 
@@ -101,7 +101,7 @@ def unflavored(name: str) -> str:
 
 
 def is_for_fit_alone(name: str) -> bool:
-    """Such a name stands for a selection of DRA devices. No real resource has a blank."""
+    """Whether the name stands for a selection of DRA devices. No real resource has a space in its name."""
     return " " in name
 
 
@@ -110,7 +110,7 @@ def quantities(amounts: Amounts) -> dict[str, str]:
 
 
 def show(amounts: Amounts) -> str:
-    """For sentences. The pod slot that every pod takes is left out, unless it is all there is."""
+    """Returns the amounts as text for a message. The `pods` resource is left out, unless it is all there is."""
     wanted = {
         name: amount for name, amount in amounts.items() if name != "pods" and not is_for_fit_alone(name)
     } or amounts

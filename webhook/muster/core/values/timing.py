@@ -42,7 +42,7 @@ def doubling(failures: int, first: float, longest: float) -> float:
 
 
 class Basis(StrEnum):
-    """What a time rests on, from firm to weak."""
+    """What an expected time is based on, from the most to the least certain."""
 
     LIMITS = "Limits"
     HISTORY = "History"
@@ -54,11 +54,12 @@ def weaker(one: Basis, other: Basis) -> Basis:
 
 
 def show_duration(seconds: float) -> str:
-    """As a limit is written."""
+    """Returns the duration in the form in which users write a time limit, such as 1h30m."""
     parts, left = [], round(seconds * 1000)
     for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)):
         count, left = divmod(left, size)
-        parts += [f"{count}{unit}"] if count else []
+        if count:
+            parts.append(f"{count}{unit}")
     return "".join(parts) or "0s"
 
 

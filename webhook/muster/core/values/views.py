@@ -17,7 +17,7 @@ class Audit(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """Enough to make another core decide the same."""
+    """All that another core needs in order to make the same decisions."""
 
     time: float
     nodes: list[Node]
@@ -29,6 +29,6 @@ class Contents(NamedTuple):
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord
     workloads: dict[str, int]
-    hardware_labels: tuple[str, ...] = ()  # Those of nodes that flavors and topology levels look at.
+    hardware_labels: tuple[str, ...] = ()  # The node labels that flavors and topology levels use.
     queues: tuple[QueueRecord, ...] = ()  # They have the reservations and the past usage.
     resource_quotas: Mapping[str, Mapping[str, Amounts]] = {}  # What each has left, by namespace and name.
