@@ -233,7 +233,7 @@ def with_a_resource_quota(cpu):
     return world
 
 
-@story((Change.UNBORN_SEAT_CHANGED, Need.RESOURCE_QUOTA))
+@story((Change.UNCREATED_SEAT_CHANGED, Need.RESOURCE_QUOTA))
 def seats_that_counted_against_a_resource_quota_go():
     world = with_a_resource_quota(2)
     starts_only_after(world, "p", lambda: world.delete("first-driver"))

@@ -109,7 +109,7 @@ def _declare(gang: Gang) -> bool:
     elif record and member.is_ordered and gang.placeholders.seen:  # After a move, its next step frees the seats.
         owner = dataclasses.replace(owner, queue=record.queue)
     gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
-    gang.minimum = declared_minimum(gang)
+    gang.set_minimum(declared_minimum(gang))
     return founder is not None
 
 
@@ -123,7 +123,7 @@ def _restore_held(state: State, gang: Gang) -> None:
     running_record = record if record and record.phase is Phase.RUNNING else None
     _restore_phase(gang, running_record)
     if running_record and gang.phase is Phase.RUNNING:
-        gang.minimum = {group.name: group.minimum for group in running_record.groups}
+        gang.set_minimum({group.name: group.minimum for group in running_record.groups})
         gang.deadlines.move_for_seats(running_record.deadline)
         gang.deadlines.move_for_repair(running_record.repair_deadline)
     elif record and record.deadline is not None and not running_record:

@@ -145,7 +145,7 @@ def _stands_in_line(state: State, gang: Gang) -> bool:
     assert founder
     clock.forget_run(gang)
     gang.declare(membership(founder), founder.priority)
-    gang.minimum = asks.declared_minimum(gang)
+    gang.set_minimum(asks.declared_minimum(gang))
     asks.note_missing(gang, asks.what_is_missing(state, gang))
     # Extras of a run that has succeeded go one by one, if they are too few for another run and no more will come.
     are_left_over = gang.left_over and any(gang.members.of(g).ready < size for g, size in gang.minimum.items())
@@ -282,7 +282,7 @@ def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
 
 def _next_timer(state: State, gang: Gang) -> float:
     if not (gang.seats.all or gang.members.in_transition) or gang.look_at <= state.now:
-        gang.look_at = NEVER
+        gang.wake_at(NEVER)
     if not (gang.members.all or gang.job):
         return gang.look_at
     stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)

@@ -184,6 +184,9 @@ class Gang:
         self.touched.update(self.members.in_transition)
         self.touch()
 
+    def wake_at(self, when: float) -> None:
+        self.look_at = when
+
     def touched_members(self, names: Iterable[str]) -> Iterator[Member]:
         """Yields the named members lazily, so that each reflects the changes made while iterating."""
         return filter(None, map(self.members.all.get, names))
@@ -238,6 +241,9 @@ class Gang:
     def take_lost(self) -> tuple[Member, ...]:
         lost, self.lost = self.lost, ()
         return lost
+
+    def set_minimum(self, minimum: dict[str, int]) -> None:
+        self.minimum = minimum
 
     def disband(self) -> None:
         """Drops the minimum, so that the members are admitted one by one like lone pods."""

@@ -71,4 +71,4 @@ class State(View):
     def look_again(self, gang: Gang, when: float | None) -> None:
         """Gives the gang another step at that time, if the time is still to come."""
         if when is not None and self.now < when < gang.look_at:
-            gang.look_at = when
+            gang.wake_at(when)
