@@ -24,7 +24,7 @@ from muster.text import printable
 
 Spec = TypeVar("Spec")
 Status = TypeVar("Status")
-Record = TypeVar("Record")
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 _NODES_LISTED, _VICTIMS_KEPT = 1000, 5000
@@ -46,7 +46,7 @@ class _GangSpec(_Fields):
     queue: str
     user: str
     priority: int
-    timeout_seconds: float
+    timeout: float = msgspec.field(name="timeoutSeconds")
     on_timeout: OnTimeout
     elastic: bool
     topology: str = ""
@@ -82,8 +82,8 @@ class _GangStatus(_Fields):
     breaks: int = 0
     paused_until: datetime | None = None
     flavors: list[str] = []
-    ran_before_seconds: float = 0
-    repair_credit_seconds: float = 0
+    ran_before: float = msgspec.field(default=0, name="ranBeforeSeconds")
+    repair_credit: float = msgspec.field(default=0, name="repairCreditSeconds")
 
 
 class _QueueSpec(_Fields):
@@ -118,74 +118,41 @@ def queue_url(queue: str) -> str:
 
 
 def gang_object(key: Key, record: GangRecord) -> Json:
-    spec = _GangSpec(
-        key.name,
-        record.queue,
-        record.user,
-        record.priority,
-        record.timeout,
-        record.on_timeout,
-        record.elastic,
-        record.topology,
-    )
     expected, run = record.expected_start, record.run
-    status = _GangStatus(
-        phase=record.phase,
+    status = _copy(
+        _GangStatus,
+        record,
         message=printable(record.message),
         minimum=sum(group.minimum for group in record.groups),
-        held=record.held,
         running=sum(group.running for group in record.groups),
-        waiting=record.waiting,
-        groups=record.groups,
-        cause=record.cause,
         deadline=_date(record.deadline),
         repair_deadline=_date(record.repair_deadline),
-        evicting=record.evicting,
-        preempted=record.preempted,
         promises=[_stored_promise(each, _VICTIMS_KEPT // len(record.promises)) for each in record.promises],
         expected_start=_date(math.ceil(expected.at)) if expected else None,
         expected_from=expected.basis if expected else None,
         started=_date(run.started) if run else None,
         time_limit_seconds=run.limit if run else None,
-        breaks=record.breaks,
         paused_until=_date(record.paused_until),
         flavors=list(record.flavors),
-        ran_before_seconds=record.ran_before,
-        repair_credit_seconds=record.repair_credit,
     )
-    return _object("Gang", spec, status)
+    return _object("Gang", _copy(_GangSpec, record, name=key.name), status)
 
 
 def gang_record(found: Json) -> tuple[Key, GangRecord]:
     stored = msgspec.convert(found, _Stored[_GangSpec, _GangStatus])
     spec, status = stored.spec, stored.status
     start, basis = status.expected_start, status.expected_from
-    return Key(stored.metadata.namespace, spec.name), GangRecord(
-        phase=status.phase,
-        queue=spec.queue,
-        user=spec.user,
-        priority=spec.priority,
-        timeout=spec.timeout_seconds,
-        on_timeout=spec.on_timeout,
-        groups=status.groups,
-        held=status.held,
-        waiting=status.waiting,
-        message=status.message,
-        topology=spec.topology,
-        elastic=spec.elastic,
+    return Key(stored.metadata.namespace, spec.name), _copy(
+        GangRecord,
+        spec,
+        status,
         deadline=_seconds(status.deadline),
         repair_deadline=_seconds(status.repair_deadline),
-        evicting=status.evicting,
         promises=tuple(map(_promise_record, status.promises)),
-        cause=status.cause,
-        preempted=status.preempted,
         expected_start=ExpectedStart(start.timestamp(), basis) if start and basis else None,
         run=Run(status.started.timestamp(), status.time_limit_seconds) if status.started else None,
-        breaks=status.breaks,
         paused_until=_seconds(status.paused_until),
         flavors=tuple(status.flavors),
-        ran_before=status.ran_before_seconds,
-        repair_credit=status.repair_credit_seconds,
     )
 
 
@@ -209,22 +176,19 @@ def _promise_record(stored: _Promise) -> PromiseRecord:
 
 
 def queue_object(record: QueueRecord) -> Json:
-    spec = _QueueSpec(
-        path=record.path,
+    spec = _copy(
+        _QueueSpec,
+        record,
         max=dict(quantities(record.max)),
         guaranteed=dict(quantities(record.guaranteed)),
-        max_applications=record.max_applications,
-        configured=record.configured,
         drains_under=msgspec.json.encode(record.drains_under).decode() if record.drains_under else "",
     )
-    status = _QueueStatus(
+    status = _copy(
+        _QueueStatus,
+        record,
         used=dict(quantities(record.used)),
-        applications=record.applications,
-        waiting=record.waiting,
-        draining=record.draining,
         over_max_since=_date(record.over_max_since),
         reservations=list(record.reservations),
-        paused=record.paused,
         observed=dict(quantities(record.observed)),
         capacity=dict(quantities(record.capacity)),
         past_usage=msgspec.json.encode(record.past).decode() if record.past else "",
@@ -236,19 +200,15 @@ def queue_object(record: QueueRecord) -> Json:
 def queue_record(found: Json) -> QueueRecord:
     stored = msgspec.convert(found, _Stored[_QueueSpec, _QueueStatus])
     spec, status = stored.spec, stored.status
-    return QueueRecord(
-        path=spec.path,
+    return _copy(
+        QueueRecord,
+        spec,
+        status,
         used=amounts(status.used),
         max=amounts(spec.max),
         guaranteed=amounts(spec.guaranteed),
-        max_applications=spec.max_applications,
-        applications=status.applications,
-        waiting=status.waiting,
-        configured=spec.configured,
-        draining=status.draining,
         over_max_since=_seconds(status.over_max_since),
         reservations=tuple(status.reservations),
-        paused=status.paused,
         observed=amounts(status.observed),
         capacity=amounts(status.capacity),
         running_at_pause=FrozenMap(status.running_at_pause),
@@ -280,13 +240,19 @@ async def stored(api: Api, resource: str, namespace: str = "") -> list[Json]:
     return [each for each in items if "waiting" in each.get("status", ()) and "spec" in each]
 
 
-def readable(read: Callable[[Json], Record], objects: list[Json]) -> Iterator[Record]:
+def readable(read: Callable[[Json], T], objects: list[Json]) -> Iterator[T]:
     """Yields the records that can be read. The others are written anew from pods and placeholders."""
     for each in objects:
         try:
             yield read(each)
         except (ValueError, msgspec.DecodeError, zlib.error) as error:
             log.error("the record %r cannot be read, and is ignored: %s", each["metadata"]["name"], error)
+
+
+def _copy(kind: type[T], *sources: object, **converted: object) -> T:
+    """Builds a `kind`. Each field that is not in `converted` must be in one of the sources, under the same name."""
+    fields = {name: getattr(each, name) for each in sources for name in type(each).__annotations__} | converted
+    return kind(**{name: fields[name] for name in kind.__annotations__})
 
 
 def _object(kind: str, spec: _Fields, status: _Fields) -> Json:
