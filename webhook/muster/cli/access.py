@@ -12,7 +12,7 @@ import msgspec
 import typer
 
 from muster import names
-from muster.cli.options import fail, first_error, warn
+from muster.cli.options import fail, first_error, settings_of, warn
 from muster.kube.kubeconfig import NoCluster, Selection, select
 from muster.kube.kubeconfig import Target as Target
 from muster.text import printable_json
@@ -60,18 +60,20 @@ def _target_of(
     return Target(kubeconfig, context, as_user, tuple(as_groups or ()), as_uid)
 
 
-def with_target_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command that has the parameter `target` kubectl's options for choosing a cluster and an identity."""
-    signature, options = inspect.signature(command), inspect.signature(_target_of).parameters
-    if "target" not in signature.parameters:
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's parameter `target` with kubectl's options, and its `settings` with muster's own."""
+    signature = inspect.signature(command)
+    builders: dict[str, Callable[..., object]] = {"target": _target_of, "settings": settings_of}
+    if not (shared := next((name for name in builders if name in signature.parameters), "")):
         return command
+    options = inspect.signature(builders[shared]).parameters
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        target = _target_of(**{name: arguments.pop(name) for name in options})
-        command(target=target, **arguments)
+        arguments[shared] = builders[shared](**{name: arguments.pop(name) for name in options})
+        command(**arguments)
 
-    parameters = [each for each in signature.parameters.values() if each.name != "target"] + [*options.values()]
+    parameters = [each for each in signature.parameters.values() if each.name != shared] + [*options.values()]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     vars(run)["__signature__"] = signature.replace(parameters=parameters)
     return run

@@ -1,7 +1,7 @@
 """The commands that read queue files."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +10,9 @@ import typer
 from muster.cli.options import fail, say
 from muster.core.values.queues import QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
-from muster.core.values.timing import Timing, show_duration
 from muster.dialects.imports.output import Imported
 from muster.dialects.queue_file.parse import parse_queue_file
+from muster.dialects.queue_file.properties import PROPERTIES
 from muster.dialects.queue_file.reader import Finding
 from muster.dialects.yaml_nodes import MAX_BYTES
 from muster.text import printable
@@ -79,24 +79,18 @@ def check(file: File) -> None:
         say(f"flavor {flavor.name}: {f'nodes with {labels}' if labels else 'all other nodes'}")
 
 
-def _settings(queue: QueueSpec) -> Iterable[str]:
-    settings = queue.properties
-    default_limit = Timing().limit_in(settings) if settings.default_time_limit else None
-    descriptions = {
-        f"guaranteed {show(queue.guaranteed)}": queue.guaranteed,
-        f"max {show(queue.max)}": queue.max,
-        f"at most {queue.max_applications} applications": queue.max_applications,
-        f"weight {settings.weight or 0:g}": settings.weight,
-        f"priority {settings.priority_offset:+}": settings.priority_offset,
-        f"time limit {show_duration(default_limit or 0)} by default": default_limit,
-        f"time limit at most {show_duration(settings.max_time_limit or 0)}": settings.max_time_limit,
-        "priority fence": settings.priority_fence,
-        "preemption fence": settings.preemption_fence,
-        "never preempted": settings.shielded,
-        f"no victim for its first {show_duration(settings.min_runtime)}": settings.min_runtime,
-        f"limits for {', '.join([*queue.user_limits, *queue.group_limits])}": queue.user_limits or queue.group_limits,
-    }
-    return (text for text, applies in descriptions.items() if applies)
+def _settings(queue: QueueSpec) -> Iterator[str]:
+    if queue.guaranteed:
+        yield f"guaranteed {show(queue.guaranteed)}"
+    if queue.max:
+        yield f"max {show(queue.max)}"
+    if queue.max_applications:
+        yield f"at most {queue.max_applications} applications"
+    for row in PROPERTIES:
+        if row.describe and getattr(queue.properties, row.field):
+            yield row.describe(queue.properties)
+    if limited := [*queue.user_limits, *queue.group_limits]:
+        yield f"limits for {', '.join(limited)}"
 
 
 def import_volcano(file: File = Path("-")) -> None:

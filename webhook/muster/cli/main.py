@@ -31,7 +31,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         # Without this setting, a negative priority would be taken for an option.
         settings = {"ignore_unknown_options": command is orders.priority}
-        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(access.with_target_options(command))
+        app.command(cls=Command, rich_help_panel=panel, context_settings=settings)(access.with_shared_options(command))
 app.add_typer(importers, name="import", rich_help_panel="Queue files")
 
 

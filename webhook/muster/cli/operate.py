@@ -13,7 +13,7 @@ import typer
 from muster.cli import access, options
 from muster.cli.options import say
 from muster.kube.kubeconfig import NoCluster
-from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES
+from muster.settings import Settings
 from muster.text import printable
 
 if TYPE_CHECKING:
@@ -27,15 +27,11 @@ class Role(StrEnum):
 
 
 def manifests(
+    settings: Settings,
     image: Annotated[str | None, typer.Option(help="The image that you built from the Dockerfile.")] = None,
     url: Annotated[
         str | None, typer.Option(metavar="https://HOST:PORT", help="Where muster runs, outside the cluster.")
     ] = None,
-    queues_from: options.QueuesFrom = str(DEFAULT_QUEUES),
-    autoscaling: options.Autoscaling = False,
-    placeholder_image: options.PlaceholderImage = DEFAULT_PLACEHOLDER_IMAGE,
-    replace_scheduler: options.ReplaceScheduler = None,
-    trusted_controller: options.TrustedController = None,
     webhook_port: Annotated[
         int | None,
         typer.Option(
@@ -46,7 +42,6 @@ def manifests(
     """Print the YAML that installs muster, for `kubectl apply -f -`."""
     from muster.setup import install
 
-    settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     if url is not None and not (url.startswith("https://") and urlsplit(url).hostname):
         raise typer.BadParameter(f"{url!r} is not https://HOST:PORT", param_hint="--url")
     if webhook_port == 8080:
@@ -59,6 +54,7 @@ def manifests(
 
 
 def serve(
+    settings: Settings,
     role: Role = Role.ALL,
     webhook_address: Annotated[str, typer.Option(metavar="HOST:PORT", help="HTTPS, for the API server.")] = ":8443",
     status_address: Annotated[
@@ -70,18 +66,12 @@ def serve(
     audit_every: Annotated[
         str, typer.Option(metavar="DURATION", help="How often the ledger is compared with the cluster.")
     ] = "10m",
-    queues_from: options.QueuesFrom = str(DEFAULT_QUEUES),
-    autoscaling: options.Autoscaling = False,
-    placeholder_image: options.PlaceholderImage = DEFAULT_PLACEHOLDER_IMAGE,
-    replace_scheduler: options.ReplaceScheduler = None,
-    trusted_controller: options.TrustedController = None,
 ) -> None:
     """Run the webhook, the reconciler or both. It finds its cluster and credentials as kubectl does."""
     import uvloop
 
     from muster import server
 
-    settings = options.settings_of(queues_from, autoscaling, placeholder_image, replace_scheduler, trusted_controller)
     process = server.Process(
         role is not Role.RECONCILER,
         role is not Role.WEBHOOK,

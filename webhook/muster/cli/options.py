@@ -2,41 +2,16 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from muster import names
 from muster.core.values.model import Key
-from muster.settings import DEFAULT_REPLACED, Address, Settings
+from muster.settings import DEFAULT_PLACEHOLDER_IMAGE, DEFAULT_QUEUES, DEFAULT_REPLACED, Address, Settings
 from muster.text import printable
 
-_SETTINGS = "Settings"
-
-QueuesFrom = Annotated[
-    str, typer.Option(metavar="NAMESPACE/CONFIGMAP", help="Where queues.yaml is.", rich_help_panel=_SETTINGS)
-]
-Autoscaling = Annotated[
-    bool,
-    typer.Option(
-        "--autoscaling", help="Show an autoscaler the seats that are within quota.", rich_help_panel=_SETTINGS
-    ),
-]
-PlaceholderImage = Annotated[
-    str, typer.Option(metavar="IMAGE", help="An image that does nothing.", rich_help_panel=_SETTINGS)
-]
-ReplaceScheduler = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME",
-        help=f"A schedulerName to turn into the default one. Repeatable; replaces {', '.join(DEFAULT_REPLACED)}.",
-        rich_help_panel=_SETTINGS,
-    ),
-]
-TrustedController = Annotated[
-    list[str] | None,
-    typer.Option(metavar="USER", help="A user who may submit for others. Repeatable.", rich_help_panel=_SETTINGS),
-]
+_QUEUES = str(DEFAULT_QUEUES)
 
 
 def say(line: str) -> None:
@@ -57,13 +32,35 @@ def first_error(error: BaseException) -> BaseException:
     return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
+def _setting(*flags: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="Settings")
+
+
 def settings_of(
-    queues_from: str, autoscaling: bool, image: str, replaced: list[str] | None, trusted: list[str] | None
+    *,
+    queues_from: Annotated[str, _setting(metavar="NAMESPACE/CONFIGMAP", help="Where queues.yaml is.")] = _QUEUES,
+    autoscaling: Annotated[
+        bool, _setting("--autoscaling", help="Show an autoscaler the seats that are within quota.")
+    ] = False,
+    placeholder_image: Annotated[
+        str, _setting(metavar="IMAGE", help="An image that does nothing.")
+    ] = DEFAULT_PLACEHOLDER_IMAGE,
+    replace_scheduler: Annotated[
+        list[str] | None,
+        _setting(
+            metavar="NAME",
+            help=f"A schedulerName to turn into the default one. Repeatable; replaces {', '.join(DEFAULT_REPLACED)}.",
+        ),
+    ] = None,
+    trusted_controller: Annotated[
+        list[str] | None, _setting(metavar="USER", help="A user who may submit for others. Repeatable.")
+    ] = None,
 ) -> Settings:
     namespace, _, name = queues_from.partition("/")
     if not (names.is_object_name(namespace) and names.is_object_name(name)):
         raise typer.BadParameter(f"{queues_from!r} is not NAMESPACE/CONFIGMAP", param_hint="--queues-from")
-    return Settings(Key(namespace, name), autoscaling, image, tuple(replaced or DEFAULT_REPLACED), tuple(trusted or ()))
+    replaced, trusted = tuple(replace_scheduler or DEFAULT_REPLACED), tuple(trusted_controller or ())
+    return Settings(Key(namespace, name), autoscaling, placeholder_image, replaced, trusted)
 
 
 def address_of(text: str, option: str) -> Address:

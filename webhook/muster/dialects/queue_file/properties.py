@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from muster import names
 from muster.core.values.queues import Properties
-from muster.core.values.timing import show_duration
+from muster.core.values.timing import Timing, show_duration
 from muster.dialects.durations import parse_duration, parse_limit
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.queue_file.reader import BOOLEANS, Reader, suggestion
@@ -25,6 +25,8 @@ class Property(NamedTuple):
     key: str
     field: str  # The field of `Properties` that it sets. The field declares its default, and whether it is inherited.
     parse: Parser
+    # What `muster check` says of a queue in which the field is set. It shows these in the order of `PROPERTIES`.
+    describe: Callable[[Properties], str] | None = None
 
 
 def _choice(*choices: str, true_for: str) -> Parser:
@@ -84,26 +86,43 @@ def _weight(reader: Reader, node: Node, key: str) -> float | None:
     return None
 
 
+def _describe_default_limit(queue: Properties) -> str:
+    return f"time limit {show_duration(Timing().limit_in(queue) or 0)} by default"
+
+
+def _describe_max_limit(queue: Properties) -> str:
+    return f"time limit at most {show_duration(queue.max_time_limit or 0)}"
+
+
+def _describe_min_runtime(queue: Properties) -> str:
+    return f"no victim for its first {show_duration(queue.min_runtime)}"
+
+
+_offset = partial(Reader.integer, lowest=-(2**31))
+_priority_fence = _choice("default", "fence", true_for="fence")
+_preemption_fence = _choice("default", "fence", "disabled", true_for="fence")
+_shielded = _choice("default", "fence", "disabled", true_for="disabled")
+
 PROPERTIES = (
+    Property("weight", "weight", _weight, lambda queue: f"weight {queue.weight:g}"),
+    Property("priority.offset", "priority_offset", _offset, lambda queue: f"priority {queue.priority_offset:+}"),
+    Property("time.limit.default", "default_time_limit", _long_duration, _describe_default_limit),
+    Property("time.limit.max", "max_time_limit", _long_duration, _describe_max_limit),
+    Property("priority.policy", "priority_fence", _priority_fence, lambda _: "priority fence"),
+    Property("preemption.policy", "preemption_fence", _preemption_fence, lambda _: "preemption fence"),
+    Property("preemption.policy", "shielded", _shielded, lambda _: "never preempted"),
+    Property("preemption.min-runtime", "min_runtime", _duration, _describe_min_runtime),
     Property("application.sort.policy", "fair", _choice("fifo", "fair", "stateaware", true_for="fair")),
     Property("application.sort.priority", "sort_by_priority", _choice("enabled", "disabled", true_for="enabled")),
     Property("fairshare.half-life", "half_life", partial(_long_duration, off=0)),
     Property("gang.reservation", "by_nomination", _choice("placeholders", "nomination", true_for="nomination")),
     Property("paused", "paused", Reader.flag),
     Property("preemption.delay", "preemption_delay", _preemption_delay),
-    Property("preemption.min-runtime", "min_runtime", _duration),
-    Property("preemption.policy", "preemption_fence", _choice("default", "fence", "disabled", true_for="fence")),
-    Property("preemption.policy", "shielded", _choice("default", "fence", "disabled", true_for="disabled")),
     Property("preemption.within-queue", "preempt_within", _switch),
     Property("priority.class", "priority_class", _class_name),
-    Property("priority.offset", "priority_offset", partial(Reader.integer, lowest=-(2**31))),
-    Property("priority.policy", "priority_fence", _choice("default", "fence", true_for="fence")),
     Property("quota.preemption.delay", "quota_preemption_delay", _duration),
     Property("starvation.delay", "starvation_delay", _duration),
     Property("submit.namespaces", "submit_namespaces", _namespaces),
-    Property("time.limit.default", "default_time_limit", _long_duration),
-    Property("time.limit.max", "max_time_limit", _long_duration),
-    Property("weight", "weight", _weight),
 )
 
 
