@@ -15,7 +15,7 @@ from muster.views.preemptions import Event, preemptions_of
 from muster.views.queues import flags, named
 from muster.views.records import bars
 from muster.views.rights import role_to_ask_for
-from muster.views.usage_days import by_day
+from muster.views.usage import by_day
 from muster.views.work import Row, subject_of
 
 GPU = "nvidia.com/gpu"

@@ -8,12 +8,14 @@ from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
 from muster.core.values.actions import HandOver, Preempt, Reserve, Resume, Save, SaveQueue
+from muster.core.values.facts import BudgetSeen, NamespaceSeen, WorkloadScaled
 from muster.core.values.flavors import flavor_of
 from muster.core.values.model import Job, Key, Membership, OnTimeout, Outcome, Owner, Pod
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, lineage
 from muster.core.values.resources import FrozenMap, on_flavor, total
 from muster.core.values.timing import Timing
 from muster.simulator import world
+from muster.simulator.store import keep
 from muster.simulator.world import Write
 from tests.unit.builders import CORDON, node, roles, shape, sized
 
@@ -122,7 +124,20 @@ class World(world.World):
         busy = {path for each in self._work() for path in lineage(each.member.owner.queue)}
         self.limits = {path: spec for path, spec in self.limits.items() if path in busy} | dict(tree.queues)
         self.granted_before = self.usage()
-        super().set_tree(tree)
+        self.tree = tree
+        self.publish("tree", tree)
+
+    def set_namespace(self, name, namespace):
+        keep(self.namespaces, name, namespace)
+        self.publish(("namespace", name), NamespaceSeen(name, namespace))
+
+    def set_budget(self, key, budget):
+        keep(self.budgets, key, budget)
+        self.publish(("budget", key), BudgetSeen(*key, budget))
+
+    def scale(self, workload, pods):
+        self.workloads[workload] = pods
+        self.publish(("workload", workload), WorkloadScaled(workload, pods))
 
     def _work(self):
         return [each for each in (*self.live(), *self.jobs.values()) if each.member]

@@ -23,7 +23,6 @@ _NEVER_COPIED = (  # Annotations that a new pod cannot bring with it.
     *(names.ASSIGNED_QUEUE, names.ASSIGNED_GANG, names.ASSIGNED_FLAVOR),
     *(names.RUN, names.EXPIRED, names.UNTRACKED, names.ORDERS),
 )
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 async def _new_pod(context: Context, request: Request) -> k8s.Pod | None:
@@ -116,9 +115,9 @@ def _give_priority(context: Context, request: Request, pod: k8s.Pod, annotations
 def _pinned(affinity: Json, node: str) -> Json:
     by_node = affinity.get("nodeAffinity") or {}
     pin = {"key": "metadata.name", "operator": "In", "values": [node]}
-    terms = (by_node.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    terms = (by_node.get(k8s.REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
     pinned = [{**term, "matchFields": [*term.get("matchFields", ()), pin]} for term in terms]
-    return {**affinity, "nodeAffinity": {**by_node, _REQUIRED: {"nodeSelectorTerms": pinned}}}
+    return {**affinity, "nodeAffinity": {**by_node, k8s.REQUIRED: {"nodeSelectorTerms": pinned}}}
 
 
 def keep_changes(context: Context, request: Request) -> Verdict:

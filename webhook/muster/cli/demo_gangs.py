@@ -10,7 +10,7 @@ from rich.text import Text
 from muster import names
 from muster.bundled import bundled
 from muster.cli.tables import console, queue_table, table
-from muster.dialects.waiting import stored_message
+from muster.dialects.pods import stored_message
 from muster.kube.client import Json, path
 from muster.kube.watch import list_all
 from muster.sandbox.binaries import SandboxError

@@ -14,8 +14,7 @@ from muster.views.freshness import CHECK_EVERY, Freshness
 from muster.views.lookup import check_namespace
 from muster.views.preemptions import Event, preemptions_of
 from muster.views.queues import Queues
-from muster.views.rights import role_to_ask_for
-from muster.views.usage_days import by_day
+from muster.views.rights import role_to_ask_for, unless_forbidden
 from muster.views.work_watch import WorkWatch
 
 _DAYS_SHOWN = 7
@@ -40,14 +39,12 @@ class Live:
         url = path("events", self.namespace)
         self._events = Mirror(api, url, Event, self._changed, only="reason=Preempted,source=muster")
         watches = [*self.work.watches]
-        for name, read in (("queues", self.queues.read), ("preemptions", self._events.list)):
-            try:
-                await read()
-                watches += self.queues.watches if name == "queues" else [self._events]
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                self.hidden[name] = role_to_ask_for(error)
+        with unless_forbidden(self.hidden, "queues"):
+            await self.queues.read()
+            watches += self.queues.watches
+        with unless_forbidden(self.hidden, "preemptions"):
+            await self._events.list()
+            watches.append(self._events)
         self.hidden |= self.work.hidden
         self._freshness = Freshness(api, watches)
         await self._freshness.check()
@@ -97,7 +94,7 @@ class Live:
             days, spent = usage.days_since((_DAYS_SHOWN - 1) * 86400, time.time()), time.process_time()
             try:
                 sheets, namespace = await usage.read(self._api, days, self.namespace or None)
-                found = await asyncio.to_thread(by_day, sheets, days, namespace, time.time())
+                found = await asyncio.to_thread(usage.by_day, sheets, days, namespace, time.time())
                 self.usage = found | {"namespace": namespace, "asOf": time.time()}
             except (ApiError, ValueError, *TRANSPORT_ERRORS) as error:
                 advice = role_to_ask_for(error) if isinstance(error, ApiError) else ""

@@ -30,6 +30,10 @@ def is_finished(job: k8s.Job) -> bool:
     return any(job.status.condition(name).status == "True" for name in endings)
 
 
+def is_suspended_by_muster(job: k8s.Job) -> bool:
+    return job.spec.suspend and names.HELD in job.metadata.annotations
+
+
 def is_run_elsewhere(job: k8s.Job) -> bool:
     return job.spec.managed_by not in ("", "kubernetes.io/job-controller")
 

@@ -7,10 +7,11 @@ import msgspec
 from muster import names
 from muster.core.quota.acceptance import Accepted
 from muster.core.quota.placement import QUEUE_PATH
+from muster.core.values.causes import Cause
 from muster.core.values.model import GangSpec
 from muster.dialects import kueue, native, pod_groups, spark, workload_gangs, yunikorn
 from muster.dialects.marks import Invalid, Marks
-from muster.kube.objects import Metadata
+from muster.kube.objects import Metadata, Pod
 
 _DECLARATIONS = (native.read, yunikorn.read, kueue.read, pod_groups.read, workload_gangs.read)
 
@@ -90,3 +91,17 @@ def submitted(meta: Metadata) -> float:
     except ValueError:
         return meta.created
     return stamped if abs(stamped - meta.created) < 1 else meta.created
+
+
+def stored_cause(pod: Pod) -> Cause:
+    """Returns the cause in the pod's annotation. Its code is empty if the annotation is missing or unreadable."""
+    try:
+        return msgspec.json.decode(pod.metadata.annotations.get(names.CAUSE, ""), type=Cause)
+    except (msgspec.DecodeError, RecursionError):  # A user can create a pod with any text there.
+        return Cause("")
+
+
+def stored_message(pod: Pod) -> str:
+    """Returns the pod's PodScheduled message, or "" while that is still the API server's default for a gated pod."""
+    message = pod.status.condition("PodScheduled").message
+    return "" if message.startswith("Scheduling is blocked") else message

@@ -17,7 +17,6 @@ from muster.settings import Settings
 
 _LABEL = "muster.sh/probe"
 _NAMESPACE = names.PLACEHOLDER_NAMESPACE
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _TIMEOUT = 15.0
 _OUTSIDER_TRIES_WITHIN = 3.0  # kube-scheduler's first back-offs are one and two seconds.
 
@@ -44,7 +43,7 @@ class _Pods:
         pod = idle_pod(f"probe-{self._id}-{role}", self._image)
         apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {_LABEL: self._id}}}
         pin = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]}
-        affinity = {"podAntiAffinity": {_REQUIRED: [apart]}, "nodeAffinity": {_REQUIRED: pin} if node else None}
+        affinity = {"podAntiAffinity": {k8s.REQUIRED: [apart]}, "nodeAffinity": {k8s.REQUIRED: pin} if node else None}
         pod["metadata"]["labels"] = {_LABEL: self._id}
         pod["spec"] |= {"affinity": affinity, "activeDeadlineSeconds": 120, **spec}
         return await self._api.create(path("pods", _NAMESPACE), pod)

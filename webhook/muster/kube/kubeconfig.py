@@ -4,10 +4,9 @@ kubernetes_asyncio's loader would not do: it takes the last file's context, and 
 """
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,7 +14,6 @@ from msgspec import Struct, field, structs
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-T = TypeVar("T", bound="_Entry")
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -115,19 +113,18 @@ class _Context(Struct):
     namespace: str = ""
 
 
-class _Entry(Struct):
+class _ClusterEntry(Struct):
     name: str = ""
-
-
-class _ClusterEntry(_Entry):
     cluster: Cluster = field(default_factory=Cluster)
 
 
-class _UserEntry(_Entry):
+class _UserEntry(Struct):
+    name: str = ""
     user: User = field(default_factory=User)
 
 
-class _ContextEntry(_Entry):
+class _ContextEntry(Struct):
+    name: str = ""
     context: _Context = field(default_factory=_Context)
 
 
@@ -207,25 +204,21 @@ def _without_nulls(value: Any) -> Any:
     return value
 
 
-def _first(name: str, entries_by_file: Iterable[tuple[str, list[T]]]) -> tuple[str, T] | None:
-    """Returns the first entry of that name, with the file that it is in."""
-    return next(((path, each) for path, entries in entries_by_file for each in entries if each.name == name), None)
-
-
 def _from_context(target: Target, files: dict[str, _File]) -> Selection:
-    found_context = _first(target.context or "", ((path, file.contexts) for path, file in files.items()))
-    if not found_context:
+    last_to_first = list(reversed(files.items()))  # So that the first file to define a name wins.
+    contexts = {each.name: each.context for _, file in last_to_first for each in file.contexts}
+    clusters = {each.name: (path, each.cluster) for path, file in last_to_first for each in file.clusters}
+    users = {each.name: (path, each.user) for path, file in last_to_first for each in file.users}
+    if not (context := contexts.get(target.context or "")):
         raise NoCluster(f"the kubeconfig has no context {target.context!r}")
-    context = found_context[1].context
-    found_cluster = _first(context.cluster, ((path, file.clusters) for path, file in files.items()))
-    if not found_cluster or not found_cluster[1].cluster.server:
+
+    cluster_file, cluster = clusters.get(context.cluster, ("", Cluster()))
+    if not cluster.server:
         raise NoCluster(f"the kubeconfig has no server for cluster {context.cluster!r} of context {target.context!r}")
-    cluster_file, cluster = found_cluster[0], found_cluster[1].cluster
     cluster.certificate_authority = _beside(cluster_file, cluster.certificate_authority)
     cluster.server = (cluster.server if "://" in cluster.server else f"http://{cluster.server}").rstrip("/")
 
-    found_user = _first(context.user, ((path, file.users) for path, file in files.items()))
-    user_file, user = (found_user[0], found_user[1].user) if found_user else ("", User())
+    user_file, user = users.get(context.user, ("", User()))
     user.token_file = _beside(user_file, user.token_file)
     user.client_certificate = _beside(user_file, user.client_certificate)
     user.client_key = _beside(user_file, user.client_key)

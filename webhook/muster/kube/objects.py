@@ -312,9 +312,8 @@ class NodeSpec(Slim, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeStatus(Slim, frozen=True):
+class NodeStatus(Status, frozen=True):
     allocatable: Quantities = {}
-    conditions: tuple[Condition, ...] = ()
 
 
 class Node(Object, frozen=True):

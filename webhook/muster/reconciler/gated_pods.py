@@ -3,7 +3,7 @@
 import sys
 
 from muster import names
-from muster.dialects.waiting import stored_message
+from muster.dialects.pods import stored_message
 from muster.kube import objects as k8s
 
 

@@ -63,9 +63,8 @@ async def sleeper(pod: Pod) -> int:
 class Kubelets:
     def __init__(self, api: Api, spawn: Callable[[Awaitable[object]], asyncio.Task[object]]) -> None:
         self.pods: dict[str, Pod] = {}  # Every pod in the cluster, by UID.
-        self.listeners: list[
-            Callable[[Pod, bool], None]
-        ] = []  # Each gets every state of a pod, and whether it is gone.
+        # Each listener gets every state of a pod, and whether it is gone.
+        self.listeners: list[Callable[[Pod, bool], None]] = []
         self.turned_away: list[str] = []  # The pods that overfilled a node, each with the reason.
         self.stop_seconds = 0.0
         self.runtime: Runtime = sleeper

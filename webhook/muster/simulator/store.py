@@ -51,21 +51,9 @@ class Store:
         for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
             yield from objects.values()
 
-    def set_tree(self, tree: Tree) -> None:
-        self.tree = tree
-        self.publish("tree", tree)
-
     def set_node(self, name: str, node: Node | None) -> None:
         keep(self.nodes, name, node)
         self.publish(("node", name), node or facts.NodeGone(name))
-
-    def set_namespace(self, name: str, namespace: Namespace | None) -> None:
-        keep(self.namespaces, name, namespace)
-        self.publish(("namespace", name), facts.NamespaceSeen(name, namespace))
-
-    def set_budget(self, key: Key, budget: DisruptionBudget | None) -> None:
-        keep(self.budgets, key, budget)
-        self.publish(("budget", key), facts.BudgetSeen(*key, budget))
 
     def set_quota(self, key: Key, left: Amounts | None) -> None:
         keep(self.quotas, key, left)
@@ -74,10 +62,6 @@ class Store:
     def set_job(self, job: Job) -> None:
         self.jobs[job.uid] = job
         self.publish(("job", job.uid), job)
-
-    def scale(self, workload: str, pods: int) -> None:
-        self.workloads[workload] = pods
-        self.publish(("workload", workload), facts.WorkloadScaled(workload, pods))
 
     def delete_job(self, uid: str) -> None:
         del self.jobs[uid]

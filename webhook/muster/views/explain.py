@@ -8,18 +8,17 @@ from muster import names
 from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
 from muster.core.values.timing import show_duration
-from muster.dialects import timing
-from muster.dialects.pods import submitted
-from muster.dialects.waiting import stored_cause, stored_message
+from muster.dialects import jobs, timing
+from muster.dialects.pods import stored_cause, stored_message, submitted
 from muster.dialects.workload_gangs import deployment_of
 from muster.kube import objects as k8s
-from muster.kube.client import Api, Json
+from muster.kube.client import Api, Json, path
 from muster.text import counted
 from muster.views import times
 from muster.views.explain_namespace import add_from_namespace
-from muster.views.lookup import Work, find_work, is_gated, is_suspended_by_muster
-from muster.views.refused_pods import refusal_of_pods
+from muster.views.lookup import Work, find_work, is_gated
 from muster.views.replay import decide_if_allowed
+from muster.views.rights import unless_forbidden
 
 WAITS = "waits"  # The state of work that waits for muster, and not for something else.
 _SHORT_OF_ROOM = (Code.AT_MAX, Code.NO_ROOM, Code.BEHIND_SERVICE, Code.AT_RESOURCE_QUOTA)
@@ -32,11 +31,11 @@ async def investigate(api: Api, subject: str) -> Explanation:
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{work.kind} {api.namespace}/{work.name}", WAITS, queue)
     recorded = msgspec.convert(gang.get("cause", {"code": ""}), Cause)
-    if job and is_suspended_by_muster(job):
+    if job and jobs.is_suspended_by_muster(job):
         meta, found.cause, cause = job.metadata, gang.get("message", ""), recorded
     elif pod and is_gated(pod):
         meta, found.cause, cause = pod.metadata, stored_message(pod), stored_cause(pod)
-    elif refusal := await refusal_of_pods(api, work):
+    elif refusal := await _refusal_of_pods(api, work):
         found.state = "has too few pods" if any(not each.has_ended for each in work.pods) else "has no pods"
         found.cause, found.code = f"its pods are refused: {refusal}", Code.PODS_REFUSED
         found.remedy = remedy(found.code)
@@ -109,3 +108,33 @@ def _time_left(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
         return ""
     ends = times.moment(run.started + run.limit, time.time())
     return f"its time limit of {show_duration(run.limit)} ends it at {ends}"
+
+
+async def _refusal_of_pods(api: Api, work: Work) -> str:
+    """Returns why the controller could not create pods, if the caller may read that. The refusal went only to it."""
+    with unless_forbidden():
+        return (await _refusal(api, work)).removeprefix("Error creating: ")
+    return ""
+
+
+async def _refusal(api: Api, work: Work) -> str:
+    live = sum(not each.has_ended for each in work.pods)
+    if work.job:
+        is_short = not jobs.is_finished(work.job) and live < jobs.pods_wanted(work.job)
+        return await _failed_create(api, work.job.metadata.uid) if is_short else ""
+    if work.kind not in ("deployment", "replicaset", "statefulset"):
+        return ""
+    found: Json = await api.find(path(f"{work.kind}s", api.namespace, work.name)) or {}
+    if work.kind == "statefulset":
+        return await _failed_create(api, found["metadata"]["uid"]) if found and live < found["spec"]["replicas"] else ""
+    conditions = found.get("status", {}).get("conditions", ())
+    return str(next((each["message"] for each in conditions if each["type"] == "ReplicaFailure"), ""))
+
+
+async def _failed_create(api: Api, uid: str) -> str:
+    events = (await api.get(path("events", api.namespace), fieldSelector=f"involvedObject.uid={uid}"))["items"]
+    tries = [each for each in events if each.get("reason") in ("FailedCreate", "SuccessfulCreate")]
+    last: Json = max(
+        tries, key=lambda each: (each.get("lastTimestamp") or "", each["reason"] == "FailedCreate"), default={}
+    )
+    return str(last["message"]) if last.get("reason") == "FailedCreate" else ""

@@ -9,6 +9,7 @@ from muster import names
 from muster.core.door import Core
 from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
+from muster.dialects.jobs import is_suspended_by_muster
 from muster.dialects.pods import assigned_gang
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json
@@ -16,7 +17,7 @@ from muster.reconciler.read.facts import Facts
 from muster.views import dry_run
 from muster.views.dry_run import Outcome
 from muster.views.explain_namespace import usage_of
-from muster.views.lookup import CannotDo, check_namespace, is_gated, is_suspended_by_muster
+from muster.views.lookup import CannotDo, check_namespace, is_gated
 from muster.views.replay import decide_if_allowed
 
 REFUSED, WOULD_WAIT = "would be refused", "would wait"

@@ -58,10 +58,6 @@ class Work:
         return next((each for each in self.namespace_gangs if each["name"] == name), {})
 
 
-def is_suspended_by_muster(job: k8s.Job) -> bool:
-    return job.spec.suspend and names.HELD in job.metadata.annotations
-
-
 def is_gated(pod: k8s.Pod) -> bool:
     return pod.is_gated_by(names.GATE) and not pod.has_ended
 

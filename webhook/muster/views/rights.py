@@ -31,13 +31,18 @@ def role_to_ask_for(error: ApiError) -> str:
 
 
 @contextmanager
-def unless_forbidden() -> Iterator[None]:
-    """Skips the rest of the block if the API server answers 403 Forbidden. Every other error is raised."""
+def unless_forbidden(hidden: dict[str, str] | None = None, name: str = "") -> Iterator[None]:
+    """Skips the rest of the block if the API server answers 403 Forbidden. Every other error is raised.
+
+    `hidden` then gets the role to ask for, under that name.
+    """
     try:
         yield
     except Exception as error:
         if not _is_forbidden(error):
             raise
+        if hidden is not None and isinstance(error, ApiError):
+            hidden[name] = role_to_ask_for(error)
 
 
 def _is_forbidden(error: Exception) -> bool:

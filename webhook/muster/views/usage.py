@@ -1,17 +1,19 @@
 """Resource-hours, from the cluster's UsageReports or, for a member, from the namespace's own."""
 
 import math
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from muster.core.values.resources import is_in_bytes, unflavored
 from muster.kube.client import Api, Json, path
 from muster.reconciler.usage import reports
-from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, Row, Sheet, day_name, day_of
+from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, OTHERS, Row, Sheet, day_name, day_of
 from muster.views.lookup import check_namespace
 from muster.views.rights import unless_forbidden
 
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
+_SERIES = 5
 
 
 def days_since(seconds: float, now: float) -> range:
@@ -73,3 +75,28 @@ def _amounts(row: Row, since: float) -> Iterator[tuple[str, str, float]]:
     ):
         for resource in counted.keys() | rates.keys():
             yield resource, column, counted.get(resource, 0) + rates.get(resource, 0) * max(since, 0)
+
+
+def by_day(sheets: Sequence[tuple[int, Sheet]], days: range, namespace: str | None, now: float) -> Json:
+    """Returns a chart for each resource: the daily hours of the largest branches where the tree first forks."""
+    rows = {day: summary([each for each in sheets if each[0] == day], "queue", namespace, now) for day in days}
+    paths = {row["queue"] for each in rows.values() for row in each} - {OTHERS}
+    levels = zip(*(path.split(".") for path in paths), strict=False)
+    depth = 1 + sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, levels))
+    hours: dict[str, dict[str, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
+    for day, each in rows.items():
+        for row in each:
+            hours[row["resource"]][".".join(row["queue"].split(".")[:depth])][day] += row["hours"]
+    charts = [{"resource": name, "unit": unit_of(name), "series": _series(hours[name], days)} for name in sorted(hours)]
+    return {"days": [day_name(day) for day in days], "charts": charts}
+
+
+def _series(hours: dict[str, Counter[int]], days: range) -> list[Json]:
+    ranked = sorted(hours.keys() - {OTHERS}, key=lambda queue: (-hours[queue].total(), queue))
+    groups = {queue: [queue] for queue in sorted(ranked[:_SERIES])}
+    groups[OTHERS] = [*ranked[_SERIES:], *hours.keys() & {OTHERS}]
+    return [
+        {"queue": name, "hours": [sum(hours[queue][day] for queue in queues) for day in days]}
+        for name, queues in groups.items()
+        if queues
+    ]

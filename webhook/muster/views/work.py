@@ -11,8 +11,7 @@ from muster.core.values.causes import Code
 from muster.core.values.resources import Resources, show_roughly, total
 from muster.core.values.timing import Run
 from muster.dialects import jobs, spark, timing
-from muster.dialects.pods import assigned_gang, submitted
-from muster.dialects.waiting import stored_cause, stored_message
+from muster.dialects.pods import assigned_gang, stored_cause, stored_message, submitted
 from muster.dialects.workload_gangs import deployment_of
 from muster.kube import objects as k8s
 from muster.kube.client import Json

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from muster.core.values.model import LONE
 from muster.dialects import jobs
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, Json, path
+from muster.kube.client import Api, Json, path
 from muster.kube.watch import Mirror, Watch
 from muster.views.records import Changed, gang_records, gangs_in
-from muster.views.rights import role_to_ask_for
+from muster.views.rights import unless_forbidden
 from muster.views.work import Member, Row, Subject, member_of, row_of_pods, row_without_pods, with_record
 
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -37,13 +37,9 @@ class WorkWatch:
         self.watches.append(self.gangs)
         watches: dict[str, Watch[Any]] = {"pods": self._pods, "jobs": self._jobs}
         for name, watch in watches.items():
-            try:
+            with unless_forbidden(self.hidden, name):
                 await watch.list()
                 self.watches.append(watch)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                self.hidden[name] = role_to_ask_for(error)
 
     def rows(self, reservations: Iterable[Json] = ()) -> list[Row]:
         """Returns a row for each piece of work, with the one that has waited longest first."""

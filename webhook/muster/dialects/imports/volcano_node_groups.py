@@ -7,9 +7,9 @@ from muster.dialects.imports.output import OTHER_NODES
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node
+from muster.kube.objects import REQUIRED
 
 _LABEL = "volcano.sh/nodegroup-name"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _SIDES = ("nodeGroupAffinity", "nodeGroupAntiAffinity")
 
@@ -23,8 +23,8 @@ def read_affinity(reader: Reader, queue: str, node: Node) -> Affinity:
     reader.mapping(node, "affinity", _SIDES)
     lists = []
     for side in _SIDES:
-        reader.mapping(node.get(side), side, (_REQUIRED, _PREFERRED))
-        lists += [frozenset(reader.texts(node.get(side).get(key), key)) for key in (_REQUIRED, _PREFERRED)]
+        reader.mapping(node.get(side), side, (REQUIRED, _PREFERRED))
+        lists += [frozenset(reader.texts(node.get(side).get(key), key)) for key in (REQUIRED, _PREFERRED)]
     required, preferred, forbidden, avoided = lists
     if not (named := required | preferred | forbidden | avoided):
         return Affinity()

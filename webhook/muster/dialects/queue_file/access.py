@@ -20,15 +20,12 @@ def excess(smaller: Amounts, larger: Amounts) -> str:
     return f"{name} {show_amount(name, smaller[name])} > {show_amount(name, larger[name])}" if name else ""
 
 
-def read_acl(reader: Reader, queue: Node) -> Acl:
+def read_acls(reader: Reader, queue: Node) -> tuple[Acl, Acl]:
+    """Returns who may submit to the queue, which includes its administrators, and who administers it."""
     submit, admin = (_one_acl(reader, queue.get(key), key) for key in ("submitacl", "adminacl"))
     if sum(len(each.users) + len(each.groups) for each in (submit, admin)) > _NAMES_COPIED:
-        return replace(submit, also=admin)
-    return Acl(submit.users | admin.users, submit.groups | admin.groups)
-
-
-def read_admins(reader: Reader, queue: Node) -> Acl:
-    return _one_acl(reader, queue.get("adminacl"), "adminacl")
+        return replace(submit, also=admin), admin
+    return Acl(submit.users | admin.users, submit.groups | admin.groups), admin
 
 
 def _one_acl(reader: Reader, node: Node, key: str) -> Acl:

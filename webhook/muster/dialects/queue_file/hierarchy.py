@@ -7,7 +7,7 @@ from muster.core.quota.placement import MAX_DEPTH, QUEUE_NAME
 from muster.core.values.queues import ROOT, Acl, Properties, QueueSpec, lineage
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, total, unflavored
 from muster.dialects.marks import quoted
-from muster.dialects.queue_file.access import excess, read_acl, read_admins, with_limits
+from muster.dialects.queue_file.access import excess, read_acls, with_limits
 from muster.dialects.queue_file.properties import read_properties
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node
@@ -62,7 +62,8 @@ class _Hierarchy:
             reader.error(node.get("resources"), problem)
             spec = replace(spec, max=NOTHING, guaranteed=NOTHING)
         self._check_against(ancestors, spec, node)
-        spec = replace(spec, is_parent=is_parent, acl=read_acl(reader, node), admins=read_admins(reader, node))
+        acl, admins = read_acls(reader, node)
+        spec = replace(spec, is_parent=is_parent, acl=acl, admins=admins)
         if reader.mapping(node.get("childtemplate"), "childtemplate", _TEMPLATE_KEYS):
             template = node.get("childtemplate")
         if template.value and is_parent:

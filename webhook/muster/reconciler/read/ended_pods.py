@@ -15,12 +15,13 @@ class EndedPods:
 
     def note_finished(self, pod: k8s.Pod, fact: Pod) -> None:
         if fact.outcome and not self._is_taken and (end := _finished_at(pod)):
-            self._note(fact, end)
+            self.note(fact, end)
 
-    def note_deleted(self, fact: Pod, now: float) -> None:
-        """Records a pod that was running until this standby saw it deleted."""
-        if not self._is_taken:
-            self._note(fact, now)
+    def note(self, fact: Pod, end: float) -> None:
+        """Records a pod that ran until it finished, or until this standby saw it deleted."""
+        if fact.member and fact.node and not self._is_taken:
+            charge = Charge(fact.member.owner, on_flavor(fact.shape.plain_charge, fact.flavor), fact.counted_since)
+            self._pods[fact.uid] = charge, end
 
     def forget_before(self, moment: float) -> None:
         self._pods = {uid: (charge, end) for uid, (charge, end) in self._pods.items() if end >= moment}
@@ -29,11 +30,6 @@ class EndedPods:
         """Returns each pod with its end. From then on this reconciler leads, and its core counts the pods that end."""
         pods, self._pods, self._is_taken = self._pods, {}, True
         return list(pods.values())
-
-    def _note(self, fact: Pod, end: float) -> None:
-        if fact.member and fact.node:
-            charge = Charge(fact.member.owner, on_flavor(fact.shape.plain_charge, fact.flavor), fact.counted_since)
-            self._pods[fact.uid] = charge, end
 
 
 def _finished_at(pod: k8s.Pod) -> float | None:

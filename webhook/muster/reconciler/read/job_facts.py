@@ -81,7 +81,7 @@ class JobFacts:
 
     def _put(self, job: k8s.Job) -> None:
         meta = job.metadata
-        suspended = job.spec.suspend and names.HELD in meta.annotations  # By muster, and not by its user.
+        suspended = jobs.is_suspended_by_muster(job)
         fact = Job(meta.uid, meta.namespace, meta.name, jobs.survives_eviction(job.spec), suspended)
         fact = replace(fact, created=submitted(meta), has_one_completion=jobs.has_one_completion(job.spec))
         is_over = jobs.is_finished(job) or meta.deletion_timestamp or jobs.is_run_elsewhere(job)

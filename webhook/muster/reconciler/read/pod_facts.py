@@ -115,7 +115,7 @@ class PodFacts:
         if uid in self.placeholders.seats:
             self.placeholders.remove(uid)
         elif last and (known := self._core.pod(uid)):
-            self.ended.note_deleted(known, time.time())
+            self.ended.note(known, time.time())
             self._core.observe(PodGone(uid, fact_of(last, known.shape, known.member)))
         else:
             self._core.observe(PodGone(uid))

@@ -25,9 +25,8 @@ class Meter:
         self.changed_namespaces: dict[tuple[int, str], None] = {}  # The day, and the namespace.
         self._today = 0
         self._charged: Counter[tuple[Submitter, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
-        self._losses: dict[int, Counter[tuple[Submitter, str]]] = defaultdict(
-            Counter
-        )  # Of days that are not in `books`.
+        # What preemptions have lost, on days that are not in `books`.
+        self._losses: dict[int, Counter[tuple[Submitter, str]]] = defaultdict(Counter)
 
     def note(self, owner: Owner, amounts: Amounts, times: int, now: float, *, is_seat: bool) -> None:
         """From now on the owner has `times` more pods or seats of that size. A negative number means fewer."""
