@@ -3,14 +3,13 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from muster.core.room.candidates import Candidates
 from muster.core.room.closeness import Closeness
 from muster.core.room.ledger import Claim, Ledger, Room
-from muster.core.room.neighbours import Neighbours
+from muster.core.room.neighbours import Bar, Neighbours
 from muster.core.room.ranking import lacking, rank, slack
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, Shape, kinds_of
@@ -152,6 +151,37 @@ def domains(ledger: Ledger, demand: Demand) -> list[Domain]:
     return [found[value] for value in sorted(found, key=spare)]
 
 
+class _Candidates:
+    """The nodes for one kind of pod, best first. A barred domain is parked whole, so no seat costs a pass over it."""
+
+    def __init__(self, best_first: Iterator[str]) -> None:
+        self._unseen = enumerate(best_first)
+        self._heap: list[tuple[int, str, Bar | None]] = []  # Each with the bar that it was parked under.
+        self._parked: dict[Bar, list[tuple[int, str]]] = defaultdict(list)
+        self._barred: dict[Hashable, dict[Bar, None]] = defaultdict(dict)  # By rule.
+
+    def best(self) -> str | None:
+        if not self._heap and (entry := next(self._unseen, None)):
+            self._heap.append((*entry, None))
+        return self._heap[0][1] if self._heap else None
+
+    def drop_best(self, until_lifted: Bar | None = None) -> None:
+        place, name, source = heapq.heappop(self._heap)
+        if until_lifted:
+            heapq.heappush(self._parked[until_lifted], (place, name))
+            self._barred[until_lifted[0]][until_lifted] = None
+        if source and source != until_lifted:
+            self._let_one_in(source)
+
+    def lift(self, rule: Hashable) -> None:
+        for bar in self._barred.pop(rule, ()):
+            self._let_one_in(bar)
+
+    def _let_one_in(self, bar: Bar) -> None:
+        if parked := self._parked[bar]:
+            heapq.heappush(self._heap, (*heapq.heappop(parked), bar))
+
+
 class _Packer:
     def __init__(self, ledger: Ledger, demand: Demand, domain: Domain, stays: Stays | None) -> None:
         self.ledger, self.demand, self.domain, self.stays = ledger, demand, domain, stays
@@ -180,7 +210,7 @@ class _Packer:
         return self.placed
 
     def fill(self, shape: Shape, indexes: list[int]) -> bool:
-        nodes, neighbours = Candidates(self._best_first(shape)), self.neighbours
+        nodes, neighbours = _Candidates(self._best_first(shape)), self.neighbours
         for index in indexes:
             while (name := nodes.best()) is not None and neighbours and not self._accepts(index, name):
                 nodes.drop_best(neighbours.bar)
