@@ -148,6 +148,8 @@ class Healthy(RuleBasedStateMachine):
             common = work.fields
             if work.kind in ("job", "deployment", "ordered", "replicas"):
                 world.sizes[name] = work.size
+            if work.kind in ("plain job", "deployment", "ordered", "replicas"):
+                world.accept(name, work.queue)
             match work.kind:
                 case "lone":
                     world.add(f"{name}-0", work.cpu, **common)
@@ -229,6 +231,8 @@ class Healthy(RuleBasedStateMachine):
             world.delete_job(name)
         if name in world.workloads:
             world.scale(name, 0)
+        if name in world.accepted:
+            world.accept(name, None)
 
     def _rest(self, seconds=0):
         for pause in (0, seconds):

@@ -6,9 +6,11 @@ those rules cannot be sure, as while a watch lags, it checks only what holds in 
 
 from collections import Counter
 
-from muster.core.values.actions import Announce, Evict, Expire, Preempt
+from muster.core.values.actions import Announce, Evict, Expire, Explain, Preempt, Save, SaveHistory, SaveQueue
 from muster.core.values.queues import lineage
 from tests.unit.world import World
+
+_ONLY_INFORMS = Explain | Announce | Save | SaveQueue | SaveHistory
 
 
 class JudgedWorld(World):
@@ -43,7 +45,8 @@ class JudgedWorld(World):
         return super().advance(now)
 
     def decide(self):
-        is_sure = not (self.tasks or self.pending or any(self.watches.values()) or self.refusing or self.stopwatch)
+        is_writing = any(not isinstance(action, _ONLY_INFORMS) for action, _ in self.tasks)
+        is_sure = not (is_writing or self.pending or any(self.watches.values()) or self.refusing or self.stopwatch)
         earlier = len(self.tasks)
         super().decide()
         actions = [action for action, _ in self.tasks[earlier:]]

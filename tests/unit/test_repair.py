@@ -322,3 +322,36 @@ def test_a_job_that_a_resource_quota_lets_make_only_some_pods_starts_none_and_qu
     assert "ResourceQuota" in world.run(TIMEOUT).record("j").message and not world.placeholders
     world.set_quota(Key("ns", "team"), amounts(4))
     assert not world.run().jobs["j"].held
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_removed_queue_keeps_its_max_for_a_workload_that_has_no_pods_just_now(restarts):
+    world = World([8], tree(queue("q", max=2), queue("other")))
+    world.accept("web", "q")
+    world.run().set_tree(tree(queue("other")))
+    world.run(100)
+    if restarts:
+        world.restart()
+    world.add_many("web", 4)
+    assert world.run().counts("web") == (2,)
+    world.assert_clean()
+
+
+def test_a_replacement_that_came_early_and_waits_for_a_new_node_takes_the_lost_seat():
+    world = World([4, 4, 4], OWNER_AND_BORROWER, autoscaling=True)
+    lost, kept = start_gang(world)
+    world.add("borrower", 4, queue="other")
+    world.run()
+    new = add_replica(world)
+    assert not world.run().victims and [each.node for each in world.placeholders.values()] == [""]
+    drain_under(world, lost)
+    assert world.run(10).running() == [kept, new] and world.victims == ["borrower"]
+
+
+def test_a_job_that_waits_for_its_resource_quota_is_resumed_once_its_template_can_never_fit():
+    world = World([4, 4])
+    world.set_quota(Key("ns", "team"), {"cpu": 1000})
+    world.add_job("j", 2, cpu=4)
+    assert world.run().jobs["j"].held
+    world.set_node("n1", None)
+    assert not world.run().jobs["j"].held

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
 from muster.core.values.actions import HandOver, Preempt, Reserve, Resume, Save, SaveQueue
-from muster.core.values.facts import BudgetSeen, NamespaceSeen, WorkloadScaled
+from muster.core.values.facts import BudgetSeen, NamespaceSeen, WorkloadAccepted, WorkloadScaled
 from muster.core.values.flavors import flavor_of
 from muster.core.values.model import Job, Key, Membership, OnTimeout, Outcome, Owner, Pod
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, lineage
@@ -122,6 +122,7 @@ class World(world.World):
     def set_tree(self, tree):
         """A queue that is removed keeps its limits while it has work."""
         busy = {path for each in self._work() for path in lineage(each.member.owner.queue)}
+        busy |= {path for leaf in self.accepted.values() for path in lineage(leaf)}
         self.limits = {path: spec for path, spec in self.limits.items() if path in busy} | dict(tree.queues)
         self.granted_before = self.usage()
         self.tree = tree
@@ -138,6 +139,11 @@ class World(world.World):
     def scale(self, workload, pods):
         self.workloads[workload] = pods
         self.publish(("workload", workload), WorkloadScaled(workload, pods))
+
+    def accept(self, workload, queue):
+        """With None, the workload is deleted."""
+        keep(self.accepted, workload, queue and f"root.{queue}")
+        self.publish(("workload", workload), WorkloadAccepted(workload, self.accepted.get(workload, "")))
 
     def _work(self):
         return [each for each in (*self.live(), *self.jobs.values()) if each.member]
@@ -241,6 +247,8 @@ class World(world.World):
             self.delete_job(uid)
         for name in list(self.workloads):
             self.scale(name, 0)
+        for name in list(self.accepted):
+            self.accept(name, None)
         self.run(61)
         assert not self.placeholders and not self.records
         assert set(self.queue_records) == set(self.tree.queues)

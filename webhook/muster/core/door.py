@@ -41,6 +41,8 @@ class Core:
                 return intake.set_job(state, uid, None)
             case facts.WorkloadScaled():
                 return state.cluster.set_workload(*fact)
+            case facts.WorkloadAccepted():
+                return state.cluster.set_accepted(*fact)
             case Node():
                 return intake.set_node(state, fact.name, fact)
             case facts.NodeGone(name):

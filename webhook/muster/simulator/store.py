@@ -26,6 +26,7 @@ class Store:
         self._shared: dict[str, dict[str, None]] = {}  # The names of the placeholders that share each pod.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}
+        self.accepted: dict[str, str] = {}  # The queue of each accepted workload.
         self.namespaces: dict[str, Namespace] = {}
         self.budgets: dict[Key, DisruptionBudget] = {}
         self.quotas: dict[Key, Amounts] = {}
@@ -48,6 +49,7 @@ class Store:
         yield from (facts.BudgetSeen(*key, budget) for key, budget in self.budgets.items())
         yield from (facts.ResourceQuotaSeen(*key, left) for key, left in self.quotas.items())
         yield from (facts.WorkloadScaled(*each) for each in self.workloads.items())
+        yield from (facts.WorkloadAccepted(*each) for each in self.accepted.items())
         for objects in (self.nodes, self.jobs, self.pods, self.placeholders):
             yield from objects.values()
 

@@ -250,9 +250,13 @@ def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
 
 
 def reacts_to_never_fitting(ask: Ask) -> bool:
-    """Whether the gang shrinks, fails or disbands if it can never fit, whatever else it is waiting for."""
-    spec = ask.gang.spec
-    return ask.name == MINIMUM and (spec.estimated or spec.on_timeout is not OnTimeout.REQUEUE)
+    """Whether the gang acts if it can never fit, whatever else it is waiting for.
+
+    It then shrinks, fails or disbands, or its Job is resumed to see the real pods.
+    """
+    gang, spec = ask.gang, ask.gang.spec
+    is_suspended = gang.job is not None and gang.job.held
+    return ask.name == MINIMUM and (spec.estimated or spec.on_timeout is not OnTimeout.REQUEUE or is_suspended)
 
 
 def _likeness(state: State, ask: Ask) -> Hashable:

@@ -23,6 +23,7 @@ def keep_whole(state: State, gang: Gang, touched: Collection[str]) -> None:
     _follow_its_job(gang)
     open_lost_seats(state, gang)
     if gang.seats.all:
+        _take_back_extras_without_a_node(gang)
         seating.match_members(state, gang, touched)
         seating.check_seats(state, gang, touched)
         losses.drop_unwanted_seats(state, gang)
@@ -71,6 +72,12 @@ def open_lost_seats(state: State, gang: Gang) -> None:
             if pod.flavor and not state.ledger.node(pod.node):
                 seat = replace(seat, shape=state.ledger.flavors.apply(pod.shape, pod.flavor))
             gang.add_seat(replace(seat, workload=membership(pod).workload))
+
+
+def _take_back_extras_without_a_node(gang: Gang) -> None:
+    """A replacement can come before its predecessor is seen to go. It then takes the lost seat, which may preempt."""
+    if gang.seats.vacant and len(gang.seats) > gang.seats.minimum.open:
+        remove_seats(gang, (s for s in gang.seats if s.extra and s.pod and not s.node and s.group in gang.seats.vacant))
 
 
 def _give_back_what_has_no_room(state: State, gang: Gang) -> None:

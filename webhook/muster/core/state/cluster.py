@@ -21,11 +21,13 @@ class Cluster:
         self.adopted: dict[Key, dict[str, None]] = {}  # The UIDs of pods from before the opt-in, by their gang.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}  # How many pods each workload wants, if it wants any.
+        self.accepted: dict[str, str] = {}  # The queue of each accepted workload, by its UID.
         self.budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
         self.version = 0  # Rises when the empty cluster changes, which is the nodes and their daemon pods.
         self.lasting_version = 0  # Rises when a node changes, or a claim that is not expected to end.
         # The ledger reads nodes, namespaces and ResourceQuotas in every plan, so they are kept there.
         self._ledger, self._note, self._is_awaited = shared.ledger, shared.agenda.note, shared.agenda.is_awaited
+        self._move_work = shared.move_work
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.pods.pop(uid, None)
@@ -56,6 +58,14 @@ class Cluster:
         if is_news := before != pods and self._is_awaited((Need.OTHER_SIZE, name)):
             self._note(Change.WORKLOAD_SCALED, name)
         return is_news
+
+    def set_accepted(self, uid: str, queue: str) -> bool:
+        before = self.accepted.pop(uid, "")
+        if queue:
+            self.accepted[uid] = queue
+        if before != queue:
+            self._move_work(before, queue)
+        return before != queue
 
     def set_node(self, name: str, node: Node | None) -> None:
         self._ledger.set_node(name, node)

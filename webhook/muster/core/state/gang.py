@@ -22,7 +22,7 @@ from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats
 from muster.core.state.shared import SharedState
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
-from muster.core.values.indexes import count, discard_under, mark
+from muster.core.values.indexes import discard_under, mark
 from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
 from muster.core.values.reasons import Reason
 from muster.core.values.resources import NOTHING, Resources
@@ -423,9 +423,7 @@ class Gang:
     def _count_work(self) -> None:
         leaf = self.owner.queue if self.members.all or self.job else ""
         if leaf != self._works_in:
-            for path, sign in ((self._works_in, -1), (leaf, 1)):
-                if path and count(self._shared.work, path, sign) == 0:
-                    self._shared.agenda.note(Change.QUEUE_CHANGED, path)
+            self._shared.move_work(self._works_in, leaf)
             self._works_in = leaf
 
 

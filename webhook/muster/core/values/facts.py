@@ -31,6 +31,16 @@ class WorkloadScaled(NamedTuple):
     pods: int
 
 
+class WorkloadAccepted(NamedTuple):
+    """The queue in which a workload was accepted, or "" once it makes no more pods.
+
+    A queue that is removed from the queue file keeps its limits for as long as such a workload exists.
+    """
+
+    uid: str
+    queue: str
+
+
 class NodeGone(NamedTuple):
     name: str
 
@@ -63,6 +73,7 @@ Fact = (
     | Job
     | JobGone
     | WorkloadScaled
+    | WorkloadAccepted
     | Node
     | NodeGone
     | Placeholder

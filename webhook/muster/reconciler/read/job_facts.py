@@ -16,7 +16,7 @@ from muster.core.quota.acceptance import RECOVERY_QUEUE, Accepted
 from muster.core.quota.placement import Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape
-from muster.core.values.facts import JobGone, WorkloadScaled
+from muster.core.values.facts import JobGone, WorkloadAccepted, WorkloadScaled
 from muster.core.values.model import GangSpec, Job, Key, Membership, Owner
 from muster.core.values.reasons import Waiting
 from muster.dialects import jobs, kueue, timing
@@ -74,6 +74,7 @@ class JobFacts:
         self._gangs.pop(uid, None)
         self._depends_on.pop(uid, None)
         self._core.observe(WorkloadScaled(uid, 0))
+        self._core.observe(WorkloadAccepted(uid, ""))
         self._timings.pop(uid, None)
         self.abandoned.pop(uid, None)
         self._core.observe(JobGone(uid))
@@ -109,6 +110,8 @@ class JobFacts:
                     fact = self._as_gang(job, fact)
             except ValueError as error:  # It is resumed, and the webhook then gives the cause for each pod.
                 log.warning("Job %r cannot be a gang: %s", str(Key(meta.namespace, meta.name)), error)
+        if accepted := accepted_earlier(job.spec.template.metadata):
+            self._core.observe(WorkloadAccepted(meta.uid, orders.queue or accepted.queue))
         is_scaled = self._core.observe(WorkloadScaled(meta.uid, jobs.pods_wanted(job)))
         if self._core.observe(fact) or is_scaled or meta.uid in self.abandoned:
             self._changed()

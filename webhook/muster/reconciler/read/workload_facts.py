@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from muster.core.values.facts import Fact, WorkloadScaled
-from muster.dialects.pods import requested_queue
+from muster.core.values.facts import Fact, WorkloadAccepted, WorkloadScaled
+from muster.dialects.pods import accepted_earlier, requested_queue
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
@@ -15,6 +15,7 @@ _KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "replicase
 
 class _Spec(k8s.Slim, frozen=True):
     replicas: int = 1
+    template: k8s.Object = k8s.Object()
 
 
 class _Workload(k8s.Object, frozen=True):
@@ -27,8 +28,11 @@ def watches(api: Api, observe: Callable[[Fact], None], owners: Owners) -> list[W
 
     def put(kind: str, workload: _Workload) -> None:
         meta = workload.metadata
-        if not workload.spec.replicas or meta.deletion_timestamp or meta.controller.kind == "Deployment":
-            remove(meta.uid, None)
+        makes_no_pods = meta.deletion_timestamp or meta.controller.kind == "Deployment"
+        accepted = None if makes_no_pods else accepted_earlier(workload.spec.template.metadata)
+        observe(WorkloadAccepted(meta.uid, accepted.queue if accepted else ""))
+        if makes_no_pods or not workload.spec.replicas:
+            scale_to_zero(meta.uid)
         else:
             named[meta.uid] = name = f"{kind}/{meta.namespace}/{meta.name}"
             current[name] = meta.uid
@@ -36,6 +40,10 @@ def watches(api: Api, observe: Callable[[Fact], None], owners: Owners) -> list[W
             owners.set(name, Workload(owner_of(meta), requested_queue(meta)))
 
     def remove(uid: str, _: object) -> None:
+        observe(WorkloadAccepted(uid, ""))
+        scale_to_zero(uid)
+
+    def scale_to_zero(uid: str) -> None:
         if (name := named.pop(uid, "")) and current.get(name) == uid:
             del current[name]
             observe(WorkloadScaled(name, 0))
