@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --tb=short
 
-.PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench
+.PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench manifests
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -24,6 +24,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change in the table of kinds, which the webhook's rules and muster's rights follow.
+manifests: .venv/has-dev
+	$(BIN)/python -m tests.generate_manifests
 
 # The chart's life cycle, with Helm 3 and Helm 4.
 helm: .venv/has-dev

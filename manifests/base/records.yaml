@@ -19,6 +19,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         # As a date, a time in the future would be printed as <invalid>.
         - {name: Expected, type: string, jsonPath: .status.expectedStart}
+        - {name: Job, type: string, jsonPath: .spec.job}
         - {name: User, type: string, jsonPath: .spec.user, priority: 1}
         - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
         - {name: Reason, type: string, jsonPath: .status.message}
@@ -31,6 +32,7 @@ spec:
               type: object
               properties:
                 name: {type: string, description: The name that its pods use.}
+                job: {type: string, description: "What its user submitted, as KIND/NAME."}
                 queue: {type: string}
                 user: {type: string}
                 priority: {type: integer}

@@ -122,10 +122,12 @@ webhooks:
     matchConditions:
       - name: not-muster
         expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
-      - name: is-held-or-being-suspended
+      - name: is-held-or-may-be-suspended
         expression: |-
           'muster.sh/held' in oldObject.metadata.?annotations.orValue({})
           || (object.spec.?suspend.orValue(false) && !oldObject.spec.?suspend.orValue(false))
+          || ('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})
+            && !('muster.sh/applied-resumed' in object.metadata.?annotations.orValue({})))
   # Only hold, release, move and priority come to these two. The API server tells an administrator from a user.
   - name: orders.muster.sh
     admissionReviewVersions: [v1]
@@ -141,6 +143,15 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+      # BEGIN ordered, written by `make manifests`
+      - {apiGroups: [sparkoperator.k8s.io], apiVersions: [v1beta2], resources: [sparkapplications], operations: [UPDATE]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [UPDATE]}
+      - {apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [UPDATE]}
+      - {apiGroups: [kubeflow.org], apiVersions: [v1, v2beta1], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs], operations: [UPDATE]}
+      - {apiGroups: [ray.io], apiVersions: [v1], resources: [rayclusters, rayjobs, rayservices], operations: [UPDATE]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [UPDATE]}
+      - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [UPDATE]}
+      # END
     objectSelector:
       matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
     matchConditions:
@@ -163,6 +174,15 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
+      # BEGIN ordered, written by `make manifests`
+      - {apiGroups: [sparkoperator.k8s.io], apiVersions: [v1beta2], resources: [sparkapplications], operations: [UPDATE]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [UPDATE]}
+      - {apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [UPDATE]}
+      - {apiGroups: [kubeflow.org], apiVersions: [v1, v2beta1], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs], operations: [UPDATE]}
+      - {apiGroups: [ray.io], apiVersions: [v1], resources: [rayclusters, rayjobs, rayservices], operations: [UPDATE]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [UPDATE]}
+      - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [UPDATE]}
+      # END
     objectSelector:
       matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
     matchConditions:
@@ -183,18 +203,42 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
     rules:
-      - apiGroups:
-          - jobset.x-k8s.io
-          - ray.io
-          - kubeflow.org
-          - trainer.kubeflow.org
-          - leaderworkerset.x-k8s.io
-          - sparkoperator.k8s.io
-          - workload.codeflare.dev
-        apiVersions: ["*"]
-        operations: [CREATE, UPDATE]
-        resources: ["*"]
-        scope: Namespaced
+      # BEGIN submitted, written by `make manifests`
+      - {apiGroups: [sparkoperator.k8s.io], apiVersions: [v1beta2], resources: [sparkapplications, scheduledsparkapplications], operations: [CREATE, UPDATE]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [kubeflow.org], apiVersions: [v1, v2beta1], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [ray.io], apiVersions: [v1], resources: [rayclusters, rayjobs, rayservices], operations: [CREATE, UPDATE]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [CREATE, UPDATE]}
+      # END
+    matchConditions:
+      - name: not-muster
+        expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+      - name: has-a-new-spec-or-marker
+        expression: |-
+          oldObject == null || object.?spec != oldObject.?spec || object.metadata.?labels != oldObject.metadata.?labels
+          || [[object, oldObject], [oldObject, object]].exists(pair, pair[0].metadata.?annotations.orValue({}).exists(key,
+            (key.startsWith('muster.sh/') || key.contains('queue'))
+            && pair[0].metadata.annotations[?key] != pair[1].metadata.?annotations[?key]))
+          || ('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})
+            && !('muster.sh/applied-resumed' in object.metadata.?annotations.orValue({}))
+            && object.metadata.?managedFields.orValue([]).exists(each, each.?operation.orValue('') == 'Apply'
+              && each.?manager == request.?options.?fieldManager))
+  # An AppWrapper does not show its pods. It is only resumed, since it would otherwise wait for Kueue for ever.
+  - name: wrappers.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /mutate}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [workload.codeflare.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [appwrappers]}
     objectSelector:
       matchExpressions: [{key: kueue.x-k8s.io/queue-name, operator: Exists}]
     matchConditions:

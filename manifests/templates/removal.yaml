@@ -49,6 +49,13 @@ rules:
   - {apiGroups: [apps], resources: [deployments], resourceNames: [muster-reconciler], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, deletecollection]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, patch]}
+  # BEGIN removal, written by `make manifests`
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs], verbs: [get, list, patch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, patch]}
+  # END
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [deletecollection]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], resourceNames: [muster], verbs: [get]}
   {{- if $delete.deleteQueueFile }}

@@ -12,7 +12,8 @@ from collections import Counter
 import msgspec
 import pytest
 
-from muster.core.room.fit import Demand, Want, plan
+from muster.core.room.demand import Demand, Want
+from muster.core.room.fit import plan
 from muster.dialects.templates import predicted_shape
 from muster.kube import edits
 from muster.kube import objects as k8s

@@ -5,7 +5,8 @@ import pytest
 from kubernetes.utils import parse_quantity
 
 from muster.core.inspection import miscounted
-from muster.core.room.fit import Demand, Want, plan
+from muster.core.room.demand import Demand, Want
+from muster.core.room.fit import plan
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.room.ranking import Ranking
 from muster.core.values.constraints import NodeFilter, NodeTerm, Requirement, Taint, Toleration

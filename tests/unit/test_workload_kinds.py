@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
-from muster.dialects.operators import GROUPS
 from muster.dialects.pod_groups import POD_GROUP_RESOURCES
+from tests import generate_manifests
 
 
 def objects_in(name):
     return list(YAML(typ="safe").load_all(Path(__file__).parents[2] / "manifests/base" / name))
 
 
-def test_the_webhook_is_called_for_each_operators_group():
-    rules = [rule for each in objects_in("webhooks.yaml") for hook in each["webhooks"] for rule in hook["rules"]]
-    assert [set(rule["apiGroups"]) for rule in rules if "ray.io" in rule["apiGroups"]] == [set(GROUPS)]
+@pytest.mark.parametrize("file", generate_manifests.FILES, ids=lambda file: file.name)
+def test_the_rules_for_operators_kinds_are_up_to_date(file):
+    assert "rayclusters" in file.read_text()
+    assert file.read_text() == generate_manifests.generated(file.read_text()), "run `make manifests`"
 
 
 def test_both_roles_may_watch_each_kind_of_pod_group():

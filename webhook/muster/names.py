@@ -43,15 +43,17 @@ USER = "muster.sh/user"
 GROUPS = "muster.sh/groups"
 SUBMITTED = "muster.sh/submitted"
 ASSIGNED_GANG = "muster.sh/assigned-gang"  # The pod's gang, if the user's own label names another.
-JOB_GANG = "muster.sh/job-gang"
+JOB = "muster.sh/job"  # The operator's object that a pod, a workload or another object is part of.
+JOB_GANG = "muster.sh/job-gang"  # On a Job's template or an operator's object: its pods are a gang.
 POD_GROUP = "muster.sh/pod-group"  # A copy of spec.schedulingGroup.podGroupName.
 WORKLOAD_GANG = "muster.sh/workload-gang"
 WORKLOAD_PRIORITY = "muster.sh/workload-priority-class"
 WORKLOAD_TIME_LIMIT = "muster.sh/workload-time-limit"
 WORKLOAD_DEADLINE = "muster.sh/workload-deadline"  # A Job's activeDeadlineSeconds, for a pod that is seen before it.
-ACCEPTED_QUEUE = "muster.sh/accepted-queue"  # On a pod template: the queue in which its workload was accepted.
+ACCEPTED_QUEUE = "muster.sh/accepted-queue"  # The queue in which a workload or an operator's object was accepted.
 REWRITTEN = "muster.sh/rewritten"  # The pod's schedulerName or nodeName was replaced, or it was tied to a flavor.
-HELD = "muster.sh/held"  # muster has suspended the Job.
+HELD = "muster.sh/held"  # muster has suspended the job.
+APPLIED_RESUMED = "muster.sh/applied-resumed"  # The manifest of a job with Kueue's label has lacked `suspend: true`.
 ORDERED = "muster.sh/ordered"  # A label that goes with ORDERS, so that the webhook need not see other updates.
 ORDERS = "muster.sh/orders"  # Set by hold, release, move and priority. The webhook checks and signs it.
 
@@ -61,7 +63,8 @@ CAUSE = "muster.sh/cause"
 ASSIGNED_FLAVOR = "muster.sh/assigned-flavor"
 RUN = "muster.sh/run"
 UNTRACKED = "muster.sh/untracked"  # The Job's finalizer is off, for an eviction.
-EXPIRED = "muster.sh/expired"  # Why muster set its activeDeadlineSeconds.
+EXPIRED = "muster.sh/expired"  # Why muster has stopped it at its time limit.
+SUSPENDED_WITH = "muster.sh/suspended-with"  # Another field that muster has set, because `suspend` needs it.
 
 # On Events.
 PREEMPTION = "muster.sh/preemption"

@@ -1,19 +1,27 @@
-"""What the handlers know. All of it comes from watches, so answering makes no API call."""
+"""What the handlers know. It comes from watches, so answering needs no API call, except to ask about `rights`."""
 
 import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from muster import names
 from muster.admission.identity import is_trusted
-from muster.admission.review import Caller
+from muster.admission.review import Caller, Request
+from muster.admission.rights import Rights
 from muster.catalog.directory import BUILT_IN_CONTROLLERS, Directory, is_opted_in
+from muster.catalog.job_objects import JobObjects
 from muster.core.quota.acceptance import Accepted, Terms
 from muster.core.quota.placement import Placed, Submission
 from muster.core.values.model import Phase
 from muster.dialects.pod_groups import pod_groups_named
 from muster.dialects.pods import accepted_earlier, requested_queue
+from muster.dialects.workloads import job_object, job_set
+from muster.dialects.workloads.job_object import JobObject, Stored
+from muster.dialects.workloads.kinds import TRAIN_JOB, Kind
+from muster.kube.client import Json
 from muster.kube.objects import Gang, Metadata, Namespace, PodGroup, PodGroupSpec
 from muster.kube.watch import Mirror
 from muster.settings import Settings
@@ -52,6 +60,9 @@ class Context:
     pod_groups: Mapping[str, Mirror[PodGroup]] = field(default_factory=dict)  # By resource.
     gangs: Mirror[Gang] | None = None  # muster's own records.
     opt_ins: OptIns = field(default_factory=OptIns)
+    job_objects: JobObjects | None = None
+    rights: Rights | None = None
+    runtimes: Mapping[str, Mirror[Stored]] = field(default_factory=dict)  # Those of TrainJobs, by kind.
 
     async def catch_up(self, meta: Metadata) -> None:
         """Waits briefly for the watches to bring a namespace, queue file or PodGroup made just before the object."""
@@ -63,6 +74,33 @@ class Context:
                 return
             await asyncio.sleep(_CATCH_UP_PAUSE)
 
+    async def read_object(
+        self, request: Request, kind: Kind, annotations: dict[str, str] | None = None, *, old: bool = False
+    ) -> JobObject:
+        """Returns the operator's object under review, with these annotations in place of its own."""
+        stored = request.read(Stored, old=old)
+        meta = replace(stored.metadata, namespace=request.namespace)
+        stored = replace(stored, metadata=meta if annotations is None else replace(meta, annotations=annotations))
+        runtime = await self._runtime_of(stored) if kind is TRAIN_JOB else None
+        return job_object.read(kind, request.kind.api_version, stored, runtime)
+
+    async def _runtime_of(self, train_job: Stored) -> Json | None:
+        kind, name = job_set.runtime_named(train_job.spec)
+        namespace = "" if kind.startswith("Cluster") else train_job.metadata.namespace
+        if not (name and (mirror := self.runtimes.get(kind))):
+            return None
+        for _ in range(_CATCH_UP_TRIES):
+            if found := mirror.get(name, namespace):
+                return found.spec
+            mirror.may_have_come.set()
+            await asyncio.sleep(_CATCH_UP_PAUSE)
+        return None
+
+    def is_running(self, job: JobObject) -> bool:
+        """Whether a gang of the job has started."""
+        records = self.gangs.all(job.metadata.namespace) if self.gangs else ()
+        return any(each.spec.job == job.title and each.status.phase == Phase.RUNNING for each in records)
+
     def pod_group(self, meta: Metadata) -> PodGroupSpec:
         found = (mirror.get(name, meta.namespace) for mirror, name in self._pod_group_mirrors(meta))
         return next((each.spec for each in found if each), PodGroupSpec())
@@ -71,8 +109,9 @@ class Context:
         named = ((self.pod_groups.get(resource), name) for resource, name in pod_groups_named(meta))
         return [(mirror, name) for mirror, name in named if mirror and mirror.is_served]
 
-    def place(self, meta: Metadata, submitter: Caller, earlier: Accepted | None = None) -> Placed:
-        queue = requested_queue(meta) or self.pod_group(meta).queue
+    def place(self, meta: Metadata, submitter: Caller, earlier: Accepted | None = None, queue: str = "") -> Placed:
+        """Places the work in `queue`, or else in the one that it names itself."""
+        queue = queue or requested_queue(meta) or self.pod_group(meta).queue
         return self.directory.place(meta.namespace, queue, submitter.username, submitter.groups, earlier)
 
     def earlier_acceptance(self, caller: Caller, meta: Metadata, submitter: Caller, gang: str) -> Accepted | None:

@@ -7,9 +7,10 @@ from muster.admission.review import Request, Verdict
 from muster.catalog import queue_source
 from muster.core.quota.acceptance import NotAccepted
 from muster.core.quota.placement import Unplaced
+from muster.dialects import kueue
 from muster.dialects.marks import Invalid
-from muster.dialects.operators import GROUPS
-from muster.kube.objects import ConfigMap
+from muster.dialects.workloads.kinds import BUILT_IN_KINDS, OPERATORS_KINDS, kind_of
+from muster.kube.objects import ConfigMap, Object
 from muster.kube.shapes import TooIntricate
 
 REFUSALS = (Invalid, Unplaced, NotAccepted, TooIntricate)  # The errors whose text is meant for the submitter.
@@ -17,10 +18,13 @@ _FINDINGS_SHOWN = 20
 
 
 async def mutate(context: Context, request: Request) -> Verdict:
-    if request.kind.group in GROUPS:
-        return await operators.mutate(context, request)
-    if request.kind.kind in workloads.KINDS:
+    kind = kind_of(request.kind.api_version, request.kind.kind)
+    if kind in OPERATORS_KINDS:
+        return await operators.mutate(context, request, kind)
+    if kind in BUILT_IN_KINDS:
         return await workloads.mutate(context, request)
+    if request.kind.group and kueue.queue(request.read(Object).metadata):
+        return operators.resume_unknown_kind(request)
     if request.kind.kind != "Pod":
         raise Invalid(f"muster does not admit objects of kind {request.kind.kind[:40]!r}")
     if request.operation == "UPDATE":

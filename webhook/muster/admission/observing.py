@@ -47,8 +47,7 @@ class Observer:
             return Verdict(warnings=[f"once this namespace opts in: {each}" for each in verdict.warnings])
         meta, kind = request.read(k8s.Object).metadata, request.kind
         if not request.dry_run:
-            version = f"{kind.group}/{kind.version}".lstrip("/")
-            about = k8s.Reference(version, kind.kind, request.namespace, meta.name, meta.uid)
+            about = k8s.Reference(kind.api_version, kind.kind, request.namespace, meta.name, meta.uid)
             self._events.append(Event(about, "WouldRefuse", verdict.refusal, time.time()))
             self._filled.set()
         return Verdict(warnings=[f"once this namespace opts in, this would be refused: {verdict.refusal}"])

@@ -1,24 +1,29 @@
 """Judges a hold, release, move or change of priority, and signs it with the caller's name."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from muster import names
 from muster.admission import terms
 from muster.admission.context import Context
+from muster.admission.object_acceptance import ObjectReview
 from muster.admission.review import Caller, Request, Verdict
 from muster.admission.workload_objects import submitter_of
 from muster.catalog import priority
 from muster.core.quota.acceptance import Terms
 from muster.core.quota.placement import Unplaced
 from muster.core.values.queues import ROOT, lineage
-from muster.dialects import jobs, spark, time_limits, timing
+from muster.dialects import jobs, kueue, spark, time_limits, timing
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.orders import LogEntry, Orders, orders_of
 from muster.dialects.pods import accepted_earlier, read_marks
 from muster.dialects.templates import Defaults
+from muster.dialects.workloads.job_object import JobObject
+from muster.dialects.workloads.kinds import operators_kind
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of
 
@@ -26,14 +31,26 @@ _LOG_ENTRIES_KEPT, _HIGHEST = 5, 10**9
 _ONLY_WAITING = "only waiting work can be held, moved or given another priority"
 
 
+class _Work(NamedTuple):
+    """What an order is given to, as it was before any order."""
+
+    queue: str
+    priority: int
+    priority_class: str
+    check_move: Callable[[str], list[str]]  # Judges the work as if it were submitted to a queue, and returns warnings.
+    check_that_it_waits: Callable[[], None]
+
+
 async def judge(context: Context, request: Request, *, is_administrator: bool = False) -> Verdict:
-    job = request.read(k8s.Job, old=True) if request.kind.kind == "Job" else None
-    pod = job.spec.template if job else request.read(k8s.Pod, old=True)
     meta, caller = request.read(k8s.Object).metadata, request.user_info
-    before, asked = orders_of(job.metadata if job else pod.metadata), orders_of(meta)
-    own = replace(pod.metadata, namespace=request.namespace)
-    await context.catch_up(own)
-    submitted_to, original = _as_submitted(context, own, pod, job)
+    before, asked = orders_of(request.read(k8s.Object, old=True).metadata), orders_of(meta)
+    await context.catch_up(k8s.Metadata(namespace=request.namespace))
+    kind = operators_kind(request.kind.api_version, request.kind.kind)
+    job = await context.read_object(request, kind, old=True) if kind else None
+    if job and job.parent:  # Its operator has copied the orders of the job that it is part of.
+        return Verdict()
+    work = _operators_object(context, job) if job else _pod_or_job(context, request)
+    submitted_to, original = work.queue, work.priority
     queue, verdict = before.queue or submitted_to, Verdict()
     held_by = (before.held_by or caller.username) if asked.held_by else ""
     after = replace(before, held_by=held_by, priority=asked.priority)
@@ -43,9 +60,9 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
         return is_administrator or any(spec.admins.grants(caller.username, caller.groups) for spec in specs)
 
     if asked.queue != before.queue:
-        queue = _target(context, own, caller, asked.queue, is_administrator=is_administrator)
-        verdict.warnings += _check_move(context, own, pod, job, queue)
-        class_name = pod.spec.priority_class_name or context.directory.default_class(submitted_to or ROOT)
+        queue = _target(context, request.namespace, caller, asked.queue, is_administrator=is_administrator)
+        verdict.warnings += work.check_move(queue)
+        class_name = work.priority_class or context.directory.default_class(submitted_to or ROOT)
         if priority.is_kept_from(context.directory, queue, class_name) and not is_administrator:
             raise Invalid(f"it cannot move to queue {queue}, whose priority.class is not {quoted(class_name)}")
         after = replace(after, queue=queue)
@@ -60,18 +77,43 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
     changes = _changes(before, after, was, now)
     entries = [LogEntry(time.time(), reason, f"{caller.username} {did}") for reason, did in changes]
     if any(entry.reason != "Released" for entry in entries):
-        _check_that_it_waits(pod, job)
+        work.check_that_it_waits()
     signed = replace(after, log=(*before.log, *entries)[-_LOG_ENTRIES_KEPT:]).encode()
     verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
     return verdict
 
 
-def _as_submitted(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None) -> tuple[str, int]:
-    """Returns the queue and the priority that the work had before any order."""
-    if not job:
-        return meta.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
-    queue = context.place(meta, submitter_of(meta), accepted_earlier(meta)).queue
-    return queue, priority.of_new_pod(context.directory, pod, queue).value
+def _pod_or_job(context: Context, request: Request) -> _Work:
+    job = request.read(k8s.Job, old=True) if request.kind.kind == "Job" else None
+    pod = job.spec.template if job else request.read(k8s.Pod, old=True)
+    meta = replace(pod.metadata, namespace=request.namespace)
+    if job:
+        queue = context.place(meta, submitter_of(meta), accepted_earlier(meta)).queue
+        value = priority.of_new_pod(context.directory, pod, queue).value
+    else:
+        queue, value = meta.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
+    check_move = partial(_check_move, context, meta, pod, job)
+    return _Work(queue, value, pod.spec.priority_class_name, check_move, partial(_check_that_it_waits, pod, job))
+
+
+def _operators_object(context: Context, job: JobObject) -> _Work:
+    meta, submitter = job.metadata, submitter_of(job.metadata)
+    queue = context.place(meta, submitter, accepted_earlier(meta), job.queue).queue
+    templates = [each.template for each in job.layout.sets] if job.layout and job.layout.sets else [k8s.Pod()]
+    pods = [each if kueue.priority_class(each.metadata) else replace(each, metadata=meta) for each in templates]
+    lowest = min((priority.of_new_pod(context.directory, pod, queue) for pod in pods), key=lambda each: each.value)
+
+    def check_move(target: str) -> list[str]:
+        review = ObjectReview(context, job, submitter, Verdict())
+        review.check_in(target)
+        return review.verdict.warnings
+
+    def check_that_it_waits() -> None:
+        if job.has_ended or context.is_running(job):
+            raise Invalid(f"{job.title} has started, and {_ONLY_WAITING}")
+
+    highest = max(pods, key=lambda pod: pod.spec.priority_class_name.startswith(priority.SYSTEM_PREFIX))
+    return _Work(queue, lowest.value, highest.spec.priority_class_name, check_move, check_that_it_waits)
 
 
 def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None, queue: str) -> list[str]:
@@ -93,14 +135,14 @@ def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job
     return terms.queue_max_warnings(context.directory, queue, *deadlines, is_bare=timing.is_bare_service(pod))
 
 
-def _target(context: Context, meta: k8s.Metadata, caller: Caller, asked: str, *, is_administrator: bool) -> str:
+def _target(context: Context, namespace: str, caller: Caller, asked: str, *, is_administrator: bool) -> str:
     """Returns where the rules would put the caller's own work in that queue. An administrator may name any leaf."""
     name, tree = asked.lower(), context.directory.tree
     leaves = [path for path, spec in tree.queues.items() if not spec.is_parent and f".{path}".endswith(f".{name}")]
     if is_administrator and len(leaves) == 1:
         return leaves[0]
     try:
-        placed = context.directory.place(meta.namespace, asked, caller.username, caller.groups)
+        placed = context.directory.place(namespace, asked, caller.username, caller.groups)
     except Unplaced as error:
         raise Invalid(f"it cannot move to {quoted(asked)}: {str(error).partition(': ')[2] or error}") from None
     if not f".{placed.queue}".endswith(f".{name}"):

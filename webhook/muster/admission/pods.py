@@ -5,15 +5,18 @@ import time
 from msgspec.structs import replace
 
 from muster import names
-from muster.admission import terms
+from muster.admission import parts, terms
 from muster.admission.context import Context
 from muster.admission.identity import find_submitter, is_node_pod, stamps
-from muster.admission.review import Request, Verdict
+from muster.admission.links import Link, link_of
+from muster.admission.review import Caller, Request, Verdict
 from muster.catalog import priority
-from muster.core.quota.placement import Unplaced
+from muster.core.quota.acceptance import Accepted
+from muster.core.quota.placement import Placed, Unplaced
 from muster.dialects import native, spark, time_limits, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_marks
+from muster.dialects.workloads.stamp import is_kept_for_jobs, job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.kube.shapes import check_size
@@ -44,6 +47,9 @@ async def mutate(context: Context, request: Request) -> Verdict:
     verdict = Verdict()
     if not (pod := await _new_pod(context, request)):
         return verdict
+    written = request.read(k8s.Object).metadata if pod.spec.scheduling_group else pod.metadata
+    link = await link_of(context, request, pod.metadata)
+    pod = _with_marks_of_its_job(pod, link, verdict)
     meta = pod.metadata
     labels = dict(meta.labels)
     annotations = {key: text for key, text in meta.annotations.items() if key not in _NEVER_COPIED}
@@ -53,15 +59,14 @@ async def mutate(context: Context, request: Request) -> Verdict:
     else:  # creationTimestamp has whole seconds, which cannot order a burst of pods.
         annotations[names.SUBMITTED] = f"{time.time():.6f}"
     try:
-        _resolve(context, request, pod, labels, annotations, verdict)
+        _resolve(context, request, pod, link, labels, annotations, verdict)
     except (Invalid, Unplaced):
         if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
             raise
     replaces_scheduler = pod.spec.scheduler_name in context.settings.replaced_schedulers
     if replaces_scheduler or pod.spec.node_name:
         labels[names.REWRITTEN] = "true"
-    verdict.change("/metadata/labels", meta.labels, labels)
-    written = request.read(k8s.Object).metadata if pod.spec.scheduling_group else meta
+    verdict.change("/metadata/labels", written.labels, labels)
     verdict.change("/metadata/annotations", written.annotations, annotations)
     if not pod.is_gated_by(names.GATE):
         verdict.put("/spec/schedulingGates", [*pod.spec.scheduling_gates, k8s.Named(names.GATE)])
@@ -73,14 +78,53 @@ async def mutate(context: Context, request: Request) -> Verdict:
     return verdict
 
 
+def _with_marks_of_its_job(pod: k8s.Pod, link: Link | None, verdict: Verdict) -> k8s.Pod:
+    """Returns the pod with what its job gives it, and without any marks of a job that it has brought along."""
+    meta = pod.metadata
+    names_a_jobs_gang = is_kept_for_jobs(meta.labels.get(names.GANG, ""))
+    if not (link or names_a_jobs_gang or names.JOB in meta.annotations):
+        return pod
+    meta = replace(meta, annotations={key: text for key, text in meta.annotations.items() if key != names.JOB})
+    if names_a_jobs_gang:
+        meta = replace(meta, labels={k: v for k, v in meta.labels.items() if k not in (names.GANG, names.TASK_GROUP)})
+    if link:
+        meta = replace(meta, annotations=meta.annotations | parts.of_pod(link, meta))
+    else:
+        verdict.warnings.append(
+            "it is not part of the job that its marks name, since that job's operator did not make it"
+        )
+    return replace(pod, metadata=meta)
+
+
+def _submitter(context: Context, request: Request, meta: k8s.Metadata, link: Link | None) -> Caller:
+    return (link and link.submitter) or find_submitter(request.user_info, meta, context.settings.trusted_controllers)
+
+
+def _place(
+    context: Context, request: Request, meta: k8s.Metadata, link: Link | None, submitter: Caller, gang: str
+) -> tuple[Placed, Accepted | None]:
+    """Returns the pod's queue, and the evidence that its job was accepted earlier if there is any."""
+    asked = parts.queue_of_pod(link, meta) if link else ""
+    earlier = context.earlier_acceptance(request.user_info, meta, submitter, gang)
+    if link and link.accepted and (asked or context.pod_group(meta).queue) == link.job.queue:
+        earlier = link.accepted
+    return context.place(meta, submitter, earlier, asked), earlier
+
+
 def _resolve(
-    context: Context, request: Request, pod: k8s.Pod, labels: Json, annotations: Json, verdict: Verdict
+    context: Context,
+    request: Request,
+    pod: k8s.Pod,
+    link: Link | None,
+    labels: Json,
+    annotations: Json,
+    verdict: Verdict,
 ) -> None:
     """Adds the pod's submitter, gang, queue and priority to `labels` and `annotations`."""
     meta = pod.metadata
-    submitter = find_submitter(request.user_info, meta, context.settings.trusted_controllers)
+    submitter = _submitter(context, request, meta, link)
     annotations |= stamps(submitter)
-    if (first := meta.annotations.get(names.USER, submitter.username)) != submitter.username:
+    if (first := meta.annotations.get(names.USER, submitter.username)) != submitter.username and not link:
         verdict.warnings.append(f"it was submitted by {quoted(first)} before, and now counts as yours")
     marks = read_marks(meta)
     if marks.gang and (marks.group or not marks.optional):
@@ -89,7 +133,7 @@ def _resolve(
             annotations[names.ASSIGNED_GANG] = marks.gang
         if marks.group:
             labels.setdefault(names.TASK_GROUP, marks.group)
-    placed = context.place(meta, submitter, context.earlier_acceptance(request.user_info, meta, submitter, marks.gang))
+    placed, _ = _place(context, request, meta, link, submitter, marks.gang)
     annotations[names.ASSIGNED_QUEUE] = placed.queue
     verdict.warnings += filter(None, (*marks.warnings, placed.warning))
     verdict.warnings += unhonoured.warnings(meta, spec=pod.spec, pod_group=context.pod_group(meta))
@@ -151,10 +195,13 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(
             f"the scheduling gate {names.GATE} is missing: muster's mutating webhook did not run, or was undone"
         )
-    submitter = find_submitter(request.user_info, meta, context.settings.trusted_controllers)
+    stamp = job_stamp(meta)
+    link = await link_of(context, request, meta) if stamp else None
+    if stamp and not (link and link.stamp.uid == stamp.uid):
+        raise Invalid(f"{names.JOB} is not as muster's mutating webhook writes it")
+    submitter = _submitter(context, request, meta, link)
     marks, queue = read_marks(meta), meta.annotations.get(names.ASSIGNED_QUEUE, "")
-    earlier = context.earlier_acceptance(request.user_info, meta, submitter, marks.gang)
-    placed = context.place(meta, submitter, earlier)
+    placed, earlier = _place(context, request, meta, link, submitter, marks.gang)
     # The tree may have changed since the mutating webhook placed the pod.
     is_expected = queue == placed.queue or (earlier is not None and queue == earlier.queue)
     if not is_expected and not context.takes(queue, meta.namespace, submitter):
@@ -163,10 +210,13 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
     check_size(pod.spec)
     own = terms.readable_request(pod.spec)
-    limit, is_bounded = time_limits.declared(meta), timing.is_bound_by_queue(pod)
+    limit, is_bounded = (
+        time_limits.declared(meta),
+        not link.job.kind.is_service if link else timing.is_bound_by_queue(pod),
+    )
     asked = terms.of_pod(meta, marks, own, limit if is_bounded else None)
     warnings = context.check(meta.namespace, queue, submitter, asked, earlier)
-    if is_bounded and not limit:
+    if is_bounded and not (limit or link):
         deadline = pod.spec.active_deadline_seconds
         warnings += terms.queue_max_warnings(context.directory, queue, deadline, is_bare=timing.is_bare_service(pod))
     if over := context.directory.exceeded_max(meta.namespace, queue, own, native.flavors(meta)):

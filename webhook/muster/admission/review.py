@@ -29,6 +29,10 @@ class Kind(Slim, frozen=True):
     group: str = ""
     version: str = ""
 
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}".lstrip("/")
+
 
 class Options(Slim, frozen=True):
     field_manager: str = ""
@@ -64,9 +68,6 @@ class Verdict:
 
     def remove(self, pointer: str) -> None:
         self.patch.append({"op": "remove", "path": pointer})
-
-    def remove_annotation(self, key: str) -> None:
-        self.remove(f"/metadata/annotations/{key.replace('/', '~1')}")
 
     def change(self, pointer: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
         """Patches one subtree, which costs a twentieth of diffing the pod. An empty subtree may not exist at all."""

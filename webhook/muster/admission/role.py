@@ -7,9 +7,14 @@ from aiohttp import web
 
 from muster.admission.app import Routes
 from muster.admission.context import Context, OptIns
+from muster.admission.rights import Rights
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
+from muster.catalog.job_objects import RECHECK_AFTER, JobObjects
 from muster.dialects.pod_groups import POD_GROUP_RESOURCES
+from muster.dialects.workloads.job_object import Stored
+from muster.dialects.workloads.job_set import RUNTIMES
+from muster.dialects.workloads.kinds import OPERATORS_KINDS
 from muster.kube.client import Api, path
 from muster.kube.objects import Gang, PodGroup
 from muster.kube.watch import Mirror
@@ -25,7 +30,13 @@ async def run_webhook(
     directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.namespace_changed)
     gangs = Mirror(api, path("gangs"), Gang, may_be_absent=True)
     pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
-    routes = Routes(Context(settings, directory, pod_groups, gangs, opt_ins))
+    job_objects = JobObjects(api, OPERATORS_KINDS)
+    runtimes = {
+        kind: Mirror(api, path(resource), Stored, may_be_absent=True, recheck_after=RECHECK_AFTER)
+        for kind, resource in RUNTIMES.items()
+    }
+    context = Context(settings, directory, pod_groups, gangs, opt_ins, job_objects, Rights(api, settings), runtimes)
+    routes = Routes(context)
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)
@@ -36,7 +47,10 @@ async def run_webhook(
             tasks.create_task(gangs.run())
             for mirror in pod_groups.values():
                 tasks.create_task(mirror.run())
+            for runtime in runtimes.values():
+                tasks.create_task(runtime.run())
             await directory.start(tasks)
+            await job_objects.start(tasks)
             await certificates.ready.wait()
             await site.start()
             ready.set()

@@ -38,7 +38,7 @@ def of_gang(name: str, spec: GangSpec, limit: TimeLimit | None, each_member: Amo
     return Terms(limit, name, request, spec.flavors, named)
 
 
-def queue_max_warnings(directory: Directory, queue: str, *deadlines: int | None, is_bare: bool = False) -> list[str]:
+def queue_max_warnings(directory: Directory, queue: str, *deadlines: float | None, is_bare: bool = False) -> list[str]:
     """Returns a warning if the queue's max will stop work without a time limit sooner than it seems to expect."""
     most = directory.tree.spec(queue).properties.max_time_limit
     deadline = shortest(*deadlines)

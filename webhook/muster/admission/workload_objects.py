@@ -13,7 +13,7 @@ from muster.kube.client import Json
 
 HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
 _LIMITS = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE)
-STAMPS = (names.USER, names.GROUPS, names.JOB_GANG, names.ACCEPTED_QUEUE, *_LIMITS, *HANDED_DOWN)
+STAMPS = (names.USER, names.GROUPS, names.JOB, names.JOB_GANG, names.ACCEPTED_QUEUE, *_LIMITS, *HANDED_DOWN)
 
 
 class _Spec(k8s.Slim, frozen=True):

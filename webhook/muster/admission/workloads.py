@@ -6,9 +6,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from muster import names
-from muster.admission import terms
+from muster.admission import parts, suspension, terms
 from muster.admission.context import Context
 from muster.admission.identity import find_submitter, is_trusted, stamps
+from muster.admission.links import Link, link_of
 from muster.admission.markers import marker_warnings
 from muster.admission.review import Request, Verdict
 from muster.admission.workload_acceptance import WorkloadReview
@@ -24,7 +25,6 @@ from muster.dialects.templates import Defaults
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 
-KINDS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
@@ -32,15 +32,21 @@ async def mutate(context: Context, request: Request) -> Verdict:
     workload, verdict = request.read(Workload), Verdict()
     review = WorkloadReview(context, request, workload, verdict)
     pointer, template = workload.template()
+    link = await link_of(context, request, replace(workload.metadata, annotations={}))
+    if link and not _is_a_gang_of_its_own(request, workload, link):
+        verdict.annotate(pointer, template, _as_part_of_a_job(request, link, template))
+        return verdict
     listed = context.settings.trusted_controllers
     is_controller = is_trusted(request.user_info, listed)
     submitter = find_submitter(request.user_info, template, listed) if is_controller else request.user_info
+    submitter = (link and link.submitter) or submitter
     own = _without_copies(request, template) if request.operation == "UPDATE" else template
     annotations = own.annotations | stamps(submitter) | handed_down(workload.metadata, own)
     # A Deployment's ReplicaSet has a copy of a template that was judged already.
     is_copy = request.kind.kind == "ReplicaSet" and bool(workload.metadata.controller.uid)
     if not (is_copy and is_controller):
         annotations.pop(names.ACCEPTED_QUEUE, None)
+    annotations.pop(names.JOB, None)
     if request.operation == "UPDATE":
         annotations = _updated(review, annotations, is_copy=is_copy)
     elif not is_copy:
@@ -49,6 +55,25 @@ async def mutate(context: Context, request: Request) -> Verdict:
         annotations = _hand_down_time(review, annotations)
     verdict.annotate(pointer, template, annotations)
     return verdict
+
+
+def _is_a_gang_of_its_own(request: Request, workload: Workload, link: Link) -> bool:
+    """Whether it is a Job that is labelled as a gang, inside a job that is none."""
+    is_labelled = request.kind.kind == "Job" and names.GANG in workload.metadata.labels
+    return is_labelled and names.JOB_GANG not in link.job.metadata.annotations
+
+
+def _as_part_of_a_job(request: Request, link: Link, template: k8s.Metadata) -> dict[str, str]:
+    """Returns the annotations for the template of an operator's workload. The job itself has been judged already."""
+    if request.operation == "UPDATE" and (request.kind.kind == "Job" or not _has_a_new_template(request)):
+        return _with_stamps_of(request.read(Workload, old=True).pod.metadata, template)
+    return parts.of_template(link, template, request.user_info)
+
+
+def _with_stamps_of(before: k8s.Metadata, template: k8s.Metadata) -> dict[str, str]:
+    return without_stamps(template.annotations) | {
+        key: text for key, text in before.annotations.items() if key in STAMPS
+    }
 
 
 async def _created(review: WorkloadReview, annotations: dict[str, str]) -> dict[str, str]:
@@ -64,7 +89,7 @@ async def _created(review: WorkloadReview, annotations: dict[str, str]) -> dict[
     else:
         annotations = annotations | review.accept_or_warn(meta, None)
     verdict.warnings += marker_warnings(review.context, request, workload, meta)
-    if kind == "StatefulSet" and kueue.queue(workload.metadata) and not _declares_a_gang(meta):
+    if kind == "StatefulSet" and kueue.queue(workload.metadata) and not parts.declares_a_gang(meta):
         verdict.warnings.append(f"unlike Kueue, muster admits its pods one by one unless they have {names.GANG_SIZE}")
     return annotations
 
@@ -76,8 +101,7 @@ def _updated(review: WorkloadReview, annotations: dict[str, str], *, is_copy: bo
     before = old.pod.metadata
     has_new_pods = _changes_its_pods(request, template, annotations)
     if not has_new_pods:  # A manifest that merely lacks the stamps changes nothing.
-        kept = {key: text for key, text in before.annotations.items() if key in STAMPS}
-        annotations = without_stamps(template.annotations) | kept
+        annotations = _with_stamps_of(before, template)
     meta = replace(template, namespace=request.namespace, annotations=annotations)
     submitter, earlier = submitter_of(meta), accepted_earlier(before)
     if (submitter.username, requested_queue(meta)) != (submitter_of(before).username, requested_queue(before)):
@@ -125,13 +149,6 @@ def _without_copies(request: Request, template: k8s.Metadata) -> k8s.Metadata:
     return replace(template, annotations=dict(each for each in template.annotations.items() if each not in copied))
 
 
-def _declares_a_gang(template: k8s.Metadata) -> bool:
-    try:
-        return bool(template.marker(names.TASK_GROUP) or read_declared(template))
-    except Invalid:  # A malformed declaration gets a warning of its own.
-        return True
-
-
 def _hand_down_time(review: WorkloadReview, annotations: dict[str, str]) -> dict[str, str]:
     """Each workload hands its limit to what it makes: a CronJob to its Jobs, and the others to their pods."""
     request, workload = review.request, review.workload
@@ -155,7 +172,11 @@ def _changes_its_pods(request: Request, template: k8s.Metadata, annotations: dic
             raise Invalid("a Job's queue cannot change by an edit; while it waits, use `muster move`")
         return False
     is_alike = all(annotations.get(key) == before.get(key) for key in HANDED_DOWN)
-    return not is_alike or _unstamped_template(request, old=True) != _unstamped_template(request, old=False)
+    return not is_alike or _has_a_new_template(request)
+
+
+def _has_a_new_template(request: Request) -> bool:
+    return _unstamped_template(request, old=True) != _unstamped_template(request, old=False)
 
 
 def _unstamped_template(request: Request, *, old: bool) -> Json:
@@ -172,12 +193,12 @@ def _unstamped_template(request: Request, *, old: bool) -> Json:
 def _prepare_job(request: Request, meta: k8s.Metadata, verdict: Verdict) -> tuple[str, GangSpec] | None:
     """Suspends a Job that waits as a gang. Returns the name and the spec of its gang, if it is one."""
     job = request.read(k8s.Job)
-    if names.ORDERS in job.metadata.annotations:
-        verdict.remove_annotation(names.ORDERS)
-        own = {key: text for key, text in job.metadata.annotations.items() if key != names.ORDERS}
-        job = replace(job, metadata=replace(job.metadata, annotations=own))
+    written = job.metadata.annotations
+    annotations = {key: text for key, text in written.items() if key not in (names.ORDERS, names.APPLIED_RESUMED)}
     if jobs.is_run_elsewhere(job):
+        verdict.change("/metadata/annotations", written, annotations)
         return None
+    annotations |= suspension.marks_at_creation(job.metadata, is_suspended=job.spec.suspend)
     # Kueue's users create Jobs suspended, and leave it to Kueue to resume them.
     is_for_kueue = bool(kueue.queue(job.metadata)) and not jobs.has_a_manager(job)
     name = job.metadata.labels.get(names.GANG, "")
@@ -188,10 +209,10 @@ def _prepare_job(request: Request, meta: k8s.Metadata, verdict: Verdict) -> tupl
     if is_for_kueue or not job.spec.suspend:
         if waits_suspended != job.spec.suspend:
             verdict.put("/spec/suspend", waits_suspended)
-        annotations = {key: text for key, text in job.metadata.annotations.items() if key != names.HELD}
+        annotations.pop(names.HELD, None)
         if waits_suspended:  # creationTimestamp has whole seconds, which cannot order a burst of Jobs.
             annotations |= {names.HELD: "true", names.SUBMITTED: f"{time.time():.6f}"}
-        verdict.change("/metadata/annotations", job.metadata.annotations, annotations)
+    verdict.change("/metadata/annotations", written, annotations)
     if not is_gang:
         return None
     spec = jobs.gang_spec(job, Defaults(request.namespace))

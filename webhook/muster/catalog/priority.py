@@ -9,7 +9,7 @@ from muster.dialects import kueue, spark
 from muster.dialects.marks import quoted
 from muster.kube import objects as k8s
 
-_SYSTEM_PREFIX = "system-"  # Kubernetes keeps these PriorityClasses for itself.
+SYSTEM_PREFIX = "system-"  # Kubernetes keeps these PriorityClasses for itself.
 
 
 class Priority(NamedTuple):
@@ -56,7 +56,7 @@ def of_existing_pod(pod: k8s.Pod) -> int:
 
 def is_kept_from(directory: Directory, queue: str, class_name: str) -> bool:
     """Whether the class is a system class that the queue does not name. No guarantee could preempt its pods."""
-    return class_name.startswith(_SYSTEM_PREFIX) and class_name != directory.default_class(queue)
+    return class_name.startswith(SYSTEM_PREFIX) and class_name != directory.default_class(queue)
 
 
 def label_warnings(directory: Directory, meta: k8s.Metadata) -> list[str]:

@@ -1,7 +1,8 @@
 """For namespaces that muster only observes: reports which work would have waited, had all of it been managed."""
 
 from muster.core.quota.accounts import Account
-from muster.core.room.fit import Demand, Want, plan
+from muster.core.room.demand import Demand, Want
+from muster.core.room.fit import plan
 from muster.core.state.observed import Trial
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce

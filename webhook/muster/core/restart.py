@@ -23,7 +23,7 @@ from muster.core.intake import set_tree
 from muster.core.observing import judge_observed
 from muster.core.preempt.carrying_out import promise
 from muster.core.state.agenda import Change
-from muster.core.state.gang import MINIMUM, REPAIR, Declaration, Gang
+from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.seats import Held, NoNode, Seat, seat_for
@@ -108,7 +108,7 @@ def _declare(gang: Gang) -> bool:
         owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
     elif record and member.is_ordered and gang.placeholders.seen:  # After a move, its next step frees the seats.
         owner = dataclasses.replace(owner, queue=record.queue)
-    gang.set_declaration(Declaration(owner, member.app or str(gang.key), spec, priority, member.timing))
+    gang.declare(dataclasses.replace(member, owner=owner, spec=spec), priority)
     gang.set_minimum(declared_minimum(gang))
     return founder is not None
 
@@ -266,7 +266,8 @@ def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
         record = next((each for each in saved if each.name == group.name), GroupRecord(group.name, 0, open=missing))
         lost = record.lost + max(count.failed - record.failed, 0) - held.lost
         unused = min(record.open - record.lost, group.minimum - count.running - count.succeeded) if group.shape else 0
-        lost = max(lost, pods_to_come(state, gang) - held.open - max(unused, 0))
+        to_come = pods_to_come(state, gang, *filter(None, [group.workload]))
+        lost = max(lost, to_come - held.open - max(unused, 0))
         unplaced = max(lost, 0) + max(unused - (held.open - held.lost), 0)
         nominated = sum(pod.gated and bool(pod.nominated) for pod in pods)
         missing -= sum(member.stranded and member.group == group.name for member in gang.lost)  # Repair opens those.
@@ -277,7 +278,8 @@ def _gap(state: State, gang: Gang, group: TaskGroup) -> list[Seat]:
 
 def _as_lost(gang: Gang, seat: Seat) -> Seat:
     workloads = workloads_of(gang)
-    return replace(seat, lost=True, workload=workloads[0] if len(workloads) == 1 else "")
+    only = workloads[0] if len(workloads) == 1 else ""
+    return replace(seat, lost=True, workload=gang.group_named(seat.group).workload or only)
 
 
 def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
@@ -290,8 +292,7 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
         seats = [seat_for(pod, extra=True)] if pod and gang.phase is Phase.RUNNING and not gang.evicting else []
     if not (isinstance(seats, list) and seats and len(seats) == len(saved.nodes)):
         return
-    name = pod.name if pod and gang.lone else gang.key.name
-    message = f"preempted for {gang.key.namespace}/{name}, as was planned before muster restarted"
+    message = f"preempted for {party_of(gang)}, as was planned before muster restarted"
     eviction, whole = Eviction(message, AFTER_THE_RECORD, preempted=True, asker=party_of(gang)), set(saved.whole)
     victims: dict[Gang, list[Pod]] = defaultdict(list)
     for member in filter(None, map(state.member, saved.victims)):

@@ -5,8 +5,8 @@ import re
 from muster import names
 from muster.core.values.model import GangSpec, TaskGroup
 from muster.core.values.resources import FrozenMap
-from muster.dialects import native
-from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, quoted
+from muster.dialects import kueue, native
+from muster.dialects.marks import MAX_MEMBERS, MEMBERS, Invalid, parse_size, quoted
 from muster.dialects.templates import Defaults, predicted_shape
 from muster.kube import objects as k8s
 
@@ -61,6 +61,12 @@ def size(job: k8s.Job) -> int:
     return max(min(spec.parallelism, left), 0)
 
 
+def minimum(job: k8s.Job) -> int:
+    """Returns how many pods of a gang Job must start together. Those of an elastic Job beyond that start one by one."""
+    written = ((key, job.metadata.marker(key)) for key in (names.GANG_SIZE, kueue.MIN_PARALLELISM))
+    return min(size(job), next((parse_size(key, text) for key, text in written if text), size(job)))
+
+
 def has_one_completion(spec: k8s.JobSpec) -> bool:
     return (spec.parallelism if spec.completions is None else spec.completions) <= 1
 
@@ -72,10 +78,10 @@ def pods_wanted(job: k8s.Job) -> int:
 
 def gang_spec(job: k8s.Job, defaults: Defaults) -> GangSpec:
     template = job.spec.template
-    if size(job) > MAX_MEMBERS:
+    if minimum(job) > MAX_MEMBERS:
         raise Invalid(f"parallelism is {size(job)}, and a gang can have at most {MAX_MEMBERS} members")
     labels = {names.GANG: gang_name(job), **template.metadata.labels}
-    group = TaskGroup(MEMBERS, size(job), predicted_shape(template.spec, labels, defaults), FrozenMap(labels))
+    group = TaskGroup(MEMBERS, minimum(job), predicted_shape(template.spec, labels, defaults), FrozenMap(labels))
     return native.with_options(native.with_options(GangSpec((group,)), template.metadata), job.metadata)
 
 

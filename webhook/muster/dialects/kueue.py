@@ -6,6 +6,7 @@ from muster.dialects.native import like_pods
 from muster.kube.objects import Metadata
 
 MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 QUEUE, PRIORITY_CLASS = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class"
 PRIORITY_CLASSES = tuple(f"kueue.x-k8s.io/{version}/workloadpriorityclasses" for version in ("v1beta2", "v1beta1"))
 _NAME = "kueue.x-k8s.io/pod-group-name"

@@ -10,6 +10,7 @@ from muster.dialects import spark
 from muster.dialects.durations import parse_duration
 from muster.dialects.marks import LONGEST_TIMEOUT, MAX_LEVELS, MEMBERS, Invalid, Marks, parse_size, quoted
 from muster.dialects.task_groups import parse_task_groups
+from muster.dialects.workloads.stamp import apart_from_jobs
 from muster.kube.objects import Metadata
 
 KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
@@ -54,7 +55,7 @@ def read_undeclared(meta: Metadata) -> Marks | None:
 
 
 def gang_of_job(label: str, uid: str) -> str:
-    return f"{label[:54].rstrip('-_.')}-{uid[:8]}"
+    return apart_from_jobs(f"{label[:54].rstrip('-_.')}-{uid[:8]}")
 
 
 def like_pods(size: int) -> GangSpec:

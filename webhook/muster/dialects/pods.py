@@ -11,6 +11,7 @@ from muster.core.values.causes import Cause
 from muster.core.values.model import GangSpec
 from muster.dialects import kueue, native, pod_groups, spark, workload_gangs, yunikorn
 from muster.dialects.marks import Invalid, Marks
+from muster.dialects.workloads.stamp import job_stamp
 from muster.kube.objects import Metadata, Pod
 
 _DECLARATIONS = (native.read, yunikorn.read, kueue.read, pod_groups.read, workload_gangs.read)
@@ -38,7 +39,10 @@ def assigned_gang(meta: Metadata) -> str:
 
 
 def read_marks(meta: Metadata) -> Marks:
-    if spark.role(meta):
+    stamp = None if spark.role(meta) else job_stamp(meta)
+    if stamp and (stamp.gang or stamp.cleans_up):  # The job declares the gang, whatever its templates say.
+        marks = Marks(stamp.gang, stamp.group)
+    elif spark.role(meta):
         marks = _spark_marks(meta, native.read(meta) or yunikorn.read(meta))
     else:
         marks = read_declared(meta) or _undeclared(meta)

@@ -14,7 +14,7 @@ from muster.core.values.model import TaskGroup
 from muster.core.values.resources import FrozenMap, parse_amount
 from muster.dialects import spark
 from muster.dialects.marks import MAX_MEMBERS, Invalid
-from muster.dialects.spark_operator import Executor
+from muster.dialects.spark_operator import Additions
 from muster.dialects.templates import Defaults, predicted_shape
 from muster.dialects.yaml_nodes import YamlError, load_documents, whole_characters
 from muster.kube import objects as k8s
@@ -94,18 +94,15 @@ class _Conf:
 
 
 def executor_group(
-    driver: k8s.Metadata, properties: str, template: str | None, defaults: Defaults, operator: Executor | None = None
+    driver: k8s.Metadata, properties: str, template: str | None, defaults: Defaults, operator: Additions | None = None
 ) -> TaskGroup:
-    conf = _Conf(parse_properties(properties))
+    values = parse_properties(properties)
+    conf = _Conf(values)
     pod = _template(template)
     wanted = conf.text("kubernetes.executor.podTemplateContainerName")
     containers = list(pod.spec.containers) or [k8s.Container()]
     own = containers.pop(next((i for i, each in enumerate(containers) if each.name == wanted), 0))
-    requests = {
-        "cpu": _cpu(conf),
-        "memory": f"{_memory(conf, driver.labels.get('spark-version', ''))}Mi",
-        **_devices(conf),
-    }
+    requests = requests_of(values, driver.labels.get("spark-version", ""))
     own = replace(own, resources=k8s.Requirements({**own.resources.requests, **requests}, own.resources.limits))
     selector = conf.prefixed("kubernetes.node.selector.") | conf.prefixed("kubernetes.executor.node.selector.")
     spec = replace(pod.spec, containers=(*containers, own), node_selector=pod.spec.node_selector | selector)
@@ -122,7 +119,7 @@ def executor_group(
         raise Invalid(f"for its executors, {error}") from None
     except ValueError:
         raise Invalid("the executor template has a resource quantity that cannot be read") from None
-    return TaskGroup(spark.EXECUTOR, min(_count(conf), MAX_MEMBERS - 1), shape, FrozenMap(labels))
+    return TaskGroup(spark.EXECUTOR, count_of(values), shape, FrozenMap(labels))
 
 
 def _template(text: str | None) -> k8s.Pod:
@@ -136,11 +133,18 @@ def _template(text: str | None) -> k8s.Pod:
         raise Invalid("the executor template is not a pod") from None
 
 
-def _count(conf: _Conf) -> int:
-    if not conf.flag("dynamicAllocation.enabled"):
-        return conf.count("executor.instances", 2)
+def requests_of(values: Mapping[str, str], spark_version: str) -> k8s.Quantities:
+    """Returns the requests of an executor's own container."""
+    conf = _Conf(values)
+    return {"cpu": _cpu(conf), "memory": f"{_memory(conf, spark_version)}Mi", **_devices(conf)}
+
+
+def count_of(values: Mapping[str, str]) -> int:
+    """Returns how many executors the application starts with."""
+    conf = _Conf(values)
     keys = ("dynamicAllocation.minExecutors", "dynamicAllocation.initialExecutors", "executor.instances")
-    return max(map(conf.count, keys))
+    is_dynamic = conf.flag("dynamicAllocation.enabled")
+    return min(max(map(conf.count, keys)) if is_dynamic else conf.count("executor.instances", 2), MAX_MEMBERS - 1)
 
 
 def _cpu(conf: _Conf) -> str:

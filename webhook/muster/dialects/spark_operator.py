@@ -1,10 +1,9 @@
-"""What the Spark operator's own webhook adds to executors. None of it is in the driver's conf."""
+"""What the Spark operator's own webhook adds to drivers and executors. None of it is in the driver's conf."""
 
 from msgspec.structs import replace
 
 from muster.kube import objects as k8s
 
-APPLICATIONS = "sparkoperator.k8s.io/v1beta2/sparkapplications"
 APP_NAME = "sparkoperator.k8s.io/app-name"
 
 
@@ -12,7 +11,7 @@ class _Gpu(k8s.Named, frozen=True):
     quantity: int = 0
 
 
-class Executor(k8s.Slim, frozen=True):
+class Additions(k8s.Slim, frozen=True):
     gpu: _Gpu | None = None
     tolerations: tuple[k8s.Toleration, ...] = ()
     affinity: k8s.Affinity | None = None
@@ -21,7 +20,7 @@ class Executor(k8s.Slim, frozen=True):
     init_containers: tuple[k8s.Container, ...] = ()
 
     def added_to(self, spec: k8s.PodSpec) -> k8s.PodSpec:
-        """Returns the spec with the operator's additions. The executor's own container is last in both."""
+        """Returns the spec with the operator's additions. Spark's own container is last in both."""
         *others, own = spec.containers
         if self.gpu and self.gpu.name and self.gpu.quantity > 0:
             requests = own.resources.requests | {self.gpu.name: self.gpu.quantity}
@@ -41,7 +40,7 @@ class Executor(k8s.Slim, frozen=True):
 
 
 class _Spec(k8s.Slim, frozen=True):
-    executor: Executor = Executor()
+    executor: Additions = Additions()
 
 
 class Application(k8s.Object, frozen=True):

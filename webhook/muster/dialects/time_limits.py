@@ -27,11 +27,11 @@ def _written(meta: Metadata, stamped: bool) -> Iterator[tuple[str, str, Callable
         yield names.WORKLOAD_TIME_LIMIT, text, parse_limit
 
 
-def declared(*places: Metadata) -> TimeLimit | None:
+def declared(*places: Metadata, stamped: bool = True) -> TimeLimit | None:
     """Returns the shortest limit on a pod, a workload or its templates. Raises `Invalid` for a malformed one."""
     found = []
     for meta in places:
-        for key, text, parse in _written(meta, stamped=True):
+        for key, text, parse in _written(meta, stamped):
             try:
                 found.append(TimeLimit(parse(text), key))
             except Invalid as error:

@@ -10,6 +10,7 @@ from muster import names
 from muster.core.values.timing import Run, Timing, shortest
 from muster.dialects import kueue, spark, time_limits
 from muster.dialects.durations import LONGEST_LIMIT
+from muster.dialects.workloads.job_object import JobObject
 from muster.kube import objects as k8s
 
 _timing = lru_cache(maxsize=4096)(Timing)
@@ -66,6 +67,14 @@ def of_pod(pod: k8s.Pod, job: Timing | None = None) -> Timing:
         return _timing(shortest(limit, job.limit), False, job.series, total_limit, job.deadline, pod_deadline)
     deadline = time_limits.readable_seconds(meta.annotations.get(names.WORKLOAD_DEADLINE, ""))
     return _timing(limit, is_service(pod.spec), _series(meta), None, deadline, pod_deadline)
+
+
+def of_part_of(pod: k8s.Pod, batch_job: Timing | None, job: JobObject) -> Timing:
+    """Returns the timing of a pod of an operator's object. The kind says whether it is a service."""
+    own, meta = of_pod(pod, batch_job or Timing()), job.metadata
+    limit, series = shortest(own.limit, time_limits.readable(meta, stamped=False)), _series(meta)
+    deadline = job.deadline and min(job.deadline, LONGEST_LIMIT)
+    return _timing(limit, job.kind.is_service, series, None, deadline, own.pod_deadline)
 
 
 def _series(meta: k8s.Metadata) -> str:

@@ -4,12 +4,14 @@ import difflib
 from collections.abc import Iterator
 
 from muster import names
+from muster.dialects import kueue
 from muster.dialects.marks import quoted
 from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
 # By prefix: the markers that muster honours, and those that a peer's controller writes for its own use.
 _PEERS_KEYS = {
     "kueue.x-k8s.io": "queue-name priority-class max-exec-time-seconds pod-group-name pod-group-total-count role-hash "
+    "job-min-parallelism podset-group-name "
     "podset-required-topology podset-preferred-topology podset-unconstrained-topology",
     "scheduling.volcano.sh": "queue-name group-name group-min-member",
     "volcano.sh": "queue-name task-spec task-index job-name job-namespace job-version job-retry-count template-uid",
@@ -41,7 +43,7 @@ _LABEL_OR_ANNOTATION = (
     names.INFER,
 )
 _ANNOTATION_ONLY = (names.TASK_GROUPS, names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED, names.WAIT_AS)
-_FOR_USERS = (*_LABEL_OR_ANNOTATION, *_ANNOTATION_ONLY)
+FOR_USERS = (*_LABEL_OR_ANNOTATION, *_ANNOTATION_ONLY)
 _OWN_KEYS = {value for value in vars(names).values() if isinstance(value, str) and value.startswith(_PREFIX)}
 
 # What muster reads on the workload itself. It reads all the others on pods and pod templates.
@@ -70,10 +72,23 @@ def _is_ignored(key: str) -> bool:
     return key in _WITHOUT_PREFIX or (prefix in _PEERS_KEYS and name not in _PEERS_KEYS[prefix].split())
 
 
+def misplaced_on_object(meta: Metadata, *, is_gang: bool) -> list[str]:
+    """Returns a warning for each marker on an operator's object that has no effect there."""
+    of_gangs = (names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED)
+    found = [f"{key} has no effect on this kind" for key in (names.TASK_GROUPS, names.WAIT_AS) if meta.marker(key)]
+    if not is_gang:
+        found += (
+            f"{key} has no effect unless it is a gang; label it {names.GANG}" for key in of_gangs if meta.marker(key)
+        )
+    return found
+
+
 def misplaced(workload: Metadata, template: Metadata, *, is_job: bool) -> list[str]:
     """Returns a warning for each marker on a workload that muster reads only on its pods."""
-    read_here = _ON_A_JOB if is_job else _ON_ANY_WORKLOAD
-    keys = [key for key in _FOR_USERS if key not in read_here and workload.marker(key) and not template.marker(key)]
+    read_here: tuple[str, ...] = _ON_A_JOB if is_job else _ON_ANY_WORKLOAD
+    if is_job and (names.GANG in workload.labels or kueue.queue(workload)):
+        read_here += (names.GANG_SIZE,)
+    keys = [key for key in FOR_USERS if key not in read_here and workload.marker(key) and not template.marker(key)]
     found = [f"{key} has no effect on the workload itself; put it on the pod template" for key in keys]
     if is_job and names.GANG in workload.annotations and names.GANG not in workload.labels:
         found.append(f"{names.GANG} has no effect as a Job's annotation; make it a label")
@@ -86,7 +101,7 @@ def _mistakes(meta: Metadata) -> Iterator[str]:
     unknown = [key for key in (*meta.labels, *meta.annotations) if key.startswith(lookalikes) and key not in _OWN_KEYS]
     for key in unknown[:_SHOWN]:
         name = key.rpartition("/")[2].lower()[:80]
-        (nearest,) = difflib.get_close_matches(name, [each.removeprefix(_PREFIX) for each in _FOR_USERS], 1, 0)
+        (nearest,) = difflib.get_close_matches(name, [each.removeprefix(_PREFIX) for each in FOR_USERS], 1, 0)
         yield f"{quoted(key)} is not a marker that muster knows, and has no effect; did you mean {_PREFIX}{nearest}?"
     for key in _ANNOTATION_ONLY:
         if key in meta.labels and key not in meta.annotations:

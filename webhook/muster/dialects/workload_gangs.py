@@ -1,4 +1,7 @@
-"""A gang that a workload declares. The webhook writes it on the pod template, since pods cannot see the workload."""
+"""A gang that a workload declares, as the webhook stamps it on the pod template.
+
+The release 74502da stamped operators' objects too, with a name. Those stamps are still read.
+"""
 
 from dataclasses import replace
 

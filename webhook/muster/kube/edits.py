@@ -1,11 +1,19 @@
 """The changes that muster makes to users' objects. Each names the UID, so it cannot hit a successor of that name."""
 
+import msgspec
+
 from muster import names
 from muster.kube.client import JSON_PATCH, MERGE, STRATEGIC, Api, ApiError, Json, path
+from muster.kube.objects import OwnedMetadata, Slim
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 NOT_WAITING: Json = {"labels": {names.WAITING: None}, "annotations": {names.CAUSE: None}}
 _SUSPENDED_MARK = f"/metadata/annotations/{names.HELD.replace('/', '~1')}"  # As a JSON pointer.
+_FIELD_MANAGER = "muster"  # The API server takes it from the client's User-Agent.
+
+
+class _Patched(Slim, frozen=True):
+    metadata: OwnedMetadata = OwnedMetadata()
 
 
 async def nominate(api: Api, namespace: str, name: str, uid: str, node: str, *, may_be_bound: bool = True) -> None:
@@ -28,16 +36,19 @@ async def suspend_job(api: Api, namespace: str, name: str, uid: str) -> None:
     url = path("jobs", namespace, name)
     running: Json = {"/metadata/uid": uid, "/spec/suspend": False}
     suspend = {"op": "add", "path": "/spec/suspend", "value": True}
-    if not await _patch_if(api, url, running, {"op": "add", "path": _SUSPENDED_MARK, "value": "true"}, suspend):
+    answer = await _patch_if(api, url, running, {"op": "add", "path": _SUSPENDED_MARK, "value": "true"}, suspend)
+    if not answer:
         first_annotation = {"op": "add", "path": "/metadata/annotations", "value": {names.HELD: "true"}}
-        await _patch_if(api, url, running | {"/metadata/annotations": None}, first_annotation, suspend)
+        answer = await _patch_if(api, url, running | {"/metadata/annotations": None}, first_annotation, suspend)
+    await give_up_ownership(api, url, answer)
 
 
 async def resume_job(api: Api, namespace: str, name: str, uid: str) -> None:
     """Resumes a Job, but only if it is marked as suspended by muster."""
     marked = {"/metadata/uid": uid, _SUSPENDED_MARK: "true"}
     resume = {"op": "add", "path": "/spec/suspend", "value": False}
-    await _patch_if(api, path("jobs", namespace, name), marked, {"op": "remove", "path": _SUSPENDED_MARK}, resume)
+    url, unmark = path("jobs", namespace, name), {"op": "remove", "path": _SUSPENDED_MARK}
+    await give_up_ownership(api, url, await _patch_if(api, url, marked, unmark, resume))
 
 
 async def unmark_job(api: Api, namespace: str, name: str, uid: str) -> None:
@@ -69,15 +80,28 @@ async def open_pod_group(api: Api, url: str, version: str) -> None:
         await api.unless({404, 409}, "PATCH", url, body, content_type=MERGE)  # The CRD may have no status subresource.
 
 
-async def _patch_if(api: Api, url: str, expected: Json, *steps: Json) -> bool:
-    """Applies a JSON patch if each pointer in `expected` has its value. Returns whether the patch was applied."""
+async def _patch_if(api: Api, url: str, expected: Json, *steps: Json) -> bytes | None:
+    """Applies a JSON patch if each pointer in `expected` has its value. Returns the answer if it was applied."""
     tests = [{"op": "test", "path": pointer, "value": value} for pointer, value in expected.items()]
     try:
-        return await api.unless({404, 409}, "PATCH", url, [*tests, *steps], content_type=JSON_PATCH)
+        return await api.call("PATCH", url, [*tests, *steps], content_type=JSON_PATCH)
     except ApiError as error:
-        if not error.message.startswith("the server rejected our request"):  # A policy's 422 has its own message.
+        has_failed_a_test = error.message.startswith("the server rejected our request")  # A policy has its own words.
+        if error.status not in (404, 409) and not has_failed_a_test:
             raise
-        return False
+        return None
+
+
+async def give_up_ownership(api: Api, url: str, answer: bytes | None) -> None:
+    """Takes muster off the managedFields of an object that it has just patched, if somebody applies that object.
+
+    The next server-side apply would otherwise conflict with muster over `suspend`, before any webhook is asked.
+    """
+    owners = msgspec.json.decode(answer, type=_Patched).metadata.managed_fields if answer else ()
+    own = next((index for index, each in enumerate(owners) if each.manager == _FIELD_MANAGER), None)
+    if own is not None and any(each.operation == "Apply" for each in owners):
+        pointer = f"/metadata/managedFields/{own}"
+        await _patch_if(api, url, {f"{pointer}/manager": _FIELD_MANAGER}, {"op": "remove", "path": pointer})
 
 
 async def expire(api: Api, resource: str, namespace: str, name: str, uid: str, why: str) -> None:

@@ -18,6 +18,7 @@ class OwnerReference(Slim, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
 
 
 class Reference(Slim, frozen=True):
@@ -62,6 +63,8 @@ class Object(Slim, frozen=True):
 class FieldOwner(Slim, frozen=True):
     time: datetime | None = None
     fields_v1: dict[str, Any] = {}
+    manager: str = ""
+    operation: str = ""
 
 
 class OwnedMetadata(Metadata, frozen=True):
@@ -364,6 +367,7 @@ class Job(Object, frozen=True):
 class GangSpec(Slim, frozen=True):
     queue: str = ""
     user: str = ""
+    job: str = ""
 
 
 class GangStatus(Slim, frozen=True):

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -84,6 +85,7 @@ class Watch(Generic[T]):
         is_over: Callable[[T], bool] = lambda _: False,
         on_listed: Callable[[set[str]], None] = lambda _: None,
         only: str = "",
+        recheck_after: float = _ABSENT_RECHECK,
     ) -> None:
         """An object that `is_over` is not remembered, so its deletion can go unseen. `on_listed` gets all UIDs."""
         self.synced = asyncio.Event()
@@ -102,7 +104,8 @@ class Watch(Generic[T]):
         self._selectors = {"fieldSelector": only} if only else {}
         self._decoder = msgspec.json.Decoder(kind)
         self._on_change, self._on_delete = on_change, on_delete
-        self._may_be_absent = may_be_absent
+        self._may_be_absent, self._recheck_after = may_be_absent, recheck_after
+        self.may_have_come = asyncio.Event()  # Setting it makes an absent resource be looked for at once.
 
     async def run(self) -> None:
         failures = 0
@@ -114,7 +117,9 @@ class Watch(Generic[T]):
                 if self.is_served:
                     await self._watch()
                 else:
-                    await asyncio.sleep(_ABSENT_RECHECK)
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self.may_have_come.wait(), self._recheck_after)
+                    self.may_have_come.clear()
             except _FAILURES as failure:
                 error = failure
                 self._note_failure(failure)
@@ -288,8 +293,18 @@ class Mirror(Watch[T]):
         *,
         may_be_absent: bool = False,
         only: str = "",
+        recheck_after: float = _ABSENT_RECHECK,
     ) -> None:
-        super().__init__(api, url, kind, self._keep, self._remove, may_be_absent=may_be_absent, only=only)
+        super().__init__(
+            api,
+            url,
+            kind,
+            self._keep,
+            self._remove,
+            may_be_absent=may_be_absent,
+            only=only,
+            recheck_after=recheck_after,
+        )
         self.by_namespace: dict[str, dict[str, T]] = {}
         self._names: dict[str, tuple[str, str]] = {}
         self._changed = changed

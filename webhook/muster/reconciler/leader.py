@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Mapping
 from functools import partial
 
 import msgspec
@@ -21,6 +22,7 @@ from muster.reconciler import placeholders
 from muster.reconciler.read import audit
 from muster.reconciler.read.facts import Facts
 from muster.reconciler.usage.accounting import Accounting
+from muster.reconciler.write import suspending
 from muster.reconciler.write.writer import Writer
 from muster.settings import Settings
 
@@ -97,12 +99,16 @@ class Leader:
         while facts.unopened:
             key = facts.unopened.pop()
             writer.outbox.insist("pod group", key, partial(self._open, key), namespace=key.namespace)
-        for abandoned in (facts.pods.abandoned, facts.jobs.abandoned):
+        for abandoned in self._abandoned():
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)
                 work = abandoned[uid]
                 write, refused = partial(self._release, work), partial(self._not_released, work)
                 writer.outbox.insist("release", uid, write, refused, namespace=work.namespace)
+
+    def _abandoned(self) -> tuple[Mapping[str, Pod | Job], ...]:
+        """Returns the work that still has muster's gate or mark, and should not."""
+        return self._facts.pods.abandoned, self._facts.jobs.abandoned, self._facts.pods.objects.abandoned
 
     async def _catch_up(self) -> None:
         """Waits until the watch has shown the last leader's writes, by creating a pod and waiting to see it."""
@@ -130,14 +136,14 @@ class Leader:
         opted_out = found is not None and not is_opted_in(msgspec.convert(found, k8s.Object).metadata)
         try:
             if isinstance(work, Job) and not work.held:
-                await edits.unmark_job(self._api, work.namespace, work.name, work.uid)
+                await suspending.unmark(self._api, work)
             elif isinstance(work, Job) and opted_out:
-                await edits.resume_job(self._api, work.namespace, work.name, work.uid)
+                await suspending.resume(self._api, work)
             elif isinstance(work, Pod) and (opted_out or work.outcome):
                 marks = None if work.outcome else edits.NOT_WAITING
                 await edits.lift_gate(self._api, work.namespace, work.name, work.uid, marks)
         except ApiError as error:
-            if error.status != 404 and work.uid in self._facts.pods.abandoned | self._facts.jobs.abandoned:
+            if error.status != 404 and any(work.uid in each for each in self._abandoned()):
                 raise
         self._releasing.discard(work.uid)
 

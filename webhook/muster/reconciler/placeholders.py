@@ -161,6 +161,8 @@ def _add_neighbours(spec: Json, gang: Key, new: NewPlaceholder, same_gang: Requi
     together = [among(siblings, term.topology_key) if is_own(term) else term for term in shape.affinity]
     if new.topology:
         together.append(among((same_gang,), new.topology))
+    if new.group_topology:
+        together.append(among(siblings, new.group_topology))
     apart = [*shape.anti_affinity, *(among(siblings, t.topology_key) for t in shape.anti_affinity if is_own(t))]
     if shape.ports:
         apart.append(among(siblings, "kubernetes.io/hostname"))

@@ -50,6 +50,7 @@ class _GangSpec(_Fields):
     on_timeout: OnTimeout
     elastic: bool
     topology: str = ""
+    job: str = ""
 
 
 class _Promise(_Fields):

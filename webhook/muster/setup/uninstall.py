@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from muster import names
 from muster.admission.serving import SECRET
+from muster.catalog.job_objects import JobObjects
+from muster.core.values.model import Job
+from muster.dialects.workloads.kinds import OPERATORS_KINDS
 from muster.kube import edits
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path, url_of
 from muster.kube.lease import LEASE
 from muster.kube.watch import list_all
+from muster.reconciler.write import suspending
 from muster.settings import Settings
 from muster.setup import kept
 from muster.setup.install import manifests
@@ -105,4 +109,17 @@ async def _release(api: Api) -> set[str]:
         await edits.track(api, meta.namespace, meta.name, meta.uid)
     for meta in suspended:
         await edits.resume_job(api, meta.namespace, meta.name, meta.uid)
-    return {meta.uid for meta in gated + suspended}
+    return {meta.uid for meta in gated + suspended} | await _resume_operators_objects(api)
+
+
+async def _resume_operators_objects(api: Api) -> set[str]:
+    objects = JobObjects(api, (kind for kind in OPERATORS_KINDS if kind.policy_at is not None))
+    for watch in objects.watches:
+        await watch.list()
+    suspended = {uid: each for uid, each in objects.by_uid.items() if each.is_suspended_by_muster and not each.parent}
+    for uid, each in suspended.items():
+        meta = each.metadata
+        await suspending.resume(
+            api, Job(uid, meta.namespace, meta.name, kind=each.kind.name, api_version=each.api_version)
+        )
+    return set(suspended)

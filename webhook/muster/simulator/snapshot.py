@@ -133,6 +133,9 @@ def take_snapshot(cluster: Core) -> Snapshot:
     members = [member for member in (*(pod.member for pod in now.pods), *(job.member for job in now.jobs)) if member]
     specs = {member.spec for member in members if member.spec}
     used = {spec.topology for spec in specs} | {record.topology for _, record in now.records}
+    groups = [group for spec in specs for group in spec.groups]
+    used |= {group.topology for group in groups}
+    workloads = {each.workload for each in members} | {group.workload for group in groups}
     used |= {*now.hardware_labels, *(key for spec in specs for key in spec.preferred)}
     used |= {key for shape in _shapes_of(now.pods, now.placeholders, members) for key in _label_keys(shape)}
     used |= {each.key for budgets in now.budgets.values() for b in budgets.values() for each in b.selector}
@@ -160,7 +163,7 @@ def take_snapshot(cluster: Core) -> Snapshot:
         now.placeholders,
         now.records,
         now.history,
-        {each.workload: now.workloads.get(each.workload, 0) for each in members if each.workload},
+        {name: now.workloads.get(name, 0) for name in sorted(workloads) if name},
         list(now.queues),
         {ns: {name: FrozenMap(left) for name, left in of.items()} for ns, of in now.resource_quotas.items()},
         {node.name: hashed(node.labels) for node in now.nodes},

@@ -7,6 +7,7 @@ from typing import TypeVar
 from muster.core.values import facts
 from muster.core.values.actions import pod_of
 from muster.core.values.constraints import Node
+from muster.core.values.indexes import discard_under
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
 from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
@@ -33,7 +34,7 @@ class Store:
         self.records: dict[Key, GangRecord] = {}
         self.queue_records: dict[str, QueueRecord] = {}
         self.history = HistoryRecord()
-        self.pods_of: dict[str, dict[str, None]] = {}  # By controller.
+        self.pods_of: dict[str, dict[str, None]] = {}  # By controller, and by operator's object.
         self.pending: dict[str, Pod | Placeholder] = {}  # What kube-scheduler has to place.
         self.unseen: dict[Hashable, facts.Fact] = {}  # The latest fact about each object, oldest first.
         self._taken: dict[str, Tally] = {}
@@ -72,16 +73,14 @@ class Store:
     def put_pod(self, pod: Pod) -> None:
         self._replace(pod.uid, self.pods.get(pod.uid), pod)
         self.pods[pod.uid] = pod
-        if pod.controller:
-            self.pods_of.setdefault(pod.controller, {})[pod.uid] = None
+        for owner in _owners_of(pod):
+            self.pods_of.setdefault(owner, {})[pod.uid] = None
         self.publish(pod.uid, pod)
 
     def delete_pod(self, last: Pod) -> None:
         self._replace(last.uid, self.pods.pop(last.uid), None)
-        if last.controller:
-            del self.pods_of[last.controller][last.uid]
-            if not self.pods_of[last.controller]:
-                del self.pods_of[last.controller]
+        for owner in _owners_of(last):
+            discard_under(self.pods_of, owner, last.uid)
         self.publish(last.uid, facts.PodGone(last.uid, last))
 
     def put_placeholder(self, placeholder: Placeholder) -> None:
@@ -136,6 +135,10 @@ class Store:
             self.pending[name] = after
         else:
             self.pending.pop(name, None)
+
+
+def _owners_of(pod: Pod) -> set[str]:
+    return {pod.controller, pod.member.job if pod.member else ""} - {""}
 
 
 def _node_of(each: Pod | Placeholder) -> str:

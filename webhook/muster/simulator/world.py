@@ -222,7 +222,7 @@ class World(Store):
     def _evict(self, action: Evict, may: Callable[..., bool], evicted: list[str], stop: Callable[[], bool]) -> Writes:
         gone: list[Pod] = []
         for job in (job for job in action.suspend if job.uid in self.jobs):
-            uids = [pod.uid for pod in action.pods if pod.controller == job.uid]
+            uids = [pod.uid for pod in action.pods if pod.belongs_to([job.uid])]
             if not stop() and may(Write.SUSPEND, job.uid, job.uid, *uids):
                 self.set_job(replace(self.jobs[job.uid], held=True))
                 live = [self.pods[uid] for uid in self.pods_of.get(job.uid, ()) if not self.pods[uid].outcome]
@@ -231,7 +231,7 @@ class World(Store):
                 yield
         suspended = {job.uid for job in action.suspend}
         for pod in sorted(action.pods, key=lambda pod: membership(pod).leader):
-            if pod.controller in suspended or stop():
+            if pod.belongs_to(suspended) or stop():
                 continue
             current = self.pods.get(pod.uid)
             if current is None or (current.gone_by is not None and self.grace):
@@ -252,7 +252,7 @@ class World(Store):
                     self.stop(each)
                 yield
         for pod in action.pods:
-            if pod.controller not in failed and may(Write.EXPIRE, pod.uid, pod.uid):
+            if not pod.belongs_to(failed) and may(Write.EXPIRE, pod.uid, pod.uid):
                 self.stop(pod.uid)
                 yield
 

@@ -2,28 +2,27 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Hashable, Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
 from muster.core.gangs import pausing, prediction
 from muster.core.gangs.clock import grant_run, timing_of
 from muster.core.gangs.losses import pods_to_come
-from muster.core.room.fit import Demand, Plan, Want
+from muster.core.gangs.whereabouts import demand_for, domain_of
+from muster.core.room.demand import Plan, Want
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.seats import Seat, seat_for
 from muster.core.state.whole import State
 from muster.core.values.bounds import gang_excess
 from muster.core.values.causes import Code
-from muster.core.values.constraints import Node, kinds_of
-from muster.core.values.model import OnTimeout, Pod, age, membership
+from muster.core.values.constraints import kinds_of
+from muster.core.values.model import Job, OnTimeout, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason, Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, add, tally, total
 from muster.core.values.timing import Timing
-
-_NEAR_ENOUGH = 64
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
@@ -62,7 +61,8 @@ def what_is_missing(state: State, gang: Gang) -> Reason | None:
     if due is not None and state.now >= due:
         return None
     for group in short:
-        if group.shape is None or gang.job:  # A resumed Job is making its pods, so the gang waits for the real ones.
+        # A resumed Job or an operator is making its pods, so the gang waits for the real ones.
+        if group.shape is None or gang.job or members.of(group.name).ready < group.made_at_once:
             missing = gang.minimum[group.name] - members.of(group.name).ready
             alike = (member for member in members.all.values() if member.group == group.name)
             some = chain(alike if members.of(group.name).ready else (), members.all.values())
@@ -85,28 +85,6 @@ def minimum_seats(state: State, gang: Gang) -> list[Seat] | Reason:
     if len(seats) > 1 and (excess := gang_excess(kinds_of(seat.shape for seat in seats))):
         return Waiting(f"the gang is too intricate to plan: {excess}", Code.INVALID)
     return prediction.most_careful_that_fits(state, gang, seats) if prediction.may_be_wrong(gang) else seats
-
-
-def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
-    wants = [gang.want(seat) for seat in seats]
-    demand = Demand(gang.key.namespace, wants, gang.spec.topology, _domain(state, gang), gang.retry.avoid, prefer)
-    if gang.spec.preferred:
-        near = tuple(dict.fromkeys(node.name for node in islice(_nodes_of(state, gang), _NEAR_ENOUGH)))
-        return dataclasses.replace(demand, preferred=gang.spec.preferred, near=near)
-    return demand
-
-
-def _domain(state: State, gang: Gang) -> str | None:
-    if not (key := gang.spec.topology):
-        return None
-    found = (state.ledger.domain_of(node, key) for node in _nodes_of(state, gang))
-    return next((each for each in found if each is not None), None)
-
-
-def _nodes_of(state: State, gang: Gang) -> Iterator[Node]:
-    names = chain(gang.members.all if gang.members.running else (), gang.seats.all)
-    claims = filter(None, map(state.ledger.claims.get, names))
-    return filter(None, (state.ledger.node(claim.node) for claim in claims if not claim.promised))
 
 
 def ask_for_minimum(state: State, gang: Gang, touched: Iterable[str]) -> None:
@@ -144,7 +122,7 @@ def ask_for_nothing(state: State, gang: Gang, *, but: str | None = None) -> None
 
 def _terms(state: State, gang: Gang) -> tuple[object, ...]:
     """Returns all that the gang's asks depend on, apart from their own pods. If it changes, they are made anew."""
-    return gang.declared, gang.retry.avoid, state.ledger.accounts, _domain(state, gang)
+    return gang.declared, gang.retry.avoid, state.ledger.accounts, domain_of(state, gang)
 
 
 def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
@@ -186,7 +164,7 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         request=quota_to_repair(state, seats) if name == REPAIR else quota_for(seats),
         uncreated=total(uncreated) if uncreated else NOTHING,
         priority=gang.priority if name == REPAIR else asker.priority,
-        created=asker.created,
+        created=_arrival(state, gang, asker) if name == MINIMUM else asker.created,
         may_preempt=asker.may_preempt,
         timing=_timing(gang, seats),
     )
@@ -198,6 +176,12 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
     if name == MINIMUM:
         ask.places = {seat.pod: place for place, seat in enumerate(seats) if seat.pod}
     _enter(state, ask)
+
+
+def _arrival(state: State, gang: Gang, founder: Pod | Job) -> float:
+    """Returns since when the gang counts as waiting. A batch job keeps its age when its operator makes new pods."""
+    job = None if gang.declared.timing.service else state.cluster.jobs.get(gang.declared.job)
+    return min(founder.created, job.created) if job else founder.created
 
 
 def quota_for(seats: list[Seat]) -> Resources:
@@ -263,7 +247,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
     """Returns the key of the ask's lane. It is equal for asks that would get the same verdict."""
     accounts, demand, gang = state.ledger.accounts, ask.demand, ask.gang
     if ask.is_repair:
-        return gang.key, ask.request, ask.by_labels, demand.domain, demand.avoid
+        return gang.key, ask.request, ask.by_labels, demand.domain, demand.avoid, demand.parts
     properties = accounts.leaf(ask.owner).properties
     apps_matter = properties.fair or properties.preempt_within
     apps_matter = apps_matter or any(account.max_applications for account in accounts.of(ask.owner))
@@ -276,6 +260,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         frozenset(kinds.items()),
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # An extra member ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),
+        tuple((part, demand.wants[part.indexes[0]].shape) for part in demand.parts),
         _groups(ask) if state.ledger.flavors.all else None,
         (ask.uncreated, ask.priority, ask.may_preempt, gang.spec.estimated, reacts_to_never_fitting(ask)),
     )

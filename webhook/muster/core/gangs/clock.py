@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -168,10 +167,17 @@ def _find_run(state: State, gang: Gang) -> None:
 
 
 def _jobs(state: State, gang: Gang) -> list[Job]:
-    """Returns the Jobs that end with the gang. A Job of separate pods loses only the pod that reached its limit."""
-    controllers = chain([gang.job.uid] if gang.job else (), (member.pod.controller for member in gang.members))
-    jobs = filter(None, map(state.cluster.jobs.get, dict.fromkeys(controllers)))
-    return [job for job in jobs if job.has_one_completion or not gang.lone]
+    """Returns the jobs that end with the gang. A job of separate pods loses only the pod that reached its limit."""
+
+    def ends_too(job: Job | None) -> bool:
+        return job is not None and job.can_be_suspended and (job.has_one_completion or not gang.lone)
+
+    found = {gang.job.uid: gang.job} if gang.job else {}
+    for member in gang.members:
+        own, above = state.cluster.jobs_of(member.pod)
+        if job := next(filter(ends_too, (above, own)), None):
+            found[job.uid] = job
+    return list(found.values())
 
 
 def _keep_stopping(state: State, gang: Gang, expiry: Eviction) -> None:

@@ -11,17 +11,20 @@ from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Evict, Fail, Party, Preemption
-from muster.core.values.model import Job, Pod
+from muster.core.values.model import Job, Pod, membership
 from muster.core.values.timing import NEVER
 
 RETRY_AFTER = 5.0
 AFTER_THE_RECORD = NEVER  # The `ask_at` of an eviction in a `Preempt`, which first saves the asker's record.
 
 
-def job_to_suspend(state: View, pod: Pod) -> Job | None:
-    """Returns the pod's Job if evicting the pod would fail that Job, which then has to be suspended first."""
-    job = state.cluster.jobs.get(pod.controller)
-    return job if job and not job.survives_eviction else None
+def job_to_suspend(state: View, pod: Pod, *, with_its_gang: bool = False) -> Job | None:
+    """Returns the job that has to be suspended to remove the pod, because an eviction would fail that job."""
+    own, above = state.cluster.jobs_of(pod)
+    fails_its_own = own is not None and not own.survives_eviction
+    if above and not above.survives_eviction and (with_its_gang or fails_its_own or membership(pod).is_vital):
+        return above
+    return own if fails_its_own else None
 
 
 def evict(gang: Gang, pods: Iterable[Pod], eviction: Eviction) -> None:
@@ -40,9 +43,11 @@ def evict_whole(gang: Gang, eviction: Eviction) -> None:
 
 def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
     pods = tuple(pods)
-    jobs = {job.uid: job for pod in pods if (job := job_to_suspend(state, pod))}
+    jobs: dict[str, Job] = {}
     for pod in pods:
         gang = state.gang_of[pod.uid]
+        if job := job_to_suspend(state, pod, with_its_gang=gang.evicting is not None and not gang.disbanded):
+            jobs[job.uid] = job
         if gang.evicting and gang.job and not gang.job.waits_as_pods:  # So that it makes no pods until it has seats.
             jobs[gang.job.uid] = gang.job
     preemption = preemption_of(state.gang_of[pods[0].uid], eviction) if pods and eviction.preempted else None
@@ -51,7 +56,7 @@ def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
 
 def party_of(gang: Gang) -> Party:
     named = gang.founder() if gang.lone else gang.job
-    return Party(gang.key.namespace, named.name if named else gang.key.name, gang.owner.queue)
+    return Party(gang.key.namespace, named.name if named else gang.key.name, gang.owner.queue, gang.declared.title)
 
 
 def preemption_of(victim: Gang, eviction: Eviction, *, seat: bool = False) -> Preemption:

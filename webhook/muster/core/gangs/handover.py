@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from muster.core.gangs.asks import demand_for
 from muster.core.gangs.clock import start_clock
 from muster.core.gangs.holding import placeholders_of
+from muster.core.gangs.whereabouts import demand_for
 from muster.core.room.fit import plan
 from muster.core.state.gang import Gang, Retry
 from muster.core.state.members import Member, Release

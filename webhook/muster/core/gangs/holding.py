@@ -99,11 +99,11 @@ def create_placeholder(state: State, gang: Gang, seat: Seat, node: str, name: st
     deadline = None if seat.extra else gang.deadlines.repair if seat.lost else gang.deadlines.seats
     if deadline is None or (seat.lost and deadline <= state.now):
         deadline = state.now + gang.timeout
-    labels, topology = gang.want(seat).labels, gang.spec.topology
+    labels, topologies = gang.want(seat).labels, (gang.spec.topology, gang.group_named(seat.group).topology)
     if seat.former in placeholders.leaving:  # Two placeholders for one seat could pass a max.
         placeholders.to_drop.append(seat.former)
     placeholders.to_create.append(
-        NewPlaceholder(name, seat.group, seat.shape, node, gang.priority, deadline, labels, topology)
+        NewPlaceholder(name, seat.group, seat.shape, node, gang.priority, deadline, labels, *topologies)
     )
     gang.put_seat(replace(seat, state=Held(name, node, pinned=bool(node))))
 

@@ -61,7 +61,7 @@ def follow_resource_quota(state: State, gang: Gang) -> None:
 def follow_job(state: State, uid: str) -> None:
     job = state.cluster.jobs.get(uid)
     is_victim = job is not None and job.held and not job.member
-    has_pods = uid in state.cluster.pods_of
+    has_pods = job is not None and bool(state.cluster.pods_of_job(job))
     state.agenda.jobs.sleep(uid, ((Need.NO_PODS, uid),) if is_victim and has_pods else ())
     if not (job and job.held):
         state.resuming.pop(uid, None)

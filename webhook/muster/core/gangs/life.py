@@ -49,7 +49,7 @@ def step(state: State, gang: Gang) -> None:
 
 
 def _end_or_begin_run(state: State, gang: Gang) -> None:
-    if gang.phase is not Phase.FINISHED and _has_ended(gang):
+    if gang.phase is not Phase.FINISHED and _has_ended(state, gang):
         end_run(state, gang)
     if gang.phase is Phase.FINISHED and (gang.job or gang.members.waiting):
         gang.move(Step.CAME_BACK)
@@ -99,9 +99,10 @@ def _was_moved_or_put_on_hold(gang: Gang) -> bool:
     return is_held or declared.owner.queue != gang.owner.queue
 
 
-def _has_ended(gang: Gang) -> bool:
+def _has_ended(state: State, gang: Gang) -> bool:
     members = gang.members
     if members.running and not gang.evicting:
+        gang.deadlines.move_for_return_of_pods(None)
         return False
     if gang.phase is not Phase.RUNNING:
         return not (gang.job or members.waiting or members.running or (gang.lone and members.all))
@@ -110,7 +111,9 @@ def _has_ended(gang: Gang) -> bool:
         return not (members.running or awaits_suspension or (gang.evicting.expired and (gang.job or members.waiting)))
     is_starting = gang.job and (not gang.clock.has_run or gang.seats.minimum.open > gang.seats.minimum.lost)
     is_cut_off = members.stranded and any(each.pod.gone_by is None or gang.lone for each in members.all.values())
-    return not (is_cut_off or is_starting or (gang.disbanded and members.all))
+    if is_cut_off or is_starting or (gang.disbanded and members.all):
+        return False
+    return not losses.waits_to_be_made_anew(state, gang)
 
 
 def end_run(state: State, gang: Gang) -> None:
@@ -136,7 +139,7 @@ def _stand_alone(state: State, gang: Gang) -> None:
     if gang.phase is Phase.QUEUED:
         _disband(gang)
     if declared.orphan and not member.is_admitted:
-        evict(gang, [pod], Eviction("its driver has ended", state.now))
+        evict(gang, [pod], Eviction("the job that it was made for has ended", state.now))
 
 
 def _stands_in_line(state: State, gang: Gang) -> bool:
@@ -180,9 +183,7 @@ def _follow_reserving(state: State, gang: Gang, touched: Collection[str]) -> Non
     seating.match_members(state, gang, touched)
     seating.check_seats(state, gang, touched)
     lacks_a_pod = any(group.shape is None and group.name in gang.seats.vacant for group in gang.spec.groups)
-    job_spec = gang.job and membership(gang.job).spec
-    is_resized = job_spec and gang.minimum != {group.name: group.minimum for group in job_spec.groups}
-    if (lacks_a_pod and not may_come_in_stages(gang)) or is_resized or handover.awaits_blocked_member(gang):
+    if (lacks_a_pod and not may_come_in_stages(gang)) or _was_edited(gang) or handover.awaits_blocked_member(gang):
         give_back(gang)
     elif seating.replan(state, gang, touched):
         # Holding a part while waiting for the rest is how gangs deadlock.
@@ -192,6 +193,16 @@ def _follow_reserving(state: State, gang: Gang, touched: Collection[str]) -> Non
         if state.autoscaling and gang.seats.nodeless:
             scaling.no_node_came(state, gang, gang.seats)
         _time_out(state, gang)
+
+
+def _was_edited(gang: Gang) -> bool:
+    """Whether the job now needs other seats than those that the gang was granted."""
+    founder = gang.founder()
+    if not (founder and (spec := membership(founder).spec)):
+        return False
+    if gang.job:
+        return gang.minimum != {group.name: group.minimum for group in spec.groups}
+    return gang.follows_an_object and spec.groups != gang.spec.groups
 
 
 def _is_out_of_time(state: State, gang: Gang) -> bool:
@@ -275,7 +286,7 @@ def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
     is_in_doubt = gang.phase is Phase.QUEUED and not missing and may_be_wrong(gang)
     if is_in_doubt:
         needs.append(Need.OTHER_NODES)
-    if is_in_doubt or gang.seats.minimum.lost:
+    if is_in_doubt or gang.seats.minimum.lost or (gang.follows_an_object and gang.seats.vacant):
         needs += ((Need.OTHER_SIZE, name) for name in losses.workloads_of(gang))
     return tuple(needs)
 
@@ -283,10 +294,10 @@ def _needs(state: State, gang: Gang) -> tuple[Awaited, ...]:
 def _next_timer(state: State, gang: Gang) -> float:
     if not (gang.seats.all or gang.members.in_transition) or gang.look_at <= state.now:
         gang.wake_at(NEVER)
-    if not (gang.members.all or gang.job):
+    if not (gang.members.all or gang.job or gang.seats.all):
         return gang.look_at
     stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
-    moments = [gang.deadlines.seats, gang.deadlines.repair, gang.retry.at, stop_at]
+    moments = [gang.deadlines.seats, gang.deadlines.repair, gang.deadlines.return_of_pods, gang.retry.at, stop_at]
     if isinstance(gang.asking.waits_for, MissingMembers):
         moments.append(predicts_at(gang))
     if gang.clock.is_protected:

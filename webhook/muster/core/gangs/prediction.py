@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from muster.core.gangs.losses import pods_to_come
+from muster.core.gangs.whereabouts import parts_of
 from muster.core.quota.accounts import over_any_max
-from muster.core.room.fit import Demand, plan_on_empty_cluster
+from muster.core.room.demand import Demand
+from muster.core.room.fit import plan_on_empty_cluster
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Seat
 from muster.core.state.whole import State
@@ -28,14 +30,14 @@ def predicts_at(gang: Gang) -> float | None:
 
 def is_predicted(gang: Gang, group: str) -> bool:
     """Whether muster sized the group's seats, and not the user."""
-    declared = any(each.name == group and each.shape for each in gang.spec.groups)
-    return not gang.spec.elastic and (gang.job is not None or not declared)
+    is_declared = gang.group_named(group).shape is not None and not (gang.job or gang.follows_an_object)
+    return not (gang.spec.elastic or is_declared)
 
 
 def unborn_seats(gang: Gang, group: TaskGroup, members: dict[str, list[Pod]]) -> list[Seat]:
     """Returns seats for the group's members that do not exist yet. `members` has the others, by group, oldest first."""
     missing = gang.minimum[group.name] - len(members[group.name])
-    if group.shape:
+    if group.shape and not (group.workload and members[group.name]):  # A real pod is a better guide than a template.
         shape = replace(group.shape, request=gang.real_request) if gang.real_request else group.shape
         return [Seat(group.name, shape, group.labels)] * missing
     if missing <= 0:
@@ -76,7 +78,8 @@ def may_be_wrong(gang: Gang) -> bool:
 
 def most_careful_that_fits(state: State, gang: Gang, seats: list[Seat]) -> list[Seat]:
     """Returns the seats as predicted, unless those could never fit and a less demanding prediction could."""
-    if pods_to_come(state, gang) >= sum(not seat.pod for seat in seats):  # The missing pods are like those seen.
+    are_like_those_seen = pods_to_come(state, gang) >= sum(not seat.pod for seat in seats)
+    if are_like_those_seen and not gang.follows_an_object:
         return seats
     guesses = [guess for guess in _bolder_guesses(gang, seats) if guess != seats]
     if not guesses or _can_ever_fit(state, gang, seats):
@@ -100,7 +103,7 @@ def _bolder_guesses(gang: Gang, seats: list[Seat]) -> Iterator[list[Seat]]:
         return Seat(seat.group, shape, seat.labels)
 
     uncreated = {(seat.group, seat.shape): seat for seat in seats if not seat.pod}
-    for level in range(3):
+    for level in range(1 if gang.follows_an_object else 3):  # A template's size and selectors are no guess.
         bolder = {kind: guess(seat, level) for kind, seat in uncreated.items()}
         yield [seat if seat.pod else bolder[seat.group, seat.shape] for seat in seats]
 
@@ -110,5 +113,7 @@ def _can_ever_fit(state: State, gang: Gang, seats: list[Seat]) -> bool:
         return False
     if state.autoscaling:  # Only a timeout shows that no node will come.
         return not gang.retry.failures
-    demand = Demand(gang.key.namespace, list(map(gang.want, seats)), gang.spec.topology)
+    demand = Demand(
+        gang.key.namespace, list(map(gang.want, seats)), gang.spec.topology, parts=parts_of(state, gang, seats)
+    )
     return isinstance(plan_on_empty_cluster(state.ledger, demand), dict)

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs.asks import demand_for
 from muster.core.gangs.eviction import AFTER_THE_RECORD
 from muster.core.gangs.holding import drop_promise, hold_again, hold_seats, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.gangs.whereabouts import demand_for
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, REPAIR, Gang, PromisedRoom

@@ -92,7 +92,7 @@ def _give_back_what_has_no_room(state: State, gang: Gang) -> None:
 def ask_for_repair(state: State, gang: Gang) -> None:
     """Keeps one ask in the backlog for all the seats that the gang lacks room for, or none if it lacks nothing."""
     ask = state.backlog.asks_of(gang).get(REPAIR)
-    may_ask = seating.needs_repair(gang) and not (gang.evicting or REPAIR in gang.promised)
+    may_ask = seating.needs_repair(gang) and gang.founder() and not (gang.evicting or REPAIR in gang.promised)
     seats = seats_to_repair(gang) if may_ask and not seating.is_backing_off(state, gang) else []
     if not seats:
         if ask:
@@ -134,13 +134,20 @@ def _follow_unused_seats(state: State, gang: Gang) -> None:
         return
     if not lacks_wanted_pods(state, gang):
         _drop_unused(gang)
-    elif any(count.starting > count.failing_to_start for count in gang.members.groups.values()):
-        # An ordered workload makes its next pod only once the last one runs.
+    elif _makes_the_rest_later(gang):
         gang.deadlines.move_for_seats(state.now + gang.timeout)
     elif state.now < gang.members.newest + gang.timeout:
         gang.deadlines.move_for_seats(gang.members.newest + gang.timeout)
     else:
         break_up(state, gang, f"its gang's pods were not all created, and none has come for {gang.timeout:g}s")
+
+
+def _makes_the_rest_later(gang: Gang) -> bool:
+    """Whether the missing pods are not due yet. An ordered workload or a launcher waits for other pods to start."""
+    if any(count.starting > count.failing_to_start for count in gang.members.groups.values()):
+        return True
+    groups = map(gang.group_named, gang.seats.vacant)
+    return gang.follows_an_object and all(gang.members.of(group.name).running >= group.made_at_once for group in groups)
 
 
 def lacks_wanted_pods(state: State, gang: Gang) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs import scaling
-from muster.core.gangs.asks import demand_for, quota_to_repair
+from muster.core.gangs.asks import quota_to_repair
 from muster.core.gangs.holding import hold_again, let_go, must_show_nomination, nominate, placeholders_of, remove_seats
 from muster.core.gangs.prediction import is_predicted
+from muster.core.gangs.whereabouts import demand_for
 from muster.core.room.fit import plan, plan_within
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Held, Nominated, NoNode, Seat

@@ -9,7 +9,7 @@ from muster.core.state.whole import State
 from muster.core.values import reasons
 from muster.core.values.actions import Announce, Explain, Save
 from muster.core.values.causes import Code
-from muster.core.values.model import Phase
+from muster.core.values.model import Job, Phase
 from muster.core.values.reasons import Reason, says_the_same
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
 
@@ -29,19 +29,25 @@ def report_status(state: State, gang: Gang) -> None:
         elif not says_the_same(gang.status.reported.get(uid), reason):
             gang.status.reported[uid] = reason
             state.do(Explain(member.pod, reason))
-    if job := gang.job:  # A suspended Job has no pod to carry the reason, so it gets an Event.
-        reported = gang.status.reported.pop(job.uid, None)
-        if job.held and overall and overall is not reasons.RESERVING:
-            gang.status.reported[job.uid] = overall
-            if not says_the_same(reported, overall):
-                state.do(Announce(job, "Waiting", str(overall)))
-    has_work = gang.members.all or gang.members.finished or gang.job
-    record = record_of(state, gang) if gang.owner is not NOBODY and (gang.promised if gang.lone else has_work) else None
+    if not gang.lone and (job := gang.job or state.cluster.jobs.get(gang.declared.job)):
+        _report_on_job(state, gang, job, overall)
+    has_record = gang.owner is not NOBODY and (gang.promised if gang.lone else gang.has_work)
+    record = record_of(state, gang) if has_record else None
     if record != gang.status.saved:
         gang.status.saved = record
         state.do(Save(gang.key, record))
     if gang.is_gone and state.gangs.get(gang.key) is gang:
         del state.gangs[gang.key]
+
+
+def _report_on_job(state: State, gang: Gang, job: Job, reason: Reason | None) -> None:
+    """Says in an Event why the job waits. Users look at what they submitted, and a suspended Job has no pods."""
+    reported = gang.status.reported.pop(job.uid, None)
+    waits = job.held if gang.job else MINIMUM in state.backlog.asks_of(gang) or gang.phase is Phase.PREEMPTING
+    if waits and reason and reason is not reasons.RESERVING:
+        gang.status.reported[job.uid] = reason
+        if not says_the_same(reported, reason):
+            state.do(Announce(job, "Waiting", str(reason)))
 
 
 def note_saved(gang: Gang, record: GangRecord) -> None:
@@ -126,4 +132,5 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         flavors=tuple(dict.fromkeys(filter(None, map(gang.flavor_of, gang.minimum)))),
         ran_before=gang.clock.ran_before,
         repair_credit=gang.deadlines.repair_credit,
+        job=gang.declared.title,
     )

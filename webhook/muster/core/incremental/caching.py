@@ -5,7 +5,7 @@ from muster.core.policy.look_ahead import plain_shape
 from muster.core.policy.planner import Planner
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.search import Found
-from muster.core.room.fit import Plan
+from muster.core.room.demand import Plan
 from muster.core.state.backlog import Ask, Findings
 from muster.core.state.whole import State
 from muster.core.values.reasons import NoRoom

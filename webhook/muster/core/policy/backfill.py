@@ -7,7 +7,8 @@ from typing import NamedTuple
 from muster.core.policy.look_ahead import LARGE, counted_on, plain_shape, plan_at
 from muster.core.policy.reservations import ask_of, share_a_node, takes_over
 from muster.core.preempt.rights import would_take_back
-from muster.core.room.fit import Plan, plan
+from muster.core.room.demand import Plan
+from muster.core.room.fit import plan
 from muster.core.room.freed import free_after
 from muster.core.room.ledger import Claim
 from muster.core.room.ranking import seats_in

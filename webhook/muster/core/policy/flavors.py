@@ -8,7 +8,7 @@ from itertools import accumulate, chain, product
 from msgspec.structs import replace
 
 from muster.core.gangs.asks import quota_for
-from muster.core.room.fit import Want
+from muster.core.room.demand import Want
 from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Choice
@@ -39,7 +39,7 @@ def variants(state: View, ask: Ask) -> Iterator[Ask]:
 
 
 def _fits_by_count(ask: Ask) -> bool:
-    is_bound = ask.by_labels or ask.demand.topology or ask.demand.avoid or ask.size[0].minds_neighbours
+    is_bound = ask.by_labels or ask.demand.has_topology or ask.demand.avoid or ask.size[0].minds_neighbours
     return not is_bound and len(ask.shapes) == 1 and len({seat.group for seat in ask.seats}) == 1
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.policy.planner import Planner
 from muster.core.quota.accounts import Account
-from muster.core.room.fit import Plan, Stays, plan
+from muster.core.room.demand import Plan, Stays
+from muster.core.room.fit import plan
 from muster.core.room.freed import Freed
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
@@ -70,7 +71,9 @@ def shortage_of(ledger: Ledger, ask: Ask, reason: Reason | None) -> Shortage:
 def plain_shape(ask: Ask) -> Shape | None:
     """Returns the shape of all the ask's pods, if counting seats on nodes is enough to tell whether it fits."""
     demand = ask.demand
-    return None if ask.by_labels or demand.topology or demand.avoid or len(ask.shapes) > 1 else next(iter(ask.shapes))
+    return (
+        None if ask.by_labels or demand.has_topology or demand.avoid or len(ask.shapes) > 1 else next(iter(ask.shapes))
+    )
 
 
 def stays_until(reserved: ReservationPlan, now: float) -> Stays:

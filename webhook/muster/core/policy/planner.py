@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.search import Found, search
-from muster.core.room.fit import Plan, plan, plan_on_empty_cluster
+from muster.core.room.demand import Plan
+from muster.core.room.fit import plan, plan_on_empty_cluster
 from muster.core.room.ledger import Claim
 from muster.core.state.backlog import Ask
 from muster.core.state.whole import View

@@ -15,7 +15,8 @@ from muster.core.policy.reservations import starves_at
 from muster.core.preempt.rights import NO_REPLACEMENT, Objection, Rights, rights_of
 from muster.core.preempt.search import Found
 from muster.core.quota.accounts import over_any_max
-from muster.core.room.fit import Demand, Plan, plan, plan_what_fits
+from muster.core.room.demand import Demand, Plan
+from muster.core.room.fit import plan, plan_what_fits
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM
 from muster.core.state.history import keys_of
@@ -223,7 +224,9 @@ def _scale_up(state: View, _: Planner, obstacle: Obstacle) -> Grant | GoLater | 
         return obstacle.also((), pause)
     elif len(ask.seats) > 1 and state.backlog.scaling:  # Two gangs that each held a part could wait for each other.
         return obstacle.also((Need.TURN_TO_SCALE_UP,))
-    return _respect_reservations(state, ask, {} if ask.demand.topology else plan_what_fits(state.ledger, ask.demand))
+    return _respect_reservations(
+        state, ask, {} if ask.demand.has_topology else plan_what_fits(state.ledger, ask.demand)
+    )
 
 
 def _with_lasting_work(planner: Planner, obstacle: Obstacle) -> Obstacle:

@@ -8,7 +8,7 @@ from muster.core.gangs.holding import give_back, remove_seats
 from muster.core.gangs.status import note_saved, record_of
 from muster.core.preempt.rights import Rights
 from muster.core.preempt.victims import Victim
-from muster.core.room.fit import Plan
+from muster.core.room.demand import Plan
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM, Gang, PromisedRoom
 from muster.core.state.members import Eviction
@@ -23,12 +23,10 @@ _EVICTION_PATIENCE, _PATIENCE_PER_POD = 30.0, 0.05
 
 
 def preempt_for(state: State, ask: Ask, rights: Rights, victims: list[Victim], where: Plan) -> None:
-    gang = ask.gang
-    name = gang.members.all[ask.name].pod.name if gang.lone else gang.key.name
-    evictions = []
+    asker, evictions = party_of(ask.gang), []
     for victim in victims:
-        message = f"preempted for {ask.owner.namespace}/{name}: {rights.rule(_gang_of(state, victim))}"
-        eviction = Eviction(message, AFTER_THE_RECORD, preempted=True, asker=party_of(gang), decided=state.now)
+        message = f"preempted for {asker}: {rights.rule(_gang_of(state, victim))}"
+        eviction = Eviction(message, AFTER_THE_RECORD, preempted=True, asker=asker, decided=state.now)
         evictions.append(evict_victim(state, victim, eviction))
     patience = _EVICTION_PATIENCE + _PATIENCE_PER_POD * sum(len(victim.pods) for victim in victims)
     promise(state, ask, where, [each for each in evictions if each.pods], state.now + int(patience))

@@ -7,7 +7,8 @@ from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.victim_search import VictimSearch
 from muster.core.preempt.victims import Bounds, Victim, finding_candidates, holds_room
-from muster.core.room.fit import Plan, plan
+from muster.core.room.demand import Plan
+from muster.core.room.fit import plan
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang

@@ -2,11 +2,12 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from muster.core.preempt.victims import Bounds, Cost, Victim, cost
-from muster.core.room.fit import Demand, Plan, Want, domains, plan, plan_within
+from muster.core.room.demand import Demand, Domain, Plan, Want, domains, domains_of_parts
+from muster.core.room.fit import plan, plan_within
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.state.backlog import Ask
 from muster.core.values.constraints import Shape
@@ -19,6 +20,7 @@ EXHAUSTIVE_UP_TO = 10
 _FIRST_LOOK = 1000
 _REPLANNING_UP_TO = 5000  # Planning again without each victim in turn is quadratic.
 _SEAT_BY_SEAT_UP_TO = 32  # Seats. With affinity or spread, each seat changes what every node would cost to clear.
+_Site = list[Domain]  # For each want, the nodes that may be cleared for it.
 
 
 class VictimSearch:
@@ -31,12 +33,27 @@ class VictimSearch:
     def steps(self) -> Steps[tuple[list[Victim], Plan] | None]:
         best: list[Victim] | None = [] if (yield from self._plan_without([])) else None
         while best is None and (yield from self._look_further()):
-            for domain in domains(self._ledger, self._ask.demand):
-                choice = yield from self._greedy(domain)
+            for site in self._sites():
+                choice = yield from self._greedy(site)
                 best = min((each for each in (best, choice) if each is not None), key=cost, default=None)
             if len(self._candidates) <= EXHAUSTIVE_UP_TO and (yield from self._plan_without(self._candidates)):
                 best = yield from self._exhaustive([], self._candidates, best)
         return None if best is None else (best, (yield from self._plan_without(best)))
+
+    def _sites(self) -> Iterator[_Site]:
+        """Yields each domain. Parts go to the same domain or else to consecutive ones, as all choices are too many."""
+        demand = self._ask.demand
+        for whole in domains(self._ledger, demand):
+            choices = domains_of_parts(self._ledger, demand, whole)
+            if not all(choices.values()):
+                continue
+            for first in range(max(map(len, choices.values()), default=1)):
+                for step in (0, 1) if len(choices) > 1 else (0,):
+                    site = [whole] * len(demand.wants)
+                    for number, (part, options) in enumerate(choices.items()):
+                        for index in part.indexes:
+                            site[index] = options[(first + step * number) % len(options)]
+                    yield site
 
     def _look_further(self) -> Steps[bool]:
         """Takes in the next batch of candidates, and returns False if none is left. The first nearly always does."""
@@ -77,12 +94,12 @@ class VictimSearch:
             best = trial if fits else (yield from self._exhaustive(trial, rest[index + 1 :], best))
         return best
 
-    def _greedy(self, domain: dict[str, Room] | None) -> Steps[list[Victim] | None]:
+    def _greedy(self, site: _Site) -> Steps[list[Victim] | None]:
         chosen: list[Victim] = []
         is_wholesale = len(self._ask.seats) > _SEAT_BY_SEAT_UP_TO and self._ask.by_labels
         with self._ledger.what_if() as undo:
             clear = self._clear_all if is_wholesale else self._clear_nodes
-            found = (yield from clear(domain, chosen)) and (yield from self._clear_quota(chosen))
+            found = (yield from clear(site, chosen)) and (yield from self._clear_quota(chosen))
             yield from undo
         self._bounds.start_over()
         where = (yield from self._plan_without(chosen)) if found else {}
@@ -139,8 +156,10 @@ class VictimSearch:
             )
         )
 
-    def _clear_all(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
+    def _clear_all(self, site: _Site, chosen: list[Victim]) -> Steps[bool]:
         """Takes every candidate that may go. Those that the plan does not need are spared afterwards."""
+        distinct = {id(each): each for each in site}.values()
+        domain = None if None in distinct else {name for each in distinct for name in each or ()}
         for victim in self._candidates:
             is_there = domain is None or any(
                 name in self._ledger.claims and self._ledger.claims[name].node in domain for name in victim.claims
@@ -175,24 +194,25 @@ class VictimSearch:
             for claim in claims
         )
 
-    def _clear_nodes(self, domain: dict[str, Room] | None, chosen: list[Victim]) -> Steps[bool]:
+    def _clear_nodes(self, site: _Site, chosen: list[Victim]) -> Steps[bool]:
         """Places each seat, largest first, on free room or else on the node that is cheapest to clear."""
-        demand = replace(self._ask.demand, topology="", preferred=())
-        offers: dict[Shape, list[tuple[Cost, str]]] = {}
+        demand = replace(self._ask.demand, topology="", preferred=(), parts=())
+        offers: dict[tuple[Shape, int], list[tuple[Cost, str]]] = {}  # By shape, and the id of the domain.
         capacity = self._ledger.capacity
-        wants = sorted(demand.wants, key=lambda w: -max(a / (capacity[n] or 1) for n, a in w.shape.request.items()))
-        for index, want in enumerate(wants):
-            single = replace(demand, wants=[want])
+        shares = [max(a / (capacity[n] or 1) for n, a in want.shape.request.items()) for want in demand.wants]
+        for index in sorted(range(len(shares)), key=lambda index: -shares[index]):
+            want, domain = demand.wants[index], site[index]
+            single, kind = replace(demand, wants=[want]), (want.shape, id(domain))
             while isinstance(result := plan_within(self._ledger, single, domain), NoRoom):
-                if want.shape not in offers or want.shape.minds_neighbours:
-                    offers[want.shape] = yield from self._offers(single, domain)
-                if not (yield from self._take_cheapest(offers[want.shape], single, chosen)):
+                if kind not in offers or want.shape.minds_neighbours:
+                    offers[kind] = yield from self._offers(single, domain)
+                if not (yield from self._take_cheapest(offers[kind], single, chosen)):
                     return False
             self._ledger.put(f"<seat {index}>", Claim(want.shape, demand.namespace, result[0], want.labels))
             yield
         return True
 
-    def _offers(self, single: Demand, domain: dict[str, Room] | None) -> Steps[list[tuple[Cost, str]]]:
+    def _offers(self, single: Demand, domain: Domain) -> Steps[list[tuple[Cost, str]]]:
         matching = self._ledger.matching(single.wants[0].shape.nodes)
         nodes = (name for name in domain or self._on_node if name in matching and name not in single.avoid)
         offers = []

@@ -134,8 +134,8 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
     if not gang.seats.all and not gang.spec.elastic and gang.members.running == sum(gang.minimum.values()):
         return
     for seat in gang.seats.all.values():
-        # The seats of a Job, or of a lost member, are about to be used. Without them the gang would be partial.
-        if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job)):
+        # The seats of a job's own pods, or of a lost member, will be used. Without them the gang would be partial.
+        if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job or gang.follows_an_object)):
             part_of = None if isinstance(seat.state, Promised) else gang
             yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
     needed = Counter(gang.minimum)
@@ -153,10 +153,11 @@ def _tied_together(state: View, gang: Gang) -> list[Gang]:
     gangs, jobs = {gang: None}, set()
     pending = [gang]
     while pending:
-        for pod in _staying(pending.pop()):
-            if (job := job_to_suspend(state, pod)) and job.uid not in jobs:
+        gang = pending.pop()
+        for pod in _staying(gang):
+            if (job := job_to_suspend(state, pod, with_its_gang=not gang.disbanded)) and job.uid not in jobs:
                 jobs.add(job.uid)
-                kin = dict.fromkeys(state.gang_of[uid] for uid in state.cluster.pods_of[job.uid])
+                kin = dict.fromkeys(state.gang_of[uid] for uid in state.cluster.pods_of_job(job))
                 others = [each for each in kin if each not in gangs and holds_room(each)]
                 gangs.update(dict.fromkeys(others))
                 pending += others

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from muster.core.room.fit import Demand
+from muster.core.room.demand import Demand
 from muster.core.state.agenda import Agenda, Change
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.reservations import Choice, Holder, Reservations

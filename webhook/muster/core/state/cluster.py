@@ -6,7 +6,7 @@ from muster.core.state.agenda import Change
 from muster.core.state.shared import SharedState
 from muster.core.values.constraints import Node
 from muster.core.values.indexes import discard_under
-from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Pod
+from muster.core.values.model import BATCH_JOB, DisruptionBudget, Job, Key, Namespace, Pod
 from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import Amounts
@@ -18,6 +18,7 @@ class Cluster:
     def __init__(self, shared: SharedState) -> None:
         self.pods: dict[str, Pod] = {}  # By UID: the pods that muster manages, until they end.
         self.pods_of: dict[str, dict[str, Pod]] = {}  # The same, by controller.
+        self._pods_of_object: dict[str, dict[str, Pod]] = {}  # The same, by operator's object.
         self.adopted: dict[Key, dict[str, None]] = {}  # The UIDs of pods from before the opt-in, by their gang.
         self.jobs: dict[str, Job] = {}
         self.workloads: dict[str, int] = {}  # How many pods each workload wants, if it wants any.
@@ -37,12 +38,24 @@ class Cluster:
             self.adopted.setdefault(key, {})[uid] = None
         if pod:
             self.pods[uid] = pod
-            if pod.controller:
-                _set_nested(self.pods_of, pod.controller, uid, pod)
-        if before and before.controller and not (pod and pod.controller == before.controller):
-            _set_nested(self.pods_of, before.controller, uid, None)
-            if before.controller not in self.pods_of:
-                self._note(Change.LAST_POD_GONE, before.controller)
+        self._index(self.pods_of, before.controller if before else "", pod.controller if pod else "", uid, pod)
+        self._index(self._pods_of_object, _object_of(before), _object_of(pod), uid, pod)
+
+    def _index(self, index: dict[str, dict[str, Pod]], before: str, after: str, uid: str, pod: Pod | None) -> None:
+        if after:
+            _set_nested(index, after, uid, pod)
+        if before and before != after:
+            _set_nested(index, before, uid, None)
+            if before not in index:
+                self._note(Change.LAST_POD_GONE, before)
+
+    def pods_of_job(self, job: Job) -> dict[str, Pod]:
+        return (self.pods_of if job.kind == BATCH_JOB else self._pods_of_object).get(job.uid, {})
+
+    def jobs_of(self, pod: Pod) -> tuple[Job | None, Job | None]:
+        """Returns the batch Job that made the pod, and the operator's object that it is part of."""
+        own = self.jobs.get(pod.controller)
+        return own if own and own.kind == BATCH_JOB else None, self.jobs.get(_object_of(pod))
 
     def set_job(self, uid: str, job: Job | None) -> None:
         self.jobs.pop(uid, None)
@@ -97,6 +110,10 @@ class Cluster:
     def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         if _set_nested(self.budgets, namespace, name, budget):
             self._note(Change.BUDGET_CHANGED)
+
+
+def _object_of(pod: Pod | None) -> str:
+    return pod.member.job if pod and pod.member else ""
 
 
 def _started_gang(pod: Pod | None) -> Key | None:

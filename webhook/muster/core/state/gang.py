@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from muster.core.room.fit import Want
+from muster.core.room.demand import Want
 from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
 from muster.core.state.back_offs import LONGEST_PAUSE
@@ -23,7 +23,18 @@ from muster.core.state.shared import SharedState
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
 from muster.core.values.indexes import discard_under, mark
-from muster.core.values.model import DEFAULT_TIMEOUT, GangSpec, Job, Key, Membership, Owner, Phase, Placeholder, Pod
+from muster.core.values.model import (
+    DEFAULT_TIMEOUT,
+    GangSpec,
+    Job,
+    Key,
+    Membership,
+    Owner,
+    Phase,
+    Placeholder,
+    Pod,
+    TaskGroup,
+)
 from muster.core.values.reasons import Reason
 from muster.core.values.resources import NOTHING, Resources
 from muster.core.values.timing import NEVER, Timing, doubling
@@ -41,6 +52,8 @@ class Declaration(NamedTuple):
     spec: GangSpec = NO_SPEC
     priority: int = 0
     timing: Timing = Timing()
+    job: str = ""  # As in `Membership`, like the title.
+    title: str = ""
 
     @property
     def is_lasting(self) -> bool:
@@ -75,7 +88,7 @@ class Placeholders:
     to_create: list[NewPlaceholder] = field(default_factory=list)
 
 
-_UNDECLARED, _FIRST_TRY = Declaration(), Retry()
+_UNDECLARED, _FIRST_TRY, _NO_GROUP = Declaration(), Retry(), TaskGroup("", 0)
 
 
 class Gang:
@@ -90,7 +103,7 @@ class Gang:
         self.key, self.lone, self._shared = key, lone, shared
         self.phase = Phase.QUEUED
         self.declared = _UNDECLARED  # Only `set_declaration` assigns it, and the copies of its fields below.
-        self.owner, self.app, self.spec, self.priority, _ = _UNDECLARED
+        self.owner, self.app, self.spec, self.priority = _UNDECLARED[:4]
         self._payer: Owner | None = None  # The owner, once the gang is declared.
         self.job: Job | None = None
 
@@ -126,8 +139,19 @@ class Gang:
 
     @property
     def is_gone(self) -> bool:
-        placeholders = self.placeholders
-        return not (self.members.all or self.members.finished or self.job or placeholders.seen or placeholders.leaving)
+        return not (self.has_work or self.placeholders.seen or self.placeholders.leaving)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.members.all or self.members.finished or self.job or self.seats.all)
+
+    @property
+    def follows_an_object(self) -> bool:
+        """Whether the gang's task groups are the pod sets of an operator's object."""
+        return bool(self.spec.groups and self.spec.groups[0].workload)
+
+    def group_named(self, name: str) -> TaskGroup:
+        return next((group for group in self.spec.groups if group.name == name), _NO_GROUP)
 
     def founder(self) -> Pod | Job | None:
         """Returns the Job or pod whose declaration, queue and priority count for the gang."""
@@ -202,12 +226,12 @@ class Gang:
         self.touch()
 
     def declare(self, member: Membership, priority: int) -> None:
-        app = member.app or str(self.key)
-        self.set_declaration(Declaration(member.owner, app, member.spec or NO_SPEC, priority, member.timing))
+        app, spec = member.app or str(self.key), member.spec or NO_SPEC
+        self.set_declaration(Declaration(member.owner, app, spec, priority, member.timing, member.job, member.title))
 
     def set_declaration(self, declared: Declaration) -> None:
         before, self.declared, self._payer = self.declared, declared, declared.owner
-        self.owner, self.app, self.spec, self.priority, _ = declared
+        self.owner, self.app, self.spec, self.priority = declared[:4]
         if before[:2] != declared[:2] or before.is_lasting != declared.is_lasting:
             for uid, member in self.members.all.items():
                 self._charge(uid, self.member_claim(member))

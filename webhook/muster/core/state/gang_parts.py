@@ -43,6 +43,7 @@ class Deadlines:
     seats: float | None = None  # By then the gang's seats have to be held, and then used.
     repair: float | None = None  # By then the gang has to be whole again.
     repair_credit: float = 0  # Seconds without a leader in this repair. They extend `repair` when it is due.
+    return_of_pods: float | None = None  # By then its operator has to make pods again, after all were lost.
     has_had_last_try: bool = False  # Its repair was given one more try at that deadline.
 
     def start_for_seats(self, at: float | None) -> None:
@@ -71,6 +72,9 @@ class Deadlines:
     def note_last_try(self) -> None:
         self.has_had_last_try = True
 
+    def move_for_return_of_pods(self, at: float | None) -> None:
+        self.return_of_pods = at
+
     def postpone(self, seconds: float) -> None:
         self.move_for_seats(self.seats and self.seats + seconds)
         self.move_for_repair(self.repair and self.repair + seconds)
@@ -78,3 +82,4 @@ class Deadlines:
     def clear(self) -> None:
         self.move_for_seats(None)
         self.move_for_repair(None)
+        self.move_for_return_of_pods(None)

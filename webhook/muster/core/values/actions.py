@@ -23,7 +23,8 @@ class NewPlaceholder:
     priority: int
     deadline: float
     labels: Labels  # The labels of the pod that it stands for.
-    topology: str
+    topology: str  # Of its gang.
+    group_topology: str = ""
 
 
 def by_pod(seats: Iterable[NewPlaceholder]) -> dict[str, list[NewPlaceholder]]:
@@ -83,6 +84,10 @@ class Party:
     namespace: str
     name: str  # Of its Job, gang or pod.
     queue: str
+    job: str = ""  # What its user submitted, as KIND/NAME.
+
+    def __str__(self) -> str:
+        return f"{self.job} in namespace {self.namespace}" if self.job else f"{self.namespace}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +121,7 @@ class Preempt:
 
 @dataclass(frozen=True, slots=True)
 class Expire:
-    """Stop work at its time limit: fail the Jobs, and delete the other pods gracefully. It may be repeated."""
+    """Stop work at its time limit: fail Jobs and other pods, and suspend operators' objects. It may be repeated."""
 
     pods: tuple[Pod, ...]
     jobs: tuple[Job, ...]

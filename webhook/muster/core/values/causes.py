@@ -65,6 +65,7 @@ class Code(StrEnum):
         "let old pods go first: set strategy.rollingUpdate.maxUnavailable to 1 or more, or add room",
     )
     SET_ASIDE = "SetAside", "correct what the cause names, or report it as a fault; muster tries again by itself"
+    JOB_IS_STOPPED = "JobIsStopped", "resume the job if it should run, or else delete it"
     PAUSED = "Paused", "have the queue's property paused removed, or go to another queue with `muster move`"
     ON_HOLD = "OnHold", "let it go on with `muster release`"
 

@@ -1,5 +1,6 @@
 """The objects of the cluster, as the core sees them."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from muster.core.values.timing import Run, Timing
 # A lone pod counts as a gang whose name is this prefix and the pod's UID. No label value has a colon, so no real gang
 # can have such a name.
 LONE = "pod:"
+BATCH_JOB = "job"
 DEFAULT_TIMEOUT = 900.0
 LONGEST_GRACE = 3600  # For a pod that is evicted, which could otherwise keep its room for years.
 _UNTIMED = Timing()
@@ -45,6 +47,10 @@ class TaskGroup:
     minimum: int
     shape: Shape | None = None  # Without one, the gang holds nothing until the pods exist.
     labels: FrozenMap[str] = NO_LABELS
+    topology: str = ""  # The node label whose value this group's members share.
+    # The last two are set for a pod set of an operator's object. Its shape is then a prediction from a template.
+    workload: str = ""  # The name under which `WorkloadScaled` says how many such pods the object wants.
+    made_at_once: int = 0  # How many members the operator makes without waiting for others to start.
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +95,9 @@ class Membership:
     coming: tuple[Shape, ...] = ()  # The shapes of its workload's later pods, in order, if their volumes differ.
     is_ordered: bool = False  # A user has run `muster hold`, `release` or `move` on it, or changed its priority.
     started_gang: str = ""  # For an adopted pod: the gang that its markers name, which was running before the opt-in.
+    job: str = ""  # The UID of the operator's object that the pod is part of.
+    is_vital: bool = False  # That object would fail if the pod were evicted.
+    title: str = ""  # What its user submitted, as KIND/NAME.
 
 
 class Outcome(Enum):
@@ -127,6 +136,10 @@ class Pod:
     observed: Membership | None = None  # The membership that it would have, if its namespace is only observed.
     start_error: str = ""  # Why the kubelet cannot start a gang's member, such as ImagePullBackOff.
     bound_at: float | None = None  # When it got its node, rounded down to a second.
+
+    def belongs_to(self, jobs: Container[str]) -> bool:
+        """Whether the pod's controller, or the operator's object above it, has one of these UIDs."""
+        return self.controller in jobs or (self.member is not None and self.member.job in jobs)
 
     @property
     def counted_since(self) -> float | None:
@@ -167,10 +180,12 @@ class Placeholder:
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A batch Job, or an operator's object. The latter has no `member`, since its pods declare its gangs."""
+
     uid: str
     namespace: str
     name: str
-    survives_eviction: bool = True  # No rule of its podFailurePolicy would fail it for an evicted pod.
+    survives_eviction: bool = True  # Otherwise it has to be suspended to be preempted.
     held: bool = False  # Suspended by muster.
     member: Membership | None = None  # Set while the Job is a gang that wants to run.
     created: float = 0
@@ -178,6 +193,9 @@ class Job:
     may_preempt: bool = True
     waits_as_pods: bool = False  # Its pods queue behind the gate, and it is not suspended for that.
     has_one_completion: bool = True  # If so, its pod's time limit is the limit of the whole Job.
+    kind: str = BATCH_JOB  # As in KIND/NAME.
+    api_version: str = "batch/v1"
+    can_be_suspended: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,7 @@ class GangRecord:
     flavors: tuple[str, ...] = ()
     ran_before: float = 0  # The seconds of its earlier runs, which count against a limit that adds up.
     repair_credit: float = 0  # The seconds without a leader that will be added to `repair_deadline` when it comes.
+    job: str = ""  # What its user submitted, as KIND/NAME.
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,12 +62,15 @@ class Facts:
         ]
         self.gated, self.scheduled = self.pods.gated, self.pods.placeholders.scheduled
         self._watches: list[Watch[Any]] = [self.pods.watch, self.jobs.watch, *self._context]
+        self.job_objects = self.pods.objects.objects
+        self._watches += self.job_objects.watches
         for watch in self._watches:
             watch.on_aside = partial(self._note_aside, watch)
 
     async def start(self) -> None:
         """Starts the watches and waits for their lists. Pods come last, because their facts depend on the rest."""
         await self.directory.start(self._tasks)
+        await self.job_objects.start(self._tasks)
         for stage in (self._context, [self.jobs.watch], [self.pods.watch]):
             for watch in stage:
                 self._tasks.create_task(watch.run())
@@ -76,7 +79,7 @@ class Facts:
 
     async def read_once(self) -> None:
         await self.directory.read_once()
-        for watch in (*self._context, self.jobs.watch, self.pods.watch):
+        for watch in (*self.job_objects.watches, *self._context, self.jobs.watch, self.pods.watch):
             await watch.list()
 
     async def recover(self, last_led: float | None = None) -> list[QueueRecord]:
@@ -131,6 +134,7 @@ class Facts:
             self.newly_opted_in.add(name)
             for each in self.pods.surroundings.mirrors[pod_groups.VOLCANO].all(name):
                 self._note_pod_group((pod_groups.VOLCANO, name, each.metadata.name))
+            self.pods.objects.read_namespace_again(name)
             for reader in (self.jobs, self.pods):
                 if found and reader.watch.versions:
                     self._tasks.create_task(reader.read_namespace_again(name))

@@ -146,7 +146,9 @@ class JobFacts:
         if depends_on:
             self._depends_on[fact.uid] = depends_on
         app = str(Key(fact.namespace, owner_of(job.metadata) or gang))
-        member = Membership(owner, app, gang, group.name, spec, hold=no_queue, workload=fact.uid)
+        member = Membership(
+            owner, app, gang, group.name, spec, hold=no_queue, workload=fact.uid, title=f"job/{fact.name}"
+        )
         if isinstance(found, Shape):
             member = replace(member, spec=replace(spec, groups=(replace(group, shape=found),)))
         else:

@@ -1,5 +1,6 @@
 """Works out a pod's membership: whom it is charged to, and which gang it belongs to."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -11,15 +12,17 @@ from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
 from muster.core.values.reasons import Waiting
 from muster.core.values.timing import Timing, shortest
-from muster.dialects import native, spark, timing, yunikorn
+from muster.dialects import native, spark, spark_operator, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
 from muster.dialects.orders import NONE, Orders, orders_of
 from muster.dialects.pod_groups import from_pod_group, pod_groups_named
 from muster.dialects.pods import assigned_gang, read_marks, requested_queue, stamped_groups
+from muster.dialects.workloads.stamp import apart_from_jobs, job_stamp
 from muster.kube import objects as k8s
 from muster.kube.memo import Memo
 from muster.reconciler.read.dependencies import QUEUE_TREE, Dependencies, Dependency
-from muster.reconciler.read.owners import Owners, workload_of
+from muster.reconciler.read.job_members import JobMembers
+from muster.reconciler.read.owners import Owners, title_of, workload_of
 from muster.reconciler.read.surroundings import Surroundings
 
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
@@ -52,7 +55,11 @@ def is_node_pod(meta: k8s.Metadata) -> bool:
 
 
 class Members:
-    def __init__(self, directory: Directory, surroundings: Surroundings) -> None:
+    def __init__(
+        self, directory: Directory, surroundings: Surroundings, jobs: JobMembers, live: Container[str]
+    ) -> None:
+        """`live` has the UIDs of all pods that have not ended."""
+        self._jobs, self._live = jobs, live
         self.drivers: dict[Dependency, Driver] = {}
         self.inferred: dict[str, tuple[TaskGroup, ...]] = {}  # By driver, for as long as it is gated.
         self.job_timings: dict[str, Timing] = {}  # By the UID of each Job that has not finished.
@@ -62,20 +69,27 @@ class Members:
 
     def of(self, pod: k8s.Pod, gated: bool, depends_on: Dependencies) -> Membership | None:
         meta, owner = pod.metadata, pod.metadata.controller
-        found = timing.of_pod(pod, self.job_timings.get(owner.uid))
-        if not (member := self._from_own_marks(meta, found) or self._untimed(meta, gated, depends_on)):
+        link, of_job = self._jobs.link_of(meta, depends_on), self.job_timings.get(owner.uid)
+        if link and link.followed and not link.stamp.cleans_up:
+            found = timing.of_part_of(pod, of_job, link.followed.job)
+        else:
+            found = timing.of_pod(pod, of_job)
+        member = None if link else self._from_own_marks(meta, found)
+        if not (member := member or self._untimed(meta, gated, depends_on)):
             return None
         if meta.owner_references and not spark.role(meta) and not yunikorn.application(meta):
             member = self._as_part_of_its_owner(meta, member, depends_on)
-        if gated and (orders := self.orders(meta, depends_on)) != NONE:
-            member = orders.applied_to(member)
         if member.gang and owner.uid:
             workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(meta)
             origin = meta.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
-            member = replace(member, workload=workload, origin=origin)
+            member = replace(member, workload=workload, origin=origin, title=member.title or title_of(meta))
+        if link:
+            member = self._jobs.in_its_job(member, pod, link, gated=gated)
+        if gated and (orders := self.orders(meta, depends_on)) != NONE:
+            member = orders.applied_to(member)
         if member.adopted:  # muster did not start it, and never stops it.
             found = replace(found, limit=None)
-        elif timing.is_bare_service(pod) or (spark.role(meta) == spark.EXECUTOR and not member.gang):
+        elif (timing.is_bare_service(pod) and not link) or (spark.role(meta) == spark.EXECUTOR and not member.gang):
             found = self._bound_by_its_queue(pod, found, member.owner.queue, depends_on)
         return member if member.timing is found else replace(member, timing=found)
 
@@ -104,10 +118,14 @@ class Members:
 
     def orders(self, meta: k8s.Metadata, depends_on: Dependencies) -> Orders:
         """Returns the orders on the pod and its Job. An executor has none: its annotations may be unchecked."""
-        if not (meta.owner_references or names.ORDERS in meta.annotations) or spark.role(meta) == spark.EXECUTOR:
+        may_have_any = meta.owner_references or names.ORDERS in meta.annotations or names.JOB in meta.annotations
+        if not may_have_any or spark.role(meta) == spark.EXECUTOR:
             return NONE
-        own, of_job = orders_of(meta), self.owners.above(meta, depends_on).orders
-        return own if of_job == NONE else own.over(of_job)
+        found = orders_of(meta)
+        for above in (self.owners.above(meta, depends_on).orders, self._jobs.orders(meta)):
+            if above != NONE:
+                found = found.over(above)
+        return found
 
     def observed(self, pod: k8s.Pod, depends_on: Dependencies) -> Membership | None:
         """Returns what a pod of an observed namespace would be. It has no stamp, so it is placed without ACLs."""
@@ -165,7 +183,8 @@ class Members:
             except Unplaced as error:
                 return Membership(_owner(RECOVERY_QUEUE, meta.namespace), hold=Waiting(str(error), Code.NO_QUEUE))
         gang = (assigned_gang(meta) or marks.gang) if marks.gang else ""
-        spec = marks.spec
+        stamp = job_stamp(meta) if names.ASSIGNED_QUEUE in meta.annotations and not spark.role(meta) else None
+        gang, spec = gang if stamp and stamp.gang == gang else apart_from_jobs(gang), marks.spec
         if spec and all(group.shape and group.name != marks.group for group in spec.groups):
             # The pod that declares the others needs a seat too, or nothing would start to make them.
             spec = replace(spec, groups=(TaskGroup(marks.group, 1), *spec.groups))
@@ -191,6 +210,7 @@ class Members:
         return next(filter(None, found), None)
 
     def _driver(self, meta: k8s.Metadata, member: Membership, gated: bool) -> Membership:
+        member = replace(member, title=f"spark/{spark.app_name(meta) or spark.application(meta)}")
         if member.spec or member.hold:
             return replace(member, leader=True, optional=False)
         executors = self.inferred.get(meta.uid)
@@ -208,12 +228,22 @@ class Members:
             if not driver.is_live:
                 return Membership(leader.owner, leader.app, orphan=True)
             group = _executor_group(meta, leader.spec)
-            return Membership(leader.owner, leader.app, leader.gang, group, slipped=slipped)
+            return Membership(
+                leader.owner, leader.app, leader.gang, group, slipped=slipped, job=leader.job, title=leader.title
+            )
         if slipped:
             opted_in_by = self._directory.namespace(meta.namespace).labelled_by(names.ENABLED)
             return self._slipped(meta) if not driver and meta.created > opted_in_by else self._adopted(meta)
         member = self._declared(meta, None if gated else stamped, depends_on)
+        if gated and not driver and self._has_lost_its_driver(meta):
+            return Membership(member.owner, member.app, orphan=True)
         return member if member.spec else replace(member, gang="", group="", optional=False)
+
+    def _has_lost_its_driver(self, executor: k8s.Metadata) -> bool:
+        """A dying driver can make one more executor. The Spark operator co-owns that, so it outlives the driver."""
+        is_from_the_operator = spark_operator.APP_NAME in executor.labels
+        owners = [each for each in executor.owner_references if each.kind == "Pod"]
+        return is_from_the_operator or (bool(owners) and not any(each.uid in self._live for each in owners))
 
     def _slipped(self, meta: k8s.Metadata) -> Membership:
         """Places an executor that passed no webhook. Its creator is unknown, so only a queue open to all takes it."""

@@ -1,17 +1,21 @@
 """What muster knows of a pod's workload: its owner, and the queue and orders that it gives its pods."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 from muster.core.values.model import GangSpec
 from muster.dialects.orders import NONE, Orders
 from muster.dialects.workload_gangs import deployment_of
+from muster.dialects.workloads.kinds import KINDS, kind_of
 from muster.kube import objects as k8s
 from muster.reconciler.read.dependencies import Dependencies, Dependency
 
-_WATCHED = ("Deployment", "StatefulSet", "ReplicaSet")
+# The kinds whose `replicas` muster watches.
+SCALED_KINDS = tuple(KINDS[name] for name in ("deployment", "statefulset", "replicaset"))
+_WATCHED = tuple(kind.kind for kind in SCALED_KINDS)
 # These operators put an object of their own between the top and the workloads, and label every pod with the top's name.
-_TOP_LABELS = ("dask.org/cluster-name", "leaderworkerset.sigs.k8s.io/name")
+_TOP_LABELS = tuple(kind.name_label for kind in KINDS.values() if kind.name_label)
 
 
 class Workload(NamedTuple):
@@ -31,6 +35,14 @@ def workload_of(pod: k8s.Metadata) -> str:
     if deployment := deployment_of(pod):
         return f"Deployment/{pod.namespace}/{deployment}"
     return f"{owner.kind}/{pod.namespace}/{owner.name}" if owner.kind in _WATCHED else ""
+
+
+def title_of(pod: k8s.Metadata) -> str:
+    """Returns the pod's controller as KIND/NAME, or its Deployment if it has one."""
+    if deployment := deployment_of(pod):
+        return sys.intern(f"deployment/{deployment}")
+    kind = kind_of(pod.controller.api_version, pod.controller.kind)
+    return sys.intern(f"{kind.name}/{pod.controller.name}") if kind else ""
 
 
 def owner_of(meta: k8s.Metadata) -> str:

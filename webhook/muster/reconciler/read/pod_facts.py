@@ -18,7 +18,9 @@ from muster.kube.watch import Watch, aside_message
 from muster.reconciler.gated_pods import GatedPods
 from muster.reconciler.read.dependencies import DEVICE_RULES, Dependants, Dependencies
 from muster.reconciler.read.ended_pods import EndedPods
+from muster.reconciler.read.job_members import JobMembers
 from muster.reconciler.read.members import Members
+from muster.reconciler.read.object_facts import ObjectFacts
 from muster.reconciler.read.pending_events import PendingEvents
 from muster.reconciler.read.placeholder_facts import PlaceholderFacts
 from muster.reconciler.read.pod_reader import PodReader, fact_of
@@ -35,8 +37,10 @@ class PodFacts:
         )
         self.dependants = Dependants(self.watch.report)
         self.surroundings = Surroundings(api, self.dependants.changed)
-        self.members = Members(directory, self.surroundings)
         self.pending = PendingEvents(changed)
+        self.objects = ObjectFacts(api, core, directory, self.pending, changed)
+        jobs = JobMembers(self.objects, self.surroundings)
+        self.members = Members(directory, self.surroundings, jobs, self.watch.versions)
         self.reader = PodReader(directory, self.surroundings, self.members, self.pending)
         self.drivers = SparkDrivers(api, self.surroundings, self.members, self.dependants, self.pending, tasks)
         self.placeholders = PlaceholderFacts(core, changed)

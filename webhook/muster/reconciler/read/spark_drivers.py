@@ -14,6 +14,7 @@ from muster.core.values.timing import doubling
 from muster.dialects import spark_conf, spark_operator
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.templates import Defaults
+from muster.dialects.workloads.kinds import SPARK_APPLICATION
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler.read.dependencies import Dependants, Dependency
@@ -98,11 +99,11 @@ async def _executors(api: Api, driver: k8s.Pod, defaults: Defaults) -> TaskGroup
         return await asyncio.to_thread(spark_conf.executor_group, driver.metadata, conf, template, defaults, operator)
 
 
-async def _operators_part(api: Api, driver: k8s.Metadata) -> spark_operator.Executor | None:
+async def _operators_part(api: Api, driver: k8s.Metadata) -> spark_operator.Additions | None:
     if not names.is_object_name(name := driver.labels.get(spark_operator.APP_NAME, "")):
         return None
     try:
-        found = await api.find(path(spark_operator.APPLICATIONS, driver.namespace, name))
+        found = await api.find(path(SPARK_APPLICATION.resource(), driver.namespace, name))
         return msgspec.convert(found, spark_operator.Application).spec.executor if found else None
     except (ApiError, msgspec.ValidationError) as error:
         raise Invalid(f"SparkApplication {name} cannot be read: {error}") from None

@@ -8,9 +8,7 @@ from muster.dialects.pods import accepted_earlier, requested_queue
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
-from muster.reconciler.read.owners import Owners, Workload, owner_of
-
-_KINDS = {"deployments": "Deployment", "statefulsets": "StatefulSet", "replicasets": "ReplicaSet"}
+from muster.reconciler.read.owners import SCALED_KINDS, Owners, Workload, owner_of
 
 
 class _Spec(k8s.Slim, frozen=True):
@@ -49,4 +47,4 @@ def watches(api: Api, observe: Callable[[Fact], None], owners: Owners) -> list[W
             observe(WorkloadScaled(name, 0))
             owners.set(name)
 
-    return [Watch(api, path(resource), _Workload, partial(put, kind), remove) for resource, kind in _KINDS.items()]
+    return [Watch(api, path(kind.resource()), _Workload, partial(put, kind.kind), remove) for kind in SCALED_KINDS]

@@ -1,4 +1,4 @@
-"""Makes pods leave: through the Eviction API, or by suspending their Job."""
+"""Makes pods leave: through the Eviction API, or by suspending their job."""
 
 import logging
 from functools import partial
@@ -8,6 +8,7 @@ from muster.core.values.actions import Evict, Preempt, Result
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, path
+from muster.reconciler.write import suspending
 from muster.reconciler.write.notices import Notices
 from muster.reconciler.write.ordering import Outbox, message_of, refusal_of
 
@@ -58,7 +59,9 @@ class Evictions:
 
     async def _remove(self, step: Pod | Job, action: Evict) -> None:
         if isinstance(step, Job):
-            await edits.suspend_job(self._api, step.namespace, step.name, step.uid)
+            if not await suspending.suspend(self._api, step):
+                for pod in _pods_of(step, action):
+                    await (self._evict_uncounted if pod.tracked else self._evict)(pod)
         elif not await (self._evict_uncounted if step.tracked else self._evict)(step):
             return
         reason = "Preempted" if action.preempted else "Evicted"
@@ -99,9 +102,9 @@ def _steps(action: Evict) -> list[Pod | Job]:
     """Returns what to suspend and evict. A driver goes last, or its executors would go with it, past their budget."""
     # A pod that is still there when its Job has been suspended already, or that would take too long, is evicted too.
     suspended = {job.uid for job in action.suspend if not job.held}
-    pods = (pod for pod in action.pods if pod.controller not in suspended or pod.lingers)
+    pods = (pod for pod in action.pods if not pod.belongs_to(suspended) or pod.lingers)
     return [*action.suspend, *sorted(pods, key=lambda pod: bool(pod.member and pod.member.leader))]
 
 
 def _pods_of(step: Pod | Job, action: Evict) -> list[Pod]:
-    return [step] if isinstance(step, Pod) else [pod for pod in action.pods if pod.controller == step.uid]
+    return [step] if isinstance(step, Pod) else [pod for pod in action.pods if pod.belongs_to([step.uid])]

@@ -23,6 +23,7 @@ from muster.core.values.actions import (
 from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Reason, cause_of
 from muster.core.values.records import GangRecord
+from muster.dialects.workloads.kinds import KINDS
 from muster.kube.client import STRATEGIC, Api, Json, path
 from muster.kube.events import LONGEST_MESSAGE, Event, write_event
 from muster.kube.objects import Reference
@@ -42,7 +43,7 @@ def waiting_label(pod: Pod, text: str | None) -> Json:
 
 
 def _reference(about: Pod | Job) -> Reference:
-    version, kind = ("v1", "Pod") if isinstance(about, Pod) else ("batch/v1", "Job")
+    version, kind = ("v1", "Pod") if isinstance(about, Pod) else (about.api_version, KINDS[about.kind].kind)
     return Reference(version, kind, about.namespace, about.name, about.uid)
 
 

@@ -39,6 +39,7 @@ from muster.kube import edits
 from muster.kube.client import Api, ApiError, path
 from muster.reconciler import placeholders
 from muster.reconciler.gated_pods import GatedPods
+from muster.reconciler.write import suspending
 from muster.reconciler.write.evictions import Evictions, keys_of
 from muster.reconciler.write.notices import Notices, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, message_of
@@ -106,7 +107,7 @@ class Writer:
                 uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
                 self._start(action, uids, partial(self._expire, action, self._newly_expired(pods)))
             case Resume(job):
-                resume = partial(edits.resume_job, self._api, job.namespace, job.name, job.uid)
+                resume = partial(suspending.resume, self._api, job)
                 self._start(action, [job.uid], partial(self._one, action, job, resume))
             case Fail(pod=pod, message=message):
                 self.notices.stop_explaining(pod)
@@ -253,17 +254,21 @@ class Writer:
 
     async def _expire(self, action: Expire, new: list[Pod]) -> Result:
         async def stop(work: Pod | Job) -> None:
-            resource = "jobs" if isinstance(work, Job) else "pods"
-            await edits.expire(self._api, resource, work.namespace, work.name, work.uid, action.message)
-            if isinstance(work, Pod) and not work.node:  # No kubelet would see its deadline.
+            if isinstance(work, Job):
+                if not await suspending.expire(self._api, work, action.message):
+                    for pod in action.pods:
+                        await stop(pod)
+                return
+            await edits.expire(self._api, "pods", work.namespace, work.name, work.uid, action.message)
+            if not work.node:  # No kubelet would see its deadline.
                 await self._set_failed(work, "DeadlineExceeded", action.message, "past its time limit")
 
         jobs: dict[str, Pod | Job] = {job.uid: job for job in action.jobs}
         # Whoever owns a Job can keep its controller from seeing the deadline, so the second time its pods get theirs.
         first_time = {pod.uid for pod in new}
-        others = {pod.uid: pod for pod in action.pods if pod.controller not in jobs or pod.uid not in first_time}
+        others = {pod.uid: pod for pod in action.pods if not pod.belongs_to(jobs) or pod.uid not in first_time}
         refused = await self._each(jobs | others, stop)
-        spared = {pod.uid for pod in new if pod.uid in refused or pod.controller in refused}
+        spared = {pod.uid for pod in new if pod.uid in refused or pod.belongs_to(refused)}
         self._expired -= spared
         metrics.EXPIRED_PODS.inc(len(new) - len(spared))
         return Result(action, refused)
