@@ -24,7 +24,7 @@ from tests.cluster.objects import PEERS, definition, pod_group_definition, pods,
 
 PLACEHOLDERS = "muster-placeholders"
 _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
-_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode", "DeviceClass")
+_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode", "DeviceClass", "ClusterTrainingRuntime")
 _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
 
 
@@ -143,25 +143,29 @@ class Lab:
     async def mutate_pods(self, patch, before_answering=None):
         """Somebody else's webhook, which patches each new pod in the namespace once. It is in force on return."""
 
-        async def answer(request):
-            review = (await request.json())["request"]
+        async def decide(review):
             if before_answering:
                 await before_answering(review)
-            steps = [] if "patched" in review["object"]["metadata"].get("labels", {}) else patch
-            steps = [
-                *steps,
-                {
-                    "op": "add",
-                    "path": "/metadata/labels",
-                    "value": review["object"]["metadata"].get("labels", {}) | {"patched": "true"},
-                },
-            ]
-            response = {
-                "uid": review["uid"],
-                "allowed": True,
-                "patchType": "JSONPatch",
-                "patch": base64.b64encode(json.dumps(steps).encode()).decode(),
-            }
+            labels = review["object"]["metadata"].get("labels", {})
+            marking = {"op": "add", "path": "/metadata/labels", "value": labels | {"patched": "true"}}
+            return [marking] if "patched" in labels else [*patch, marking]
+
+        await self.add_pod_webhook(self.ns, decide)
+
+    async def add_pod_webhook(self, name, decide, ns=None):
+        """`decide` returns a JSON patch, or the text of a refusal. Webhooks are called in the order of their names."""
+        ns, reviewed = ns or self.ns, set()
+
+        async def answer(request):
+            review = (await request.json())["request"]
+            reviewed.add(review.get("name"))
+            decision = await decide(review)
+            if isinstance(decision, str):
+                response = {"allowed": False, "status": {"message": decision}}
+            else:
+                patch = base64.b64encode(json.dumps(decision).encode()).decode()
+                response = {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+            response["uid"] = review["uid"]
             return web.json_response(
                 {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
             )
@@ -181,17 +185,17 @@ class Lab:
                 "url": f"https://127.0.0.1:{port}/",
                 "caBundle": base64.b64encode((folder / issuing.BUNDLE).read_bytes()).decode(),
             },
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}},
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
         }
         await self.create(
-            thing("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", self.ns, webhooks=[hook])
+            thing("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name, webhooks=[hook])
         )
 
         async def is_in_force():
-            return "patched" in (await self.api.create(path("pods", self.ns) + "?dryRun=All", *pods("probe", 1)))[
-                "metadata"
-            ].get("labels", {})
+            # The queue file may have no place for the probe. That refusal comes after the webhooks that mutate.
+            await self.api.unless({400, 403}, "POST", path("pods", ns) + "?dryRun=All", *pods("probe", 1))
+            return "probe-0" in reviewed
 
         await self.until(is_in_force)
 

@@ -128,6 +128,8 @@ def definition(api_version, kind, scope="Namespaced"):
         "names": {"kind": kind, "plural": plural},
         "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
+    if kind != "PodGroup":  # Volcano's has no status subresource.
+        spec["versions"][0]["subresources"] = {"status": {}}
     body = thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
     body["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for tests"}
     return body

@@ -1,4 +1,4 @@
-"""The YAML in the README and in docs/workloads.md. No operator runs here, so its pods are made from its templates."""
+"""The YAML in the README and in docs/workloads.md. Stand-ins play the operators."""
 
 import re
 from pathlib import Path
@@ -7,8 +7,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from muster.kube.client import path
-from tests.cluster.objects import pod, queue, thing
-from tests.cluster.test_operators import templates_in
+from tests.cluster.objects import pod, queue
+from tests.cluster.operators import OPERATOR_OF
 
 pytestmark = pytest.mark.slow
 
@@ -20,18 +20,18 @@ EXAMPLES = [each for each in re.findall(r"```yaml\n(.*?)```", PAGES, re.DOTALL) 
 
 async def submit(lab, body):
     version, kind = body["apiVersion"], body["kind"]
-    if is_custom := "." in version:
+    if kind in OPERATOR_OF:
+        await OPERATOR_OF[kind].start(lab)
+    elif kind == "ClusterTrainingRuntime":
+        await lab.install_kinds(version, kind, scope="Cluster")
+        await lab.create(body)
+        return
+    elif "." in version:
         await lab.install_kinds(version, kind)
     for _ in range(3 if kind == "Pod" else 1):
         assert "Warning" not in await lab.kubectl("create", "--validate=false", "-f", "-", stdin=body)
     if kind == "CronJob":
         await lab.kubectl("create", "job", "train", "--from=cronjob/train")
-    if is_custom and kind != "PodGroup":
-        templates = templates_in((await lab.api.get(path(f"{version}/{kind.lower()}s", lab.ns, "train")))["spec"])
-        for index, each in enumerate((templates[0], templates[-1], templates[-1])):
-            made = thing("v1", "Pod", f"train-{index}", spec=each["spec"])
-            made["metadata"]["annotations"] = each["metadata"]["annotations"]
-            await lab.create(made)
 
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=lambda text: re.search(r"kind: (\w+)", text)[1])

@@ -1,4 +1,4 @@
-"""Operators' objects, and pods made from their templates as the operators make them. No operator runs here."""
+"""PodGroups and other peers' markers, on pods that are made as their controllers would. No operator runs here."""
 
 import base64
 import json
@@ -13,83 +13,13 @@ from muster.dialects.pods import read_marks
 from muster.kube import objects as k8s
 from muster.kube.client import path
 from muster.kube.shapes import request_of
-from tests.cluster.objects import GPU, container, pod, pod_group, pods, queue, replicated, template_of, thing
+from tests.cluster.objects import GPU, container, pod, pod_group, pods, queue, replicated, thing
 from tests.cluster.test_spark_pods import conf, plain_driver
 
-QUEUE = {"kueue.x-k8s.io/queue-name": "team"}
 IN_GROUP = {"notes": {"scheduling.k8s.io/group-name": "group"}, "schedulerName": "volcano"}
 
 
-def template(cpu=1):
-    return {"spec": template_of(pod("t", cpu))["spec"]}
-
-
-def job_set():
-    jobs = [
-        {"name": name, "replicas": 1, "template": {"spec": {"parallelism": count, "template": template()}}}
-        for name, count in (("lead", 1), ("work", 2))
-    ]
-    return thing("jobset.x-k8s.io/v1alpha2", "JobSet", "train", QUEUE, spec={"suspend": True, "replicatedJobs": jobs})
-
-
-def pytorch():
-    roles = {"Master": {"template": template()}, "Worker": {"replicas": 2, "template": template()}}
-    return thing(
-        "kubeflow.org/v1",
-        "PyTorchJob",
-        "train",
-        QUEUE,
-        spec={"runPolicy": {"suspend": True}, "pytorchReplicaSpecs": roles},
-    )
-
-
-def ray():
-    cluster = {"headGroupSpec": {"template": template()}, "workerGroupSpecs": [{"replicas": 2, "template": template()}]}
-    return thing("ray.io/v1", "RayJob", "train", QUEUE, spec={"suspend": True, "rayClusterSpec": cluster})
-
-
-def leader_worker_set():
-    group = {"size": 3, "leaderTemplate": template(), "workerTemplate": template()}
-    return thing("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "train", QUEUE, spec={"leaderWorkerTemplate": group})
-
-
-def templates_in(value):
-    if isinstance(value, dict) and "containers" in value.get("spec", ()):
-        return [value]
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [found for each in inner for found in templates_in(each)]
-
-
-async def apply(lab, body):
-    """Returns what kubectl said, and the object as it was stored."""
-    await lab.install_kinds(body["apiVersion"], body["kind"])
-    said = await lab.kubectl("apply", "--validate=false", "-f", "-", stdin=body)
-    return said, await lab.api.get(
-        path(f"{body['apiVersion']}/{body['kind'].lower()}s", lab.ns, body["metadata"]["name"])
-    )
-
-
-@pytest.mark.parametrize("make", [job_set, pytorch, ray, leader_worker_set])
-async def test_kueues_label_makes_an_operators_object_a_gang_in_that_queue(lab, make):
-    await lab.nodes(3)
-    await lab.queues(queue("default"), queue("team"))
-    said, stored = await apply(lab, make())
-    assert "Warning" not in said and '"suspend": true' not in json.dumps(stored["spec"])
-    assert (await apply(lab, make()))[1]["spec"] == stored["spec"]
-    leader, worker = templates_in(stored["spec"])
-    await lab.create(pod("holder"))
-    for index, each in enumerate((leader, worker, worker)):
-        await lab.create(pod(f"member-{index}", notes=each["metadata"]["annotations"], owner=stored))
-    await lab.until_reason("member", "to fit 3 pods")
-    await lab.finish("holder")
-    await lab.until_running("member", 3)
-    await lab.until_equal(lambda: lab.used("root.team"), 3)
-
-
-async def test_what_cannot_be_a_gang_and_markers_without_effect_get_a_warning(lab):
-    train = thing("trainer.kubeflow.org/v1alpha1", "TrainJob", "t", QUEUE, spec={"suspend": True, "runtimeRef": {}})
-    said, stored = await apply(lab, train)
-    assert "admitted one by one" in said and not stored["spec"]["suspend"]
+async def test_markers_without_effect_get_a_warning(lab):
     web = replicated("Deployment", "web", 1, notes={"volcano.sh/preemptable": "false"})
     web["metadata"]["labels"] = {"kueue.x-k8s.io/priority-class": "missing"}
     said = await lab.kubectl("apply", "-f", "-", stdin=web)
@@ -179,8 +109,9 @@ async def test_a_spark_applications_executors_have_what_the_operator_will_add(la
         "nodeSelector": {"gpu": "a100"},
         "sidecars": [container("500m", "logs")],
     }
+    await lab.install_kinds("sparkoperator.k8s.io/v1beta2", "SparkApplication")
     for name in ("one", "two"):
-        await apply(lab, thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, spec={"executor": executor}))
+        await lab.create(thing("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, spec={"executor": executor}))
         labels = {"sparkoperator.k8s.io/app-name": name}
         await lab.create(
             conf(name, executor_instances=4), plain_driver(name, labels=labels, schedulerName="kube-scheduler")

@@ -9,8 +9,9 @@ import json
 from muster.kube.client import path
 from tests.cluster.checker import seats_of
 from tests.cluster.lab import PLACEHOLDERS
-from tests.cluster.objects import LIMIT, gang, pod, queue, queue_file
-from tests.cluster.test_operators import apply, pytorch, templates_in
+from tests.cluster.objects import LIMIT, gang, pod, queue, queue_file, thing
+from tests.cluster.operators.objects import IN_TEAM, templates_in
+from tests.cluster.operators.steps import apply
 from tests.released import scenario
 from tests.released.scenario import TEAM, on
 
@@ -44,7 +45,8 @@ async def build(lab, muster):
     await lab.create(*gang("wide", 2, 2, **on("fast")), pod("ordered", **on("later")))
     for order in (("move", "ordered", "team"), ("priority", "ordered", "7"), ("hold", "ordered")):
         await muster(*order, "-n", TEAM, KUBECONFIG=lab.box.plane.kubeconfig)
-    await apply(lab, pytorch())
+    await lab.install_kinds("kubeflow.org/v1", "PyTorchJob")
+    await apply(lab, _training_job())
 
     lab.box.plane.processes["kube-scheduler"].kill()
     await lab.create(*gang("shared", 3, **on("spare")))
@@ -64,6 +66,13 @@ async def build(lab, muster):
 
     await lab.until(has_written_all)
     await lab.until(has_counted_all, 60)
+
+
+def _training_job():
+    template = {"spec": pod("t")["spec"]}
+    roles = {"Master": {"template": template}, "Worker": {"replicas": 2, "template": template}}
+    spec = {"runPolicy": {"suspend": True}, "pytorchReplicaSpecs": roles}
+    return thing("kubeflow.org/v1", "PyTorchJob", "train", IN_TEAM, spec=spec)
 
 
 async def training_pods(lab):

@@ -13,6 +13,9 @@ from tests.cluster.checker import is_gated
 from tests.cluster.conftest import VERSION
 from tests.cluster.lab import Lab
 from tests.cluster.objects import executor, gang, pod, queue, queue_file
+from tests.cluster.operators import KubeRay, TrainingOperator
+from tests.cluster.operators.objects import pytorch_job, ray_cluster, templates_in
+from tests.cluster.operators.steps import add_rival, apply, stored, uids, until_replaced, until_waiting
 from tests.released import additions, scenario
 from tests.released.goldens import assert_contains, opened, steady
 from tests.released.release import FIRST, RELEASES, SECOND, run
@@ -105,6 +108,50 @@ async def test_an_upgrade_keeps_usage_history_orders_runs_shared_seats_and_opera
         return found != history and found["history.json"]["runs"]
 
     assert (await lab.until(newer_history))["user:ann"] == history["history.json"]["runs"]["user:ann"]
+    await assert_healthy(lab)
+
+
+async def test_objects_whose_templates_a_release_stamped_keep_them_and_follow_their_edits(bare):
+    def cluster(workers):
+        return ray_cluster("ray", workers, suspend=True, upgradeStrategy={"type": "Recreate"})
+
+    async def templates():
+        return [templates_in((await stored(lab, body))["spec"]) for body in bodies]
+
+    lab, bodies = bare, (cluster(2), pytorch_job(workers=6))
+    operators = await KubeRay.start(lab), await TrainingOperator.start(lab)
+    await SECOND.start(lab.box)
+    await lab.nodes(7)
+    await lab.queues(queue("main"), queue("default"), queue("team"))
+    await scenario.until_the_webhook_places(lab, "main")
+    await apply(lab, bodies[0])
+    running = uids(await lab.until_running("ray", 3))
+    await apply(lab, bodies[1])
+    await until_waiting(lab, "train", 7)
+    stamped = await templates()
+    assert all("muster.sh/workload-gang" in each["metadata"]["annotations"] for found in stamped for each in found)
+
+    await upgrade(lab)
+    assert await templates() == stamped
+    for body in bodies:
+        await apply(lab, body)
+    assert await templates() == stamped
+    await apply(lab, cluster(3))
+    assert running < uids(await lab.until_running("ray", 4))
+    assert await templates() == stamped and len(lab.gated("train")) == 7
+
+    await add_rival(lab, 4)  # It would fit if the lost pod's room were given up.
+    lost = next(each for each in lab.running("ray-small") if each.metadata.uid in running)
+    await lab.evict(lost)
+    await until_replaced(lab, lost, "ray", 4)
+    assert len({each.metadata.labels["muster.sh/gang"] for each in lab.running("ray")}) == 1
+    assert lab.gated("rival") and len(running & uids(lab.running("ray"))) == 2
+
+    await apply(lab, pytorch_job(workers=2))
+    await lab.until_running("train", 3)
+    await lab.until_equal(lambda: lab.used("root.team"), 7)
+    assert await templates() == stamped
+    assert not any(each.refusals or each.suspended for each in operators)
     await assert_healthy(lab)
 
 
