@@ -9,6 +9,7 @@ from tests.cluster.operators.objects import leader_worker_set
 from tests.cluster.operators.steps import (
     add_rival,
     apply,
+    events_on,
     occupy,
     record_releases,
     set_up,
@@ -67,8 +68,8 @@ async def test_a_group_that_is_made_anew_keeps_its_room_from_a_waiting_job(lab, 
     await lab.create(leader_worker_set())
     before = await lab.until_running("train", 3)
     released = record_releases(lab, "other")
-    await lab.create(job("other", 2, as_gang=True))
-    await lab.until_phase("other", "Queued")
+    await lab.create(other := job("other", 2, as_gang=True))
+    await lab.until(lambda: events_on(lab, other, "Waiting"))
     await lab.delete(lab.pod(lost))
     await lab.until(lambda: len(uids(lab.running("train")) - uids(before)) == 3)
     assert not released

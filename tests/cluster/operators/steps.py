@@ -1,7 +1,7 @@
 """What tests do to a submitted object, and what they look for."""
 
 from muster.kube.client import MERGE, path, url_of
-from tests.cluster.checker import is_gated
+from tests.cluster.checker import is_gated, is_placeholder
 from tests.cluster.objects import pod, queue
 
 NO_ROOM = "not enough cpu"
@@ -89,7 +89,7 @@ def record_releases(lab, prefix):
     released = set()
 
     def note(one, _):
-        if one.metadata.name.startswith(prefix) and not is_gated(one):
+        if one.metadata.name.startswith(prefix) and not (is_gated(one) or is_placeholder(one)):
             released.add(one.metadata.uid)
 
     lab.kubelets.listeners.append(note)

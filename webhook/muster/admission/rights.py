@@ -6,7 +6,7 @@ from enum import Enum, auto
 import msgspec
 
 from muster.admission.review import Caller
-from muster.catalog.directory import BUILT_IN_CONTROLLERS
+from muster.catalog.directory import BUILT_IN_CONTROLLERS, Directory
 from muster.dialects.workloads.kinds import Kind
 from muster.kube.client import Api, Json, path
 from muster.settings import Settings
@@ -17,13 +17,13 @@ _YES_LASTS, _NO_LASTS, _ANSWERS_KEPT = 60.0, 2.0, 4096
 
 class Standing(Enum):
     TENANT = auto()
-    LOCAL_OPERATOR = auto()  # It runs in the namespace itself, so that namespace's tenants can act as it.
+    LOCAL_OPERATOR = auto()  # It runs in an opted-in namespace, whose tenants can act as it.
     OPERATOR = auto()
 
 
 class Rights:
-    def __init__(self, api: Api, settings: Settings) -> None:
-        self._api, self._listed = api, settings.trusted_controllers
+    def __init__(self, api: Api, settings: Settings, directory: Directory) -> None:
+        self._api, self._listed, self._directory = api, settings.trusted_controllers, directory
         self._answers: dict[tuple[object, ...], tuple[bool, float]] = {}  # Each with the time until which it holds.
 
     async def standing(self, caller: Caller, kind: Kind, namespace: str, *, names_its_owner: bool) -> Standing:
@@ -41,10 +41,13 @@ class Rights:
             return Standing.OPERATOR
         if names_its_owner and await self._may(caller, {"verb": "create", "resource": "pods"}):
             return Standing.OPERATOR
-        if caller.username.startswith(_SERVICE_ACCOUNT) and await self._may(caller, status | {"namespace": namespace}):
-            is_local = caller.username.startswith(f"{_SERVICE_ACCOUNT}{namespace}:")
-            return Standing.LOCAL_OPERATOR if is_local else Standing.OPERATOR
-        return Standing.TENANT
+        here = {"namespace": namespace}
+        if not (caller.username.startswith(_SERVICE_ACCOUNT) and await self._may(caller, status | here)):
+            return Standing.TENANT
+        if not self._directory.manages(caller.username.removeprefix(_SERVICE_ACCOUNT).partition(":")[0]):
+            return Standing.OPERATOR
+        owns_the_namespace = await self._may(caller, {"verb": "*", "group": "*", "resource": "*"} | here)
+        return Standing.TENANT if owns_the_namespace else Standing.LOCAL_OPERATOR
 
     async def _may(self, caller: Caller, attributes: Json) -> bool:
         key, now = (caller, *attributes.items()), time.monotonic()

@@ -35,7 +35,9 @@ async def run_webhook(
         kind: Mirror(api, path(resource), Stored, may_be_absent=True, recheck_after=RECHECK_AFTER)
         for kind, resource in RUNTIMES.items()
     }
-    context = Context(settings, directory, pod_groups, gangs, opt_ins, job_objects, Rights(api, settings), runtimes)
+    context = Context(
+        settings, directory, pod_groups, gangs, opt_ins, job_objects, Rights(api, settings, directory), runtimes
+    )
     routes = Routes(context)
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()

@@ -9,7 +9,7 @@ from muster.kube.objects import OwnedMetadata, Slim
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 NOT_WAITING: Json = {"labels": {names.WAITING: None}, "annotations": {names.CAUSE: None}}
 _SUSPENDED_MARK = f"/metadata/annotations/{names.HELD.replace('/', '~1')}"  # As a JSON pointer.
-_FIELD_MANAGER = "muster"  # The API server takes it from the client's User-Agent.
+FIELD_MANAGER = "muster-suspension"
 
 
 class _Patched(Slim, frozen=True):
@@ -84,7 +84,9 @@ async def _patch_if(api: Api, url: str, expected: Json, *steps: Json) -> bytes |
     """Applies a JSON patch if each pointer in `expected` has its value. Returns the answer if it was applied."""
     tests = [{"op": "test", "path": pointer, "value": value} for pointer, value in expected.items()]
     try:
-        return await api.call("PATCH", url, [*tests, *steps], content_type=JSON_PATCH)
+        return await api.call(
+            "PATCH", url, [*tests, *steps], content_type=JSON_PATCH, params={"fieldManager": FIELD_MANAGER}
+        )
     except ApiError as error:
         has_failed_a_test = error.message.startswith("the server rejected our request")  # A policy has its own words.
         if error.status not in (404, 409) and not has_failed_a_test:
@@ -98,10 +100,10 @@ async def give_up_ownership(api: Api, url: str, answer: bytes | None) -> None:
     The next server-side apply would otherwise conflict with muster over `suspend`, before any webhook is asked.
     """
     owners = msgspec.json.decode(answer, type=_Patched).metadata.managed_fields if answer else ()
-    own = next((index for index, each in enumerate(owners) if each.manager == _FIELD_MANAGER), None)
+    own = next((index for index, each in enumerate(owners) if each.manager == FIELD_MANAGER), None)
     if own is not None and any(each.operation == "Apply" for each in owners):
         pointer = f"/metadata/managedFields/{own}"
-        await _patch_if(api, url, {f"{pointer}/manager": _FIELD_MANAGER}, {"op": "remove", "path": pointer})
+        await _patch_if(api, url, {f"{pointer}/manager": FIELD_MANAGER}, {"op": "remove", "path": pointer})
 
 
 async def expire(api: Api, resource: str, namespace: str, name: str, uid: str, why: str) -> None:

@@ -51,7 +51,8 @@ def action_for(state: State, pods: Iterable[Pod], eviction: Eviction) -> Evict:
         if gang.evicting and gang.job and not gang.job.waits_as_pods:  # So that it makes no pods until it has seats.
             jobs[gang.job.uid] = gang.job
     preemption = preemption_of(state.gang_of[pods[0].uid], eviction) if pods and eviction.preempted else None
-    return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted, preemption)
+    above = state.cluster.jobs_of(pods[0])[1] if pods else None
+    return Evict(pods, tuple(jobs.values()), eviction.message, eviction.preempted, preemption, above)
 
 
 def party_of(gang: Gang) -> Party:

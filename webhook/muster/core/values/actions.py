@@ -107,6 +107,7 @@ class Evict:
     message: str
     preempted: bool = False
     preemption: Preemption | None = field(default=None, compare=False)
+    part_of: Job | None = field(default=None, compare=False)  # The pods' operator's object, which gets an Event too.
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,7 +67,8 @@ class Evictions:
         reason = "Preempted" if action.preempted else "Evicted"
         pods = _pods_of(step, action)
         metrics.EVICTIONS.inc(len(pods))
-        for about in dict.fromkeys([step, *pods]):
+        above = [action.part_of] if action.part_of and action.pods[0] in pods else []
+        for about in dict.fromkeys([step, *pods, *above]):
             self._notices.announce(about, reason, action.message, action.preemption)
 
     async def _evict_uncounted(self, pod: Pod) -> bool:

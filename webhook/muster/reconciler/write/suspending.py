@@ -10,6 +10,7 @@ from muster.kube import edits
 from muster.kube.client import MERGE, Api, ApiError, Json, path
 
 _TRIES = 8  # The operator writes the object's status all the while, and a write in between fails ours.
+_PARAMETERS = {"fieldManager": edits.FIELD_MANAGER, "fieldValidation": "Strict"}
 Change = Callable[[Json, dict[str, str]], tuple[Json, Json] | None]  # From spec and annotations, a patch for each.
 
 
@@ -88,7 +89,7 @@ async def _edit(api: Api, job: Job, change: Change) -> bool:
             break
         body = {"metadata": {"resourceVersion": meta["resourceVersion"], "annotations": patches[1]}, "spec": patches[0]}
         try:
-            answer = await api.call("PATCH", url, body, content_type=MERGE, params={"fieldValidation": "Strict"})
+            answer = await api.call("PATCH", url, body, content_type=MERGE, params=_PARAMETERS)
         except ApiError as error:
             if "unknown field" in error.message:
                 return False
