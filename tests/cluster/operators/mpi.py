@@ -40,7 +40,9 @@ class MpiOperator(Operator):
 
         are_ready = all(each in pods and is_ready(pods[each]) for each in wanted)
         if launcher:
-            await self.set_suspend(launcher, suspend)
+            # The real operator has no right to clear the status of a launcher that has run, and so never resumes it.
+            if suspend or not launcher.get("status", {}).get("startTime"):
+                await self.set_suspend(launcher, suspend)
         elif are_ready or spec.get("launcherCreationPolicy") != "WaitForWorkersReady":
             template = _template(job, "Launcher", "OnFailure")
             made = {"suspend": suspend, "podReplacementPolicy": "Failed", "template": template}

@@ -83,6 +83,11 @@ class ObjectReview:
                 self._check_size(queue)
             except NotAccepted as error:
                 self.verdict.warnings.append(f"it will not be able to start at this size: {error}")
+        part = self.context.job_objects.follow(job).part if self.context.job_objects else None
+        if part and job.layout != old.layout and not old.is_suspended:
+            self.verdict.warnings.append(
+                f"its {part.title} exists and stays as it is; edit that, or suspend and resume the job"
+            )
         for key in (names.FLAVOR, kueue.PRIORITY_CLASS):
             if job.metadata.marker(key) != old.metadata.marker(key) and not old.is_suspended:
                 self.verdict.warnings.append(f"the new {key} applies only to pods that are made from now on")

@@ -99,6 +99,10 @@ class Leader:
         while facts.unopened:
             key = facts.unopened.pop()
             writer.outbox.insist("pod group", key, partial(self._open, key), namespace=key.namespace)
+        while facts.jobs.launchers.left_behind:
+            uid, (launcher, job) = facts.jobs.launchers.left_behind.popitem()
+            resume = partial(suspending.resume_launcher, self._api, launcher, job)
+            writer.outbox.insist("launcher", uid, resume, namespace=launcher.namespace)
         for abandoned in self._abandoned():
             for uid in abandoned.keys() - self._releasing:
                 self._releasing.add(uid)

@@ -4,7 +4,7 @@ To add a kind, add a row to `OPERATORS_KINDS`, and run `make manifests`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster.dialects import spark_operator
 from muster.dialects.workloads import job_set, kubeflow, leader_worker_set, ray, spark_application, volcano_job
@@ -39,6 +39,7 @@ class Kind:
     # Returns another field of the spec that `suspend` needs, "" for none, or None if this spec cannot be suspended.
     needed_to_suspend: Callable[[Json], str | None] = lambda _: ""
     survives_eviction: bool = False  # A whole gang of it can be evicted without harm, so it is not suspended for that.
+    needs_its_jobs_resumed: bool = False  # Its operator suspends a Job of its own, and may be unable to resume it.
     has_ended: Callable[[Status], bool] = lambda _: False
 
     @property
@@ -77,11 +78,10 @@ BUILT_IN_KINDS = (
 )
 
 
-def _kubeflow(kind: str, *versions: str) -> Kind:
+def _kubeflow(kind: str) -> Kind:
     return Kind(
         kind,
         "kubeflow.org",
-        (*versions, "v1"),
         layout=kubeflow.of_job,
         sets_of=kubeflow.sets_of,
         policy_at=("runPolicy",),
@@ -136,7 +136,8 @@ OPERATORS_KINDS = (
     ),
     TRAIN_JOB,
     *map(_kubeflow, ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")),
-    _kubeflow("MPIJob", "v2beta1"),
+    # The MPI operator of July 2026 clears its launcher's status before it resumes it, but has no right to do so.
+    replace(_kubeflow("MPIJob"), versions=("v2beta1", "v1"), needs_its_jobs_resumed=True),
     Kind(
         "RayCluster",
         "ray.io",

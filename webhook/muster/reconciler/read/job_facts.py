@@ -26,6 +26,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
 from muster.reconciler.read.dependencies import Dependencies, Dependency
+from muster.reconciler.read.launchers import Launchers
 from muster.reconciler.read.owners import Workload, owner_of
 from muster.reconciler.read.pod_facts import PodFacts
 
@@ -48,6 +49,8 @@ class JobFacts:
         self._core, self._directory, self._pods, self._changed = core, directory, pods, changed
         self._gangs: dict[str, k8s.Job] = {}
         self._depends_on: dict[str, Dependencies] = {}  # Of the gangs that have volumes or devices, by UID.
+        self.launchers = Launchers(pods.objects.objects, changed)
+        pods.objects.listeners.append(self.launchers.job_changed)
         pods.surroundings.listeners.append(self._read_dependants)
 
     def _read_dependants(self, dependency: Dependency) -> None:
@@ -72,6 +75,7 @@ class JobFacts:
 
     def _forget(self, uid: str) -> None:
         self._gangs.pop(uid, None)
+        self.launchers.forget(uid)
         self._depends_on.pop(uid, None)
         self._core.observe(WorkloadScaled(uid, 0))
         self._core.observe(WorkloadAccepted(uid, ""))
@@ -103,6 +107,7 @@ class JobFacts:
         if names.HELD in meta.annotations and not suspended:
             self.abandoned[meta.uid] = fact
         self._set_timing(job)
+        self.launchers.put(job)
         if jobs.gang_name(job):
             self._gangs[meta.uid] = job
             try:

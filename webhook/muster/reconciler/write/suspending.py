@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from muster import names
 from muster.core.values.model import BATCH_JOB, Job
-from muster.dialects.workloads.job_object import is_suspended
+from muster.dialects.workloads.job_object import JobObject, is_suspended
 from muster.dialects.workloads.kinds import KINDS, Kind
 from muster.kube import edits
 from muster.kube.client import MERGE, Api, ApiError, Json, path
+from muster.kube.objects import Metadata
 
 _TRIES = 8  # The operator writes the object's status all the while, and a write in between fails ours.
 _PARAMETERS = {"fieldManager": edits.FIELD_MANAGER, "fieldValidation": "Strict"}
@@ -54,6 +55,14 @@ async def resume(api: Api, job: Job) -> None:
         return spec, {names.HELD: None, names.SUSPENDED_WITH: None}
 
     await _edit(api, job, change)
+
+
+async def resume_launcher(api: Api, launcher: Metadata, job: JobObject) -> None:
+    """Resumes a Job as its operator means to. The job is read anew, as the watch may not show a suspension yet."""
+    found = await api.find(path(job.kind.resource(job.api_version), launcher.namespace, job.metadata.name))
+    if found and found["metadata"]["uid"] == job.metadata.uid and not is_suspended(job.kind, found.get("spec", {})):
+        body = {"metadata": {"uid": launcher.uid}, "spec": {"suspend": False}}
+        await api.unless({404, 409}, "PATCH", path("jobs", launcher.namespace, launcher.name), body, content_type=MERGE)
 
 
 async def unmark(api: Api, job: Job) -> None:
