@@ -51,6 +51,15 @@ def sized(size, **settings):
     return GangSpec((TaskGroup("members", size),), **settings)
 
 
+def pod_sets(gang, *sets, **settings):
+    """The gang of an operator's object. Each set is (name, count, CPUs), and may end with more `TaskGroup` fields."""
+    groups = (
+        TaskGroup(name, count, shape(cpu), **{"workload": f"{gang}/{name}", "made_at_once": count, **dict(*more)})
+        for name, count, cpu, *more in sets
+    )
+    return GangSpec(tuple(groups), **settings)
+
+
 def roles(*groups, **settings):
     """Each group is (name, count, CPUs)."""
     return GangSpec(tuple(TaskGroup(name, count, shape(cpu)) for name, count, cpu in groups), **settings)

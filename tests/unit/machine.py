@@ -26,7 +26,7 @@ from muster.core.values.queues import lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
 from muster.core.values.resources import FrozenMap
 from muster.core.values.timing import Timing
-from tests.unit.builders import CORDON, node, on, queue, roles, shape, sized, tree
+from tests.unit.builders import CORDON, node, on, pod_sets, queue, roles, shape, sized, tree
 from tests.unit.stops import JudgedWorld
 from tests.unit.world import Write
 
@@ -97,7 +97,7 @@ def random_tree(number, flavors=()):
 
 
 KINDS = ("lone", "gang", "gang", "extras", "replicas", "job", "plain job", "spark", "soft", "hard", "nowhere")
-KINDS += ("deployment", "ordered")
+KINDS += ("deployment", "ordered", "operators job")
 WORK = st.builds(
     Work,
     one_of(*KINDS),
@@ -146,7 +146,7 @@ class Healthy(RuleBasedStateMachine):
             name = f"j{len(self.work):02}"
             self.work[name] = work
             common = work.fields
-            if work.kind in ("job", "deployment", "ordered", "replicas"):
+            if work.kind in ("job", "deployment", "ordered", "replicas", "operators job"):
                 world.sizes[name] = work.size
             if work.kind in ("plain job", "deployment", "ordered", "replicas"):
                 world.accept(name, work.queue)
@@ -160,6 +160,8 @@ class Healthy(RuleBasedStateMachine):
                     world.add_job(name, work.size, work.cpu, work.queue, work.priority, timing=timing, timeout=TIMEOUT)
                 case "plain job":
                     world.set_job(Job(name, "ns", name, survives_eviction=False, has_one_completion=work.size == 1))
+                case "operators job":
+                    world.add_object(name, self._pod_sets(name))
                 case "spark":
                     spec = roles(("driver", 1, 1), ("executor", work.size, work.cpu), elastic=True, timeout=TIMEOUT)
                     world.join(name, f"{name}-driver", "driver", spec, leader=True, **common)
@@ -193,6 +195,9 @@ class Healthy(RuleBasedStateMachine):
         spec = sized(work.size, timeout=TIMEOUT, on_timeout=style)
         self.world.add_gang(name, work.size, count, spec, cpu=work.cpu, **work.fields)
 
+    def _pod_sets(self, name):
+        return pod_sets(name, ("members", self.work[name].size, self.work[name].cpu), timeout=TIMEOUT)
+
     def _play(self, name):
         """What the work's controller does."""
         world, work = self.world, self.work[name]
@@ -214,6 +219,9 @@ class Healthy(RuleBasedStateMachine):
                 missing = min(missing, len(world.running(f"{name}-")) == len(world.live(f"{name}-")))
             for _ in range(missing):
                 world.add_replica(name, sized(work.size, timeout=TIMEOUT), cpu=work.cpu, **common)
+        elif work.kind == "operators job":
+            for _ in range(0 if world.jobs[name].held else missing):
+                world.add_part(name, self._pod_sets(name), "members", **common)
         elif work.kind == "plain job" and not world.jobs[name].held:
             world.add_many(name, missing, cpu=work.cpu, controller=name, member={"app": name}, **common)
         elif work.kind == "spark" and world.running(f"{name}-driver"):
@@ -229,8 +237,8 @@ class Healthy(RuleBasedStateMachine):
         world.delete(*(pod.uid for pod in world.live(name)))
         if name in world.jobs:
             world.delete_job(name)
-        if name in world.workloads:
-            world.scale(name, 0)
+        for workload in world.workloads.keys() & {name, f"{name}/members"}:
+            world.scale(workload, 0)
         if name in world.accepted:
             world.accept(name, None)
 

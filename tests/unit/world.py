@@ -91,6 +91,21 @@ class World(world.World):
         for _ in range(0 if job.held else group.minimum - len(self.live(f"{name}-"))):
             self.join(name, f"{name}-{next(self.serial)}", **common, **fields)
 
+    def add_object(self, name, spec, **fields):
+        """An operator's object that wants all the pods of `spec`. `add_part` makes them."""
+        fields = {"survives_eviction": False, "kind": "pytorchjob", **fields}
+        self.set_job(Job(name, "ns", name, created=self._stamp(), **fields))
+        for group in spec.groups:
+            self.scale(group.workload, group.minimum)
+
+    def add_part(self, job, spec, group, *, is_vital=False, **fields):
+        found = next(each for each in spec.groups if each.name == group)
+        member = {"gang": job, "group": group, "spec": spec, "workload": found.workload, "job": job}
+        member |= {"is_vital": is_vital, "title": f"pytorchjob/{job}"}
+        fields.setdefault("shape", found.shape)
+        self.add(name := f"{job}-{group}-{next(self.serial)}", member=member, controller=job, **fields)
+        return name
+
     def add_outsider(self, name, cpu, node="", **fields):
         self.put_pod(
             Pod(name, fields.pop("namespace", "other"), name, fields.pop("shape", shape(cpu)), node=node, **fields)
