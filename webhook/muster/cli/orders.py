@@ -7,7 +7,7 @@ import typer
 from muster.cli import access
 from muster.cli.options import say
 
-Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: POD, job/NAME or gang/NAME.")]
+Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: NAME, or KIND/NAME such as job/train.")]
 
 
 def hold(target: access.Target, work: Work, namespace: access.Namespace = None) -> None:

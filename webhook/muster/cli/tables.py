@@ -79,7 +79,8 @@ def waiting_table(work: list[Row]) -> Table:
     rows = []
     for each in work:
         waited = times.roughly(time.time() - each.since if each.since else 0)
-        rows.append((each.namespace, f"{each.kind}/{each.name}", each.queue, each.waiting, waited, each.message))
+        title = each.job or f"{each.kind}/{each.name}"
+        rows.append((each.namespace, title, each.queue, each.waiting, waited, each.message))
     return table(("NAMESPACE", "WORK", "QUEUE", "PODS", "WAITED", "REASON"), rows)
 
 
@@ -88,8 +89,9 @@ def gang_table(gangs: list[Json]) -> Table:
     for gang in gangs:
         phase = Text(gang["phase"], _PHASE_STYLES.get(gang["phase"], "dim"))
         counts = gang["minimum"], gang["held"], gang["running"]
-        rows.append((gang["namespace"], gang["name"], gang["queue"], phase, *counts, _expected(gang), gang["message"]))
-    headings = "NAMESPACE", "GANG", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", "EXPECTED", "REASON"
+        names = gang["namespace"], gang.get("job") or f"gang/{gang['name']}", gang["name"]
+        rows.append((*names, gang["queue"], phase, *counts, _expected(gang), gang["message"]))
+    headings = "NAMESPACE", "WORK", "GANG", "QUEUE", "PHASE", "MIN", "HELD", "RUNNING", "EXPECTED", "REASON"
     return table(headings, rows, without=None if any(gang["phase"] == "Queued" for gang in gangs) else "EXPECTED")
 
 

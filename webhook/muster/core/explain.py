@@ -166,7 +166,8 @@ def _holder(state: State, claim: Claim) -> str:
         return f"work outside the queues in {claim.namespace}"
     pod = gang.members.founder() if gang.lone else None
     job = pod and state.cluster.jobs.get(pod.controller)
-    return f"{claim.namespace}/{(job or pod or gang.key).name}"
+    title = gang.declared.title or (f"{job.kind}/{job.name}" if job else (pod or gang.key).name)
+    return f"{claim.namespace}/{title}"
 
 
 def _prospects_of(state: State, ask: Ask, reason: Reason) -> tuple[str, float | None]:

@@ -68,7 +68,7 @@ def select(contents: Contents, query: Query) -> Json:
     rows, preemptions = contents.rows, contents.preemptions
     if query.words:
         rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, query.words))]
-        keys = ("namespace", "victim", "name", "queue", "for", "forQueue", "message")
+        keys = ("namespace", "victim", "victimJob", "name", "queue", "for", "forJob", "forQueue", "message")
         preemptions = [each for each in preemptions if query.finds(*map(each.__getitem__, keys))]
     waiting = [row for row in rows if row.waits]
     lists = {
@@ -92,7 +92,17 @@ def _searchable(*texts: str | None) -> str:
 def _texts(row: Row) -> tuple[str, ...]:
     applies = {"waiting": row.waits, "running": row.running, "reserved": row.reserved}
     states = (state for state, is_so in applies.items() if is_so)
-    return f"{row.namespace}/{row.name}", row.id, row.gang, row.queue, row.user, row.phase, row.aliases, *states
+    return (
+        f"{row.namespace}/{row.name}",
+        row.id,
+        row.job,
+        row.gang,
+        row.queue,
+        row.user,
+        row.phase,
+        row.aliases,
+        *states,
+    )
 
 
 def _soonest_end(row: Row) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from muster import names
 from muster.catalog.directory import is_opted_in
+from muster.dialects.workloads.stamp import job_stamp
 from muster.doctor.finding import Finding, Level, some, warnings_about
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
@@ -18,7 +19,7 @@ def _name(each: k8s.Object) -> str:
     return f"{each.metadata.namespace}/{each.metadata.name}"
 
 
-async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
+async def known_limits(api: Api, settings: Settings) -> AsyncIterator[Finding]:
     namespaces = await list_all(api, path("namespaces"), k8s.Object)
     managed = {each.metadata.name for each in namespaces if is_opted_in(each.metadata)}
     if not managed:
@@ -33,7 +34,13 @@ async def known_limits(api: Api, _: Settings) -> AsyncIterator[Finding]:
     claims = await list_all(api, path("persistentvolumeclaims"), k8s.VolumeClaim)
     unbound = {(each.metadata.namespace, each.metadata.name) for each in claims if not each.spec.volume_name}
     quotas = await list_all(api, path("resourcequotas"), k8s.ResourceQuota)
+    operators = {stamp.untrusted_operator for pod in inside if (stamp := job_stamp(pod.metadata))}
     warnings = warnings_about(
+        (
+            [each for each in operators if each and each not in settings.trusted_controllers],
+            "these operators run in an opted-in namespace, so their pods get neither their job's user nor suspension",
+            "list each with --trusted-controller if no tenant can act as it, or move it to a namespace of its own",
+        ),
         (
             [pod.spec.priority_class_name for pod in preemptors if pod.metadata.namespace not in managed],
             "kube-scheduler can take any seat for unmanaged pods of these PriorityClasses",

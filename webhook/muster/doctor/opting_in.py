@@ -13,14 +13,15 @@ from muster.catalog.directory import Directory
 from muster.core.quota.acceptance import RECOVERY_QUEUE
 from muster.core.values.resources import Tally, add, show, tally
 from muster.dialects import jobs, kueue
+from muster.dialects.workloads.kinds import BUILT_IN_KINDS, OPERATORS_KINDS, kind_of
 from muster.doctor.finding import Finding, Level, some, warnings_about
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.kube.shapes import request_of
 from muster.kube.watch import list_all
 from muster.settings import Settings
+from muster.views.objects import objects_of_kind
 
-_WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "CronJob", "Job")
 _A_CONTROLLER = Caller("system:kube-controller-manager")
 
 
@@ -58,6 +59,7 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
             has, most = (show({over.resource: amount}) for amount in (over.needs, over.limit))
             problem = f"running pods would stay, and take {over.queue} to {has}, past its max of {most}"
             findings.append(Finding(Level.WARNING, f"{problem}; new ones would wait", "raise the max first"))
+    findings += await _older_objects(api)
     for finding in (*findings, *await _other_effects(api, namespace)):
         yield finding
     if not (placed or findings):
@@ -66,18 +68,31 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
 
 async def _pods_to_try(api: Api, namespace: str) -> AsyncIterator[tuple[str, Json, bool]]:
     """Yields a name, a pod and whether it runs: for each workload without a submitter, and each running pod."""
-    for kind in _WORKLOADS:
-        for each in (await api.get(path(f"{kind.lower()}s", namespace)))["items"]:
+    for kind in BUILT_IN_KINDS:
+        for each in (await api.get(path(kind.resource(), namespace)))["items"]:
             meta = msgspec.convert(each["metadata"], k8s.Metadata)
             template = each["spec"].get("jobTemplate", each)["spec"]["template"]
             own = template.get("metadata", {})
-            is_over = kind == "Job" and jobs.is_finished(msgspec.convert(each, k8s.Job))
-            if not (is_over or meta.controller.kind in _WORKLOADS or names.USER in own.get("annotations", {})):
-                yield f"{kind.lower()}/{meta.name}", {"metadata": own, "spec": template["spec"]}, False
+            is_over = kind.name == "job" and jobs.is_finished(msgspec.convert(each, k8s.Job))
+            is_part = kind_of(meta.controller.api_version, meta.controller.kind) in BUILT_IN_KINDS
+            if not (is_over or is_part or names.USER in own.get("annotations", {})):
+                yield f"{kind.name}/{meta.name}", {"metadata": own, "spec": template["spec"]}, False
     for each in (await api.get(path("pods", namespace)))["items"]:
         pod = msgspec.convert(each, k8s.Pod)
         if pod.spec.node_name and not pod.has_ended and pod.metadata.controller.kind != "DaemonSet":
             yield f"pod/{pod.metadata.name}", each, True
+
+
+async def _older_objects(api: Api) -> list[Finding]:
+    """Warns of operators' objects that the webhook has not seen created, in this release or an earlier one."""
+    older = [
+        each.title
+        for kind in OPERATORS_KINDS
+        for each in await objects_of_kind(api, kind)
+        if not (each.is_stamped or each.gangs_on_templates or each.parent or each.has_ended)
+    ]
+    problem = "these older objects have no submitter, so new pods count as their operator's, and no label makes a gang"
+    return warnings_about((older, problem, "let them finish first, or create them again after opting in"))
 
 
 def _placement(queue: str, workloads: list[str]) -> Finding:

@@ -8,13 +8,19 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from muster import names
+from muster.admission.workload_acceptance import REFUSED
 from muster.dialects import jobs
-from muster.dialects.marks import MAX_MEMBERS
+from muster.dialects.marks import MAX_MEMBERS, Invalid
+from muster.dialects.workloads import job_object, job_set
+from muster.dialects.workloads.gangs import stages_of
+from muster.dialects.workloads.job_object import JobObject, Stored
+from muster.dialects.workloads.kinds import BUILT_IN_KINDS, TRAIN_JOB, Kind, kind_of, operators_kind
 from muster.dialects.yaml_nodes import YamlError, load_documents, objects_in
 from muster.kube import objects as k8s
-from muster.kube.client import Api, ApiError, Json, url_of
+from muster.kube.client import Api, ApiError, Json, path, url_of
+from muster.views import object_pods
+from muster.views.rights import unless_forbidden
 
-_WORKLOADS = ("Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController")
 _DEPENDENCIES = ("PodGroup", "PersistentVolumeClaim")
 
 
@@ -27,6 +33,9 @@ class Outcome:
     job: k8s.Job | None = None
     pods: list[k8s.Pod] = field(default_factory=list)
     dependency: Json | None = None  # An object that pods may wait for.
+    job_object: JobObject | None = None
+    unknown: str = ""  # Why the pods of an operator's object cannot be foreseen.
+    note: str = ""
 
 
 def objects_of(text: str) -> list[Json]:
@@ -47,21 +56,26 @@ def objects_of(text: str) -> list[Json]:
 
 
 def is_understood(body: Json) -> bool:
-    is_built_in = body["apiVersion"] in ("v1", "apps/v1", "batch/v1")
-    return body["kind"] in _DEPENDENCIES or (is_built_in and body["kind"] in ("Pod", *_WORKLOADS))
+    named = body["apiVersion"], body["kind"]
+    is_workload = kind_of(*named) in BUILT_IN_KINDS or operators_kind(*named) is not None
+    return is_workload or named == ("v1", "Pod") or body["kind"] in _DEPENDENCIES
 
 
-async def rehearse(api: Api, body: Json) -> Outcome:
+async def rehearse(api: Api, body: Json, file: list[Json]) -> Outcome:
+    """`file` has all the objects that would be applied together with this one."""
+    operators = operators_kind(body["apiVersion"], body["kind"])
     kind, meta = body["kind"], body["metadata"]
     namespace, name = str(meta.get("namespace") or api.namespace), meta.get("name") or meta.get("generateName", "")
-    outcome = Outcome(f"{kind.lower()} {namespace}/{name}", namespace)
+    outcome = Outcome(f"{operators.name if operators else kind.lower()} {namespace}/{name}", namespace)
     try:
         stored = await _create(api, body, outcome)
         if kind == "CronJob":
             made = stored["spec"]["jobTemplate"]
             job = {"apiVersion": "batch/v1", "kind": "Job", **made, "metadata": _metadata_from(stored, made)}
             stored = await _create(api, job, outcome)
-        if kind in _DEPENDENCIES:
+        if operators:
+            await _add_object(api, operators, stored, file, outcome)
+        elif kind in _DEPENDENCIES:
             outcome.dependency = stored
         elif kind == "Pod":
             outcome.pods = [msgspec.convert(stored, k8s.Pod)]
@@ -70,8 +84,45 @@ async def rehearse(api: Api, body: Json) -> Outcome:
     except ApiError as error:
         if error.status == 401 or (error.status >= 500 and "webhook" not in error.message):
             raise
-        outcome.refusal = error.message.partition("denied the request: ")[2] or error.message
+        outcome.refusal = _cause_of(error)
+        if operators and error.status == 404 and "namespaces" not in error.message:
+            outcome.refusal = f"the cluster does not serve {kind} in {body['apiVersion']}; is its operator installed?"
     return outcome
+
+
+def _cause_of(error: ApiError) -> str:
+    return error.message.partition("denied the request: ")[2] or error.message
+
+
+async def _add_object(api: Api, kind: Kind, stored: Json, file: list[Json], outcome: Outcome) -> None:
+    """Adds an operator's object and its first pods. The caller tries those, and may lack rights of the operator's."""
+    runtime = await _runtime_of(api, stored, file) if kind is TRAIN_JOB else None
+    job = job_object.read(kind, stored["apiVersion"], msgspec.convert(stored, Stored), runtime)
+    job = outcome.job_object = object_pods.for_replay(job)
+    outcome.refusal = next((each for each in outcome.warnings if each.startswith(REFUSED)), "")
+    if not job.layout:
+        outcome.unknown = job.problem or "its runtime does not exist, or you may not read it"
+    elif len(stages_of(job.layout)) > 1:
+        outcome.note = "this is for its first stage, and each later one queues when its turn comes"
+    try:
+        for each in object_pods.first_sets(job):
+            # The object's own warnings cover its pods, which would get others for being bare.
+            tried = await _create(api, object_pods.pod_to_try(job, stored, each), Outcome("", outcome.namespace))
+            outcome.pods += object_pods.pods_of_set(job, each, msgspec.convert(tried, k8s.Pod))
+    except ApiError as error:
+        outcome.pods, outcome.unknown = [], f"a dry run of one in your name was refused: {_cause_of(error)}"
+    except Invalid as error:
+        outcome.pods, outcome.unknown = [], str(error)
+
+
+async def _runtime_of(api: Api, train_job: Json, file: list[Json]) -> Json | None:
+    kind, name = job_set.runtime_named(train_job.get("spec", {}))
+    found = next((each for each in file if (each["kind"], each["metadata"].get("name")) == (kind, name)), None)
+    if not found and kind in job_set.RUNTIMES and names.is_object_name(name):
+        namespace = "" if kind.startswith("Cluster") else train_job["metadata"]["namespace"]
+        with unless_forbidden():
+            found = await api.find(path(job_set.RUNTIMES[kind], namespace, name))
+    return found.get("spec") if found else None
 
 
 async def _add_pods(api: Api, workload: Json, outcome: Outcome) -> None:

@@ -9,8 +9,11 @@ from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
 from muster.core.values.timing import show_duration
 from muster.dialects import jobs, timing
-from muster.dialects.pods import stored_cause, stored_message, submitted
+from muster.dialects.orders import orders_of
+from muster.dialects.pods import accepted_earlier, stored_cause, stored_message, submitted
 from muster.dialects.workload_gangs import deployment_of
+from muster.dialects.workloads.kinds import KINDS
+from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.text import counted
@@ -27,6 +30,46 @@ _SHORT_OF_ROOM = (Code.AT_MAX, Code.NO_ROOM, Code.BEHIND_SERVICE, Code.AT_RESOUR
 async def investigate(api: Api, subject: str) -> Explanation:
     """Finds the work that `subject` names, and explains why it waits or what else its state is."""
     work = await find_work(api, subject)
+    found = _of_idle_object(api, work) or await _of_pods(api, work)
+    found.note = "; ".join(filter(None, (work.note, found.note)))
+    return found
+
+
+def _of_idle_object(api: Api, work: Work) -> Explanation | None:
+    """Explains an operator's object that is stopped or has no pods. Returns None if its pods tell its state."""
+    job, found = work.job_object, Explanation(f"{work.kind} {api.namespace}/{work.name}", "has no pods")
+    if job is None:
+        if not work.is_hidden or work.pods or work.job:
+            return None
+        found.state = "has no pods, or does not exist"
+        found.note = f"you may not read {KINDS[work.kind].plural}, which would show if it is suspended or has ended"
+        return found
+    waiting = [job_stamp(each.metadata) for each in work.pods if is_gated(each)]
+    if any(job.has_ended or (stamp and stamp.cleans_up) for stamp in waiting):  # Such a pod has a reason of its own.
+        return None
+    orders, accepted = orders_of(job.metadata), accepted_earlier(job.metadata)
+    found.queue = orders.queue or (accepted.queue if accepted else "")
+    notes = [f"{orders.held_by} has put it on hold"] if orders.held_by else []
+    if why := job.metadata.annotations.get(names.EXPIRED):
+        found.state, notes = "has reached its time limit", [f"muster stopped it: {why}"]
+    elif job.has_ended:
+        found.state, notes = "has ended", []
+    elif job.is_suspended_by_muster:
+        found.state, found.cause = "is suspended by muster", work.gang.get("message", "")
+        notes.append("muster is evicting it whole, as for a preemption, and resumes it by itself to wait in its queue")
+    elif job.is_suspended:
+        found.state, found.remedy = "is suspended, and not by muster", "set its field suspend to false"
+    elif work.pods or work.job:
+        return None
+    elif not job.kind.is_schedule:
+        found.cause = job.problem or "its operator has made none; its status and its Events may say why"
+    if left := sum(not each.has_ended for each in work.pods):
+        notes.append(f"it still has {counted(left, 'pod')}")
+    found.note = "; ".join(notes)
+    return found
+
+
+async def _of_pods(api: Api, work: Work) -> Explanation:
     pod, job, gang = work.pod, work.job, work.gang
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{work.kind} {api.namespace}/{work.name}", WAITS, queue)

@@ -10,7 +10,7 @@ from muster.core.door import Core
 from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
 from muster.dialects.jobs import is_suspended_by_muster
-from muster.dialects.pods import assigned_gang
+from muster.dialects.pods import accepted_earlier, assigned_gang
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json
 from muster.reconciler.read.facts import Facts
@@ -18,6 +18,7 @@ from muster.views import dry_run
 from muster.views.dry_run import Outcome
 from muster.views.explain_namespace import usage_of
 from muster.views.lookup import CannotDo, check_namespace, is_gated
+from muster.views.object_pods import put_object
 from muster.views.replay import decide_if_allowed
 
 REFUSED, WOULD_WAIT = "would be refused", "would wait"
@@ -26,10 +27,12 @@ REFUSED, WOULD_WAIT = "would be refused", "would wait"
 async def explain_objects(api: Api, objects: list[Json]) -> list[Explanation]:
     """Returns an explanation for each piece of work, as if all objects were applied now, in the file's order."""
     await check_namespace(api)
-    outcomes = [await dry_run.rehearse(api, each) for each in objects if dry_run.is_understood(each)]
-    if not any(each.pods or each.job or each.refusal for each in outcomes):
+    outcomes = [await dry_run.rehearse(api, each, objects) for each in objects if dry_run.is_understood(each)]
+    if not any(each.pods or each.job or each.job_object or each.refusal for each in outcomes):
         kinds = ", ".join(dict.fromkeys(each["kind"] for each in objects)) or "nothing"
-        raise CannotDo(f"the file has {kinds}, and only pods and Kubernetes' own workloads can be foreseen")
+        raise CannotDo(
+            f"the file has {kinds}, and only pods and the kinds of workload that muster knows can be foreseen"
+        )
     core = await decide_if_allowed(api, partial(_submit, outcomes))
     return [await _judge(api, core, each) for each in _by_gang(outcomes)]
 
@@ -44,6 +47,10 @@ def _submit(outcomes: list[Outcome], facts: Facts) -> None:
             facts.jobs.watch.report(each.job)
             if each.job.spec.suspend:
                 continue
+        if each.job_object:
+            if each.refusal or each.job_object.is_suspended:
+                continue
+            put_object(facts, each.job_object, each.pods)
         for pod in each.pods:
             facts.pods.watch.report(pod)
 
@@ -66,9 +73,15 @@ async def _judge(api: Api, core: Core | None, outcome: Outcome) -> Explanation:
     found, job, pods = Explanation(outcome.subject, WOULD_WAIT, warnings=outcome.warnings), outcome.job, outcome.pods
     waits_as_job = job is not None and is_suspended_by_muster(job)
     found.queue = pods[0].metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pods else ""
+    if outcome.job_object and (accepted := accepted_earlier(outcome.job_object.metadata)):
+        found.queue = found.queue or accepted.queue
     if outcome.refusal:
         found.state, found.cause, found.code = REFUSED, outcome.refusal, Code.INVALID
         found.warnings = [each for each in found.warnings if outcome.refusal not in each]
+    elif outcome.job_object and outcome.job_object.is_suspended:
+        found.state = "would be suspended, and not by muster"
+    elif outcome.unknown:
+        found.state, found.note = "would be accepted", f"its pods cannot be foreseen: {outcome.unknown}"
     elif not pods or (job and job.spec.suspend and not waits_as_job):
         found.state = "would be suspended, and not by muster" if pods else "would make no pods"
     elif not is_gated(pods[0]):
@@ -78,6 +91,7 @@ async def _judge(api: Api, core: Core | None, outcome: Outcome) -> Explanation:
         found.note = "your rights show only this namespace; an administrator also sees whether it fits, and when"
     else:
         _add_verdict(found, core, [job] if job and waits_as_job else pods)
+        found.note = "; ".join(filter(None, (found.note, outcome.note)))
     return found
 
 

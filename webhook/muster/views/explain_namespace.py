@@ -15,6 +15,7 @@ from muster.views import times
 from muster.views.lookup import Work, is_gated
 from muster.views.queues import Queues
 from muster.views.rights import unless_forbidden
+from muster.views.titles import title_of
 
 _ABOUT_HOLDERS = (Code.AT_MAX, Code.AT_MAX_APPLICATIONS, Code.NO_ROOM, Code.BEHIND_SERVICE)
 
@@ -49,7 +50,7 @@ async def usage_of(api: Api, path: str, cause: Cause) -> str:
 def _holders(cause: Cause, work: Work) -> list[str]:
     """Returns the work in this namespace that uses most of what the waiting work is short of."""
     used: dict[str, Tally] = defaultdict(tally)
-    waiter = work.job.spec.template if work.job else work.pod
+    waiter = work.pod or (work.job.spec.template if work.job else None)
     for pod in (each for each in work.namespace_pods if not (is_gated(each) or each.has_ended)):
         meta = pod.metadata
         if cause.queue:
@@ -58,7 +59,8 @@ def _holders(cause: Cause, work: Work) -> list[str]:
             is_in_the_way = waiter is not None and _is_surely_in_the_way(pod, waiter)
         if is_in_the_way:
             amounts = on_flavor(request_of(pod.spec), meta.annotations.get(names.ASSIGNED_FLAVOR, ""))
-            add(used[f"{meta.namespace}/{assigned_gang(meta) or meta.controller.name or meta.name}"], amounts)
+            name = title_of(meta) or assigned_gang(meta) or meta.controller.name or meta.name
+            add(used[f"{meta.namespace}/{name}"], amounts)
     return largest_holders(used, cause.resources or ["cpu" if all(each["cpu"] for each in used.values()) else "pods"])
 
 

@@ -1,30 +1,31 @@
 """Finds what a user has named: a pod, gang, Job, Spark application or other workload, with its pods and its record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster import names
 from muster.dialects import jobs, spark
 from muster.dialects.pods import assigned_gang, submitted
 from muster.dialects.queue_file.reader import suggestion
 from muster.dialects.workload_gangs import deployment_of
+from muster.dialects.workloads.job_object import JobObject
+from muster.dialects.workloads.kinds import KINDS, OPERATORS_KINDS, SPARK_APPLICATION, kind_of
+from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.kube.watch import list_all
+from muster.views.objects import objects_of_kind
 from muster.views.records import gang_records, gangs_in
 from muster.views.rights import unless_forbidden
+from muster.views.titles import operators_object_of
 
-_KINDS = {
+_SPELLINGS = {
     "pod": ("pod", "pods", "po"),
-    "gang": ("gang", "gangs", "gang.muster.sh"),
-    "job": ("job", "jobs", "job.batch"),
-    "spark": ("spark", "sparkapp", "sparkapplication", "sparkapplications"),
-    "deployment": ("deployment", "deployments", "deploy", "deployment.apps"),
-    "statefulset": ("statefulset", "statefulsets", "sts", "statefulset.apps"),
-    "replicaset": ("replicaset", "replicasets", "rs", "replicaset.apps"),
-    "cronjob": ("cronjob", "cronjobs", "cj", "cronjob.batch"),
-}
-_SPARK_NAMES = ("spark-app-selector", "spark-app-name", "sparkoperator.k8s.io/app-name")
-_BUILT_IN = ("deployment", "statefulset", "replicaset", "cronjob")
+    "gang": ("gang", "gangs", "gang.muster.sh", "gangs.muster.sh"),
+    "job": KINDS["job"].spellings,
+    "spark": ("spark",),
+} | {name: kind.spellings for name, kind in KINDS.items()}
+_SECOND_MEANING = {"spark": SPARK_APPLICATION.name, SPARK_APPLICATION.name: "spark"}
+_SPARK_NAMES = ("spark-app-selector", "spark-app-name", SPARK_APPLICATION.name_label)
 
 
 class CannotDo(Exception):
@@ -39,6 +40,18 @@ class Work:
     job: k8s.Job | None
     namespace_pods: list[k8s.Pod]  # All pods of the namespace, oldest first.
     namespace_gangs: list[Json]  # All Gang records of the namespace.
+    job_object: JobObject | None = None  # The operator's object that it is or belongs to, if the caller may read it.
+    is_hidden: bool = False  # It is an operator's object, which the caller may not read.
+    note: str = ""  # Says which job the user's name has led to, if they named only a part of it.
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def whole_object(self) -> JobObject | None:
+        """The operator's object, unless the work is only one of its gangs."""
+        return self.job_object if self.job_object and self.job_object.title == self.title else None
 
     @property
     def pod(self) -> k8s.Pod | None:
@@ -50,12 +63,13 @@ class Work:
     @property
     def gang(self) -> Json:
         """The fields of the work's Gang record, which are empty if it has none."""
-        name = self.name
         if self.pod:
-            name = assigned_gang(self.pod.metadata)
+            key, value = "name", assigned_gang(self.pod.metadata)
         elif self.job:
-            name = jobs.gang_name(self.job)
-        return next((each for each in self.namespace_gangs if each["name"] == name), {})
+            key, value = "name", jobs.gang_name(self.job)
+        else:
+            key, value = ("name", self.name) if self.kind == "gang" else ("job", self.title)
+        return next((each for each in self.namespace_gangs if each.get(key) == value), {})
 
 
 def is_gated(pod: k8s.Pod) -> bool:
@@ -63,7 +77,7 @@ def is_gated(pod: k8s.Pod) -> bool:
 
 
 async def find_work(api: Api, subject: str) -> Work:
-    """Returns the work that `subject` names. For a name without a kind, the first of `_KINDS` that has it counts."""
+    """Returns the work that `subject` names. For a name without a kind, the first kind that has it counts."""
     asked, _, name = subject.rpartition("/")
     if not name or "/" in asked:
         raise CannotDo(f"{subject!r} is not NAME or KIND/NAME; -n gives the namespace")
@@ -73,22 +87,89 @@ async def find_work(api: Api, subject: str) -> Work:
         await gangs.list()
     with unless_forbidden():
         all_jobs = await list_all(api, path("jobs", api.namespace), k8s.Job)
-    kinds = [kind for kind, spellings in _KINDS.items() if asked.lower() in ("", *spellings)]
+    search = _Search(api, pods, {job.metadata.uid: job for job in all_jobs}, gangs_in(gangs))
+    kinds = [kind for kind, spellings in _SPELLINGS.items() if asked.lower() in ("", *spellings)]
+    if asked and kinds and kinds[0] in _SECOND_MEANING:
+        kinds.append(_SECOND_MEANING[kinds[0]])
+    tried = []
     for kind in kinds or [asked.lower().partition(".")[0]]:
-        own_jobs = sorted((job for job in all_jobs if name in _names_of_job(kind, job)), key=_waiting_first)
-        if own_jobs:
-            uids = {job.metadata.uid for job in (own_jobs[:1] if kind in ("job", "gang") else own_jobs)}
-            own_pods = [pod for pod in pods if pod.metadata.controller.uid in uids]
-        else:
-            own_pods = [pod for pod in pods if name in _names_of_pod(kind, pod.metadata)]
-        work = Work(kind, name, own_pods, next(iter(own_jobs), None), pods, gangs_in(gangs))
-        if own_pods or own_jobs or (kind == "gang" and work.gang) or await _exists(api, kind, name):
-            return work
+        tried.append(work := await search.named(kind, name))
+        if work.pods or work.job or work.job_object or (kind == "gang" and work.gang) or await _exists(api, work):
+            return await search.submitted_job(work)
     await check_namespace(api)
+    if asked and tried[0].is_hidden:
+        return tried[0]
     what = kinds[0] if kinds else f"pod of a {asked}"
     if not asked:
         what = "pod, gang, Job or other workload"
     raise CannotDo(f"there is no {what} {name!r} in namespace {api.namespace}; -n names another namespace")
+
+
+class _Search:
+    def __init__(self, api: Api, pods: list[k8s.Pod], all_jobs: dict[str, k8s.Job], gangs: list[Json]) -> None:
+        self._api, self._pods, self._jobs, self._gangs = api, pods, all_jobs, gangs
+        self._job_metadata = {uid: job.metadata for uid, job in all_jobs.items()}
+
+    async def named(self, kind: str, name: str) -> Work:
+        """Returns whatever has that kind and name, which may be nothing."""
+        if KINDS.get(kind) in OPERATORS_KINDS:
+            return await self._operators_object(kind, name)
+        own_jobs = sorted((job for job in self._jobs.values() if name in _names_of_job(kind, job)), key=_waiting_first)
+        if own_jobs:
+            uids = {job.metadata.uid for job in (own_jobs[:1] if kind in ("job", "gang") else own_jobs)}
+            pods = [pod for pod in self._pods if pod.metadata.controller.uid in uids]
+        else:
+            pods = [pod for pod in self._pods if name in _names_of_pod(kind, pod.metadata)]
+        return Work(kind, name, pods, next(iter(own_jobs), None), self._pods, self._gangs)
+
+    async def _operators_object(self, kind: str, name: str) -> Work:
+        found, parts, hidden = None, [], dict[str, str]()
+        with unless_forbidden(hidden):
+            found = next(iter(await objects_of_kind(self._api, KINDS[kind], name)), None)
+        for part_kind in (each for each in OPERATORS_KINDS if found and kind in each.part_of):
+            with unless_forbidden():
+                parts += await objects_of_kind(self._api, part_kind)
+        titles = {f"{kind}/{name}", *(each.title for each in parts if found and each.parent == found.metadata.uid)}
+
+        def belongs(meta: k8s.Metadata) -> bool:
+            stamp = job_stamp(meta)
+            if found and stamp and stamp.title == found.title:  # An earlier object may have had the same name.
+                return stamp.uid == found.metadata.uid
+            return self._object_of(meta) in titles or name in _names_of_pod(kind, meta)
+
+        own_jobs = {uid: job for uid, job in self._jobs.items() if belongs(job.metadata)}
+        pods = [pod for pod in self._pods if belongs(pod.metadata) or pod.metadata.controller.uid in own_jobs]
+        job = min(own_jobs.values(), key=_waiting_first, default=None)
+        return Work(kind, name, pods, job, self._pods, self._gangs, found, is_hidden=bool(hidden))
+
+    async def submitted_job(self, named: Work) -> Work:
+        """Returns the job that the work is part of, or else the work. A gang among several of a job stays itself."""
+        whole = named
+        for _ in range(2):  # A pod without a stamp leads to a part, and the part to the job.
+            kind, _, name = self._title_above(whole).partition("/")
+            if name and f"{kind}/{name}" != whole.title:
+                whole = await self.named(kind, name)
+        if whole is named:
+            return named
+        note = f"{named.title} is part of {whole.title}"
+        gangs = {assigned_gang(pod.metadata) for pod in whole.pods if not pod.has_ended} - {""}
+        if named.kind in ("pod", "gang") and len(gangs) > 1:
+            return replace(named, job_object=whole.job_object, note=note)
+        first = {pod.metadata.uid for pod in named.pods}  # Of pods in the same state, a named one stands for the job.
+        pods = sorted(whole.pods, key=lambda pod: pod.metadata.uid not in first)
+        return replace(whole, pods=pods, note="" if (named.kind, named.name) == ("spark", whole.name) else note)
+
+    def _title_above(self, work: Work) -> str:
+        if work.job_object:
+            return self._object_of(work.job_object.metadata) if work.job_object.parent else ""
+        if work.kind in KINDS and KINDS[work.kind].is_schedule:
+            return ""
+        members: list[k8s.Object] = [*work.pods] or [*filter(None, [work.job])]
+        titles = {self._object_of(each.metadata) for each in members}
+        return titles.pop() if len(titles) == 1 else ""
+
+    def _object_of(self, meta: k8s.Metadata) -> str:
+        return operators_object_of(meta, self._job_metadata)
 
 
 async def check_namespace(api: Api) -> None:
@@ -114,7 +195,8 @@ def _names_of_pod(kind: str, meta: k8s.Metadata) -> list[str | None]:
             return [assigned_gang(meta), meta.labels.get(names.GANG)]
         case "deployment":
             return [deployment_of(meta)]
-    return _owners(kind, meta)
+    labels = (KINDS[kind].name_label, KINDS[kind].runs_label) if kind in KINDS else ()
+    return [*_owners(kind, meta), *map(meta.labels.get, labels)]
 
 
 def _names_of_job(kind: str, job: k8s.Job) -> list[str | None]:
@@ -124,11 +206,17 @@ def _names_of_job(kind: str, job: k8s.Job) -> list[str | None]:
 
 
 def _owners(kind: str, meta: k8s.Metadata) -> list[str | None]:
-    return [each.name for each in meta.owner_references if kind in (each.kind.lower(), f"{each.kind.lower()}s")]
+    """Returns the names of the object's owners of that kind, which need not be in the table."""
+    found: list[str | None] = []
+    for each in meta.owner_references:
+        known, plain = kind_of(each.api_version, each.kind), each.kind.lower()
+        if kind in ((known.name,) if known else (plain, f"{plain}s")):
+            found.append(each.name)
+    return found
 
 
-async def _exists(api: Api, kind: str, name: str) -> bool:
-    if kind in _BUILT_IN and names.is_object_name(name):
+async def _exists(api: Api, work: Work) -> bool:
+    if (kind := KINDS.get(work.kind)) and kind not in OPERATORS_KINDS:
         with unless_forbidden():
-            return bool(await api.find(path(f"{kind}s", api.namespace, name)))
+            return bool(await objects_of_kind(api, kind, work.name))
     return False

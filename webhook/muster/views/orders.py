@@ -1,4 +1,4 @@
-"""Gives an order to waiting work. A Job takes it for all its pods, and other work pod by pod."""
+"""Gives an order to waiting work. A Job or an operator's object takes it for all its pods, other work pod by pod."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,23 +6,36 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster import names
+from muster.dialects import spark
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import assigned_gang
+from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import MERGE, Api, ApiError, path
 from muster.views.lookup import CannotDo, Work, find_work, is_gated
+
+Target = tuple[str, k8s.Metadata]  # The resource and the metadata of an object to edit.
 
 
 async def order(api: Api, subject: str, change: Mapping[str, Any]) -> str:
     """Sets the fields of `change` in the orders of the work that `subject` names. Returns the work's full name."""
     work = await find_work(api, subject)
     name, targets = f"{work.kind} {api.namespace}/{work.name}", await _targets(api, work)
-    waits = any(map(is_gated, work.pods)) or (work.job and work.job.spec.suspend)
+    job = work.job_object
+    on_object = [(job.kind.resource(job.api_version), job.metadata)] if job else []
+    is_running = work.gang.get("phase") == "Running" and work.gang["minimum"]
     if change.get("held_by") == "":
-        if not (targets := [(resource, meta) for resource, meta in targets if orders_of(meta).held_by]):
+        if not (targets := [(resource, meta) for resource, meta in on_object + targets if orders_of(meta).held_by]):
             raise CannotDo(f"{name} is not on hold")
-    elif not waits or (work.gang.get("phase") == "Running" and work.gang["minimum"] and "held_by" not in change):
+        if job and orders_of(job.metadata).held_by:
+            name = f"{job.kind.name} {api.namespace}/{job.metadata.name}"
+    elif job and (job.has_ended or names.EXPIRED in job.metadata.annotations):
+        raise CannotDo(f"{name} has ended, and this is only for waiting work")
+    elif not _waits(work) or (is_running and "held_by" not in change):
         raise CannotDo(f"{name} {'has started' if work.pods else 'does not wait'}, and this is only for waiting work")
+    elif _object_takes_orders(work) and (not targets or await _may_patch(api, on_object[0])):
+        # An earlier order on a pod would go before the one on its object.
+        targets = on_object + [(resource, meta) for resource, meta in targets if names.ORDERS in meta.annotations]
     try:
         if len(targets) > 1:  # A dry run comes first, so that a refusal does not leave a gang half changed.
             await _patch(api, targets, change, dryRun="All")
@@ -36,7 +49,33 @@ async def order(api: Api, subject: str, change: Mapping[str, Any]) -> str:
     return name
 
 
-async def _patch(api: Api, targets: list[tuple[str, k8s.Metadata]], change: Mapping[str, Any], **params: str) -> None:
+def _waits(work: Work) -> bool:
+    if any(map(is_gated, work.pods)) or (work.job and work.job.spec.suspend):
+        return True
+    job = work.whole_object
+    return job is not None and _object_takes_orders(work) and (job.is_suspended or not work.pods)
+
+
+def _object_takes_orders(work: Work) -> bool:
+    """Whether the work is a whole operator's object, none of whose gangs runs, and its orders reach its pods."""
+    job = work.whole_object
+    if not job or job.kind.is_schedule or not job.is_stamped:
+        return False
+    if any((each.get("job"), each["phase"]) == (job.title, "Running") for each in work.namespace_gangs):
+        return False
+    waiting = (each.metadata for each in work.pods if is_gated(each))
+    return all(job_stamp(meta) or spark.role(meta) == spark.EXECUTOR for meta in waiting)
+
+
+async def _may_patch(api: Api, target: Target) -> bool:
+    resource, meta = target
+    group, _, plural = resource.split("/")
+    right = {"verb": "patch", "group": group, "resource": plural, "namespace": meta.namespace, "name": meta.name}
+    url = path("authorization.k8s.io/v1/selfsubjectaccessreviews")
+    return bool((await api.create(url, {"spec": {"resourceAttributes": right}}))["status"]["allowed"])
+
+
+async def _patch(api: Api, targets: list[Target], change: Mapping[str, Any], **params: str) -> None:
     for resource, meta in targets:
         wanted = replace(orders_of(meta), **change).encode()
         patch = {"uid": meta.uid, "labels": {names.ORDERED: "true"}, "annotations": {names.ORDERS: wanted}}
@@ -44,8 +83,8 @@ async def _patch(api: Api, targets: list[tuple[str, k8s.Metadata]], change: Mapp
         await api.call("PATCH", url, {"metadata": patch}, content_type=MERGE, params=params)
 
 
-async def _targets(api: Api, work: Work) -> list[tuple[str, k8s.Metadata]]:
-    """Returns the resource and metadata of each object to edit. A member's name stands for its whole gang."""
+async def _targets(api: Api, work: Work) -> list[Target]:
+    """Returns the Job or the waiting pods to edit. A member's name stands for its whole gang."""
     pod, job = work.pod, work.job
     if pod and not job and names.JOB_GANG in pod.metadata.annotations and pod.metadata.controller.kind == "Job":
         job = (await find_work(api, f"job/{pod.metadata.controller.name}")).job

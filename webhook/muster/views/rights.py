@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from muster.dialects.workloads.kinds import BUILT_IN_KINDS, OPERATORS_KINDS
 from muster.kube.client import ApiError
 
 # The API server names the missing right only in this sentence, and in no field.
 _REFUSAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
 _READING = ("get", "list", "watch")
-_WORKLOADS = ("pods", "jobs", "cronjobs", "deployments", "replicasets", "statefulsets")
+_WORKLOADS = ("pods", *(kind.plural for kind in BUILT_IN_KINDS))
 _IN_VIEW = (*_WORKLOADS, "events", "configmaps", "namespaces", "resourcequotas", "limitranges", "poddisruptionbudgets")
 
 
@@ -18,6 +19,8 @@ def role_to_ask_for(error: ApiError) -> str:
     if error.status != 403 or not (match := _REFUSAL.search(error.message)):
         return ""
     verb, resource, group, namespace = match.groups()
+    if namespace and any(kind.group == group for kind in OPERATORS_KINDS):  # Few operators add theirs to view or edit.
+        return f"ask for a Role that may {verb} {resource}.{group} in namespace {namespace}"
     if verb in _READING and group == "muster.sh":
         role = "view" if namespace else "muster-viewer"  # view includes muster-viewer, and shows the pods too.
     elif verb in _READING and resource in _IN_VIEW:

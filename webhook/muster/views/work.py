@@ -13,10 +13,12 @@ from muster.core.values.timing import Run
 from muster.dialects import jobs, spark, timing
 from muster.dialects.pods import assigned_gang, stored_cause, stored_message, submitted
 from muster.dialects.workload_gangs import deployment_of
+from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.kube.shapes import request_of
 from muster.views import times
+from muster.views.titles import title_of
 
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
 
@@ -48,6 +50,7 @@ class Member(NamedTuple):
     code: str
     limit: float | None
     run: Run | None
+    job: str
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -75,6 +78,7 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
     started: float | None = None
     limit_ends: float | None = None
     estimate_ends: float | None = None
+    job: str = ""  # What its user submitted, as KIND/NAME. A gang or pod that was submitted by itself has none.
     aliases: str = ""  # The names of its pods and their owners, for a search.
 
     @property
@@ -102,6 +106,7 @@ def member_of(pod: k8s.Pod) -> Member | None:
         stored_cause(pod).code if gated else "",
         timing.of_pod(pod).limit if gated else None,
         timing.run_of(pod),
+        title_of(meta),
     )
 
 
@@ -109,6 +114,8 @@ def subject_of(meta: k8s.Metadata) -> Subject:
     owner = meta.controller
     if (gang := assigned_gang(meta)) and not (owner.kind == "Job" and names.JOB_GANG in meta.annotations):
         return Subject(meta.namespace, "gang", gang)
+    if stamp := job_stamp(meta):
+        return Subject(meta.namespace, stamp.kind, stamp.name)
     if deployment := deployment_of(meta):
         return Subject(meta.namespace, "deployment", deployment)
     return Subject(meta.namespace, owner.kind.lower() or "pod", owner.name or meta.name)
@@ -118,7 +125,7 @@ def row_of_pods(subject: Subject, members: Collection[Member]) -> Row:
     waiting, running = [each for each in members if not each.bound], [each for each in members if each.bound]
     first = min(waiting or running, key=lambda each: (not each.gated, not each.message, each.submitted))
     row = Row(str(subject), *subject, first.gang, first.queue, first.user, waiting=len(waiting), running=len(running))
-    row = replace(row, aliases=" ".join(each.aliases for each in members))
+    row = replace(row, job=first.job, aliases=" ".join(each.aliases for each in members))
     if running:
         runs = [each.run or Run(each.submitted) for each in running]
         row = replace(
@@ -175,6 +182,7 @@ def with_record(row: Row, gang: Json) -> Row:
     return replace(
         row,
         phase=phase,
+        job=gang.get("job") or row.job,
         minimum=gang["minimum"],
         held=gang["held"],
         message=gang["message"] or row.message,

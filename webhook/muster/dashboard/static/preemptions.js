@@ -22,8 +22,8 @@ function row(each) {
     "tr",
     { "data-key": each.id },
     h("td.when", clock(Date.parse(each.time) / 1000)),
-    h("td.victim", h("b", `${each.namespace}/${each.victim}`), lost && h("span.faint", ` ${lost}`), h("small", queuePath(each.queue ?? "queue unknown"))),
-    h("td.asker", each.for && [h("b", each.for), h("small", queuePath(each.forQueue))]),
+    h("td.victim", h("b", `${each.namespace}/${each.victimJob ?? each.victim}`), lost && h("span.faint", ` ${lost}`), h("small", queuePath(each.queue ?? "queue unknown"))),
+    h("td.asker", each.for && [h("b", each.forJob ?? each.for), h("small", queuePath(each.forQueue))]),
     h("td.why", h("small", each.message)),
   );
 }

@@ -45,8 +45,9 @@ export function workRows(view, list, cellsOf) {
   const open = openRow(view);
   return view[list].rows.flatMap((row) => {
     const isOpen = open.list === list && open.row === row;
-    const button = h("button", { "aria-expanded": isOpen, title: row.name }, shortened(row.name));
-    const name = h("td.name", button, h("small", joined(`${row.kind} in ${row.namespace}`, row.user)));
+    const [kind, own] = row.job ? row.job.split("/") : [row.kind, row.name];
+    const button = h("button", { "aria-expanded": isOpen, title: row.name }, shortened(own));
+    const name = h("td.name", button, h("small", joined(`${kind} in ${row.namespace}`, row.user)));
     const data = { "data-key": row.id, "data-action": "open", "data-id": row.id, "data-list": list, "data-is-open": isOpen };
     const line = h(isOpen ? "tr.work.open" : "tr.work", data, name, cellsOf(row));
     return isOpen ? [line, h("tr.detail", h("td", { colspan: line.cells.length }, detail(row, view.now)))] : [line];

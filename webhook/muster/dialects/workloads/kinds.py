@@ -32,6 +32,7 @@ class Kind:
     part_of: tuple[str, ...] = ()  # The kinds that make such an object to run their own pods.
     has_a_gang_for_each_part: bool = False
     is_schedule: bool = False  # It makes objects that are jobs in their own right.
+    runs_label: str = ""  # The label that has a schedule's name on the pods of its runs.
 
     # Its life.
     is_service: bool = False
@@ -122,6 +123,7 @@ OPERATORS_KINDS = (
         layout=spark_application.of_schedule,
         pods_declare_the_gang=True,
         is_schedule=True,
+        runs_label="sparkoperator.k8s.io/scheduled-app-name",
     ),
     Kind(
         "JobSet",
