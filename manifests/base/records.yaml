@@ -19,7 +19,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         # As a date, a time in the future would be printed as <invalid>.
         - {name: Expected, type: string, jsonPath: .status.expectedStart}
-        - {name: Job, type: string, jsonPath: .spec.job}
+        - {name: Job, type: string, jsonPath: .spec.job, priority: 1}
         - {name: User, type: string, jsonPath: .spec.user, priority: 1}
         - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
         - {name: Reason, type: string, jsonPath: .status.message}

@@ -159,7 +159,7 @@ async def test_a_change_of_priority_starts_from_the_class_that_kueues_label_name
 
 
 async def test_a_driver_that_loses_its_role_while_its_conf_is_awaited_is_no_error(lab):
-    await lab.nodes(4)
+    # There are no nodes, so the pod stays gated and muster goes on waiting for its conf.
     volumes = [{"name": "spark-conf-volume-driver", "configMap": {"name": "conf"}}]
     await lab.create(driver("app", volumes=volumes))
     await lab.until_reason("app", "reading the Spark conf")

@@ -16,6 +16,7 @@ async def seconds(lab, by="namespace", resource="cpu", column="hours", **options
     return {row[by]: row[column] * 3600 for row in json.loads(output)["usage"] if row["resource"] == resource}
 
 
+@pytest.mark.slow
 async def test_usage_adds_up_across_a_crash_and_a_member_sees_their_own(lab):
     await lab.nodes(8, **{GPU: 2})
     await lab.queues(queue("ml", max=6), queue("other"))
@@ -60,6 +61,7 @@ async def test_preempted_work_and_unused_seats_show_as_waste(lab):
     await lab.until_equal(wasted, [{"root.guest"}, {"root.owner"}])
 
 
+@pytest.mark.slow
 async def test_a_clean_restart_loses_no_seat_no_preemption_and_no_pod_that_ends_meanwhile(lab):
     await lab.nodes(8)
     await lab.queues(queue("owner", guaranteed=8), queue("guest"), properties={"preemption.delay": "1s"})

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from muster.kube.client import path
 from tests.cluster.objects import gang, pod, queue
 
@@ -21,6 +23,7 @@ async def test_a_record_can_hold_any_character(lab):
     assert (await lab.api.get(url))["data"]["text"] == text
 
 
+@pytest.mark.slow
 async def test_users_text_stays_text(lab):
     await lab.nodes(4)
     await lab.queues(queue("default", max=3))

@@ -44,6 +44,15 @@ async def test_a_gang_waits_whole_for_a_claim_that_only_one_pod_may_use(lab):
     await lab.until_running("g", 2)
 
 
+async def test_a_gang_waits_whole_for_a_claim_that_names_a_volume_which_it_cannot_have(lab):
+    await lab.nodes(4)
+    first, second = gang("g", 2)
+    second["spec"]["volumes"] = [await add_claim(lab, "data", claimRef={"namespace": lab.ns, "name": "another"})]
+    await lab.create(first, second)
+    await lab.until_reason("g", "data to be bound")
+    assert len(lab.gated("g")) == 2
+
+
 async def test_affinity_terms_must_all_match_one_pod(lab):
     await lab.nodes(8)
     await lab.create(pod("red", labels={"red": "y"}), pod("big", labels={"big": "y"}))

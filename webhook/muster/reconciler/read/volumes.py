@@ -22,6 +22,7 @@ _ZONE_LABELS = {
     for old in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
     for kind in ("zone", "region")
 }
+_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"  # Until a claim has this, kube-scheduler takes it for unbound.
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
@@ -38,7 +39,8 @@ def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look
         if claim is None or claim.metadata.deletion_timestamp:
             return Waiting(f"waiting for PersistentVolumeClaim {name} to be created", Code.NO_VOLUME)
         volume, storage = _volume(claim, namespace, look_up), _class_of(claim, look_up)
-        if bound := look_up("persistentvolumes", "", claim.spec.volume_name):
+        bound = look_up("persistentvolumes", "", claim.spec.volume_name)
+        if bound and (_BIND_COMPLETED in claim.metadata.annotations or not name):
             reach[_reach(bound)] = None
             zones.update(dict.fromkeys(_zones(bound)))
         elif name and (claim.spec.volume_name or not storage or storage.volume_binding_mode != "WaitForFirstConsumer"):
