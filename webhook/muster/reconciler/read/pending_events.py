@@ -26,6 +26,10 @@ class PendingEvents:
         self.events.append(event)
         self._changed()
 
+    def announce(self, announcement: Announce) -> None:
+        self.announcements.append(announcement)
+        self._changed()
+
     def add_orders(self, about: k8s.Reference, orders: Orders) -> None:
         """Adds one Event for each recent hold, release, move or change of priority."""
         for entry in orders.log:
@@ -39,4 +43,4 @@ class PendingEvents:
         for warning in unhonoured.warnings(pod.metadata, spec=pod.spec, pod_group=group.spec if group else None):
             if (fact.controller, warning) not in self._recent_warnings:
                 self._recent_warnings.append((fact.controller, warning))
-                self.announcements.append(Announce(fact, "MarkerIgnored", warning))
+                self.announce(Announce(fact, "MarkerIgnored", warning))

@@ -83,7 +83,7 @@ class SparkDrivers:
                 cause = f"its conf cannot be read ({type(error).__name__})"
             self._members.inferred[fact.uid] = ()
             message = f"{cause}, so no room is held for executors, which are admitted one by one"
-            self._pending.announcements.append(Announce(fact, "SparkSizeUnknown", message))
+            self._pending.announce(Announce(fact, "SparkSizeUnknown", message))
         del self.inferring[fact.uid]
         self._dependants.read_again(fact.uid)
 
