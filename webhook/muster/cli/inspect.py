@@ -11,7 +11,8 @@ import typer
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.options import fail, warn
-from muster.views.times import rfc3339, roughly
+from muster.core.values.dates import rfc3339
+from muster.views.times import roughly
 
 if TYPE_CHECKING:
     from muster.kube.client import Api

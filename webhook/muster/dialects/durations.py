@@ -1,6 +1,7 @@
-"""Parses durations, wherever a user writes one. Every result is in seconds."""
+"""Parses durations and times, wherever a user writes one. Every result is in seconds."""
 
 import re
+from datetime import datetime
 from functools import lru_cache
 
 from muster.dialects.marks import Invalid, quoted
@@ -8,6 +9,7 @@ from muster.dialects.marks import Invalid, quoted
 DAY = 86400
 LONGEST_LIMIT = 3650 * DAY  # So that the end of every run can be written as a date.
 LONGEST_TIME = 10 * 366 * DAY
+_LAST_YEAR = 2200
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": DAY}
 _PART = r"(\d{1,12}(?:\.\d{0,9})?|\.\d{1,9})(ns|us|µs|ms|s|m|h|d)"
@@ -38,3 +40,16 @@ def parse_time(text: str) -> float:
     if seconds > LONGEST_TIME:
         raise Invalid(f"{quoted(text)} is longer than the limit of ten years; times count from the start of the run")
     return seconds
+
+
+def parse_moment(text: str) -> float:
+    """Parses a date and time with its zone, such as 2027-01-12T08:00:00Z. The result is in seconds since 1970."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise Invalid(f"{quoted(text)} is not a time such as 2027-01-12T08:00:00Z") from None
+    if moment.tzinfo is None:
+        raise Invalid(f"{quoted(text)} has no time zone; end it with Z for UTC, or with an offset such as +01:00")
+    if not 1970 <= moment.year <= _LAST_YEAR:
+        raise Invalid(f"{quoted(text)} is not between the years 1970 and {_LAST_YEAR}")
+    return moment.timestamp()

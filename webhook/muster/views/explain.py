@@ -6,6 +6,7 @@ import msgspec
 
 from muster import names
 from muster.core.values.causes import Cause, Code, remedy
+from muster.core.values.dates import rfc3339
 from muster.core.values.explanation import Explanation
 from muster.core.values.timing import show_duration
 from muster.dialects import jobs, timing
@@ -119,8 +120,8 @@ def as_json(found: Explanation) -> Json:
     fields: Json = msgspec.to_builtins(found)
     start, since = fields.pop("expected_start"), fields.pop("since")
     timed = {
-        "expectedStart": None if start is None else times.rfc3339(start),
-        "waitingSince": None if since is None else times.rfc3339(since),
+        "expectedStart": None if start is None else rfc3339(start),
+        "waitingSince": None if since is None else rfc3339(since),
         "expectedFrom": fields.pop("expected_from"),
         "limitToPassSeconds": fields.pop("limit_to_pass"),
     }

@@ -1,15 +1,12 @@
 """Times, as records store them and as users read them."""
 
 import math
-from datetime import UTC, datetime
+from datetime import datetime
 
+from muster.core.values.dates import rfc3339
 from muster.core.values.timing import Basis, show_duration
 
 RESTS_ON: dict[str, str] = {Basis.LIMITS: "time limits", Basis.HISTORY: "estimates from earlier runs"}
-
-
-def rfc3339(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(math.ceil(seconds), UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def from_now(seconds: float, now: float) -> str:

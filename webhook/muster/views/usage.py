@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from muster.core.values.resources import is_in_bytes, unflavored
+from muster.core.values.resources import is_in_bytes, unflavored, unit_size
 from muster.kube.client import Api, Json, path
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, OTHERS, Row, Sheet, day_name, day_of
@@ -50,7 +50,7 @@ def summary(sheets: Iterable[tuple[int, Sheet]], by: str, namespace: str | None,
         for row in (row for row in sheet.rows if namespace in (None, row.submitter.namespace)):
             name = day_name(day) if by == "day" else getattr(row.submitter, by)
             for resource, column, amount in _amounts(row, unwritten_seconds):
-                sums[name, resource][column] += amount / _unit_size(resource) / 3600
+                sums[name, resource][column] += amount / unit_size(resource) / 3600
     for found in sums.values():
         # Reports of earlier releases have all of a victim's hours on the day of its preemption.
         found["preemptedHours"] = min(found["preemptedHours"], found["hours"])
@@ -59,13 +59,6 @@ def summary(sheets: Iterable[tuple[int, Sheet]], by: str, namespace: str | None,
         for (name, resource), found in sorted(sums.items())
         if unflavored(resource) != "pods" and any(found.values())
     ]
-
-
-def _unit_size(resource: str) -> int:
-    """Returns how many stored units make the unit that is shown: millicores a core, and bytes a GiB."""
-    if unflavored(resource) == "cpu":
-        return 1000
-    return 2**30 if is_in_bytes(resource) else 1
 
 
 def _amounts(row: Row, since: float) -> Iterator[tuple[str, str, float]]:

@@ -36,6 +36,8 @@ class Code(StrEnum):
         "BehindService",
         "stop or move the services in its way, give them time limits, ask for less, or add room",
     )
+    BOOKED = "Booked", "wait for the booking to end, or set a muster.sh/time-limit that ends before it starts"
+    BUDGET_SPENT = "BudgetSpent", "wait for the next period, go to another queue, or have the budget raised"
     MISSING_MEMBERS = "MissingMembers", "create the missing members, or declare a smaller gang"
     UNDECLARED = "Undeclared", "create the pod that has muster.sh/gang-size or the task groups"
     INVALID = "Invalid", "correct what the cause names, and create the pod again"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from muster.core.values.constraints import Node
 from muster.core.values.model import DisruptionBudget, Job, Namespace, Placeholder, Pod
-from muster.core.values.queues import Tree
+from muster.core.values.queues import Budget, Tree
 from muster.core.values.resources import Amounts
 
 
@@ -66,6 +66,15 @@ class ResourceQuotaSeen(NamedTuple):
     left: Amounts | None
 
 
+class BudgetSpent(NamedTuple):
+    """The hours of a budget that the usage reports show as spent by `at`. They go back to before it was added."""
+
+    queue: str
+    budget: Budget
+    hours: float
+    at: float
+
+
 Fact = (
     Pod
     | PodGone
@@ -82,4 +91,5 @@ Fact = (
     | NamespaceSeen
     | BudgetSeen
     | ResourceQuotaSeen
+    | BudgetSpent
 )

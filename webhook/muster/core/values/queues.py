@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from muster.core.values.bookings import Booking
+from muster.core.values.dates import Period
 from muster.core.values.flavors import Flavor
 from muster.core.values.resources import NOTHING, Resources
 
@@ -36,6 +38,9 @@ class Properties:
     submit_namespaces: tuple[str, ...] = ()  # Patterns of namespaces. If there are any, they replace the ACLs.
     paused: bool = False
     half_life: float = 0
+    by_arrival: bool = False  # Reservations go to the oldest work, however long it is expected to run.
+    opportunistic: bool = False
+    reclaims_any: bool = False
 
     def inherited(self) -> "Properties":
         """Returns the properties that a child of the queue starts from."""
@@ -70,6 +75,16 @@ class Limit:
 
 
 @dataclass(frozen=True, slots=True)
+class Budget:
+    """How many hours of one resource a queue's subtree may use in each period."""
+
+    resource: str
+    hours: float  # Of one CPU, one GiB, or one unit of any other resource.
+    per: Period = Period.MONTH
+    waits: bool = False  # Once it is spent, new work waits for the next period. Otherwise it is opportunistic.
+
+
+@dataclass(frozen=True, slots=True)
 class QueueSpec:
     path: str
     is_parent: bool = False
@@ -82,6 +97,7 @@ class QueueSpec:
     group_limits: Mapping[str, Limit] = field(default_factory=dict)  # In the order of the file.
     template: "QueueSpec | None" = None  # For the leaves that rules create below it.
     admins: Acl = Acl()  # Administrators, who are in `acl` too.
+    budgets: tuple[Budget, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +124,7 @@ class Tree:
     quota_preemption: bool = False
     flavors: tuple[Flavor, ...] = ()
     topology: tuple[str, ...] = ()  # The node labels of its levels, narrowest first.
+    bookings: tuple[Booking, ...] = ()
 
     def nearest(self, path: str) -> QueueSpec:
         """Returns the queue itself if the file names it, or else its closest ancestor that the file names."""

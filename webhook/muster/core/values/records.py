@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from muster.core.values.bookings import BookingRecord
 from muster.core.values.causes import Cause
 from muster.core.values.model import OnTimeout, Phase
-from muster.core.values.queues import QueueSpec
-from muster.core.values.resources import NOTHING, FrozenMap, Resources
+from muster.core.values.queues import Budget, QueueSpec
+from muster.core.values.resources import NOTHING, FrozenMap, Resources, unit_size
 from muster.core.values.timing import ExpectedStart, Run
 
 _NO_AVERAGE: FrozenMap[float] = FrozenMap()
@@ -80,6 +81,22 @@ class PastUsage:
 
 
 @dataclass(frozen=True, slots=True)
+class BudgetRecord:
+    """How much of a budget was spent at one moment, and how fast. Readers count on from that moment."""
+
+    budget: Budget
+    at: float
+    spent: float = 0  # In hours, like the budget, since the start of the period that has `at`.
+    using: int = 0  # What has been in use since `at`.
+
+    def spent_by(self, now: float) -> float:
+        """Returns the hours that are spent in the period that has `now`."""
+        start, _ = self.budget.per.around(now)
+        earlier = self.spent if self.at >= start else 0
+        return earlier + self.using / unit_size(self.budget.resource) * max(now - max(self.at, start), 0) / 3600
+
+
+@dataclass(frozen=True, slots=True)
 class QueueRecord:
     path: str
     used: Resources = NOTHING
@@ -98,3 +115,6 @@ class QueueRecord:
     past: tuple[PastUsage, ...] = ()
     capacity: Resources = NOTHING  # For the root: the capacity of all nodes.
     running_at_pause: FrozenMap[int] = NOTHING  # In a paused leaf: how many pods each controller may keep, by its UID.
+    opportunistic: Resources = NOTHING  # The part of `used` that opportunistic work has.
+    budgets: tuple[BudgetRecord, ...] = ()
+    bookings: tuple[BookingRecord, ...] = ()  # For the root: the bookings that are not over, soonest first.

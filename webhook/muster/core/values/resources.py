@@ -90,6 +90,13 @@ def is_in_bytes(resource: str) -> bool:
     return unflavored(resource) in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
 
 
+def unit_size(resource: str) -> int:
+    """Returns how many stored units make the unit that hours are counted in: millicores a core, and bytes a GiB."""
+    if unflavored(resource) == "cpu":
+        return 1000
+    return 2**30 if is_in_bytes(resource) else 1
+
+
 @lru_cache(maxsize=4096)
 def on_flavor(amounts: Resources, flavor: str) -> Resources:
     """Returns the amounts with each resource also under its name on the flavor, such as nvidia.com/gpu@h100."""

@@ -18,6 +18,7 @@ class Timing:
     total_limit: float | None = None  # Kueue's limit, which adds up across preemptions. `limit` includes it.
     deadline: float | None = None  # The activeDeadlineSeconds of the whole job. Kubernetes enforces it.
     pod_deadline: float | None = None  # The activeDeadlineSeconds of each pod, which a controller may then replace.
+    opportunistic: bool = False  # It runs only on room that no other work wants.
 
     def limit_in(self, queue: Properties) -> float | None:
         """Returns the limit that muster enforces on a run that starts in the queue.
@@ -72,6 +73,8 @@ class Run:
     estimate: float | None = None
     passed: tuple[tuple[int, float], ...] = ()  # Each reservation that its estimate let it pass: number, and start.
     deadline: float | None = None  # Kubernetes stops the gang after this long at the latest.
+    opportunistic: bool = False  # It counts towards no guarantee or fair share, and yields to all other work.
+    like: str = ""  # The key in the history of the runs that have the same user, size and limit.
 
     @property
     def longest(self) -> float | None:

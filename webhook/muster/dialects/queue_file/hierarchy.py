@@ -8,12 +8,23 @@ from muster.core.values.queues import ROOT, Acl, Properties, QueueSpec, lineage
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, total, unflavored
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.access import excess, read_acls, with_limits
+from muster.dialects.queue_file.budgets import read_budgets
 from muster.dialects.queue_file.properties import read_properties
 from muster.dialects.queue_file.reader import Reader
 from muster.dialects.yaml_nodes import Node
 
 _TEMPLATE_KEYS = ("maxapplications", "properties", "resources")
-_QUEUE_KEYS = (*_TEMPLATE_KEYS, "name", "parent", "submitacl", "adminacl", "childtemplate", "limits", "queues")
+_QUEUE_KEYS = (
+    *_TEMPLATE_KEYS,
+    "name",
+    "parent",
+    "submitacl",
+    "adminacl",
+    "childtemplate",
+    "limits",
+    "budgets",
+    "queues",
+)
 
 
 def read_queues(reader: Reader, partition: Node) -> Mapping[str, QueueSpec]:
@@ -63,7 +74,8 @@ class _Hierarchy:
             spec = replace(spec, max=NOTHING, guaranteed=NOTHING)
         self._check_against(ancestors, spec, node)
         acl, admins = read_acls(reader, node)
-        spec = replace(spec, is_parent=is_parent, acl=acl, admins=admins)
+        budgets = read_budgets(reader, node.get("budgets"), path)
+        spec = replace(spec, is_parent=is_parent, acl=acl, admins=admins, budgets=budgets)
         if reader.mapping(node.get("childtemplate"), "childtemplate", _TEMPLATE_KEYS):
             template = node.get("childtemplate")
         if template.value and is_parent:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from muster import names
 from muster.core.values.queues import Rule, Tree
 from muster.dialects.marks import quoted
+from muster.dialects.queue_file.bookings import read_bookings
 from muster.dialects.queue_file.hardware import read_flavors, read_levels
 from muster.dialects.queue_file.hierarchy import read_queues
 from muster.dialects.queue_file.reader import Finding, Reader
@@ -12,7 +13,7 @@ from muster.dialects.queue_file.rules import read_rule
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
 
 _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy", "usergroupresolver")
-_HARDWARE_KEYS = ("flavors", "topology")
+_OUR_OWN_KEYS = ("flavors", "topology", "bookings")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +85,7 @@ def _default_partition(reader: Reader, top: Node) -> Node | None:
 
 
 def _tree(reader: Reader, partition: Node) -> Tree:
-    reader.mapping(partition, "a partition", _PARTITION_KEYS + _HARDWARE_KEYS)
+    reader.mapping(partition, "a partition", _PARTITION_KEYS + _OUR_OWN_KEYS)
     for key, why in (("nodesortpolicy", "muster packs tightly"), ("usergroupresolver", "the API server gives groups")):
         if partition.get(key).value:
             reader.warn(partition.get(key), f"{key} does not apply: {why}")
@@ -101,4 +102,5 @@ def _tree(reader: Reader, partition: Node) -> Tree:
         reader.flag(switches.get("quotapreemptionenabled"), "preemption.quotapreemptionenabled"),
         flavors,
         read_levels(reader, partition.get("topology")),
+        read_bookings(reader, partition.get("bookings"), queues),
     )

@@ -101,6 +101,7 @@ def _describe_min_runtime(queue: Properties) -> str:
 _offset = partial(Reader.integer, lowest=-(2**31))
 _priority_fence = _choice("default", "fence", true_for="fence")
 _preemption_fence = _choice("default", "fence", "disabled", true_for="fence")
+_reclaim = _choice("above-guarantee", "any", true_for="any")
 _shielded = _choice("default", "fence", "disabled", true_for="disabled")
 
 PROPERTIES = (
@@ -112,7 +113,10 @@ PROPERTIES = (
     Property("preemption.policy", "preemption_fence", _preemption_fence, lambda _: "preemption fence"),
     Property("preemption.policy", "shielded", _shielded, lambda _: "never preempted"),
     Property("preemption.min-runtime", "min_runtime", _duration, _describe_min_runtime),
+    Property("preemption.reclaim", "reclaims_any", _reclaim, lambda _: "takes its guarantee back from any borrower"),
+    Property("opportunistic", "opportunistic", Reader.flag, lambda _: "opportunistic"),
     Property("application.sort.policy", "fair", _choice("fifo", "fair", "stateaware", true_for="fair")),
+    Property("application.sort.policy", "by_arrival", _choice("fifo", "fair", "stateaware", true_for="fifo")),
     Property("application.sort.priority", "sort_by_priority", _choice("enabled", "disabled", true_for="enabled")),
     Property("fairshare.half-life", "half_life", partial(_long_duration, off=0)),
     Property("gang.reservation", "by_nomination", _choice("placeholders", "nomination", true_for="nomination")),

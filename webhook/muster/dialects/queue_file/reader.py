@@ -125,28 +125,34 @@ class Reader:
             return NOTHING
         return amounts
 
-    def _amount(self, key: str, node: Node, what: str) -> int | None:
+    def resource_name(self, key: str, node: Node, what: str) -> str | None:
+        """Returns the resource's name in Kubernetes, with its flavor if it has one."""
         name, at, flavor = _kubernetes_name(key).partition("@")
-        text, what = self.text(node, f"a quantity in {what}").strip(), f"{quoted(key)} in {what}"
         if at and flavor not in self.flavors:
             hint = suggestion(flavor, self.flavors) if self.flavors else "; list it in the partition's flavors"
             self.error(node, f"{what}: there is no flavor {quoted(flavor)}{hint}")
+            return None
+        if not names.is_label_key(name):
+            self.error(node, f"{what} is no resource")
+            return None
+        if not is_pod_resource(name):
+            meant = suggestion(_GPU if name.lower() in ("gpu", "gpus") else name, (*STANDARD_RESOURCES, _GPU))
+            self.warn(node, f"{what} is not a resource that pods use{meant}")
+        return _kubernetes_name(key)
+
+    def _amount(self, key: str, node: Node, what: str) -> int | None:
+        text, what = self.text(node, f"a quantity in {what}").strip(), f"{quoted(key)} in {what}"
+        if not (name := unflavored(self.resource_name(key, node, what) or "")):
             return None
         try:
             amount = parse_amount(name, text)
         except ValueError as error:
             self.error(node, f"{what}: {error}")
             return None
-        if not names.is_label_key(name):
-            self.error(node, f"{what} is no resource")
-            return None
         if amount > LARGEST or (name != "cpu" and text[-1] in "num"):
             cause = "is too large" if amount > LARGEST else "is a fraction of one unit; use M or Mi for millions"
             self.error(node, f"{what}: {quoted(text)} {cause}")
             return None
-        if not is_pod_resource(name):
-            meant = suggestion(_GPU if name.lower() in ("gpu", "gpus") else name, (*STANDARD_RESOURCES, _GPU))
-            self.warn(node, f"{what} is not a resource that pods use{meant}")
-        elif name == "memory" and 0 < amount < 2**20:
+        if name == "memory" and 0 < amount < 2**20:
             self.warn(node, f"{what} is {amount} bytes; add a unit such as Mi or Gi if that is not meant")
         return amount
