@@ -165,7 +165,7 @@ def room_for_two_comes_free_where_too_many_wait_to_be_woken_at_once():
     assert len(world.run().running()) == 2
 
 
-@story((Change.ESTIMATE_CHANGED, Need.SHORTER_ESTIMATE))
+@story((Change.ESTIMATE_CHANGED, Need.OTHER_ESTIMATE))
 def a_users_first_run_ends_in_another_queue():
     world = World([99], tree(queue("q", max=4, starvation_delay=10), queue("other")))
     world.add("long", 3, limit=DAY)

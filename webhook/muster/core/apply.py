@@ -4,6 +4,7 @@ from muster.core.gangs.asks import take_seats
 from muster.core.gangs.clock import note_passed
 from muster.core.gangs.holding import hold_again, hold_seats
 from muster.core.incremental import wait_lists
+from muster.core.policy.backfill import Ahead
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.planner import Planner
 from muster.core.policy.reservations import End, Keep, NotYet, ask_of, offer_reservation
@@ -11,7 +12,7 @@ from muster.core.policy.turn import GoLater, Grant, Preempt, Shrink, Verdict, Wa
 from muster.core.preempt.carrying_out import preempt_for
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Lane
-from muster.core.state.gang import MINIMUM
+from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
@@ -24,8 +25,9 @@ def apply_verdict(state: State, planner: Planner, order: FairOrder, lane: Lane, 
     match verdict:
         case Grant():
             _grant(state, verdict)
-        case Preempt(ask, rights, found):
+        case Preempt(ask, rights, found, passes):
             preempt_for(state, ask, rights, found.victims, found.where)
+            _note_passes(ask.gang, passes)
         case Shrink():
             _shrink(state, verdict)
         case GoLater(estimate):
@@ -40,9 +42,13 @@ def _grant(state: State, grant: Grant) -> None:
         hold_again(state, gang, placed)
     else:
         hold_seats(state, gang, placed)
-    if grant.passes:
-        note_passed(gang, [(each.reservation.number, each.plan.at) for each in grant.passes])
-    for each in grant.passes:
+    _note_passes(gang, grant.passes)
+
+
+def _note_passes(gang: Gang, passes: list[Ahead]) -> None:
+    if passes:
+        note_passed(gang, [(each.reservation.number, each.plan.at) for each in passes])
+    for each in passes:
         each.reservation.passers.append(gang.key)
 
 
@@ -63,13 +69,17 @@ def _wait(state: State, planner: Planner, order: FairOrder, lane: Lane, wait: Wa
     kept_back_on = [each.ask.choice for each in wait.obstacles if isinstance(each.reason, BehindStarving)]
     if own and own.choice in kept_back_on:  # The reserved room would stand idle until the earlier one starts.
         reservations.remove(own)
-    lacking = [(each.ask, each.reason) for each in wait.obstacles if each.reason.may_reserve()]
+    lacking = [
+        (each.ask, each.reason)
+        for each in wait.obstacles
+        if each.reason.may_reserve() and not each.ask.is_opportunistic
+    ]
     if lacking and lane not in reservations.of_lane:
         offer = offer_reservation(state, planner, order, lacking)
         if isinstance(offer, NotYet):
             shown = shown.also(offer.needs, offer.until)
             for line in offer.lines:
-                reservations.stand_in_line(lane, line, (not lane.is_repair, -shown.ask.priority, shown.ask.created))
+                reservations.stand_in_line(lane, line, offer.place)
         else:
             _reserve(state, offer)
     lane.choice = shown.ask.choice

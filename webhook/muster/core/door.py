@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from muster.core import explain, inspection, intake, loop, restart, results
+from muster.core import explain, explain_bookings, inspection, intake, loop, restart, results
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values import facts
 from muster.core.values.actions import Charge, Decision, Result
+from muster.core.values.bookings import BookingView
 from muster.core.values.constraints import Node
 from muster.core.values.explanation import Explanation
 from muster.core.values.model import Job, Key, Phase, Placeholder, Pod
@@ -55,6 +56,9 @@ class Core:
                 state.cluster.set_budget(*fact)
             case facts.ResourceQuotaSeen():
                 state.cluster.set_resource_quota(*fact)
+            case facts.BudgetSpent():
+                state.spending.report(fact)
+                state.agenda.spending.due[fact.queue] = None
             case Tree():
                 intake.set_tree(state, fact)
             case _:
@@ -129,6 +133,10 @@ class Core:
     def queues_of(self, namespace: str) -> set[str]:
         """Returns the leaf queues in which the namespace has work waiting."""
         return {lane.queue for lane in self._state.backlog.lanes.values() if lane.head.owner.namespace == namespace}
+
+    def bookings(self) -> list[BookingView]:
+        """Returns the bookings that are not over, soonest first, as of the last decision."""
+        return list(explain_bookings.views(self._state))
 
     def audit(self) -> Audit:
         ledger = self._state.ledger

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from muster.core.incremental import forecasts
+from muster.core.policy import bookings
 from muster.core.policy.expected_starts import waits_for_room
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.flavors import variant
@@ -22,7 +23,9 @@ from muster.core.values.explanation import HOLDERS_SHOWN, Explanation, largest_h
 from muster.core.values.reasons import (
     REPAIRING,
     BehindStarving,
+    Booked,
     NoRoom,
+    OverBudget,
     OverMax,
     OverResourceQuota,
     Reason,
@@ -61,7 +64,7 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str) -> N
     if preempts_at is not None and preempts_at < (explanation.expected_start or float("inf")):
         explanation.expected_start = preempts_at
         explanation.expected_from = "preemption.delay, and its victims' leaving"
-    if isinstance(reason, BehindStarving):
+    if isinstance(reason, BehindStarving | Booked):
         explanation.limit_to_pass = reason.limit
     elif reason.may_preempt() and (lead := order.lead_over_rivals(state.ledger.accounts.leaf(ask.owner))):
         explanation.share = (
@@ -79,20 +82,24 @@ def _add_expected_start(explanation: Explanation, state: State, ask: Ask) -> Non
         has_one = holder in state.backlog.reservations.held
         explanation.expected_start = start.at
         explanation.expected_from = f"{rests_on}; {'it has a reservation' if has_one else 'it has no reservation yet'}"
+    elif ask.is_opportunistic:
+        explanation.expected_from = "it is opportunistic, and starts when there is room that no other work wants"
     elif not waits_for_room(ask):
         explanation.expected_from = "the end of running work is not what it waits for"
     elif forecast and ask not in forecast.asks:
         explanation.expected_from = f"more than {_ASKS_AHEAD} others wait before it"
     else:
-        explanation.expected_from = "work in its way has neither a time limit nor earlier runs to go by"
+        explanation.expected_from = "no end of running work or of a booking that is in sight leaves it room"
 
 
 def _place(state: State, order: FairOrder, ask: Ask) -> str:
     if ask.is_repair:
         return "first: a lost seat goes ahead of all waiting work"
+    if ask.is_opportunistic:
+        return "after all work that is not opportunistic"
     leaf = state.ledger.accounts.leaf(ask.owner)
     others = [each for lane in state.backlog.lanes.values() if lane.queue == leaf.path for each in lane.asks]
-    line = sorted(others, key=lambda each: (not each.is_repair, order.place_in_leaf(leaf, each)))
+    line = sorted(others, key=lambda each: (each.is_opportunistic, not each.is_repair, order.place_in_leaf(leaf, each)))
     return f"{line.index(ask) + 1} of {len(others)} in queue {leaf.path}; later work that fits may pass it"
 
 
@@ -117,6 +124,11 @@ def _add_numbers(explanation: Explanation, state: State, ask: Ask, reason: Reaso
         claims = [each for room in large_enough for each in room.claims.values() if each.gang != gang.key]
         resources = list(getattr(reason, "lacking", ()) or resources)
         explanation.numbers = _free_on(large_enough or matching, request, resources)
+    elif isinstance(reason, OverBudget):
+        spent = next(each for each in state.spending.records[reason.queue] if each.budget == reason.budget)
+        explanation.numbers = f"{spent.spent_by(state.now):.1f} of {reason.budget.hours:.15g} hours are spent"
+    elif isinstance(reason, Booked):
+        explanation.numbers = f"the booking has {len(state.calendar.nodes[reason.window.name])} nodes"
     elif isinstance(reason, OverResourceQuota):
         left = ledger.resource_quotas[gang.key.namespace][reason.quota][reason.resource]
         needs, has = (show({reason.resource: amount}) for amount in (ask.uncreated[reason.resource], max(left, 0)))
@@ -124,7 +136,7 @@ def _add_numbers(explanation: Explanation, state: State, ask: Ask, reason: Reaso
     held: dict[str, Tally] = defaultdict(tally)
     if not reason.is_hopeless():  # For a hopeless ask it would not help if the holders ended.
         for claim in claims:
-            add(held[_holder(state, claim)], on_flavor(claim.shape.plain_charge, claim.flavor))
+            add(held[holder_of(state, claim)], on_flavor(claim.shape.plain_charge, claim.flavor))
     if isinstance(reason, TooManyApplications):
         resources = [name for name in resources if all(each[name] for each in held.values())] or ["pods"]
     explanation.holders = largest_holders(held, resources)
@@ -160,7 +172,7 @@ def _left(account: Account, name: str, needs: int) -> str:
     return f"needs {show({name: needs})}; {_whose(account)} has {left} left under its max of {most}"
 
 
-def _holder(state: State, claim: Claim) -> str:
+def holder_of(state: State, claim: Claim) -> str:
     gang = state.gangs.get(claim.gang) if claim.gang else None
     if gang is None:
         return f"work outside the queues in {claim.namespace}"
@@ -189,6 +201,7 @@ def _prospects_of(state: State, ask: Ask, reason: Reason) -> tuple[str, float | 
 
 
 def _plan_preemption(state: State, ask: Ask) -> Found | Objection:
+    ask = bookings.as_of_now(state, ask)
     rights = rights_of(state, ask)
     return rights if isinstance(rights, Objection) else Planner(state).find_victims(ask, rights)
 

@@ -33,6 +33,8 @@ def contents(state: State) -> Contents:
         if claim.owner is None and claim.node:
             labels = FrozenMap(claim.labels)
             pods.append(Pod(name, claim.namespace, "", claim.shape, labels, node=claim.node, daemon=claim.daemon))
+    tree = ledger.accounts.tree
+    selectors = [each.selector for each in tree.flavors] + [each.selector for each in tree.bookings]
     return Contents(
         state.now,
         [room.node for room in ledger.rooms.values() if room.node],
@@ -44,7 +46,7 @@ def contents(state: State) -> Contents:
         [(gang.key, record_of(state, gang)) for gang in gangs if not gang.lone],
         state.history.record(),
         state.cluster.workloads,
-        (*ledger.accounts.tree.topology, *(key for each in ledger.flavors.all.values() for key in each.selector)),
+        (*tree.topology, *(key for selector in selectors for key in selector)),
         tuple(filter(None, state.saved_queues.values())),
         ledger.resource_quotas,
     )

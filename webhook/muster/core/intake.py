@@ -47,6 +47,7 @@ def set_node(state: State, name: str, node: Node | None) -> bool:
         return False
     touch_claimants(state, name, everyone=not (before and node and before.answers == node.answers))
     state.cluster.set_node(name, node)
+    state.calendar.note_node(name)
     return True
 
 
@@ -171,6 +172,8 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
         gang.note_lost(replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)))
     if last.node:
         clock.note_has_run(gang)
+    if last.outcome and last.gone_by is None and not (last.disrupted or member.eviction):
+        clock.note_ended_itself(gang)
     if member.is_admitted and (last.has_succeeded or member.eviction):
         pausing.expect_no_replacement(state, gang, last)
     if member.release:

@@ -4,6 +4,7 @@ from muster.core import apply
 from muster.core.catching_up import catch_up
 from muster.core.gangs import asks, breaking_up, pausing
 from muster.core.gangs.aside import guarded
+from muster.core.gangs.budgets import follow_budgets
 from muster.core.gangs.clock import save_history
 from muster.core.gangs.handover import hand_over
 from muster.core.gangs.status import report_status
@@ -14,6 +15,7 @@ from muster.core.incremental.paused_search import BETWEEN_SLICES, is_still_searc
 from muster.core.observing import judge_observed
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.turn import decide_turn
+from muster.core.preempt.booked_nodes import clear_booked_nodes, follow_calendar
 from muster.core.preempt.lowered_max import enforce_maxima
 from muster.core.queue_records import save_queues
 from muster.core.results import ask_again
@@ -43,6 +45,8 @@ def _begin(state: State, now: float, stopwatch: Stopwatch | None) -> None:
     state.time_budget.begin(now, stopwatch)
     for key in state.agenda.retries.take():
         ask_again(state, key)
+    follow_calendar(state)
+    follow_budgets(state)
     if state.agenda.everyone.take():
         note_claims(state)
         pausing.count_running_work(state)
@@ -51,25 +55,28 @@ def _begin(state: State, now: float, stopwatch: Stopwatch | None) -> None:
 
 def _admit(state: State) -> bool:
     """Gives room to waiting work until no more can start. Returns False if the time was up first."""
-    agenda, order = state.agenda, KeptOrder(state, state.backlog.turns)
+    agenda, backlog = state.agenda, state.backlog
+    order, last_order = KeptOrder(state, backlog.turns), KeptOrder(state, backlog.last_turns)
+    others = agenda.hand_overs, agenda.maxima, agenda.booked_nodes, agenda.overdue_repairs
     is_done = catch_up(state, order)  # Gangs that hold room, or were promised it, come before any turn.
-    while is_done and (state.backlog.awake or agenda.hand_overs.due or agenda.maxima.due or agenda.overdue_repairs.due):
+    while is_done and (backlog.is_any_awake or any(work.due for work in others)):
         enforce_maxima(state)
-        is_done = catch_up(state, order) and _give_turns(state, order)
+        clear_booked_nodes(state)
+        is_done = catch_up(state, order) and _give_turns(state, order, last_order)
         note_claims(state)
         hand_over(state)
         is_done = is_done and not state.time_budget.is_over() and catch_up(state, order)
-        if is_done and agenda.overdue_repairs.due and not state.backlog.awake:
+        if is_done and agenda.overdue_repairs.due and not backlog.is_any_awake:
             _judge_one_overdue_repair(state)
             is_done = catch_up(state, order)
     return is_done
 
 
-def _give_turns(state: State, order: FairOrder) -> bool:
-    """Gives each lane that is awake its turn, in fair order. Returns False if the time was up first."""
+def _give_turns(state: State, order: FairOrder, last_order: FairOrder) -> bool:
+    """Gives each awake lane its turn, in fair order and opportunistic ones last. Returns False if time ran out."""
     time_budget = state.time_budget
     since = time_budget.read()
-    lane = order.next_lane()
+    lane = order.next_lane() or last_order.next_lane()
     time_budget.renew(since)
     while lane:
         gang, is_urgent = lane.head.gang, lane.is_repair and lane.reason is None
@@ -80,7 +87,7 @@ def _give_turns(state: State, order: FairOrder) -> bool:
             guarded(state, gang, give_turn, order, lane)
         if time_budget.is_over() or not catch_up(state, order):
             return False
-        lane = order.next_lane()
+        lane = order.next_lane() or last_order.next_lane()
     return True
 
 
@@ -111,13 +118,15 @@ def _report(state: State) -> None:
         if not (gang.touched or gang in agenda.changed.due):
             guarded(state, gang, report_status, gang)
     judge_observed(state)
+    follow_budgets(state)
     save_queues(state)
     save_history(state)
 
 
 def _end(state: State, *, is_done: bool) -> Decision:
     state.agenda.drop_dead_timers()
-    state.backlog.newly_woken.clear()
+    state.backlog.turns.newly_woken.clear()
+    state.backlog.last_turns.newly_woken.clear()
     state.time_budget.end(state.now, is_done=is_done)
     state.is_unfinished = not is_done or state.agenda.has_work
     decision, state.decision = state.decision, Decision()

@@ -72,6 +72,9 @@ def _record_of(state: State, queue: Queue, promised: Amounts, past: tuple[PastUs
         past=past,
         capacity=NOTHING if queue.parent else _real(state.ledger.capacity),
         running_at_pause=FrozenMap(islice(state.running_at_pause.get(path, NOTHING).items(), _CONTROLLERS_STORED)),
+        opportunistic=_worth_storing(state, queue, queue.opportunistic),
+        budgets=state.spending.records.get(path, ()),
+        bookings=() if queue.parent else state.calendar.records,
     )
 
 

@@ -13,6 +13,7 @@ from muster.core.gangs import clock
 from muster.core.gangs.aside import guarded
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_ask
 from muster.core.gangs.breaking_up import restore_breaks
+from muster.core.gangs.budgets import follow_budgets
 from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
@@ -21,6 +22,7 @@ from muster.core.gangs.retention import note_ended, retire
 from muster.core.gangs.status import note_saved
 from muster.core.intake import set_tree
 from muster.core.observing import judge_observed
+from muster.core.preempt.booked_nodes import follow_calendar
 from muster.core.preempt.carrying_out import promise
 from muster.core.state.agenda import Change
 from muster.core.state.gang import MINIMUM, REPAIR, Gang
@@ -41,6 +43,7 @@ def recover(
     state.now, queues = now, list(queues)
     live = _find_live_gangs(state, gangs)
     _restore_queues(state, queues)
+    follow_calendar(state)
     # Room that placeholders hold is restored first, then promised room, and last room that only nominations hold.
     for restore in (_restore_held, _restore_promises, _restore_unheld):
         for gang in live:
@@ -49,6 +52,7 @@ def recover(
     for gang in live:
         if gang not in state.aside and gang.status.saved and gang.phase is Phase.RUNNING:
             guarded(state, gang, _restore_repair_or_eviction, gang, gang.status.saved, now - last_led)
+    follow_budgets(state)
     for gang in state.gangs.values():
         clock.restore_clock(state, gang, last_led)
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
@@ -77,6 +81,8 @@ def _find_live_gangs(state: State, records: Mapping[Key, GangRecord]) -> list[Ga
 
 def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
     tree = state.ledger.accounts.tree
+    state.calendar.restore(queues)
+    state.spending.restore(queues)
     state.saved_queues = {queue.path: queue for queue in queues}
     state.over_max_since = {q.path: q.over_max_since for q in queues if q.over_max_since is not None}
     state.running_at_pause = {q.path: dict(q.running_at_pause) for q in queues if q.running_at_pause}

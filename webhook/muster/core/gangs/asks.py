@@ -7,8 +7,8 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from muster.core.gangs import pausing, prediction
-from muster.core.gangs.clock import grant_run, timing_of
+from muster.core.gangs import budgets, pausing, prediction
+from muster.core.gangs.clock import grant_run, has_started, timing_of
 from muster.core.gangs.losses import pods_to_come
 from muster.core.gangs.whereabouts import demand_for, domain_of
 from muster.core.room.demand import Plan, Want
@@ -122,7 +122,7 @@ def ask_for_nothing(state: State, gang: Gang, *, but: str | None = None) -> None
 
 def _terms(state: State, gang: Gang) -> tuple[object, ...]:
     """Returns all that the gang's asks depend on, apart from their own pods. If it changes, they are made anew."""
-    return gang.declared, gang.retry.avoid, state.ledger.accounts, domain_of(state, gang)
+    return gang.declared, gang.retry.avoid, state.ledger.accounts, state.spending.spent, domain_of(state, gang)
 
 
 def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
@@ -168,6 +168,10 @@ def set_ask(state: State, gang: Gang, name: str, seats: list[Seat]) -> None:
         may_preempt=asker.may_preempt,
         timing=_timing(gang, seats),
     )
+    if has_started(gang):
+        ask.is_opportunistic = gang.is_opportunistic
+    else:
+        ask.is_opportunistic = budgets.is_opportunistic(state, gang.owner, ask.timing, ask.request)
     if before := state.backlog.asks_of(gang).get(name):
         ask.by_labels = before.by_labels
         if (before.seats, before.created, before.lane.likeness) == (seats, ask.created, _likeness(state, ask)):
@@ -257,6 +261,7 @@ def _likeness(state: State, ask: Ask) -> Hashable:
         ask.owner,
         gang.app if shares_app else "",
         pausing.replaced_by(state, ask),
+        (ask.is_opportunistic, budgets.spent_for(state, gang)),
         frozenset(kinds.items()),
         ask.timing if ask.name == MINIMUM or gang.lone else gang.key,  # An extra member ends with its gang.
         (demand.topology, demand.domain, demand.avoid, demand.preferred),

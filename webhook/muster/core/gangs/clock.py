@@ -5,27 +5,41 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from muster.core.gangs import budgets
 from muster.core.gangs.eviction import evict, evict_whole
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
+from muster.core.state.history import key_of_like_runs
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Expire, SaveHistory
 from muster.core.values.model import Job, Owner, membership
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.resources import Resources, total
 from muster.core.values.timing import NEVER, Run, Timing, shortest, show_duration
 
 _ASK_AGAIN_AFTER = 30.0
 _SAVE_HISTORY_EVERY = 5.0
+_CLEAN_UP_WITHIN = 600.0  # An operator deletes a job's other pods within this long of the end of its main pod.
 _PASSES_KEPT = 8  # How many passed reservations a run remembers. They are written on each pod.
+
+
+def has_started(gang: Gang) -> bool:
+    return gang.clock.run is not None and bool(gang.clock.has_run or gang.members.running)
 
 
 def next_run(state: View, ask: Ask) -> Run:
     """Returns the run that the ask would be part of if it were granted now. A late member ends with its gang."""
-    gang = ask.gang
-    if gang.clock.run and (gang.clock.has_run or gang.members.running):
-        return gang.clock.run
-    return new_run(state, ask.owner, ask.timing)
+    if ask.gang.clock.run and has_started(ask.gang):
+        return ask.gang.clock.run
+    return _new_run(state, ask.owner, ask.timing, ask.request, is_opportunistic=ask.is_opportunistic)
+
+
+def estimate_needs(state: View, ask: Ask, run: Run) -> list[Awaited]:
+    """Returns the needs that wake the ask when the estimate of that run of it may have changed."""
+    keys = state.history.estimate(ask.owner, ask.timing, run.like, run.longest).keys
+    return [(Need.OTHER_ESTIMATE, key) for key in keys]
 
 
 def grant_run(state: State, ask: Ask) -> None:
@@ -33,7 +47,7 @@ def grant_run(state: State, ask: Ask) -> None:
     gang = ask.gang
     if gang.clock.run is None and gang.clock.has_run:
         _find_run(state, gang)
-    gang.clock.run = next_run(state, ask)
+    _set_run(gang, next_run(state, ask))
 
 
 def note_passed(gang: Gang, reservations: Iterable[tuple[int, float]]) -> None:
@@ -42,10 +56,17 @@ def note_passed(gang: Gang, reservations: Iterable[tuple[int, float]]) -> None:
     gang.clock.run = dataclasses.replace(gang.clock.run, passed=(*reservations, *gang.clock.run.passed)[:_PASSES_KEPT])
 
 
-def new_run(state: View, owner: Owner, timing: Timing) -> Run:
+def _new_run(state: View, owner: Owner, timing: Timing, request: Resources, *, is_opportunistic: bool) -> Run:
     limit = timing.limit_in(state.ledger.accounts.leaf(owner).properties)
-    estimate = state.history.estimate(owner, timing, shortest(limit, timing.deadline))
-    return Run(state.now, limit, estimate, deadline=timing.deadline)
+    longest = shortest(limit, timing.deadline)
+    like = "" if timing.service else key_of_like_runs(owner.user, request, longest)
+    estimate = state.history.estimate(owner, timing, like, longest).seconds
+    return Run(state.now, limit, estimate, deadline=timing.deadline, opportunistic=is_opportunistic, like=like)
+
+
+def _set_run(gang: Gang, run: Run | None) -> None:
+    gang.clock.run = run
+    gang.set_opportunistic(run is not None and run.opportunistic)
 
 
 def timing_of(gang: Gang) -> Timing:
@@ -80,8 +101,20 @@ def note_has_run(gang: Gang) -> None:
     gang.clock.has_run = True
 
 
+def note_ended_itself(gang: Gang) -> None:
+    """The time is not known while facts come in, so the gang's next step fills it in."""
+    gang.clock.ended_itself_at = NEVER
+
+
+def note_booked_from(gang: Gang, moment: float) -> None:
+    if gang.clock.booked_from != moment:
+        gang.clock.booked_from = moment
+        gang.touch()
+
+
 def forget_run(gang: Gang) -> None:
-    gang.clock.run, gang.clock.has_run = None, False
+    _set_run(gang, None)
+    gang.clock.has_run, gang.clock.ended_itself_at, gang.clock.booked_from = False, None, NEVER
 
 
 def restore_clock(state: State, gang: Gang, last_led: float) -> None:
@@ -92,7 +125,9 @@ def restore_clock(state: State, gang: Gang, last_led: float) -> None:
         if record.run and not clock.has_run:  # That run ended before its record was written.
             clock.ran_before += max(last_led - record.run.started, 0)
     if gang.seats.all and not (clock.run or gang.members.running or clock.has_run):
-        clock.run = new_run(state, gang.owner, timing_of(gang))
+        timing, request = timing_of(gang), total(seat.shape.charge for seat in gang.seats)
+        is_opportunistic = budgets.is_opportunistic(state, gang.owner, timing, request)
+        _set_run(gang, _new_run(state, gang.owner, timing, request, is_opportunistic=is_opportunistic))
 
 
 def start_clock(state: State, gang: Gang) -> None:
@@ -102,18 +137,29 @@ def start_clock(state: State, gang: Gang) -> None:
 
 
 def stop_clock(state: State, gang: Gang) -> None:
-    was_cut_short = (gang.evicting and not gang.evicting.expired) or any(each.pod.disrupted for each in gang.lost)
     if gang.clock.run and gang.clock.has_run:
         timing, length = gang.declared.timing, state.now - gang.clock.run.started
-        if gang.clock.is_timed and not (was_cut_short or timing.service):
-            state.history.note(gang.owner, timing, length)
+        if gang.clock.is_timed and not timing.service and _has_run_its_course(state, gang):
+            state.history.note(gang.owner, timing, gang.clock.run.like, length)
         if gang.job and timing.total_limit:
             gang.clock.ran_before += length
-    gang.clock.run, gang.clock.has_run, gang.clock.is_timed = None, False, True
+    forget_run(gang)
+    gang.clock.is_timed = True
+
+
+def _has_run_its_course(state: State, gang: Gang) -> bool:
+    """Whether the run ended by itself or at its limit. One that was deleted, preempted or broken teaches nothing."""
+    if gang.evicting:
+        return gang.evicting.expired
+    if any(each.pod.disrupted for each in gang.lost):
+        return False
+    return gang.clock.ended_itself_at is not None and state.now <= gang.clock.ended_itself_at + _CLEAN_UP_WITHIN
 
 
 def follow_clock(state: State, gang: Gang) -> None:
     members = gang.members
+    if gang.clock.ended_itself_at == NEVER:
+        gang.clock.ended_itself_at = state.now
     if members.running + members.stranded > members.at_the_gate:
         gang.clock.has_run = True
     if gang.clock.run is None and gang.clock.has_run:
@@ -155,12 +201,13 @@ def _find_run(state: State, gang: Gang) -> None:
     pods = [member.pod for member in gang.members if member.is_admitted] or list(gang.members.finished.values())
     runs = [pod.run for pod in pods if pod.run]
     gang.clock.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
-    if runs:
-        gang.clock.run = max(runs, key=lambda run: run.started)
-    else:
-        started = min((pod.created for pod in pods), default=state.now)
-        gang.clock.run = Run(started, estimate=state.history.estimate(gang.owner, gang.declared.timing, None))
-    if passed := dict(gang.clock.run.passed):
+    first_pod = min((pod.created for pod in pods), default=state.now)
+    run = max(runs, key=lambda run: run.started, default=Run(first_pod))
+    if run.estimate is None:
+        estimate = state.history.estimate(gang.owner, gang.declared.timing, run.like, run.longest)
+        run = dataclasses.replace(run, estimate=estimate.seconds)
+    _set_run(gang, run)
+    if passed := dict(run.passed):
         for reservation in state.backlog.reservations.held.values():
             if reservation.number in passed:
                 reservation.passers.append(gang.key)

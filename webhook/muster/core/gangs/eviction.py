@@ -61,7 +61,7 @@ def party_of(gang: Gang) -> Party:
 
 
 def preemption_of(victim: Gang, eviction: Eviction, *, seat: bool = False) -> Preemption:
-    return Preemption(party_of(victim), eviction.asker, eviction.decided, seat)
+    return Preemption(party_of(victim), eviction.asker, eviction.decided, seat, eviction.booking)
 
 
 def follow_evictions(state: State, gang: Gang, touched: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from muster.core.gangs.clock import start_clock
 from muster.core.gangs.holding import placeholders_of
-from muster.core.gangs.whereabouts import demand_for
+from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan
 from muster.core.state.gang import Gang, Retry
 from muster.core.state.members import Member, Release
@@ -160,7 +160,7 @@ def _renominate(state: State, gang: Gang, member: Member, release: Release) -> R
         return release
     with state.ledger.what_if():
         state.ledger.put(member.pod.uid, None)
-        result = plan(state.ledger, demand_for(state, gang, [seat_for(member.pod)]))
+        result = plan(state.ledger, demand_now(state, gang, [seat_for(member.pod)]))
     if isinstance(result, NoRoom):
         return replace(release, node="", awaited_until=None)
     state.do(Nominate(member.pod, result[0]))

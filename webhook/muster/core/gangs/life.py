@@ -265,7 +265,8 @@ def _rest(state: State, gang: Gang) -> None:
     else:
         agenda.hand_overs.sleep(gang)
     holds_room = gang.members.running or gang.members.stranded or gang.seats.all
-    state.timeline.set(gang, gang.clock.run if holds_room and not gang.declared.is_lasting else None, state.now)
+    will_end = not gang.declared.is_lasting or gang.clock.booked_from < NEVER
+    state.timeline.set(gang, gang.clock.run if holds_room and will_end else None, state.now)
     state.backlog.set_scaling(gang, scaling.is_scaling(gang))
     note_ended(state, gang)
     agenda.stale_status.due[gang] = None

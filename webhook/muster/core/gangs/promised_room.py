@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from muster.core.gangs.eviction import AFTER_THE_RECORD
 from muster.core.gangs.holding import drop_promise, hold_again, hold_seats, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
-from muster.core.gangs.whereabouts import demand_for
+from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, REPAIR, Gang, PromisedRoom
@@ -109,7 +109,7 @@ def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Sea
             ledger.put(seat.id, None)
         request = total(seat.shape.charge for seat in seats if not (seat.extra and seat.stands_for))
         request = FrozenMap({name: request[name] for name in promised.quota if name in request})
-        result = ledger.over_quota(gang.owner, gang.app, request) or plan(ledger, demand_for(state, gang, seats))
+        result = ledger.over_quota(gang.owner, gang.app, request) or plan(ledger, demand_now(state, gang, seats))
     return [(seats[index], node) for index, node in result.items()] if isinstance(result, dict) else []
 
 

@@ -9,7 +9,7 @@ from muster.core.gangs import scaling
 from muster.core.gangs.asks import quota_to_repair
 from muster.core.gangs.holding import hold_again, let_go, must_show_nomination, nominate, placeholders_of, remove_seats
 from muster.core.gangs.prediction import is_predicted
-from muster.core.gangs.whereabouts import demand_for
+from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan, plan_within
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Held, Nominated, NoNode, Seat
@@ -158,7 +158,7 @@ def _find_node(state: State, gang: Gang, seat: Seat, giving_up: list[Seat]) -> s
     with ledger.what_if():
         for each in giving_up:
             ledger.put(each.id, None)
-        demand = demand_for(state, gang, [seat], seat.home)
+        demand = demand_now(state, gang, [seat], seat.home)
         result = ledger.over_quota(gang.owner, gang.app, demand.wants[0].shape.charge) or plan(ledger, demand)
     return result[0] if isinstance(result, dict) else result
 
@@ -195,7 +195,7 @@ def _return_home(state: State, gang: Gang, seat: Seat) -> None:
     seat = replace(seat, shape=gang.want(seat).shape)
     if state.ledger.over_quota(gang.owner, gang.app, quota_to_repair(state, [seat])):
         return
-    demand = demand_for(state, gang, [seat])
+    demand = demand_now(state, gang, [seat])
     if demand.domain is not None and room.node and state.ledger.domain_of(room.node, demand.topology) != demand.domain:
         return
     if isinstance(plan_within(state.ledger, demand, {room.name: room}), dict):

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from muster.core.room.demand import Demand, Part
+from muster.core.state.calendar import Stay
 from muster.core.state.gang import Gang
 from muster.core.state.members import Member
 from muster.core.state.seats import Seat
-from muster.core.state.whole import State
+from muster.core.state.timeline import expected_end
+from muster.core.state.whole import State, View
 from muster.core.values.constraints import Node
+from muster.core.values.model import Owner
+from muster.core.values.timing import FIRST_GUESS, NEVER, Run
 
 _NEAR_ENOUGH = 64
 
@@ -23,6 +27,29 @@ def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") ->
         near = tuple(dict.fromkeys(node.name for node in islice(_nodes_of(state, gang), _NEAR_ENOUGH)))
         return dataclasses.replace(demand, preferred=gang.spec.preferred, near=near)
     return demand
+
+
+def demand_now(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
+    """Returns the demand for seats that were granted and have to be placed again. It keeps off booked nodes."""
+    demand = demand_for(state, gang, seats, prefer)
+    if not (state.calendar.windows and gang.clock.run):
+        return demand
+    stay = stay_of(state, gang.owner, gang.clock.run, has_work_to_lose=gang.clock.has_run)
+    booked = state.calendar.nodes_of(state.calendar.in_the_way(stay, state.now))
+    return dataclasses.replace(demand, avoid=demand.avoid | booked)
+
+
+def stay_of(state: View, owner: Owner, run: Run, *, has_work_to_lose: bool = False) -> Stay:
+    """Returns for how long bookings have to leave the run's nodes alone.
+
+    Opportunistic work may overlap any booking. So may a gang under repair, which would otherwise be stopped sooner.
+    """
+    if run.opportunistic or has_work_to_lose:
+        return Stay(owner.queue, 0, is_opportunistic=run.opportunistic)
+    if run.longest:
+        return Stay(owner.queue, max(run.longest - (state.now - run.started), 0))
+    ends = expected_end(run, state.now)[0]
+    return Stay(owner.queue, ends - state.now if ends < NEVER else FIRST_GUESS, is_limit=False)
 
 
 def parts_of(state: State, gang: Gang, seats: list[Seat]) -> tuple[Part, ...]:

@@ -54,7 +54,7 @@ class KeptOrder(FairOrder):
         """Forgets the figures of the branches that have changed. Most turns change only one."""
         moved = self._among.moved
         paths = {step for leaf in moved for step in lineage(leaf)} if self._places else set()
-        if self._among is self._backlog.turns:
+        if self._among in (self._backlog.turns, self._backlog.last_turns):
             self._add_woken_lanes()
         else:
             for leaf in moved:
@@ -69,8 +69,8 @@ class KeptOrder(FairOrder):
                 figures.pop(queue, None)
 
     def _add_woken_lanes(self) -> None:
-        for lane in self._backlog.newly_woken:
+        for lane in self._among.newly_woken:
             if lane.asks and (heap := self._heaps.get(lane.queue)):
                 place = self.place_in_leaf(self._ledger.accounts.queues[lane.queue], lane.head)
                 heapq.heappush(heap, (place, next(self._serial), lane))
-        self._backlog.newly_woken.clear()
+        self._among.newly_woken.clear()

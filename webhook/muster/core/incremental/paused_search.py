@@ -6,7 +6,9 @@ used, that is checked against the cluster as it is by then.
 
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
+from muster.core.policy import bookings
 from muster.core.policy.flavors import variant
 from muster.core.preempt import search
 from muster.core.preempt.rights import Objection, Rights
@@ -36,7 +38,7 @@ class PausedSearch:
 
 def _search_on_a_copy(state: State, ask: Ask, rights: Rights, seen: dict[Gang, int]) -> Steps[Found | Objection]:
     ledger = yield from state.ledger.copying()
-    bounds = search.bounds_for(state, ledger, ask)
+    bounds = search.bounds_for(state, ledger, ask, rights)
     gangs = yield from search.gangs_within_reach(state, rights, bounds)
     seen.update((gang, gang.changes) for gang in gangs or ())
     victims: list[Victim] = []
@@ -44,7 +46,7 @@ def _search_on_a_copy(state: State, ask: Ask, rights: Rights, seen: dict[Gang, i
         victims.append(victim)
         yield
     found = yield from search.choose(ledger, ask, victims, bounds, state.now)
-    return search.judged(ask, rights, found, any_within_reach=gangs is not None)
+    return search.judged(state, ask, rights, found, any_within_reach=gangs is not None)
 
 
 def is_still_searching(state: State, lane: Lane) -> bool:
@@ -52,7 +54,7 @@ def is_still_searching(state: State, lane: Lane) -> bool:
     paused = lane.search
     if not isinstance(paused, PausedSearch):
         return False
-    is_for_this_ask = paused.ask is variant(state, lane.head, paused.ask.choice)
+    is_for_this_ask = paused.ask is bookings.as_of_now(state, variant(state, lane.head, paused.ask.choice))
     if paused.result or not is_for_this_ask or paused.accounts is not state.ledger.accounts:
         lane.search = None
         return False
@@ -84,7 +86,7 @@ def search_within_budget(state: State, ask: Ask, rights: Rights, findings: Findi
     if isinstance(result, Objection):
         findings.next_search_at = state.now + len(state.ledger.claims) // 1000 * _PAUSE_PER_THOUSAND_PODS
         if paused and result is paused.result and paused.ledger_version != state.ledger.version:
-            return Objection(result.message, result.needs, max(findings.next_search_at, state.now + 1))
+            return replace(result, until=max(findings.next_search_at, state.now + 1))
     return result
 
 
@@ -96,7 +98,7 @@ def _as_of_now(state: State, rights: Rights, paused: PausedSearch, found: Found)
     gone.update((name, claim) for name, claim in ledger.leaving.items() if search.leaves_in_time(claim, state.now))
     released = set(map(id, gone.values()))
     where = plan(ledger, ask.demand, lambda claim: id(claim) not in released)
-    if isinstance(where, NoRoom) or not search.bounds_for(state, ledger, ask).allow(victims):
+    if isinstance(where, NoRoom) or not search.bounds_for(state, ledger, ask, rights).allow(victims):
         return None
     freed = Counter((claim.owner, claim.charged) for claim in gone.values())
     for account in ledger.accounts.of(ask.owner):
@@ -104,7 +106,7 @@ def _as_of_now(state: State, rights: Rights, paused: PausedSearch, found: Found)
         net = {name: amount - sum(each.get(name, 0) * n for each, n in here) for name, amount in ask.request.items()}
         if account.over_quota(net, ask.gang.app):
             return None
-    return search.judged(ask, rights, Found(victims, where), any_within_reach=True)
+    return search.judged(state, ask, rights, Found(victims, where), any_within_reach=True)
 
 
 def _current_victims(state: State, rights: Rights, victims: list[Victim], seen: dict[Gang, int]) -> list[Victim]:

@@ -6,7 +6,8 @@ Each such turn would cost a write to every pod of the lane. The lane sleeps on i
 from collections.abc import Hashable, Iterable, Iterator
 
 from muster.core.gangs.clock import next_run
-from muster.core.policy.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
+from muster.core.policy import bookings
+from muster.core.policy.backfill import MOST_DELAY, Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import plain_shape
 from muster.core.policy.reservations import starves_at
@@ -65,11 +66,17 @@ class Screen:
         if ask.demand.prefer or lane in state.backlog.reservations.of_lane:
             return False
         accounts = tuple(state.ledger.accounts.of(ask.owner))
+        if ask.is_opportunistic or bookings.as_of_now(state, ask) is not ask:
+            return False
         rights = accounts, ask.priority, ask.may_preempt, state.now >= starves_at(state, ask)
         if rights not in self._windows:
             self._windows[rights] = self._window(ask, accounts)
         self.window = self._windows[rights]
-        return self.window < NEVER and expected_end(next_run(state, ask), state.now)[0] > self.window
+        if self.window == NEVER:
+            return False
+        run = next_run(state, ask)
+        is_limit_too_long = run.longest is not None and run.started + run.longest > self.window + MOST_DELAY
+        return is_limit_too_long or expected_end(run, state.now)[0] > self.window
 
     def _window(self, ask: Ask, accounts: Hashable) -> float:
         """Returns by when such an ask has to end in order to pass, or NEVER if it needs its turn in any case."""

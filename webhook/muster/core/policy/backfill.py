@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from muster.core.policy.look_ahead import LARGE, counted_on, plain_shape, plan_at
 from muster.core.policy.reservations import ask_of, share_a_node, takes_over
-from muster.core.preempt.rights import would_take_back
+from muster.core.preempt.rights import is_within_fence, would_take_back
 from muster.core.room.demand import Plan
 from muster.core.room.fit import plan
 from muster.core.room.freed import free_after
@@ -17,7 +17,7 @@ from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
-from muster.core.values.reasons import BehindStarving, Reason
+from muster.core.values.reasons import BehindStarving, Booked, Reason
 from muster.core.values.resources import FrozenMap, Tally, add, covers, total
 from muster.core.values.timing import NEVER, Run
 
@@ -27,6 +27,9 @@ _ROUND_LIMITS = (
     *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
     *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 120, 168, 336, 720)),
 )
+
+
+MOST_DELAY = 3600.0  # Work passes on its estimate only if its limit ends within this long of the reserved start.
 
 
 class Ahead(NamedTuple):
@@ -54,7 +57,7 @@ class KeptBack(NamedTuple):
 def reservations_ahead(state: View, ask: Ask) -> list[Ahead]:
     """Returns the reservations whose room the ask could take, and that it has to respect."""
     reservations = state.backlog.reservations
-    if not reservations.held or ask.is_repair:
+    if not reservations.held or (ask.is_repair and not ask.is_opportunistic):
         return []
     own = reservations.of_lane.get(ask.lane)
     found = []
@@ -62,7 +65,10 @@ def reservations_ahead(state: View, ask: Ask) -> list[Ahead]:
         holder = ask_of(state, each.holder)
         if not (holder and each.plan) or (own and own.number <= each.number and not holder.is_repair):
             continue
-        if not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
+        if ask.is_opportunistic:  # It passes every holder that can preempt it.
+            if not is_within_fence(state.ledger.accounts, ask.owner, holder):
+                found.append(Ahead(each, holder, each.plan))
+        elif not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
             found.append(Ahead(each, holder, each.plan))
     return found
 
@@ -93,6 +99,8 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
     ends = expected_end(run, state.now)[0]
     # A wrong estimate only delays other work, but it would cost a gang under repair its run.
     in_time = [each for each in ahead if ends <= each.due < NEVER and not each.holder.is_repair]
+    if run.longest:
+        in_time = [each for each in in_time if limit_ends <= each.due + MOST_DELAY]
     user, has_limit = ask.owner.user, bool(run.longest)
     keep = [each for each in harmed if each not in in_time or each.reservation.bars(user, has_limit=has_limit)]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
@@ -100,7 +108,11 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
 
 def limit_to_pass(reported: Reason | None, window: float) -> float | None:
     """Returns a round time limit that fits the window. It keeps the one reported last while that is near enough."""
-    if isinstance(reported, BehindStarving) and reported.limit and reported.limit < window < 3 * reported.limit:
+    if (
+        isinstance(reported, BehindStarving | Booked)
+        and reported.limit
+        and reported.limit < window < 3 * reported.limit
+    ):
         return reported.limit
     return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
@@ -126,7 +138,7 @@ def _harm(state: View, ask: Ask, where: Plan, ahead: Ahead) -> str | None:
             return None if plan_at(state, ahead.holder, reserved) else ""
     rooms, after, lost = ledger.matching(shape.nodes), dict[str, Tally](), 0
     for index, node in where.items():
-        if node in rooms:
+        if node in rooms and node not in reserved.avoid:
             free = after.get(node) or after.setdefault(node, free_after(ledger, reserved.freed, node))
             lost += seats_in(free, shape.request)
             add(free, wants[index].shape.request, -1)
@@ -179,7 +191,9 @@ def _costly_nodes(state: View, ask: Ask, where: Plan, ahead: Ahead) -> set[str]:
     reserved, shape, own = ahead.plan, ahead.holder.size[0], ask.size[0]
     if (costly := reserved.costly.get(own)) is None:
         rooms, costly = state.ledger.matching(shape.nodes), reserved.costly.setdefault(own, set())
-        for node in (node for _, node in state.ledger.ranking(own).with_room if node in rooms):
+        for node in (
+            node for _, node in state.ledger.ranking(own).with_room if node in rooms and node not in reserved.avoid
+        ):
             free = free_after(state.ledger, reserved.freed, node)
             if seats := seats_in(free, shape.request):
                 add(free, own.request, -1)

@@ -9,21 +9,25 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 
+from muster.core.gangs import budgets
 from muster.core.gangs.clock import next_run
+from muster.core.policy import bookings
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import Ending, endings
 from muster.core.policy.reservations import ask_of, share_a_node
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
+from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import BehindStarving, Reason
+from muster.core.values.reasons import BehindStarving, OverBudget, Reason
 from muster.core.values.timing import NEVER, Basis, ExpectedStart, weaker
 
 _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
+_BOOKINGS_AHEAD = 64
 
 
 class _Profile:
@@ -75,6 +79,7 @@ class Forecast:
         self.asks = dict.fromkeys(islice(_in_order(state), most))
         self._state, self._profiles = state, dict[Hashable, _Profile]()
         self._shapes: set[Shape] = set()
+        self._booked_seats: dict[tuple[Shape, frozenset[str]], int] = {}
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
         self._endings = list(known) if self.asks else []
@@ -86,7 +91,7 @@ class Forecast:
 
     def place(self, ask: Ask) -> None:
         """Puts the ask into the first gap that fits it, if one is known."""
-        if not self._endings or len(self._shapes | ask.shapes.keys()) > _KINDS_AHEAD:
+        if len(self._shapes | ask.shapes.keys()) > _KINDS_AHEAD:
             return
         self._shapes.update(ask.shapes)
         state, run = self._state, next_run(self._state, ask)
@@ -103,17 +108,44 @@ class Forecast:
                 profile.take(*self._placed[-1])
 
     def _start(self, ask: Ask, length: float) -> ExpectedStart:
-        # The ask does not fit now, whatever the counts say, so it starts at the first end of running work or later.
-        amounts, at, settled = self._amounts(ask), self._endings[0].at, False
+        amounts, at, settled = self._amounts(ask), self._earliest(ask), False
         reservation = self._state.backlog.reservations.held.get((ask.gang.key, ask.name))
         if reservation and (plan := reservation.plan):
             at = plan.at if plan.shortage.nodes else max(at, plan.at)
+        tries = 0
         while not settled and at < NEVER:
             first = at
             for profile, amount in amounts:
                 at = profile.first_gap(at, length, amount) if at < NEVER else at
+            if at < NEVER and (booked_until := self._booked_until(ask, at)):
+                at, tries = booked_until if tries < _BOOKINGS_AHEAD else NEVER, tries + 1
             settled = at == first
         return ExpectedStart(at, Basis.HISTORY if any(each.guessed_from <= at for each, _ in amounts) else Basis.LIMITS)
+
+    def _earliest(self, ask: Ask) -> float:
+        """The ask does not fit now, whatever the counts say, so something has to end first."""
+        state = self._state
+        if reason := budgets.why_it_waits(state, ask):
+            return reason.until
+        first_end = next((each.at for each in self._endings if each.at > state.now), NEVER)
+        return min([first_end, *(window.end for window in bookings.in_the_way(self._state, ask, state.now))])
+
+    def _booked_until(self, ask: Ask, start: float) -> float | None:
+        """Returns when to try again, if bookings leave the ask too few seats for a run from that start."""
+        state, windows = self._state, bookings.in_the_way(self._state, ask, start)
+        if not windows:
+            return None
+        closed = state.calendar.nodes_of(windows)
+        for shape, count in ask.shapes.items():
+            if (shape, closed) not in self._booked_seats:
+                rooms = state.ledger.matching(shape.nodes)
+                nodes = filter(None, (rooms[name].node for name in closed if name in rooms))
+                self._booked_seats[shape, closed] = sum(seats_in(node.allocatable, shape.request) for node in nodes)
+            # The booked nodes are free by then, so the ask needs its seats besides theirs.
+            first = max(start, windows[0].start)
+            if self._profile(shape).first_gap(first, 1, count + self._booked_seats[shape, closed]) > first:
+                return min(window.end for window in windows)
+        return None
 
     def _amounts(self, ask: Ask) -> list[tuple[_Profile, float]]:
         amounts: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
@@ -164,11 +196,12 @@ class Forecast:
 
 
 def waits_for_room(ask: Ask) -> bool:
-    return _lacks_room(ask.lane.reason)
+    """Whether the ask's start can be foreseen. Opportunistic work has no place in line that would tell."""
+    return _lacks_room(ask.lane.reason) and (isinstance(ask.lane.reason, OverBudget) or not ask.is_opportunistic)
 
 
 def _lacks_room(reason: Reason | None) -> bool:
-    return reason is not None and (isinstance(reason, BehindStarving) or reason.may_reserve())
+    return reason is not None and (isinstance(reason, BehindStarving | OverBudget) or reason.may_reserve())
 
 
 def _in_order(state: View) -> Iterator[Ask]:

@@ -85,7 +85,7 @@ class FairOrder:
         assert queue.parent
         if queue.parent.properties.half_life:
             return self._past.share(queue, self._pool(queue.parent), self._state.now)
-        return _share(queue.used, self._pool(queue.parent))
+        return _share(queue.regular, self._pool(queue.parent))
 
     def _active(self, queue: Queue) -> list[Queue]:
         return [queue.children[path] for path in self._among.branches.get(queue.path, ())]
@@ -135,7 +135,7 @@ class FairOrder:
             below = [self._standing(child) for child in children]
             is_read = not (queue.parent and queue.parent.properties.half_life)
             self._standings[queue] = _Standing(
-                self._rescaled_usage(queue, children) if children and is_read else queue.used,
+                self._rescaled_usage(queue, children) if children and is_read else queue.regular,
                 queue.properties.seen_from_parent(max([s.priority for s in below] + [ask.priority for ask in heads])),
                 min([s.oldest for s in below] + [ask.created for ask in heads]),
             )
@@ -145,18 +145,21 @@ class FairOrder:
         """Returns the queue's usage, with each waiting child scaled down to the share of the one that has least."""
         shares = [self._weighted_share(child) for child in active]
         least = min(shares)
-        usage: dict[str, float] = defaultdict(float, queue.used)
+        usage: dict[str, float] = defaultdict(float, queue.regular)
         for child, share in zip(active, shares, strict=True):
-            for name, amount in child.used.items():
+            for name, amount in child.regular.items():
                 usage[name] -= amount
             for name, scaled in self._standing(child).usage.items():
                 usage[name] += scaled * (least / share if share else 1)
         return usage
 
     def _exhausted(self, queue: Queue) -> set[str]:
-        names = {name for name, free in self._ledger.free.items() if free <= 0}
+        lent = self._ledger.accounts.queues[ROOT].opportunistic
+        names = {name for name, free in self._ledger.free.items() if free + lent.get(name, 0) <= 0}
         names.update(self._backlog.lacking.keys() - self._among.wanted.keys())
-        names.update(name for above in queue.lineage() for name, most in above.max.items() if above.used[name] >= most)
+        names.update(
+            name for above in queue.lineage() for name, most in above.max.items() if above.regular[name] >= most
+        )
         return names
 
     def _pool(self, queue: Queue) -> Amounts:
@@ -180,7 +183,7 @@ class FairOrder:
 
 def _is_below_guarantee(queue: Queue) -> bool:
     """Whether the queue uses less than its guarantee of every resource, on at least one flavor."""
-    met = {name.partition("@")[2] for name, amount in queue.guaranteed.items() if queue.used[name] >= amount}
+    met = {name.partition("@")[2] for name, amount in queue.guaranteed.items() if queue.regular[name] >= amount}
     if not met:
         return bool(queue.guaranteed)
     return "" not in met and any(name.partition("@")[2] not in met for name in queue.guaranteed if "@" in name)

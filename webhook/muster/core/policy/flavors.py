@@ -7,6 +7,7 @@ from itertools import accumulate, chain, product
 
 from msgspec.structs import replace
 
+from muster.core.gangs import budgets
 from muster.core.gangs.asks import quota_for
 from muster.core.room.demand import Want
 from muster.core.room.ranking import seats_in
@@ -61,7 +62,7 @@ def _in_order(state: View, ask: Ask) -> Iterator[Choice]:
     for choice in _choices(state, ask):
         request = variant(state, ask, choice).request if floors else NOTHING
         guarantors = {name: q for q in reversed(floors) for name in q.guaranteed if "@" in name and name in request}
-        within = [queue.used[name] + request[name] <= queue.guaranteed[name] for name, queue in guarantors.items()]
+        within = [queue.regular[name] + request[name] <= queue.guaranteed[name] for name, queue in guarantors.items()]
         if not floors or (within and all(within)):
             yield choice
         else:
@@ -86,6 +87,7 @@ def variant(state: View, ask: Ask, choice: Choice) -> Ask:
         request = quota_for(seats)
         found = ask.variants[1][choice] = dataclasses.replace(ask, seats=seats, demand=demand, request=request)
         found.choice = choice
+        found.is_opportunistic = ask.is_opportunistic or budgets.makes_opportunistic(state, ask.gang, request)
     found.lane, found.by_labels = ask.lane, ask.by_labels
     return found
 

@@ -2,19 +2,25 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from muster.core.gangs.clock import protected_until
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.policy import bookings
 from muster.core.policy.planner import Planner
+from muster.core.preempt.rights import yields_to
 from muster.core.quota.accounts import Account
 from muster.core.room.demand import Plan, Stays
 from muster.core.room.fit import plan
 from muster.core.room.freed import Freed
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
+from muster.core.state.gang import Gang
 from muster.core.state.reservations import ReservationPlan, Shortage
 from muster.core.state.whole import View
+from muster.core.values.bookings import Window
 from muster.core.values.constraints import Shape
 from muster.core.values.model import Key
 from muster.core.values.queues import ROOT
@@ -23,6 +29,7 @@ from muster.core.values.resources import Tally, add, tally
 from muster.core.values.timing import NEVER, Basis, weaker
 
 _KINDS_COUNTED = 16
+_GAPS_TRIED = 64  # Work that finds no gap between so many bookings gets no reservation yet.
 LARGE = 200  # A holder with more seats is not placed anew for each ask that wants to pass its reservation.
 
 
@@ -33,8 +40,11 @@ class Ending(NamedTuple):
     claims: Iterable[Claim]
 
 
-def endings(state: View, queue: str) -> Iterator[Ending]:
-    """Yields the expected ends of running work, soonest first. A pod that outstays its grace period has none."""
+def endings(state: View, queue: str, ask: Ask | None = None) -> Iterator[Ending]:
+    """Yields the expected ends of running work, soonest first. A pod that outstays its grace period has none.
+
+    Opportunistic work that the ask could preempt ends as soon as it may be preempted.
+    """
     claims, now = state.ledger.claims, state.now
     leaving = {
         name: now if claim.leaves_by == NEVER else (claim.leaves_by or 0) + EXIT_SLACK
@@ -42,17 +52,33 @@ def endings(state: View, queue: str) -> Iterator[Ending]:
         if claim.leaves_by != NEVER or claim.gang is None
     }
 
-    def of_gangs() -> Iterator[Ending]:
-        for end in state.timeline.under(queue, now):
-            names = chain(end.gang.members.all, end.gang.seats.all)
-            staying = [claims[name] for name in names if name in claims and name not in leaving]
-            yield Ending(end.at, end.basis, end.gang.key, staying)
+    yielding = _yielding(state, ask)
 
-    if not leaving:
+    def ending(gang: Gang, at: float, basis: Basis) -> Ending:
+        names = chain(gang.members.all, gang.seats.all)
+        return Ending(at, basis, gang.key, [claims[name] for name in names if name in claims and name not in leaving])
+
+    def of_gangs() -> Iterator[Ending]:
+        ends = (end for end in state.timeline.under(queue, now) if end.gang not in yielding)
+        return (ending(end.gang, end.at, end.basis) for end in ends)
+
+    if not (leaving or yielding):
         return of_gangs()
     soonest = sorted((at, name) for name, at in leaving.items() if at >= now)
     of_pods = (Ending(at, Basis.LIMITS, None, [claims[name]]) for at, name in soonest)
-    return heapq.merge(of_pods, of_gangs(), key=lambda ending: ending.at)
+    preempted = (ending(gang, yielding[gang], Basis.LIMITS) for gang in sorted(yielding, key=yielding.__getitem__))
+    return heapq.merge(of_pods, preempted, of_gangs(), key=lambda each: each.at)
+
+
+def _yielding(state: View, ask: Ask | None) -> dict[Gang, float]:
+    """Returns the opportunistic gangs that yield to the ask, or to any, each with the time from which it does."""
+    keys = dict.fromkeys(claim.gang for claim in state.ledger.opportunistic.values())
+    gangs = (state.gangs[key] for key in keys if key)
+    found = {}
+    for gang in (each for each in gangs if ask is None or yields_to(state.ledger.accounts, each, ask)):
+        end = state.timeline.end_of(gang)
+        found[gang] = max(min(protected_until(state, gang), end.at if end else NEVER), state.now)
+    return found
 
 
 def shortage_of(ledger: Ledger, ask: Ask, reason: Reason | None) -> Shortage:
@@ -86,7 +112,8 @@ def stays_until(reserved: ReservationPlan, now: float) -> Stays:
 
 
 def plan_at(state: View, ask: Ask, reserved: ReservationPlan) -> Plan | None:
-    result = plan(state.ledger, ask.demand, stays_until(reserved, state.now))
+    demand = replace(ask.demand, avoid=ask.demand.avoid | reserved.avoid) if reserved.avoid else ask.demand
+    result = plan(state.ledger, demand, stays_until(reserved, state.now))
     return None if isinstance(result, NoRoom) else result
 
 
@@ -100,12 +127,33 @@ def counted_on(state: View, ask: Ask, reserved: ReservationPlan) -> dict[str, Ta
 
 
 def look_ahead(state: View, planner: Planner, ask: Ask, shortage: Shortage) -> ReservationPlan | None:
-    """Returns the plan for a reservation, or None if the ask needs room whose owner is not expected to end."""
+    """Returns the plan for a reservation, or None if the ask needs room whose owner is not expected to end.
+
+    If bookings are in the way at the moment that it finds, it looks again without their nodes, and then after them.
+    """
     accounts = [account for account in state.ledger.accounts.of(ask.owner) if account.max]
     # If the ask lacks quota, then reserving quota above the full queue, or room on nodes, would only leave that idle.
     top = min((path for path, _ in shortage.accounts), key=len, default=ROOT)
     kept = [account for account in accounts if len(account.path) >= len(top)]
-    return _Sweep(state, ask, ReservationPlan(shortage, state.now), kept).run(planner, top)
+    start, windows = state.now, list[Window]()
+    for _ in range(_GAPS_TRIED):
+        reserved = ReservationPlan(shortage, start, avoid=state.calendar.nodes_of(windows))
+        found = _Sweep(state, ask, reserved, kept).run(planner, top)
+        next_end = min((window.end for window in windows), default=NEVER)
+        if not (shortage.nodes and state.calendar.windows):
+            return found
+        if found and found.at <= next_end and found.at < NEVER:
+            start = found.at
+        elif windows:
+            start, found = next_end, None
+        else:
+            return None
+        windows = bookings.in_the_way(state, ask, start)
+        if found and found.avoid >= state.calendar.nodes_of(windows):
+            if start > state.now:
+                found.review_at = min(found.review_at, start)
+            return found
+    return None
 
 
 class _Sweep:
@@ -119,19 +167,19 @@ class _Sweep:
         }
         reserved.quota_left = {(account.path, account.holder): left for account, left in self._left.items() if left}
         counted = ask.shapes.most_common(_KINDS_COUNTED) if reserved.shortage.nodes else ()
-        self._shapes = [(Freed(ledger, shape), count) for shape, count in counted]
+        self._shapes = [(Freed(ledger, shape, reserved.avoid), count) for shape, count in counted]
 
     def run(self, planner: Planner, queue: str) -> ReservationPlan | None:
         reserved, is_plain = self._plan, not self._shapes or plain_shape(self._ask) is not None
         failures = skip = passed = 0
         fits = self._adds_up() and (is_plain or self._can_be_placed())
-        for ending in endings(self._state, queue):
+        for ending in endings(self._state, queue, self._ask):
             if fits and (ending.at > reserved.at or ending.at == NEVER):
                 break
             if self._ask.is_repair and ending.gang == self._ask.gang.key:
                 continue
             if self._take(ending) and not fits:
-                reserved.at, reserved.basis = ending.at, weaker(reserved.basis, ending.basis)
+                reserved.at, reserved.basis = max(reserved.at, ending.at), weaker(reserved.basis, ending.basis)
                 if ending.at > self._state.now:
                     reserved.review_at = min(reserved.review_at, ending.at)
                 if self._adds_up() and (skip := skip - 1) < 0:

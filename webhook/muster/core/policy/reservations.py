@@ -7,6 +7,8 @@ keeps it until it starts, unless a repair, or work of a higher priority that has
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from muster.core.gangs import budgets
+from muster.core.gangs.clock import estimate_needs, next_run
 from muster.core.gangs.pausing import is_stopped_by_pause
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.flavors import variant
@@ -26,6 +28,7 @@ from muster.core.values.timing import NEVER
 
 # Reservations and their barred users are stored in the leaf's record, which has to stay small.
 _IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100
+_ESTIMATES_WAITED, _LONGEST_COUNTED = 8, 2 * 86400
 
 
 class Keep(NamedTuple):
@@ -41,6 +44,7 @@ class NotYet(NamedTuple):
     """The ask gets no reservation now. It waits in these lines for one, or else for these needs or until this time."""
 
     lines: tuple[Line, ...] = ()
+    place: tuple[float, ...] = ()
     needs: tuple[Awaited, ...] = ()
     until: float = NEVER
 
@@ -59,17 +63,31 @@ def offer_reservation(
     if state.now < due:
         return NotYet(until=due)
     lines = {ask: (ask.owner.queue, shortage_of(state.ledger, ask, reason)) for ask, reason in lacking}
-    next_in_line = [ask for ask, line in lines.items() if is_next(state, order, ask, line)]
+    first = lacking[0][0]
+    place, reservations = place_in_line(state, first), state.backlog.reservations
+    next_in_line = [
+        ask for ask, line in lines.items() if reservations.would_lead(line, place) and is_next(state, order, ask, line)
+    ]
     if not next_in_line:
-        return NotYet(lines=tuple(dict.fromkeys(lines.values())))
+        return NotYet(
+            tuple(dict.fromkeys(lines.values())), place, tuple(estimate_needs(state, first, next_run(state, first)))
+        )
     plans = {ask: found for ask in next_in_line if (found := look_ahead(state, planner, ask, lines[ask][1]))}
-    if not plans:  # A pod in the ask's way has outstayed its grace period.
+    if not plans:  # A pod in the ask's way has outstayed its grace period, or no gap between bookings is long enough.
         return NotYet(needs=((Need.USAGE, ROOT),))
     ask, reserved = min(plans.items(), key=lambda pair: pair[1].at)
     displaced, just_ended = list(rivals(state, reserved.shortage)), state.backlog.reservations.just_ended
     earlier = [each for each, shortage in just_ended.items() if _compete(state.ledger, reserved.shortage, shortage)]
     barred = {user: None for each in (*earlier, *displaced) for user in (*each.inherited, *each.barred)}
     return Keep(ask, reserved, displaced, tuple(barred)[-_BARS_HANDED_ON:])
+
+
+def place_in_line(state: View, ask: Ask) -> tuple[float, ...]:
+    """Returns a sort key within a leaf. Short work gets a reservation before long work that came a little earlier."""
+    properties, handicap = state.ledger.accounts.leaf(ask.owner).properties, 0.0
+    if not properties.by_arrival:
+        handicap = _ESTIMATES_WAITED * min(next_run(state, ask).estimate or NEVER, _LONGEST_COUNTED)
+    return not ask.is_repair, -ask.priority, ask.created + handicap, ask.created
 
 
 def review(state: View, planner: Planner, reservation: Reservation) -> Keep | End:
@@ -92,7 +110,7 @@ def _may_keep(state: View, ask: Ask, reservation: Reservation) -> bool:
         (ask.owner.queue, ask.choice) == (reservation.queue, reservation.choice)
         and (ask.is_repair or bool(ask.choice) == bool(ledger.flavors.all))
         and state.backlog.reservations.of_lane.get(ask.lane) in (None, reservation)
-        and not is_stopped_by_pause(state, ask)
+        and not (is_stopped_by_pause(state, ask) or ask.is_opportunistic or budgets.why_it_waits(state, ask))
         and not ledger.over_resource_quota(ask.owner.namespace, ask.uncreated)
     )
 

@@ -4,9 +4,10 @@ from bisect import bisect_left
 from dataclasses import replace
 from typing import NamedTuple
 
-from muster.core.gangs import pausing, scaling
+from muster.core.gangs import budgets, pausing, scaling
 from muster.core.gangs.asks import reacts_to_never_fitting
-from muster.core.gangs.clock import next_run
+from muster.core.gangs.clock import estimate_needs, has_started, next_run
+from muster.core.policy import bookings
 from muster.core.policy.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
 from muster.core.policy.flavors import variants
 from muster.core.policy.look_ahead import plain_shape
@@ -19,11 +20,19 @@ from muster.core.room.demand import Demand, Plan
 from muster.core.room.fit import plan, plan_what_fits
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import MINIMUM
-from muster.core.state.history import keys_of
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
 from muster.core.values.needs import Awaited, Need
-from muster.core.values.reasons import PAUSED, BehindStarving, NoRoom, OverMax, Reason, Waiter
+from muster.core.values.reasons import (
+    PAUSED,
+    BehindStarving,
+    Booked,
+    NoRoom,
+    OverMax,
+    Reason,
+    TooManyApplications,
+    Waiter,
+)
 from muster.core.values.resources import total
 from muster.core.values.timing import NEVER
 
@@ -40,6 +49,7 @@ class Preempt(NamedTuple):
     ask: Ask
     rights: Rights
     found: Found
+    passes: list[Ahead]
 
 
 class Shrink(NamedTuple):
@@ -82,7 +92,8 @@ def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
         needs = ((Need.USAGE, ask.owner.queue),) if pausing.replaced_by(state, ask) else ()
         return Wait(Obstacle(ask, PAUSED, needs), [])
     kept_back, unfit = list[Obstacle](), list[Obstacle]()
-    for variant in variants(state, ask):
+    choices = variants(state, ask)
+    for variant in sorted(choices, key=lambda each: each.is_opportunistic) if state.spending.spent else choices:
         outcome = _take_free_room(state, planner, variant)
         if not isinstance(outcome, Obstacle):
             return outcome
@@ -103,14 +114,40 @@ def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
 
 def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater | Obstacle:
     ledger = state.ledger
-    over_quota = ledger.over_quota(ask.owner, ask.gang.app, ask.request)
+    over_quota = budgets.why_it_waits(state, ask) or ledger.over_quota(ask.owner, ask.gang.app, ask.request)
     if reason := over_quota or ledger.over_resource_quota(ask.owner.namespace, ask.uncreated):
         return Obstacle(ask, reason)
     shape, count = ask.size
-    if plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):
+    allowed = bookings.as_of_now(state, ask)
+    if allowed is ask and plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):
         return later  # A count of seats shows that the ask fits, so finding nodes can wait for its later turn.
     where = planner.find_nodes(ask)
-    return Obstacle(ask, where) if isinstance(where, NoRoom) else _respect_reservations(state, ask, where)
+    if allowed is not ask and not isinstance(where, NoRoom):
+        where = plan(ledger, allowed.demand)
+        if isinstance(where, NoRoom):
+            return _behind_booking(state, ask, fits_otherwise=True)
+    if not isinstance(where, NoRoom):
+        outcome = _respect_reservations(state, allowed, bookings.away_from_later_bookings(state, allowed, where))
+        return outcome if isinstance(outcome, GoLater) else outcome._replace(ask=ask)
+    has_fewer_nodes = allowed.demand.avoid != ask.demand.avoid and not planner.why_it_never_fits(ask)
+    if has_fewer_nodes and isinstance(plan(ledger, allowed.demand, lambda claim: claim.daemon), NoRoom):
+        return _behind_booking(state, ask, fits_otherwise=False)
+    return Obstacle(ask, where)
+
+
+def _behind_booking(state: View, ask: Ask, *, fits_otherwise: bool) -> Obstacle:
+    """Names the first booking that leaves the ask too few nodes, and a time limit that would end before it."""
+    windows, calendar = bookings.in_the_way(state, ask, state.now), state.calendar
+
+    def is_too_many(count: int) -> bool:
+        demand = bookings.avoiding(ask, calendar.nodes_of(windows[: count + 1])).demand
+        return isinstance(plan(state.ledger, demand, None if fits_otherwise else lambda claim: claim.daemon), NoRoom)
+
+    window = windows[bisect_left(range(len(windows) - 1), True, key=is_too_many)]
+    limit = None if has_started(ask.gang) else limit_to_pass(ask.lane.reason, window.start - state.now)
+    reason = Booked(window, calendar.bookings[window.name].queue, limit)
+    needs = estimate_needs(state, ask, next_run(state, ask))
+    return Obstacle(ask, reason, tuple(needs), window.start - limit if limit else NEVER)
 
 
 def _go_later(state: View, ask: Ask) -> GoLater | None:
@@ -124,7 +161,7 @@ def _go_later(state: View, ask: Ask) -> GoLater | None:
 def _respect_reservations(state: View, ask: Ask, where: Plan) -> Grant | GoLater | Obstacle:
     """Grants an ask that fits at `where`, unless it would delay a reservation."""
     ahead = reservations_ahead(state, ask)
-    if not ahead:
+    if not ahead or bookings.is_on_its_own_nodes(ask, where):
         return Grant(ask, where, [])
     if later := _go_later(state, ask):
         return later
@@ -141,7 +178,7 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
     due = min(each.due for each in kept.by)
     limit = limit_to_pass(ask.lane.reason, due - start if due < NEVER else 0)
     needs: list[Awaited] = [(Need.KEPT_ROOM, each.reservation.holder) for each in kept.by]
-    needs += [(Need.SHORTER_ESTIMATE, key) for key in keys_of(ask.owner, ask.timing)]
+    needs += estimate_needs(state, ask, next_run(state, ask))
     moments = [starves_at(state, ask)]
     if limit and start == state.now:
         moments.append(due - limit)  # From then on, only a shorter time limit passes, and the reason must say so.
@@ -152,6 +189,7 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
         moments.append(rights.until)
     else:
         needs.append(Need.VICTIMS)
+        moments.append(rights.objection.until if rights.objection else NEVER)
     until = min((when for when in moments if when > state.now), default=NEVER)
     return Obstacle(ask, BehindStarving(kept.queue, limit), tuple(needs), until)
 
@@ -179,25 +217,49 @@ def _shrink(state: View, asks: list[Ask]) -> Shrink | None:
     return Shrink(ask, bisect_left(range(wanted), True, key=is_too_many) - 1, wanted)
 
 
-def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | Obstacle:
+def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | GoLater | Obstacle:
     """Returns a preemption, or else the obstacle with its final reason and the needs that will wake the ask."""
     ask, reason = obstacle.ask, obstacle.reason
     if not (reason.is_hopeless() or state.autoscaling):
         reason = planner.why_it_never_fits(ask) or reason
-    obstacle = Obstacle(ask, reason, _needs(ask, reason))
-    if not reason.may_preempt():
+    obstacle = obstacle._replace(reason=reason).also(_needs(ask, reason))
+    allowed = bookings.as_of_now(state, ask)
+    if not (rights := _rights_for(state, allowed, reason)):
         return obstacle
-    rights = rights_of(state, ask)
     if isinstance(rights, Objection):
-        return obstacle.also(rights.needs, rights.until)
-    found = planner.find_victims(ask, rights)
+        return _with_borrower(obstacle, "").also(rights.needs, rights.until)
+    found = planner.find_victims(allowed, rights)
     if isinstance(found, Objection):
-        return obstacle.also(found.needs, found.until)
-    if not found.victims:  # The ask only waits for pods that are leaving anyway, and their room may be reserved.
-        passage = try_to_pass(state, ask, next_run(state, ask), found.where, reservations_ahead(state, ask))
-        if isinstance(passage, KeptBack):
-            return obstacle.also((Need.VICTIMS,))
-    return Preempt(ask, rights, found)
+        return _with_borrower(obstacle, found.borrower).also(found.needs, found.until)
+    if not all(victim.is_opportunistic for victim in found.victims):
+        return Preempt(ask, rights, found, [])
+    # Room that is leaving anyway or that opportunistic work has is as good as free, so it may be reserved.
+    outcome = _respect_reservations(state, allowed, found.where)
+    if isinstance(outcome, Obstacle):
+        return outcome._replace(ask=ask).also(obstacle.needs) if found.victims else obstacle.also((Need.VICTIMS,))
+    return outcome if isinstance(outcome, GoLater) else Preempt(ask, rights, found, outcome.passes)
+
+
+def _rights_for(state: View, ask: Ask, reason: Reason) -> Rights | Objection | None:
+    """Returns None if no eviction could help. Only opportunistic work goes for a user's limit or maxapplications."""
+    if reason.may_preempt():
+        return rights_of(state, ask)
+    if reason.is_hopeless() or not isinstance(reason, OverMax | TooManyApplications):
+        return None
+    if not state.ledger.opportunistic:
+        return Objection("", (Need.OPPORTUNISTIC_WORK,))
+    rights = rights_of(state, ask)
+    return Rights(state.ledger.accounts, ask, Objection("")) if isinstance(rights, Rights) else rights
+
+
+def _with_borrower(obstacle: Obstacle, borrower: str | None) -> Obstacle:
+    """Names the work that the three laws protect. While a search is put off, the reason keeps the name that it had."""
+    reason, last = obstacle.reason, obstacle.ask.lane.reason
+    if not isinstance(reason, OverMax | NoRoom):
+        return obstacle
+    if borrower is None:
+        borrower = last.borrower if isinstance(last, OverMax | NoRoom) else ""
+    return obstacle if borrower == reason.borrower else obstacle._replace(reason=replace(reason, borrower=borrower))
 
 
 def _needs(ask: Ask, reason: Reason) -> tuple[Awaited, ...]:
@@ -217,6 +279,10 @@ def _scale_up(state: View, _: Planner, obstacle: Obstacle) -> Grant | GoLater | 
     ask = obstacle.ask
     if not (state.autoscaling and isinstance(obstacle.reason, NoRoom) and all(map(scaling.may_scale_for, ask.shapes))):
         return obstacle
+    # kube-scheduler would bind a placeholder that has no node to a booked node, if that had room.
+    is_booked = bookings.in_the_way(state, ask, state.now)
+    if ask.is_opportunistic or (is_booked and plan_what_fits(state.ledger, ask.demand)):
+        return obstacle.also((Need.ROOM,) if is_booked else ())
     if ask.is_repair:
         if ask.gang.deadlines.has_had_last_try or rights_of(state, ask) is NO_REPLACEMENT:
             return obstacle

@@ -1,21 +1,25 @@
 """The search for victims for one ask: first the candidates and the limits on a choice of them, then the choice."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+from muster.core.gangs.eviction import party_of
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.victim_search import VictimSearch
 from muster.core.preempt.victims import Bounds, Victim, finding_candidates, holds_room
+from muster.core.quota.accounts import Queue
 from muster.core.room.demand import Plan
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
 from muster.core.state.whole import View
-from muster.core.values.needs import Need
+from muster.core.values.needs import Awaited, Need
+from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom
-from muster.core.values.resources import unflavored
+from muster.core.values.resources import total, unflavored
 from muster.core.values.steps import Steps
 
 
@@ -26,14 +30,25 @@ class Found(NamedTuple):
 
 def search(state: View, ask: Ask, rights: Rights) -> Steps[Found | Objection]:
     """Returns the cheapest victims that make room for the ask. The state must not change until it has returned."""
-    bounds = bounds_for(state, state.ledger, ask)
+    if rights.objection and not _opportunistic_room_could_do(state.ledger, ask):
+        return judged(state, ask, rights, None, any_within_reach=True)
+    bounds = bounds_for(state, state.ledger, ask, rights)
     gangs = yield from gangs_within_reach(state, rights, bounds)
     candidates = yield from finding_candidates(state, gangs or (), rights.allow)
     found = yield from choose(state.ledger, ask, candidates, bounds, state.now)
-    return judged(ask, rights, found, any_within_reach=gangs is not None)
+    return judged(state, ask, rights, found, any_within_reach=gangs is not None)
 
 
-def bounds_for(state: View, ledger: Ledger, ask: Ask) -> Bounds:
+def _opportunistic_room_could_do(ledger: Ledger, ask: Ask) -> bool:
+    """Compares totals, which saves most searches while regular work fills the cluster."""
+    spare = total(
+        [ledger.free, ledger.accounts.queues[ROOT].opportunistic, *(c.charged for c in ledger.leaving.values())]
+    )
+    wanted = ((name, amount) for name, amount in ask.request.items() if ledger.capacity.get(name))
+    return all(spare.get(name, 0) >= amount for name, amount in wanted)
+
+
+def bounds_for(state: View, ledger: Ledger, ask: Ask, rights: Rights) -> Bounds:
     """Returns the guarantees and disruption budgets that limit a choice of victims, as they stand in that ledger."""
     short = {
         name
@@ -44,13 +59,16 @@ def bounds_for(state: View, ledger: Ledger, ask: Ask) -> Bounds:
     result = plan(ledger, ask.demand)
     if isinstance(result, NoRoom):
         short.update(name for name in ask.uses if unflavored(name) in result.lacking)
-    return Bounds(ledger, state.cluster, Rights(ledger.accounts, ask).floors, ask.uses, short)
+    return Bounds(
+        ledger, state.cluster, Rights(ledger.accounts, ask).floors, ask.uses, short, may_cross=rights.reclaims_any
+    )
 
 
 def gangs_within_reach(state: View, rights: Rights, bounds: Bounds) -> Steps[list[Gang] | None]:
     """Returns the gangs of which some part could be a victim, or None if the ask may preempt no gang at all."""
     is_any_within_reach, found = False, []
-    for gang in list(state.gangs.values()):
+    opportunistic = dict.fromkeys(claim.gang for claim in state.ledger.opportunistic.values() if rights.objection)
+    for gang in [state.gangs[key] for key in opportunistic if key] or list(state.gangs.values()):
         if holds_room(gang) and rights.might_allow(gang):
             is_any_within_reach = True
             if bounds.might_allow_part_of(gang):
@@ -66,7 +84,11 @@ def choose(ledger: Ledger, ask: Ask, candidates: Iterable[Victim], bounds: Bound
             if leaves_in_time(claim, now):
                 ledger.put(name, None)
                 yield
-        found = yield from VictimSearch(ledger, ask, candidates, bounds).steps()
+        found = None
+        if bounds.may_cross:  # A choice that takes no queue below its guarantee is better, whatever it costs.
+            candidates = list(candidates)
+            found = yield from VictimSearch(ledger, ask, candidates, bounds.without_crossing()).steps()
+        found = found or (yield from VictimSearch(ledger, ask, candidates, bounds).steps())
         yield from undo
     return Found(*found) if found and found[1] else None
 
@@ -76,11 +98,44 @@ def leaves_in_time(claim: Claim, now: float) -> bool:
     return now < (claim.leaves_by or 0) + EXIT_SLACK
 
 
-def judged(ask: Ask, rights: Rights, found: Found | None, *, any_within_reach: bool) -> Found | Objection:
+def judged(state: View, ask: Ask, rights: Rights, found: Found | None, *, any_within_reach: bool) -> Found | Objection:
     """Returns the result or an objection. Only a queue below its guarantee may claim room that needs no victim."""
     if found and (found.victims or rights.owed):
         return found
     message = "it would not fit even after every eviction that guarantees, min-runtime and PodDisruptionBudgets allow"
     if not any_within_reach:
         message = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
-    return Objection(message, (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,))
+    needs: tuple[Awaited, ...] = (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,)
+    if rights.objection:
+        return replace(rights.objection, needs=rights.objection.needs + needs, borrower="")
+    return Objection(message, needs, borrower=_borrower(state, ask, rights))
+
+
+def _borrower(state: View, ask: Ask, rights: Rights) -> str:
+    """Returns work that has room which the ask is owed, and that only `preemption.reclaim: any` could preempt."""
+    if not rights.owed or rights.reclaims_any:
+        return ""
+    accounts, excess = state.ledger.accounts, dict[str, dict[str, int]]()
+    for leaf in accounts.queues.values():
+        if leaf.applications and not (leaf.children or leaf.properties.shielded) and rights.is_owed_by(leaf):
+            excess[leaf.path] = _excess(rights.floors(leaf), ask.uses.keys() & rights.owed.guaranteed.keys())
+    usable = [state.ledger.matching(shape.nodes) for shape in ask.shapes]
+    for gang in state.gangs.values():
+        if (
+            (over := excess.get(gang.owner.queue))
+            and gang.members.running
+            and not (gang.evicting or gang.is_opportunistic)
+        ):
+            claims = [state.ledger.claims[uid] for uid in gang.members.all if uid in state.ledger.claims]
+            size = total(claim.charged for claim in claims)
+            is_too_large = any(size.get(name, 0) > amount for name, amount in over.items())
+            is_protected = is_too_large or not rights.allow(gang, gang.priority)
+            if is_protected and not over.keys().isdisjoint(size) and any(c.node in n for c in claims for n in usable):
+                return str(party_of(gang))
+    return ""
+
+
+def _excess(queues: list[Queue], resources: Iterable[str]) -> dict[str, int]:
+    """Returns by how much all of these queues are over their guarantees."""
+    over = {name: min(queue.regular[name] - queue.guaranteed.get(name, 0) for queue in queues) for name in resources}
+    return {name: amount for name, amount in over.items() if amount > 0}

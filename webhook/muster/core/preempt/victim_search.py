@@ -11,7 +11,7 @@ from muster.core.room.fit import plan, plan_within
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.state.backlog import Ask
 from muster.core.values.constraints import Shape
-from muster.core.values.reasons import NoRoom, OverMax
+from muster.core.values.reasons import NoRoom, OverMax, TooManyApplications
 from muster.core.values.resources import add, covers
 from muster.core.values.steps import Steps, finish
 
@@ -173,8 +173,7 @@ class VictimSearch:
         pending = iter(self._candidates)
         skipped: list[Victim] = []
         while over := ledger.over_quota(ask.owner, ask.gang.app, ask.request):
-            if not isinstance(over, OverMax):
-                return False
+            assert isinstance(over, OverMax | TooManyApplications)
             for victim in pending:
                 if self._counts_against(victim, over) and self._bounds.allow([victim]):
                     yield from self._choose([victim], chosen)
@@ -187,12 +186,16 @@ class VictimSearch:
                 pending, skipped = iter([*skipped, *pending]), []
         return True
 
-    def _counts_against(self, victim: Victim, over: OverMax) -> bool:
-        claims = (self._ledger.claims[name] for name in victim.claims if name in self._ledger.claims)
-        return any(
-            claim.owner and over.resource in claim.charged and f"{claim.owner.queue}.".startswith(f"{over.queue}.")
-            for claim in claims
-        )
+    def _counts_against(self, victim: Victim, over: OverMax | TooManyApplications) -> bool:
+        """Whether the victim frees some of that limit. Only opportunistic work goes for anything but a queue's max."""
+        if not (over.may_preempt() or victim.is_opportunistic):
+            return False
+        for claim in filter(None, map(self._ledger.claims.get, victim.claims)):
+            accounts = self._ledger.accounts.of(claim.owner) if claim.owner else ()
+            uses_it = isinstance(over, TooManyApplications) or over.resource in claim.charged
+            if uses_it and any((each.path, each.holder) == (over.queue, over.holder) for each in accounts):
+                return True
+        return False
 
     def _clear_nodes(self, site: _Site, chosen: list[Victim]) -> Steps[bool]:
         """Places each seat, largest first, on free room or else on the node that is cheapest to clear."""

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 
 from muster.core.gangs.clock import protected_until
@@ -17,7 +18,7 @@ from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import View
 from muster.core.values.constraints import selects
 from muster.core.values.model import Phase, Pod, age, membership
-from muster.core.values.resources import LARGEST, Tally, add, tally, total
+from muster.core.values.resources import LARGEST, Tally, add, tally, total, unflavored
 from muster.core.values.steps import Steps, finish
 
 _SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
@@ -45,14 +46,16 @@ class Victim:
     created: float = 0
     work: float = 0  # The work that would be lost: its dominant share of the cluster, times how long it has run.
     part_of: Gang | None = None  # For a seat or a pod: its gang, whose victim of kind WHOLE has the same claims.
+    is_opportunistic: bool = False
 
     @cached_property
     def prefers_to_stay(self) -> bool:
         return any(pod.prefers_to_stay for pod in self.pods)
 
     @property
-    def rank(self) -> tuple[bool, Kind, int, float, int, float]:
-        return self.prefers_to_stay, self.kind, self.priority, self.work, len(self.pods), -self.created
+    def rank(self) -> tuple[bool, bool, Kind, int, float, int, float]:
+        harm = not self.is_opportunistic, self.prefers_to_stay, self.kind, self.priority
+        return *harm, self.work, len(self.pods), -self.created
 
 
 Cost = tuple[float, ...]
@@ -61,11 +64,12 @@ Cost = tuple[float, ...]
 def cost(victims: Iterable[Victim]) -> Cost:
     """Returns a sort key: the worst harm, the highest priority it hits, the work and the pods lost, and their age."""
     victims = list(victims)
-    worst = max((victim.rank[:3] for victim in victims), default=(False, -1, 0))
+    worst = max((victim.rank[:4] for victim in victims), default=(False, False, -1, 0))
+    regular = round(sum(victim.work for victim in victims if not victim.is_opportunistic), 9)
     pods = sum(len(victim.pods) for victim in _without_overlap(victims))
     work = round(sum(victim.work for victim in victims), 9)
     oldest = min((victim.created for victim in victims), default=0)
-    return *worst, work, pods, len(victims), -oldest
+    return *worst, regular, work, pods, len(victims), -oldest
 
 
 def _without_overlap(victims: Iterable[Victim]) -> list[Victim]:
@@ -75,29 +79,33 @@ def _without_overlap(victims: Iterable[Victim]) -> list[Victim]:
     return [victim for victim in distinct if victim.part_of not in whole]
 
 
-def candidates(state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]) -> Iterator[Victim]:
+def candidates(
+    state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool], *, has_min_runtime: bool = True
+) -> Iterator[Victim]:
     """Returns the possible victims, cheapest first. `allowed` says whether that gang and priority may be preempted."""
-    return finish(finding_candidates(state, gangs, allowed))
+    return finish(finding_candidates(state, gangs, allowed, has_min_runtime=has_min_runtime))
 
 
 def finding_candidates(
-    state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool]
+    state: View, gangs: Iterable[Gang], allowed: Callable[[Gang, int], bool], *, has_min_runtime: bool = True
 ) -> Steps[Iterator[Victim]]:
+    def is_protected(gang: Gang) -> bool:
+        return has_min_runtime and state.now < protected_until(state, gang)
+
     found: list[Victim] = []
     covered: set[Gang] = set()
     for gang in gangs:
         yield
         if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
             continue
-        is_protected = state.now < protected_until(state, gang)
-        if not is_protected:
+        if not is_protected(gang):
             found += _parts(state, gang)
         elif not gang.disbanded:
             found += (each for each in _parts(state, gang) if each.kind is Kind.BEYOND_MINIMUM)
         if gang not in covered and _can_go_whole(state, gang):
             whole = _tied_together(state, gang)
             covered.update(whole)
-            if all(state.now >= protected_until(state, each) for each in whole):
+            if not any(map(is_protected, whole)):
                 found.append(_whole(state, whole))
 
     def may_go(victim: Victim) -> bool:
@@ -133,11 +141,12 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
         return
     if not gang.seats.all and not gang.spec.elastic and gang.members.running == sum(gang.minimum.values()):
         return
+    part = partial(Victim, is_opportunistic=gang.is_opportunistic)
     for seat in gang.seats.all.values():
         # The seats of a job's own pods, or of a lost member, will be used. Without them the gang would be partial.
         if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job or gang.follows_an_object)):
             part_of = None if isinstance(seat.state, Promised) else gang
-            yield Victim(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
+            yield part(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
     needed = Counter(gang.minimum)
     for pod in sorted(_staying(gang), key=age):
         member = membership(pod)
@@ -145,7 +154,7 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
         if not member.leader and (needed[member.group] < 0 or gang.spec.elastic) and not job_to_suspend(state, pod):
             kind = Kind.BEYOND_MINIMUM if needed[member.group] < 0 else Kind.EXECUTOR
             work = _work(state, pod)
-            yield Victim(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=work, part_of=gang)
+            yield part(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=work, part_of=gang)
 
 
 def _tied_together(state: View, gang: Gang) -> list[Gang]:
@@ -175,6 +184,7 @@ def _whole(state: View, gangs: list[Gang]) -> Victim:
         priority=max((pod.priority for pod in pods), default=gangs[0].priority),
         created=min((pod.created for pod in pods), default=0),
         work=round(sum(_work(state, pod) for pod in pods), 9),
+        is_opportunistic=all(gang.is_opportunistic for gang in gangs),
     )
 
 
@@ -191,12 +201,15 @@ class _Toll:
         self.budgets: Counter[tuple[str, str]] = Counter()
         self.room: dict[Queue, Tally] = defaultdict(tally)
         self.shapes: dict[Queue, set[frozenset[str]]] = defaultdict(set)
+        self.largest: dict[Queue, Counter[str]] = defaultdict(Counter)  # The most that any one victim takes.
 
     def add(self, more: "_Toll") -> None:
         self.budgets.update(more.budgets)
         for queue, amounts in more.room.items():
             add(self.room[queue], amounts)
             self.shapes[queue] |= more.shapes[queue]
+        for queue, most in more.largest.items():
+            self.largest[queue] |= most
 
 
 class Bounds:
@@ -209,9 +222,14 @@ class Bounds:
         floors: Callable[[Queue], list[Queue]],
         wanted: Iterable[str],
         short: Iterable[str],
+        *,
+        may_cross: bool = False,
     ) -> None:
-        """`floors` gives the queues that lose a victim's room. The asker uses `wanted`, and lacks `short`."""
-        self._accounts = ledger.accounts
+        """`floors` gives the queues that lose a victim's room. The asker uses `wanted`, and lacks `short`.
+
+        With `may_cross`, the last victim from a queue that is over its guarantee may take it below.
+        """
+        self._accounts, self.may_cross = ledger.accounts, may_cross
         self.start_over()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
@@ -227,12 +245,12 @@ class Bounds:
             pod = self._pods.get(name)
             if pod and pod.gone_by is None:  # The pod is not evicted yet, so its budget does not count it.
                 self._spent.update(self._budgets_of(pod))
-            if claim.owner:
+            if claim.owner and not claim.opportunistic:
                 for queue in ledger.accounts.leaf(claim.owner).lineage():
-                    add(self._usage.setdefault(queue, queue.used.copy()), claim.charged, -1)
+                    add(self._usage.setdefault(queue, queue.regular.copy()), claim.charged, -1)
         for queue in ledger.accounts.queues.values():
             if queue.guaranteed and queue not in self._usage:
-                self._usage[queue] = queue.used.copy()
+                self._usage[queue] = queue.regular.copy()
 
     def allow(self, victims: Iterable[Victim]) -> bool:
         """Whether these victims may go, in addition to those given to `take`."""
@@ -240,17 +258,24 @@ class Bounds:
         return all(
             count + base.budgets[budget] + self._spent[budget] <= self._allowed(budget)
             for budget, count in more.budgets.items()
-        ) and all(
-            self._keeps_guarantee(queue, total([amounts, base.room[queue]]), more.shapes[queue] | base.shapes[queue])
-            for queue, amounts in more.room.items()
-        )
+        ) and all(self._may_take_from(queue, more, base) for queue in more.room)
+
+    def _may_take_from(self, queue: Queue, more: _Toll, base: _Toll) -> bool:
+        taken = total([more.room[queue], base.room[queue]])
+        if self._keeps_guarantee(queue, taken, more.shapes[queue] | base.shapes[queue]):
+            return True
+        if not self.may_cross:
+            return False
+        used, last = self._usage.get(queue, queue.regular), more.largest[queue] | base.largest[queue]
+        lacking = [name for name in queue.guaranteed if name in taken and _is_among(name, self._short)]
+        return any(used[name] - taken[name] + last[name] > queue.guaranteed[name] for name in lacking)
 
     def might_allow_part_of(self, gang: Gang) -> bool:
         """Whether any one claim of the gang could go by itself. If none could, the gang yields no victim."""
         for name in chain(gang.members.all, gang.seats.all):
             if claim := self._claims.get(name):
                 pod = claim.namespace in self._budgets and self._pods.get(name)
-                kind = gang.owner.queue, claim.charged, *(self._budgets_of(pod) if pod else ())
+                kind = gang.owner.queue, claim.opportunistic, claim.charged, *(self._budgets_of(pod) if pod else ())
                 if kind not in self._verdicts:
                     self._verdicts[kind] = self.allow([Victim(Kind.WHOLE, (name,))])
                 if self._verdicts[kind]:
@@ -263,6 +288,13 @@ class Bounds:
         for victim in victims:
             self._taken_claims.update(victim.claims)
             self._taken_from.update(victim.whole or [victim.part_of])
+
+    def without_crossing(self) -> "Bounds":
+        """Returns the same bounds, but for taking no queue below its guarantee."""
+        strict = copy(self)
+        strict.may_cross, strict._tolls, strict._verdicts = False, {}, {}
+        strict.start_over()
+        return strict
 
     def start_over(self) -> None:
         self._taken, self._taken_claims, self._taken_from = _Toll(), set[str](), set[Gang | None]()
@@ -280,29 +312,38 @@ class Bounds:
         for victim in _without_overlap(victims):
             if len(victim.claims) > 1 and self._taken_from.isdisjoint(victim.whole):
                 if victim not in self._tolls:
-                    self._tolls[victim] = self._count(victim.claims, _Toll())
+                    self._tolls[victim] = self._count(victim.claims)
                 toll.add(self._tolls[victim])
             else:
-                self._count((name for name in victim.claims if name not in self._taken_claims), toll)
+                toll.add(self._count(name for name in victim.claims if name not in self._taken_claims))
         return toll
 
-    def _count(self, claims: Iterable[str], toll: _Toll) -> _Toll:
+    def _count(self, claims: Iterable[str]) -> _Toll:
+        """Returns the toll of one victim."""
+        toll = _Toll()
         for name in claims:
             claim = self._claims.get(name)
             if not (claim and claim.owner):  # It came after the search began.
                 continue
             if claim.namespace in self._budgets and (pod := self._pods.get(name)):
                 toll.budgets.update(self._budgets_of(pod))
-            for queue in self._floors(self._accounts.leaf(claim.owner)):
+            for queue in () if claim.opportunistic else self._floors(self._accounts.leaf(claim.owner)):
                 add(toll.room[queue], claim.charged)
                 toll.shapes[queue].add(frozenset(claim.charged.keys() & queue.guaranteed.keys()))
+        if self.may_cross:
+            toll.largest.update((queue, Counter(amounts)) for queue, amounts in toll.room.items())
         return toll
 
     def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
-        used = self._usage.get(queue, queue.used)
+        used = self._usage.get(queue, queue.regular)
         below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
         # Few queues fill their guarantee in every resource. A guarantee that was unmet anyway, in a resource that the
         # asker does not lack, does not shield pods that are over the guarantee in a resource that the asker uses.
-        if any(used[name] >= queue.guaranteed[name] or name in self._short for name in below):
+        if any(used[name] >= queue.guaranteed[name] or _is_among(name, self._short) for name in below):
             return False
-        return all(not guaranteed or (guaranteed - below) & self._wanted for guaranteed in shapes)
+        return all(not names or any(_is_among(name, self._wanted) for name in names - below) for names in shapes)
+
+
+def _is_among(name: str, resources: set[str]) -> bool:
+    """A resource on one flavor is also that resource on all of them."""
+    return name in resources or unflavored(name) in resources

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from muster.core.values.model import Namespace, Owner
 from muster.core.values.queues import EVERYONE, Acl, Limit, QueueSpec, Tree, parent_of
 from muster.core.values.reasons import OverMax, TooManyApplications
-from muster.core.values.resources import Amounts, Resources, Tally, tally
+from muster.core.values.resources import Amounts, Resources, Tally, add, tally
 
 
 @dataclass(eq=False, slots=True)
@@ -19,6 +19,16 @@ class Account:
     used: Tally = field(default_factory=tally)
     applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
     lasting: Tally = field(default_factory=tally)  # What services with no time limit use.
+    opportunistic: dict[str, int] = field(default_factory=dict)  # The part of `used` that opportunistic work has.
+
+    @property
+    def regular(self) -> Tally:
+        """What counts towards guarantees and fair shares, which is all but opportunistic work. Do not change it."""
+        if not self.opportunistic:
+            return self.used
+        regular = self.used.copy()
+        add(regular, self.opportunistic, -1)
+        return regular
 
     def over_quota(self, request: Amounts, app: str) -> OverMax | TooManyApplications | None:
         for name, limit in self.max.items():
@@ -47,6 +57,11 @@ class Queue(Account):
         while queue:
             yield queue
             queue = queue.parent
+
+    @property
+    def fence(self) -> "Queue":
+        """The queue outside of which this one's work preempts nothing."""
+        return next(queue for queue in self.lineage() if queue.properties.preemption_fence or not queue.parent)
 
     def account_of(self, holder: str, limit: Limit) -> Account:
         return self.limited.setdefault(holder, Account(self.path, holder, limit.max, limit.max_applications))

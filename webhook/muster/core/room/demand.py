@@ -36,6 +36,7 @@ class Demand:
     preferred: tuple[str, ...] = ()
     near: tuple[str, ...] = field(default=(), compare=False)  # Some nodes that the gang has already.
     parts: tuple[Part, ...] = ()
+    booked: frozenset[str] = frozenset()  # Nodes that are kept for its queue, which it uses first.
 
     @property
     def has_topology(self) -> bool:
@@ -66,8 +67,9 @@ def domains(ledger: Ledger, demand: Demand) -> list[Domain]:
                 found[value][name] = room
     request = total(want.shape.request for want in demand.wants)
 
-    def spare(value: str) -> tuple[float, str]:
-        return slack(total(room.free for room in found[value].values()), request), value
+    def spare(value: str) -> tuple[bool, float, str]:
+        rooms = found[value]
+        return demand.booked.isdisjoint(rooms), slack(total(room.free for room in rooms.values()), request), value
 
     return [found[value] for value in sorted(found, key=spare)]
 

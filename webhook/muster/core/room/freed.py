@@ -1,15 +1,19 @@
 """Counts the seats for one kind of pod that come free as claims end, without touching the ledger."""
 
 from muster.core.room.ledger import Claim, Ledger
+from muster.core.room.ranking import seats_in
 from muster.core.values.constraints import Shape
 from muster.core.values.resources import LARGEST, Resources, Tally, add
 
 
 class Freed:
-    def __init__(self, ledger: Ledger, shape: Shape) -> None:
+    def __init__(self, ledger: Ledger, shape: Shape, avoid: frozenset[str] = frozenset()) -> None:
         self.seats = ledger.seats_for(shape)
         self.on: dict[str, list[Resources]] = {}  # By node.
         self._rooms, self._request = ledger.matching(shape.nodes), tuple(shape.request.items())
+        if avoid:
+            self._rooms = {name: room for name, room in self._rooms.items() if name not in avoid}
+            self.seats = sum(seats_in(room.free, shape.request) for room in self._rooms.values())
         self._free: dict[str, list[int]] = {}  # In the order of the request.
 
     def release(self, claim: Claim) -> bool:

@@ -38,6 +38,7 @@ class Claim:
     charge: Resources | None = None  # What it costs in quota, if that differs from its request on the node.
     service: bool = False  # It is a service with no time limit.
     flavor: str = ""  # The flavor of its node, if that is known.
+    opportunistic: bool = False
 
     @property
     def is_lasting(self) -> bool:
@@ -73,6 +74,7 @@ class Ledger:
         self.reflavored = 0  # How often claims have changed their flavor without moving.
         self.leaving: dict[str, Claim] = {}
         self.promised: dict[str, Claim] = {}
+        self.opportunistic: dict[str, Claim] = {}
         self.lasting = 0  # How many claims are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
@@ -323,6 +325,8 @@ class Ledger:
             indexes.append(self.leaving)
         if claim.promised:
             indexes.append(self.promised)
+        if claim.opportunistic:
+            indexes.append(self.opportunistic)
         if claim.uncreated:
             add_under(self._uncreated, claim.namespace, request, sign)
         if claim.node:
@@ -360,6 +364,9 @@ class Ledger:
             add(account.used, charged, sign)
             if claim.service:
                 add(account.lasting, charged, sign * claim.is_lasting)
+            if claim.opportunistic:
+                for name, amount in charged.items():
+                    count(account.opportunistic, name, sign * amount)
             count(account.applications, claim.app, sign)
-        if self.accounts.queues[claim.owner.queue].properties.fair:
+        if self.accounts.queues[claim.owner.queue].properties.fair and not claim.opportunistic:
             add_under(self.app_usage, claim.app, charged, sign)

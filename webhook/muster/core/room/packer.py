@@ -165,11 +165,11 @@ class Packer:
         request, prefer, avoid = shape.request, self.demand.prefer, self.demand.avoid
         if self.stays:
             return (room.name for room in self._rooms(shape) if self._has_room(room, shape))
-        matching = self.ledger.matching(shape.nodes)
-        apart = {prefer, *(self.free.keys() & matching.keys())} if self.domain is None else self.domain.keys()
+        matching, booked = self.ledger.matching(shape.nodes), self.demand.booked
+        apart = {prefer, *booked, *(self.free.keys() & matching.keys())} if self.domain is None else self.domain.keys()
         usable = (matching[name] for name in apart if name in matching and name not in avoid)
         own = [
-            (room.name != prefer, rank(self._free(room), request), room.name)
+            (room.name != prefer and room.name not in booked, rank(self._free(room), request), room.name)
             for room in usable
             if self._has_room(room, shape)
         ]

@@ -48,6 +48,7 @@ class Change(StrEnum):
     RESOURCE_QUOTA_CHANGED = auto()  # The namespace.
     BUDGET_CHANGED = auto()
     SPARING_ENDED = auto()  # No subject. A pod that was safe from preemption for a while no longer is.
+    OPPORTUNISTIC_WORK_CAME = auto()  # No subject. A claim has become opportunistic.
     RESERVATION_CHANGED = auto()  # The reservation's holder.
     HOLDER_LEFT = auto()  # The holder of a reservation, whose ask is granted, changed or gone.
     RESERVATION_ENDED = auto()  # No subject. A reservation has ended, or is now for other room.
@@ -59,6 +60,7 @@ class Change(StrEnum):
     TURN_TAKEN = auto()  # No subject. A lane has been served, has gone to sleep, or has gone.
     QUEUE_CHANGED = auto()  # The queue whose usage, waiting work or reservations have changed.
     TREE_CHANGED = auto()
+    RULES_CHANGED = auto()  # No subject. A booking has opened, closed or moved, or a budget is spent or renewed.
 
 
 class Whom(StrEnum):
@@ -98,17 +100,19 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.RESOURCE_QUOTA_CHANGED: (Need.RESOURCE_QUOTA,),
     Change.BUDGET_CHANGED: (Need.VICTIMS,),
     Change.SPARING_ENDED: (Need.VICTIMS,),
+    Change.OPPORTUNISTIC_WORK_CAME: (Need.OPPORTUNISTIC_WORK,),
     Change.RESERVATION_CHANGED: (Need.KEPT_ROOM,),
     Change.HOLDER_LEFT: (Whom.THE_RESERVATION,),
     Change.RESERVATION_ENDED: (Need.TURN_TO_RESERVE,),
     Change.LINE_CHANGED: (Whom.THE_LINE,),
-    Change.ESTIMATE_CHANGED: (Need.SHORTER_ESTIMATE,),
+    Change.ESTIMATE_CHANGED: (Need.OTHER_ESTIMATE,),
     Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
     Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
     Change.WORK_WAITS: (Need.WAITING_WORK,),
     Change.TURN_TAKEN: (Need.NEXT_TURN,),
     Change.QUEUE_CHANGED: (Whom.THE_QUEUES_RECORD, Whom.THE_QUEUES_MAX, Whom.THE_FORECAST),
     Change.TREE_CHANGED: (Whom.EVERYONE,),
+    Change.RULES_CHANGED: (Whom.EVERYONE,),
 }
 
 
@@ -169,6 +173,9 @@ class Agenda:
         self.history: WorkList[None] = WorkList(self)  # The run history has to be saved.
         self.retries: WorkList[Hashable] = WorkList(self)  # Keys of `State.refused` whose back-off has ended.
         self.cooldowns: WorkList[Tenant] = WorkList(self)  # Tenants whose cooldown begins or ends.
+        self.calendar: WorkList[None] = WorkList(self)  # A booking opens or closes, or its nodes may have changed.
+        self.booked_nodes: WorkList[str] = WorkList(self)  # Nodes whose work may be in the way of a booking.
+        self.spending: WorkList[str] = WorkList(self)  # Queues whose budgets have to be brought up to date.
         self.everyone: WorkList[None] = WorkList(self)
         self._lists: list[WorkList[Any]] = [each for each in vars(self).values() if isinstance(each, WorkList)]
         self._list_of: dict[Need | Whom, WorkList[Any]] = {whom: getattr(self, whom) for whom in Whom}

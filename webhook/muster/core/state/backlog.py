@@ -41,12 +41,14 @@ class Ask:
     created: float
     may_preempt: bool
     timing: Timing
+    is_opportunistic: bool = False
     by_labels: bool = False  # Whether pod labels affect its fit, so that it shares a lane only with equal labels.
     shapes: Counter[Shape] = field(init=False)
     lane: "Lane" = field(init=False)
     places: dict[str, int] | None = field(init=False, default=None)  # Each member's index in `seats`, by UID.
     choice: Choice = field(init=False, default=())  # Its flavors, if it is one of another ask's `variants`.
     variants: tuple[object, dict[Choice, "Ask"]] | None = field(init=False, default=None)  # Per `Flavors.token`.
+    off_booked_nodes: "Ask | None" = field(init=False, default=None)  # The copy that `policy/bookings.py` made last.
 
     def __post_init__(self) -> None:
         self.shapes = kinds_of(want.shape for want in self.demand.wants)
@@ -87,6 +89,7 @@ class Lane:
     queue: str
     request: Resources
     is_repair: bool
+    is_opportunistic: bool
     asks: list[Ask] = field(default_factory=list)
     is_asleep: bool = False
     served_at: float = 0  # When one of its asks was last granted.
@@ -113,6 +116,7 @@ class LaneTree:
         self.branches: dict[str, dict[str, None]] = {}  # The children with a lane below them, by parent.
         self.wanted: dict[str, int] = {}  # How many lanes request each resource.
         self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
+        self.newly_woken: list[Lane] = []  # Lanes that woke or got a new head since the order last looked.
         self.order: object = None  # A wait list keeps its fair order here from one decision to the next.
 
     def add(self, lane: Lane) -> None:
@@ -149,15 +153,18 @@ class Backlog:
         self.expected: dict[Holder, ExpectedStart] = {}  # The expected starts that were last reported.
         self.forecasts_at = 0.0  # The earliest time of the next forecast.
         # The rest is what the fair order reads.
-        self.turns = LaneTree()  # The lanes that are awake.
+        self.turns = LaneTree()  # The lanes that are awake, apart from opportunistic ones.
+        self.last_turns = LaneTree()  # The opportunistic lanes that are awake. They go when no other lane is.
         self.repairs: dict[Lane, None] = {}  # The awake lanes that ask for lost seats. They go first.
         self.wait_lists: dict[Hashable, LaneTree] = {}  # Lanes that sleep for the same thing, and are woken singly.
-        self.awake: dict[str, dict[Lane, None]] = self.turns.by_leaf
         self.contending: dict[str, int] = {}  # By queue: sleeping lanes that lack room which siblings share.
         self.lacking: dict[str, int] = {}  # By resource: how many lanes sleep because the nodes lack it.
-        self.newly_woken: list[Lane] = []  # Lanes that woke or got a new head since the order was last updated.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
+
+    @property
+    def is_any_awake(self) -> bool:
+        return bool(self.turns.lanes or self.last_turns.lanes)
 
     def asks_of(self, gang: Gang) -> Mapping[str, Ask]:
         return self._asks.get(gang, _NO_ASKS)
@@ -165,7 +172,7 @@ class Backlog:
     def add(self, ask: Ask, likeness: Hashable) -> None:
         lane = self.lanes.get(likeness)
         if lane is None:
-            lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.uses, is_repair=ask.is_repair)
+            lane = self.lanes[likeness] = Lane(likeness, ask.owner.queue, ask.uses, ask.is_repair, ask.is_opportunistic)
             self._join_turns(lane)
         ask.lane = lane
         insort(lane.asks, ask, key=_order)
@@ -211,7 +218,7 @@ class Backlog:
         self._count_sleeper(lane, 1)
 
     def wake(self, lane: Lane) -> None:
-        self.newly_woken.append(lane)
+        self._turns_of(lane).newly_woken.append(lane)
         if lane.is_asleep:
             self._count_sleeper(lane, -1)
             lane.is_asleep = False
@@ -225,11 +232,12 @@ class Backlog:
     def note_moved(self, leaf: str) -> None:
         """Marks the leaf for sorting again in every fair order, because its usage or waiting work has changed."""
         self.turns.moved.add(leaf)
+        self.last_turns.moved.add(leaf)
         for wait_list in self.wait_lists.values():
             wait_list.moved.add(leaf)
 
     def join_wait_list(self, key: Hashable, lane: Lane) -> None:
-        if lane.is_asleep and key not in lane.wait_lists:
+        if lane.is_asleep and key not in lane.wait_lists and not lane.is_opportunistic:
             self.wait_lists.setdefault(key, LaneTree()).add(lane)
             lane.wait_lists += (key,)
 
@@ -247,6 +255,8 @@ class Backlog:
         self._agenda.note(Change.QUEUE_CHANGED, ask.owner.queue)
 
     def _count_sleeper(self, lane: Lane, sign: int) -> None:
+        if lane.is_opportunistic:
+            return
         match lane.reason:
             case NoRoom(hopeless=False, lacking=lacking):
                 limiting = ""
@@ -261,12 +271,15 @@ class Backlog:
                 break
             count(self.contending, path, sign)
 
+    def _turns_of(self, lane: Lane) -> LaneTree:
+        return self.last_turns if lane.is_opportunistic else self.turns
+
     def _join_turns(self, lane: Lane) -> None:
-        self.turns.add(lane)
-        if lane.is_repair:
+        self._turns_of(lane).add(lane)
+        if lane.is_repair and not lane.is_opportunistic:
             self.repairs[lane] = None
 
     def _leave_turns(self, lane: Lane) -> None:
-        self.turns.remove(lane)
+        self._turns_of(lane).remove(lane)
         self.repairs.pop(lane, None)
         self._agenda.note(Change.TURN_TAKEN)

@@ -97,6 +97,7 @@ class Gang:
         *("members", "unseated", "lost", "seats", "placeholders", "promised", "evicting", "retry", "owner", "spec"),
         *("minimum", "shrunk_to", "disbanded", "left_over", "real_request", "short_of_quota_since", "start_is_overdue"),
         *("clock", "deadlines", "asking", "status", "touched", "changes", "look_at", "_payer", "app", "priority"),
+        "is_opportunistic",
     )
 
     def __init__(self, key: Key, shared: SharedState, *, lone: bool) -> None:
@@ -105,6 +106,7 @@ class Gang:
         self.declared = _UNDECLARED  # Only `set_declaration` assigns it, and the copies of its fields below.
         self.owner, self.app, self.spec, self.priority = _UNDECLARED[:4]
         self._payer: Owner | None = None  # The owner, once the gang is declared.
+        self.is_opportunistic = False  # As its current run is.
         self.job: Job | None = None
 
         self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
@@ -233,11 +235,19 @@ class Gang:
         before, self.declared, self._payer = self.declared, declared, declared.owner
         self.owner, self.app, self.spec, self.priority = declared[:4]
         if before[:2] != declared[:2] or before.is_lasting != declared.is_lasting:
-            for uid, member in self.members.all.items():
-                self._charge(uid, self.member_claim(member))
-            for name, seat in self.seats.all.items():
-                self._charge(name, self.seat_claim(seat))
+            self._charge_again()
             self._count_work()
+
+    def set_opportunistic(self, is_opportunistic: bool) -> None:
+        if is_opportunistic != self.is_opportunistic:
+            self.is_opportunistic = is_opportunistic
+            self._charge_again()
+
+    def _charge_again(self) -> None:
+        for uid, member in self.members.all.items():
+            self._charge(uid, self.member_claim(member))
+        for name, seat in self.seats.all.items():
+            self._charge(name, self.seat_claim(seat))
 
     def set_job(self, job: Job | None) -> None:
         self.job = job
@@ -379,7 +389,8 @@ class Gang:
             uncreated=not (seat.pod or seat.lost or seat.stands_for),
             promised=isinstance(seat.state, Promised),
             leaves_by=NEVER if self.evicting else None,
-            service=self.declared.is_lasting,
+            service=self.declared.is_lasting and not self.is_opportunistic,
+            opportunistic=self.is_opportunistic,
             flavor=self._shared.ledger.flavor_at(seat.node, seat.shape.flavor),
             charge=NOTHING if self._shares_a_charge(seat) else None,
         )
@@ -410,7 +421,8 @@ class Gang:
             leaves_by=pod.gone_by if pod.is_leaving else NEVER if member.eviction else None,
             charge=None if member.is_charged else NOTHING,
             flavor=ledger.flavor_at(node, before.flavor if before else pod.flavor),
-            service=self.declared.is_lasting,
+            service=self.declared.is_lasting and not self.is_opportunistic,
+            opportunistic=self.is_opportunistic,
         )
 
     def _replace_member(self, uid: str, after: Member | None) -> None:

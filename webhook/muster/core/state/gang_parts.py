@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord
-from muster.core.values.timing import Run
+from muster.core.values.timing import NEVER, Run
 
 
 @dataclass(slots=True)
@@ -14,6 +14,8 @@ class Clock:
     run: Run | None = None  # Set from when the gang is granted room.
     has_run: bool = False  # A member has been seen past the gate.
     is_timed: bool = True  # muster saw it start, so the length of the run is worth learning from.
+    ended_itself_at: float | None = None  # When a member last succeeded or failed, without being deleted or evicted.
+    booked_from: float = NEVER  # When a booking for others first needs one of its nodes.
     is_protected: bool = False  # By preemption.min-runtime.
     ran_before: float = 0  # The seconds of its Job's earlier runs.
 

@@ -1,15 +1,23 @@
 """The run times of earlier work, from which the run time of new work is estimated."""
 
 import hashlib
+from functools import lru_cache
 from statistics import median
+from typing import NamedTuple
 
 from muster.core.state.agenda import Agenda, Change
 from muster.core.values.model import Owner
-from muster.core.values.timing import HistoryRecord, Timing
+from muster.core.values.resources import Resources
+from muster.core.values.timing import FIRST_GUESS, HistoryRecord, Timing
 
 _KEYS_KEPT, _LONGEST_KEY = 4000, 80  # So that the record stays well below the size of an object.
 _OWN_RUNS, _QUEUE_RUNS = 2, 15
 _SHORTEST = 1.0
+
+
+class Estimate(NamedTuple):
+    seconds: float | None  # None for a service that has no limit.
+    keys: tuple[str, ...] = ()  # The keys of the history under which a new run could change it.
 
 
 class History:
@@ -24,34 +32,41 @@ class History:
     def record(self) -> HistoryRecord:
         return HistoryRecord(dict(self._runs))
 
-    def note(self, owner: Owner, timing: Timing, seconds: float) -> None:
-        kept = {**dict.fromkeys(_own_keys(owner, timing), _OWN_RUNS), _key("queue", owner.queue): _QUEUE_RUNS}
-        for key, count in kept.items():
+    def note(self, owner: Owner, timing: Timing, like: str, seconds: float) -> None:
+        own = (*_keys_of_like_runs(owner, timing, like), _key("user", owner.user))
+        for key, count in {**dict.fromkeys(own, _OWN_RUNS), _key("queue", owner.queue): _QUEUE_RUNS}.items():
             self._runs[key] = (*self._runs.pop(key, ()), max(round(seconds, 1), _SHORTEST))[-count:]
             self._agenda.note(Change.ESTIMATE_CHANGED, key)
         while len(self._runs) > _KEYS_KEPT:
             del self._runs[next(iter(self._runs))]
         self._agenda.note(Change.HISTORY_CHANGED)
 
-    def estimate(self, owner: Owner, timing: Timing, limit: float | None) -> float | None:
-        """Returns the expected run time. That is None for a service without a limit, and if nothing is known."""
+    def estimate(self, owner: Owner, timing: Timing, like: str, limit: float | None) -> Estimate:
+        """Goes by like runs, or else the limit, the user's other runs, the queue's runs, or a guess."""
         if timing.service:
-            return limit
-        for key in _own_keys(owner, timing):
+            return Estimate(limit)
+        keys = _keys_of_like_runs(owner, timing, like)
+        if not limit:
+            keys += (_key("user", owner.user),)
+        for index, key in enumerate(keys):
             if runs := self._runs.get(key):
-                return min(max(runs), limit or max(runs))
-        runs = None if limit else self._runs.get(_key("queue", owner.queue))
-        return median(runs) if runs else limit
+                return Estimate(min(max(runs), limit or max(runs)), keys[: index + 1])
+        if limit:
+            return Estimate(limit, keys)
+        of_queue = _key("queue", owner.queue)
+        return Estimate(median(self._runs.get(of_queue) or [FIRST_GUESS]), (*keys, of_queue))
 
 
-def keys_of(owner: Owner, timing: Timing) -> tuple[str, ...]:
-    """Returns every key of the history that the work's estimate can depend on."""
-    return *_own_keys(owner, timing), _key("queue", owner.queue)
+@lru_cache(maxsize=4096)
+def key_of_like_runs(user: str, request: Resources, limit: float | None) -> str:
+    """Returns the key of the runs that have the same user, size and limit, on whichever flavor."""
+    size = sorted((name, amount) for name, amount in request.items() if "@" not in name)
+    return f"like:{hashlib.sha256(ascii((user, size, float(limit or 0))).encode()).hexdigest()[:16]}"
 
 
-def _own_keys(owner: Owner, timing: Timing) -> tuple[str, ...]:
-    user = _key("user", owner.user)
-    return (_key("job", f"{owner.namespace}/{timing.series}"), user) if timing.series else (user,)
+def _keys_of_like_runs(owner: Owner, timing: Timing, like: str) -> tuple[str, ...]:
+    recurring = _key("job", f"{owner.namespace}/{timing.series}") if timing.series else ""
+    return tuple(filter(None, (recurring, like)))
 
 
 def _key(kind: str, name: str) -> str:

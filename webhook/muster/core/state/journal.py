@@ -9,6 +9,7 @@ from muster.core.values.model import Owner
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.resources import Resources
 
+_InQuota = tuple[Owner, str, Resources, bool]  # An owner, an application, a charge, and whether it is opportunistic.
 _Changes = dict[tuple[Change, str | None], None]  # Each with its subject, once and in order.
 
 
@@ -17,7 +18,7 @@ def note_claims(state: State) -> None:
     ledger = state.ledger
     journal, ledger.journal = ledger.journal, {}
     on_nodes: dict[tuple[str, Resources], int] = defaultdict(int)
-    in_quota: dict[tuple[Owner, str, Resources], int] = defaultdict(int)
+    in_quota: dict[_InQuota, int] = defaultdict(int)
     changes: _Changes = {}
     arrivals: dict[str, None] = {}  # The nodes that a pod has been bound to.
     for name, before in journal.items():
@@ -31,7 +32,7 @@ def note_claims(state: State) -> None:
                 if claim.node:
                     on_nodes[claim.node, claim.shape.request] += sign
                 if claim.owner:
-                    in_quota[claim.owner, claim.app, claim.charged] += sign
+                    in_quota[claim.owner, claim.app, claim.charged, claim.opportunistic] += sign
         if before and after and before.leaves_by != after.leaves_by:
             queue = after.owner.queue if after.owner else ROOT
             changes.update(((Change.END_MOVED, path), None) for path in lineage(queue))
@@ -44,6 +45,8 @@ def note_claims(state: State) -> None:
     _note_quota(state, in_quota, changes)
     for change, subject in changes:
         state.agenda.note(change, subject)
+    if state.calendar.windows:
+        state.agenda.booked_nodes.due.update(arrivals)
     for node in arrivals:
         if min(ledger.rooms[node].free.values(), default=0) < 0:  # The pod has taken room that a seat was planned on.
             touch_claimants(state, node, everyone=False)
@@ -57,6 +60,8 @@ def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> Non
         changes[Change.QUEUE_CHANGED, claim.owner.queue] = None
     elif claim.owner:
         state.decision.charges[claim.owner, claim.charged, claim.planned] += sign
+    if claim.opportunistic and sign > 0:
+        changes[Change.OPPORTUNISTIC_WORK_CAME, None] = None
     if claim.uncreated:
         changes[Change.UNCREATED_SEAT_CHANGED, claim.namespace] = None
     if claim.is_lasting:
@@ -65,13 +70,13 @@ def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> Non
         state.cluster.daemon_changed()
 
 
-def _note_quota(state: State, in_quota: dict[tuple[Owner, str, Resources], int], changes: _Changes) -> None:
-    """`in_quota` has the net number of new claims for each owner, application and charge."""
+def _note_quota(state: State, in_quota: dict[_InQuota, int], changes: _Changes) -> None:
+    """`in_quota` has the net number of new claims of each kind."""
     has_counted_all = state.past_usage.catch_up(state.now)
-    for (owner, app, charged), net in in_quota.items():
+    for (owner, app, charged, is_opportunistic), net in in_quota.items():
         if not net:
             continue
-        if not has_counted_all:
+        if not (has_counted_all or is_opportunistic):
             state.past_usage.note(owner, charged, net, state.now)
         state.backlog.note_moved(owner.queue)
         changes[Change.QUEUE_CHANGED, owner.queue] = None

@@ -31,6 +31,7 @@ class Eviction(Struct, frozen=True, gc=False):
     expired: bool = False  # The gang has reached its time limit, and one `Expire` stops all of it.
     asker: Party | None = None
     decided: float = 0
+    booking: str = ""  # The booking that needs its node.
 
 
 class Member(Struct, frozen=True, gc=False):

@@ -55,7 +55,7 @@ class DecayingUsage:
                 self._add(queue, entry.user, {name: -amount for name, amount in entry.using.items()}, now)
         held: dict[Owner, list[Amounts]] = {}
         for claim in self._ledger.claims.values():
-            if claim.owner:
+            if claim.owner and not claim.opportunistic:
                 held.setdefault(claim.owner, []).append(claim.charged)
         for owner, parts in held.items():
             self.note(owner, total(parts), 1, now)

@@ -39,6 +39,7 @@ class ReservationPlan:
     review_at: float = NEVER  # When the first piece of work that the plan counts on should end.
     gone: set[Key] = field(default_factory=set)
     quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # What is left once the ask has started.
+    avoid: frozenset[str] = frozenset()  # The nodes that bookings keep from the ask at that time.
     freed: dict[str, list[Resources]] = field(default_factory=dict)  # What comes free on each node by `at`.
     spare_seats: int | None = None  # Seats that the ask leaves free, if counting seats is enough to place it.
     costly: dict[Shape, set[str]] = field(default_factory=dict)  # The nodes where such a pod would take a seat.
@@ -128,6 +129,10 @@ class Reservations:
         insort(self.lines.setdefault(line, []), entry)
         self._places.setdefault(lane, {})[line] = entry
         self._agenda.note(Change.LINE_CHANGED, line)
+
+    def would_lead(self, line: Line, place: tuple[float, ...]) -> bool:
+        waiting = self.lines.get(line)
+        return not waiting or place <= waiting[0][0]
 
     def first_in(self, line: Line) -> "Lane | None":
         waiting = self.lines.get(line)

@@ -16,7 +16,7 @@ _NEARLY_DONE = 1.1  # Runs vary by this factor. Without it, each small overrun w
 
 
 class End(NamedTuple):
-    at: float  # NEVER if unknown. Such gangs are assumed to end in the order in which they started.
+    at: float
     started: float
     key: Key  # So that a restart finds the same order.
     serial: int
@@ -24,15 +24,15 @@ class End(NamedTuple):
     gang: Gang
     run: Run
     queue: str
+    booked_from: float
 
 
 def expected_end(run: Run, now: float) -> tuple[float, Basis]:
-    """Work that outruns its estimate is expected to use its limit or, without one, to run as long again."""
+    """Work that outruns its estimate is expected to run as long again, up to its limit."""
     start, length, limit = run.started, run.estimate, run.longest or NEVER
     if now >= start + limit:
         start, length, limit = start + limit, _TO_STOP, NEVER
-    if not length or (limit < NEVER and now >= start + length * _NEARLY_DONE):
-        length = limit
+    length = length or limit
     while start + length * _NEARLY_DONE <= now:
         length *= 2
     if start + length <= now:
@@ -59,7 +59,9 @@ class Timeline:
 
     def set(self, gang: Gang, run: Run | None, now: float) -> None:
         before = self._ends.get(gang)
-        if (before and (before.run, before.queue)) != (run and (run, gang.owner.queue)):
+        if (before and (before.run, before.queue, before.booked_from)) != (
+            run and (run, gang.owner.queue, gang.clock.booked_from)
+        ):
             self._replace(gang, run, now)
 
     def _replace(self, gang: Gang, run: Run | None, now: float) -> None:
@@ -71,7 +73,9 @@ class Timeline:
                     del self._by_queue[path]
         if run:
             at, basis = expected_end(run, now)
-            end = End(at, run.started, gang.key, next(self._serial), basis, gang, run, gang.owner.queue)
+            if now < (booked_from := gang.clock.booked_from) < at:
+                at, basis = booked_from, Basis.LIMITS
+            end = End(at, run.started, gang.key, next(self._serial), basis, gang, run, gang.owner.queue, booked_from)
             self._ends[gang] = end
             for path in lineage(end.queue):
                 insort(self._by_queue.setdefault(path, []), end)

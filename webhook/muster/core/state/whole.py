@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from muster.core.state.back_offs import BackOffs
 from muster.core.state.backlog import Backlog
+from muster.core.state.calendar import Calendar
 from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.state.history import History
@@ -11,6 +12,7 @@ from muster.core.state.members import Member
 from muster.core.state.observed import Observed
 from muster.core.state.past_usage import DecayingUsage
 from muster.core.state.shared import SharedState
+from muster.core.state.spending import Spending
 from muster.core.state.time_budget import TimeBudget
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
@@ -31,6 +33,8 @@ class View:
         self.timeline = Timeline(shared.agenda)
         self.history = History(shared.agenda)
         self.past_usage = DecayingUsage(shared.ledger)
+        self.calendar = Calendar(shared.ledger, shared.agenda)
+        self.spending = Spending()
         self.back_offs = BackOffs()
         self.gangs: dict[Key, Gang] = {}
         self.gang_of: dict[str, Gang] = {}  # By the UID of a pod or Job.

@@ -95,9 +95,10 @@ class Preemption:
     """Who preempted whom, and when. Every Event of one victim stores the same value as JSON."""
 
     victim: Party
-    asker: Party | None = None  # There is none for a lowered max.
+    asker: Party | None = None  # There is none for a lowered max or a booking.
     at: float = 0  # When it was decided.
     seat: bool = False  # The Event is for a seat that no pod was using.
+    booking: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from muster.core.values.constraints import NO_LABELS
+from muster.core.values.constraints import CORDONED, NO_LABELS, Node
 from muster.core.values.resources import FrozenMap
 
 
@@ -66,3 +66,8 @@ class BookingView(NamedTuple):
     nodes: list[str]
     unusable: list[str]  # Those of its nodes that are down or cordoned, or that another booking has at the same time.
     meets: list[str]  # Running work that it will preempt unless that ends early, as NAMESPACE/KIND/NAME.
+
+
+def can_serve(node: Node | None) -> bool:
+    """Whether a queue that has booked the node could start work on it."""
+    return node is not None and node.answers and not any(taint.key == CORDONED for taint in node.taints)

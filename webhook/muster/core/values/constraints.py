@@ -13,6 +13,7 @@ T = TypeVar("T")
 Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
+CORDONED = "node.kubernetes.io/unschedulable"
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 _TERMS_MULTIPLIED = 16
 

@@ -18,7 +18,8 @@ class Need(StrEnum):
     VICTIMS = auto()  # A change in what could be preempted.
     USAGE = auto()  # A change in a queue's usage, or in when its work ends. Subject: the queue.
     KEPT_ROOM = auto()  # A change in a reservation. Subject: its holder.
-    SHORTER_ESTIMATE = auto()  # Subject: the key in the run history.
+    OTHER_ESTIMATE = auto()  # Subject: the key in the run history.
+    OPPORTUNISTIC_WORK = auto()  # The start of opportunistic work, where there was none.
     TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
     NEXT_TURN = auto()  # The end of a lane's turn, after which a wait list may wake its next lane.

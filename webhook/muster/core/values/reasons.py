@@ -9,8 +9,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from muster.core.values.bookings import Window
 from muster.core.values.causes import Cause, Code
+from muster.core.values.dates import rfc3339
 from muster.core.values.needs import Awaited, Need
+from muster.core.values.queues import Budget
 from muster.core.values.resources import Resources, show
 from muster.core.values.timing import show_duration
 
@@ -58,6 +61,16 @@ class BaseReason(ABC):
         return False
 
 
+def _in_the_way(reason: "OverMax | NoRoom") -> str:
+    """Returns the end of a message: what is known of the work that has the room."""
+    if reason.borrower:
+        return (
+            f"; {reason.borrower} has room that this queue is guaranteed, and is too large or of too high a priority "
+            "to be preempted unless this queue sets preemption.reclaim: any"
+        )
+    return _BEHIND_SERVICE if reason.behind_service else ""
+
+
 def _whose(queue: str, holder: str) -> str:
     return f"{holder} in queue {queue}" if holder else f"queue {queue}"
 
@@ -70,6 +83,7 @@ class OverMax(BaseReason):
     limit: int
     holder: str = ""  # "user ann" or "group ml" for such a limit; empty for the queue's own max.
     behind_service: bool = False
+    borrower: str = ""  # Work that has room which the queue is guaranteed, and that the three laws protect.
 
     @property
     def hopeless(self) -> bool:
@@ -80,8 +94,7 @@ class OverMax(BaseReason):
         whose = _whose(self.queue, self.holder)
         if self.hopeless:
             return f"needs {needs}, which exceeds the max of {limit} for {whose}; ask for less or raise the max"
-        more = _BEHIND_SERVICE if self.behind_service else ""
-        return f"needs {needs}, more than {whose} has left under its max of {limit}{more}"
+        return f"needs {needs}, more than {whose} has left under its max of {limit}{_in_the_way(self)}"
 
     def cause(self) -> Cause:
         if self.behind_service:
@@ -134,6 +147,7 @@ class NoRoom(BaseReason):
     code: Code | None = field(default=None, compare=False)  # For an obstacle that has a remedy of its own.
     behind_service: bool = False
     flavors: tuple[str, ...] = ()  # Those that were tried.
+    borrower: str = ""  # As in `OverMax`.
 
     def __str__(self) -> str:
         pods = f"{self.count} pods of" if self.count > 1 else "a pod of"
@@ -143,8 +157,7 @@ class NoRoom(BaseReason):
             cause += f" (on flavor {' or '.join(self.flavors)})"
         if self.hopeless:
             return f"no node can fit {pods} {show(self.request)}, even in an empty cluster: {cause}"
-        more = _BEHIND_SERVICE if self.behind_service else ""
-        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{more}"
+        return f"waiting for nodes with room to fit {pods} {show(self.request)}: {cause}{_in_the_way(self)}"
 
     def cause(self) -> Cause:
         if self.behind_service:
@@ -212,7 +225,7 @@ class BehindStarving(BaseReason):
         where = f"in queue {self.queue}" if self.queue else "on nodes"
         kept = f"the room left {where} is kept for a gang that has waited past starvation.delay"
         if self.limit is None:
-            return f"{kept}; its start is near or unknown, so no time limit would let this pass"
+            return f"{kept}; its start is near, so no time limit would let this pass"
         return f"{kept}; a time limit of {show_duration(self.limit)} or less would let this pass its reservation"
 
     def cause(self) -> Cause:
@@ -226,6 +239,61 @@ class BehindStarving(BaseReason):
 
     def may_preempt(self) -> bool:
         return True
+
+
+@dataclass(frozen=True, slots=True)
+class Booked(BaseReason):
+    """The nodes that the work needs are kept for others, now or before it would end."""
+
+    window: Window
+    queue: str  # Whom they are kept for. Empty for maintenance.
+    limit: float | None = None  # A time limit that would let it start now.
+
+    def __str__(self) -> str:
+        start, end, name = self.window
+        purpose = f"for queue {self.queue}" if self.queue else "for maintenance"
+        booked = f"booking {name} keeps the nodes that it needs {purpose} from {rfc3339(start)} to {rfc3339(end)}"
+        if self.limit is None:
+            return booked
+        return f"{booked}; a time limit of {show_duration(self.limit)} or less would let it run before then"
+
+    def cause(self) -> Cause:
+        return Cause(Code.BOOKED, self.queue)
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return Need.ROOM, Need.OTHER_NODES  # A booking that opens or closes wakes all work.
+
+    def brief(self) -> str:
+        return f"behind booking {self.window.name}"
+
+    def may_preempt(self) -> bool:
+        return True
+
+    def may_reserve(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class OverBudget(BaseReason):
+    queue: str
+    budget: Budget
+    until: float  # The end of the period.
+
+    def __str__(self) -> str:
+        budget = self.budget
+        return (
+            f"queue {self.queue} has spent its budget of {budget.hours:.15g} hours of {budget.resource} "
+            f"for this {budget.per}, so new work waits until {rfc3339(self.until)}"
+        )
+
+    def cause(self) -> Cause:
+        return Cause(Code.BUDGET_SPENT, self.queue, (self.budget.resource,))
+
+    def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
+        return ()  # A budget that is renewed wakes all work.
+
+    def brief(self) -> str:
+        return f"over {self.budget.resource} budget of {self.queue}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,7 +351,16 @@ BROKE_UP = Waiting(
 PAUSED = Waiting("its queue is paused, and admits no work", Code.PAUSED)
 
 Reason = (
-    OverMax | TooManyApplications | NoRoom | OverResourceQuota | MissingMembers | BehindStarving | Refused | Waiting
+    OverMax
+    | TooManyApplications
+    | NoRoom
+    | OverResourceQuota
+    | MissingMembers
+    | BehindStarving
+    | Booked
+    | OverBudget
+    | Refused
+    | Waiting
 )
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from muster.core.values.queues import Properties
 
 NEVER = float("inf")
+FIRST_GUESS = 3600.0  # How long work is expected to run if it has no limit, and nothing like it has run before.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Basis(StrEnum):
 
     LIMITS = "Limits"
     HISTORY = "History"
-    UNKNOWN = "Unknown"
+    UNKNOWN = "Unknown"  # A service, which is expected never to end.
 
 
 def weaker(one: Basis, other: Basis) -> Basis:

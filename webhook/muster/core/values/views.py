@@ -29,6 +29,6 @@ class Contents(NamedTuple):
     records: list[tuple[Key, GangRecord]]
     history: HistoryRecord
     workloads: dict[str, int]
-    hardware_labels: tuple[str, ...] = ()  # The node labels that flavors and topology levels use.
+    hardware_labels: tuple[str, ...] = ()  # The node labels that flavors, bookings and topology levels use.
     queues: tuple[QueueRecord, ...] = ()  # They have the reservations and the past usage.
     resource_quotas: Mapping[str, Mapping[str, Amounts]] = {}  # What each has left, by namespace and name.

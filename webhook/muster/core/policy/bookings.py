@@ -1,0 +1,77 @@
+"""Keeps work off the nodes that are booked for others, and sends a queue's work to its own booked nodes first."""
+
+import dataclasses
+from itertools import islice
+
+from muster.core.gangs.clock import next_run
+from muster.core.gangs.whereabouts import stay_of
+from muster.core.room.demand import Plan
+from muster.core.room.fit import plan
+from muster.core.state.backlog import Ask
+from muster.core.state.calendar import Stay
+from muster.core.state.whole import View
+from muster.core.values.bookings import Window
+
+_BOOKINGS_AVOIDED = 16  # Work that has no limit tries to keep off this many of the next bookings.
+
+
+def stay_for(state: View, ask: Ask) -> Stay:
+    return stay_of(state, ask.owner, next_run(state, ask), has_work_to_lose=ask.is_repair)
+
+
+def in_the_way(state: View, ask: Ask, start: float) -> list[Window]:
+    """Returns the bookings that the ask would overlap if it started then, on nodes that it could use."""
+    calendar = state.calendar
+    if not calendar.windows:
+        return []
+    usable = [state.ledger.matching(shape.nodes).keys() for shape in ask.shapes]
+    return [
+        window
+        for window in calendar.in_the_way(stay_for(state, ask), start)
+        if not all(nodes.isdisjoint(calendar.nodes[window.name]) for nodes in usable)
+    ]
+
+
+def as_of_now(state: View, ask: Ask) -> Ask:
+    """Returns the ask as it has to be placed now. That is the same object for as long as the same nodes are booked."""
+    calendar = state.calendar
+    if not calendar.windows:
+        return ask
+    closed = calendar.nodes_of(in_the_way(state, ask, state.now))
+    own = calendar.nodes_of(calendar.open_for(ask.owner.queue, state.now))
+    if not (closed or own):
+        return ask
+    last = ask.off_booked_nodes
+    if not (last and (last.demand.avoid, last.demand.booked) == (ask.demand.avoid | closed, own)):
+        last = ask.off_booked_nodes = avoiding(ask, closed, own)
+    last.lane, last.by_labels = ask.lane, ask.by_labels
+    return last
+
+
+def avoiding(ask: Ask, closed: frozenset[str], own: frozenset[str] = frozenset()) -> Ask:
+    """Returns a copy of the ask that keeps off the `closed` nodes."""
+    copy = dataclasses.replace(ask, demand=dataclasses.replace(ask.demand, avoid=ask.demand.avoid | closed, booked=own))
+    copy.lane, copy.choice = ask.lane, ask.choice
+    return copy
+
+
+def is_on_its_own_nodes(ask: Ask, where: Plan) -> bool:
+    return bool(where) and ask.demand.booked.issuperset(where.values())
+
+
+def away_from_later_bookings(state: View, ask: Ask, where: Plan) -> Plan:
+    """Moves work that may run for any time off the nodes of coming bookings, soonest first, as far as it fits."""
+    calendar = state.calendar
+    if not calendar.windows or ask.is_opportunistic or is_on_its_own_nodes(ask, where):
+        return where
+    stay, avoid = stay_for(state, ask), ask.demand.avoid
+    if stay.is_limit and not ask.is_repair:
+        return where
+    coming = (each.name for each in calendar.windows if calendar.bars(calendar.bookings[each.name], stay))
+    for name in islice(coming, _BOOKINGS_AVOIDED):
+        wider = avoid | calendar.nodes[name]
+        if wider.isdisjoint(where.values()):
+            avoid = wider
+        elif isinstance(elsewhere := plan(state.ledger, dataclasses.replace(ask.demand, avoid=wider)), dict):
+            where, avoid = elsewhere, wider
+    return where

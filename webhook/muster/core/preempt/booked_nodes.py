@@ -1,0 +1,120 @@
+"""Follows the bookings as time passes, and preempts the work that is still on a booking's nodes when it opens."""
+
+from collections.abc import Iterable
+
+from muster.core.gangs.clock import note_booked_from
+from muster.core.preempt.carrying_out import evict_victim
+from muster.core.preempt.picking_nodes import nodes_of_bookings
+from muster.core.preempt.victims import Bounds, Victim, candidates
+from muster.core.state.agenda import Change
+from muster.core.state.calendar import Stay
+from muster.core.state.gang import Gang
+from muster.core.state.members import Eviction
+from muster.core.state.whole import State
+from muster.core.values.actions import Announce
+from muster.core.values.bookings import Window
+from muster.core.values.dates import rfc3339
+from muster.core.values.needs import Need
+from muster.core.values.queues import ROOT
+from muster.core.values.timing import NEVER
+
+
+def follow_calendar(state: State) -> None:
+    """Opens and closes bookings, and keeps their nodes up to date. In between it needs only one timer."""
+    calendar, agenda = state.calendar, state.agenda
+    if not agenda.calendar.take() and calendar.source is state.ledger.accounts.tree.bookings:
+        return
+    records, nodes, before = calendar.records, calendar.nodes, _standing(state, calendar.as_of)
+    calendar.advance(state.now)
+    calendar.set_nodes(nodes_of_bookings(state))
+    agenda.calendar.sleep(None, until=calendar.next_change(state.now))
+    after, changed = _standing(state, state.now), set[str]()
+    for name in before.keys() | after.keys():
+        old, new = nodes.get(name, frozenset()), calendar.nodes.get(name, frozenset())
+        if before.get(name) != after.get(name):
+            changed |= old | new
+        elif old is not new:
+            changed |= old ^ new
+    _find_when_work_is_preempted(state, changed)
+    if before != after:
+        agenda.note(Change.RULES_CHANGED)
+    if calendar.records != records:
+        agenda.note(Change.QUEUE_CHANGED, ROOT)
+
+
+def _standing(state: State, now: float) -> dict[str, object]:
+    calendar = state.calendar
+    return {each.name: (calendar.bookings[each.name], each, each.start <= now) for each in calendar.windows}
+
+
+def _find_when_work_is_preempted(state: State, nodes: Iterable[str]) -> None:
+    """After the bookings of these nodes have changed, looks again at each gang on them."""
+    claims = state.ledger.claims
+    for gang in _gangs_on(state, sorted(nodes)):
+        own = {claims[name].node for name in (*gang.members.all, *gang.seats.all) if name in claims}
+        windows = filter(None, (_first_on(state, node, gang) for node in own))
+        note_booked_from(gang, min((window.start for window in windows), default=NEVER))
+        state.agenda.booked_nodes.due.update(dict.fromkeys(sorted(own)))
+
+
+def _gangs_on(state: State, nodes: Iterable[str]) -> list[Gang]:
+    rooms = filter(None, map(state.ledger.rooms.get, nodes))
+    keys = {claim.gang: None for room in rooms for claim in room.claims.values() if claim.gang}
+    return [state.gangs[key] for key in keys]
+
+
+def _first_on(state: State, node: str, gang: Gang) -> Window | None:
+    return state.calendar.first_on(node, Stay(gang.owner.queue, 0, is_opportunistic=gang.is_opportunistic))
+
+
+def clear_booked_nodes(state: State) -> None:
+    """Looks at the nodes that have new pods or other bookings, or that could not be cleared yet."""
+    work = state.agenda.booked_nodes
+    overdue: dict[Gang, tuple[Window, set[str]]] = {}  # Each with its nodes on which a booking is open.
+    for node in work.take():
+        work.sleep(node)
+        for gang in _gangs_on(state, [node]):
+            if not (window := _first_on(state, node, gang)):
+                continue
+            if window.start < gang.clock.booked_from:
+                note_booked_from(gang, window.start)
+                _warn(state, gang, window)
+            if window.start <= state.now:
+                overdue.setdefault(gang, (window, set()))[1].add(node)
+    if not overdue:
+        return
+    disruption_budgets = Bounds(state.ledger, state.cluster, lambda _: [], (), ())
+    for gang, (window, nodes) in overdue.items():
+        _preempt(state, gang, window, nodes, disruption_budgets)
+        for node in nodes:  # A disruption budget may have spared some pods, or an eviction may be refused.
+            work.sleep(node, (Need.VICTIMS,))
+
+
+def _warn(state: State, gang: Gang, window: Window) -> None:
+    run, founder = gang.clock.run, gang.founder()
+    if run and founder and not (run.longest or run.opportunistic) and window.start > state.now:
+        message = f"it has no time limit, and booking {window.name} preempts it if it still runs at "
+        state.do(Announce(founder, "BookingAhead", message + rfc3339(window.start)))
+
+
+def _preempt(state: State, gang: Gang, window: Window, nodes: set[str], bounds: Bounds) -> None:
+    """Preempts the gang's pods on those nodes: one by one if it can do without them, and otherwise the whole gang."""
+    claims = state.ledger.claims
+    in_the_way = {
+        name
+        for node in nodes
+        for name, claim in state.ledger.rooms[node].claims.items()
+        if claim.gang == gang.key and claim.leaves_by is None
+    }
+    if not in_the_way:
+        return
+    found = list(candidates(state, [gang], lambda *_: True, has_min_runtime=False))
+    chosen: list[Victim] = [each for each in found if each.part_of and claims[each.claims[0]].node in nodes]
+    if not in_the_way.issubset(name for victim in chosen for name in victim.claims):
+        chosen = [each for each in found if each.whole] or chosen
+    message = f"preempted because booking {window.name} has its node from {rfc3339(window.start)}"
+    for victim in chosen:
+        if bounds.allow([victim]):
+            bounds.take([victim])
+            eviction = Eviction(message, state.now, preempted=True, decided=state.now, booking=window.name)
+            evict_victim(state, victim, eviction)
