@@ -64,6 +64,7 @@ spec:
                 expectedFrom: {type: string, description: "What that rests on: Limits or History."}
                 started: {type: string, format: date-time}
                 timeLimitSeconds: {type: number, description: It is stopped this long after it started.}
+                opportunistic: {type: boolean, description: Whether it runs on idle room and yields to all other work.}
                 ranBeforeSeconds: {type: number, description: "Its earlier runs, where its limit adds up across them."}
                 breaks: {type: integer, description: How often it has lately been evicted for being broken.}
                 pausedUntil: {type: string, format: date-time, description: It does not queue again before then.}
@@ -154,6 +155,37 @@ spec:
                   additionalProperties: {type: integer}
                   x-kubernetes-map-type: atomic
                 overMaxSince: {type: string, format: date-time}
+                opportunistic:
+                  description: The part of `used` that opportunistic work has.
+                  type: object
+                  additionalProperties: {type: string}
+                  x-kubernetes-map-type: atomic
+                budgets:
+                  description: Each as it stood at one moment. `muster queues` counts on from there.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      resource: {type: string}
+                      hours: {type: number}
+                      per: {type: string, enum: [month, week]}
+                      whenSpent: {type: string, enum: [opportunistic, wait]}
+                      at: {type: string, format: date-time}
+                      spentHours: {type: number, description: From the start of the period until `at`.}
+                      using: {type: integer, format: int64, description: "In use since `at`, in millicores, bytes or units."}
+                bookings:
+                  description: In the root's record, the current or next occurrence of each booking, soonest first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      start: {type: string, format: date-time}
+                      end: {type: string, format: date-time}
+                      queue: {type: string, description: Absent for maintenance.}
+                      wanted: {type: integer, format: int64, description: Absent if it takes all nodes that match.}
+                      count: {type: integer, description: How many nodes it has.}
+                      picked: {type: array, items: {type: string}, description: "Their names, if muster picked them."}
                 reservations:
                   description: Its waiting work for which room is kept.
                   type: array

@@ -5,15 +5,25 @@ import math
 import zlib
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from muster import names
+from muster.core.values.bookings import BookingRecord
 from muster.core.values.causes import Cause
+from muster.core.values.dates import Period
 from muster.core.values.model import Key, OnTimeout, Phase
-from muster.core.values.queues import QueueSpec
-from muster.core.values.records import GangRecord, GroupRecord, PastUsage, PromiseRecord, QueueRecord, ReservationRecord
+from muster.core.values.queues import Budget, QueueSpec
+from muster.core.values.records import (
+    BudgetRecord,
+    GangRecord,
+    GroupRecord,
+    PastUsage,
+    PromiseRecord,
+    QueueRecord,
+    ReservationRecord,
+)
 from muster.core.values.resources import FrozenMap, decode_frozen, quantities
 from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.dialects.durations import LONGEST_LIMIT
@@ -85,6 +95,27 @@ class _GangStatus(_Fields):
     flavors: list[str] = []
     ran_before: float = msgspec.field(default=0, name="ranBeforeSeconds")
     repair_credit: float = msgspec.field(default=0, name="repairCreditSeconds")
+    opportunistic: bool = False
+
+
+class _Budget(_Fields):
+    resource: str
+    hours: float
+    per: Period
+    when_spent: Literal["opportunistic", "wait"]
+    at: datetime
+    spent: float = msgspec.field(name="spentHours")
+    using: int = 0
+
+
+class _Booking(_Fields):
+    name: str
+    start: datetime
+    end: datetime
+    count: int
+    queue: str = ""
+    wanted: int | None = None
+    picked: tuple[str, ...] = ()
 
 
 class _QueueSpec(_Fields):
@@ -108,6 +139,9 @@ class _QueueStatus(_Fields):
     capacity: Quantities = {}
     past_usage: str = ""
     running_at_pause: dict[str, int] = {}
+    opportunistic: Quantities = {}
+    budgets: list[_Budget] = []
+    bookings: list[_Booking] = []
 
 
 def gang_url(key: Key) -> str:
@@ -135,6 +169,7 @@ def gang_object(key: Key, record: GangRecord) -> Json:
         time_limit_seconds=run.limit if run else None,
         paused_until=_date(record.paused_until),
         flavors=list(record.flavors),
+        opportunistic=run.opportunistic if run else False,
     )
     return _object("Gang", _copy(_GangSpec, record, name=key.name), status)
 
@@ -142,7 +177,9 @@ def gang_object(key: Key, record: GangRecord) -> Json:
 def gang_record(found: Json) -> tuple[Key, GangRecord]:
     stored = msgspec.convert(found, _Stored[_GangSpec, _GangStatus])
     spec, status = stored.spec, stored.status
-    start, basis = status.expected_start, status.expected_from
+    start, basis, run = status.expected_start, status.expected_from, None
+    if status.started:
+        run = Run(status.started.timestamp(), status.time_limit_seconds, opportunistic=status.opportunistic)
     return Key(stored.metadata.namespace, spec.name), _copy(
         GangRecord,
         spec,
@@ -151,7 +188,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
         repair_deadline=_seconds(status.repair_deadline),
         promises=tuple(map(_promise_record, status.promises)),
         expected_start=ExpectedStart(start.timestamp(), basis) if start and basis else None,
-        run=Run(status.started.timestamp(), status.time_limit_seconds) if status.started else None,
+        run=run,
         paused_until=_seconds(status.paused_until),
         flavors=tuple(status.flavors),
     )
@@ -194,6 +231,9 @@ def queue_object(record: QueueRecord) -> Json:
         capacity=dict(quantities(record.capacity)),
         past_usage=msgspec.json.encode(record.past).decode() if record.past else "",
         running_at_pause=dict(record.running_at_pause),
+        opportunistic=dict(quantities(record.opportunistic)),
+        budgets=[_stored_budget(each) for each in record.budgets],
+        bookings=[_copy(_Booking, each, start=_date(each.start), end=_date(each.end)) for each in record.bookings],
     )
     return _object("QueueUsage", spec, status)
 
@@ -213,9 +253,29 @@ def queue_record(found: Json) -> QueueRecord:
         observed=amounts(status.observed),
         capacity=amounts(status.capacity),
         running_at_pause=FrozenMap(status.running_at_pause),
+        opportunistic=amounts(status.opportunistic),
+        budgets=tuple(map(_budget_record, status.budgets)),
+        bookings=tuple(
+            _copy(BookingRecord, each, start=_seconds(each.start), end=_seconds(each.end)) for each in status.bookings
+        ),
         past=msgspec.json.decode(status.past_usage or "[]", type=tuple[PastUsage, ...], dec_hook=decode_frozen),
         drains_under=msgspec.json.decode(spec.drains_under or "null", type=QueueSpec | None, dec_hook=decode_frozen),
     )
+
+
+def _stored_budget(record: BudgetRecord) -> _Budget:
+    when_spent = "wait" if record.budget.waits else "opportunistic"
+    return _copy(_Budget, record, record.budget, at=_date(record.at), when_spent=when_spent)
+
+
+def _budget_record(stored: _Budget) -> BudgetRecord:
+    budget = _copy(Budget, stored, waits=stored.when_spent == "wait")
+    return BudgetRecord(budget, stored.at.timestamp(), stored.spent, stored.using)
+
+
+def budget_record(found: Json) -> BudgetRecord:
+    """Reads one entry of a QueueUsage's `status.budgets`."""
+    return _budget_record(msgspec.convert(found, _Budget))
 
 
 def history_object(record: HistoryRecord) -> Json:

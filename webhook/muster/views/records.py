@@ -1,11 +1,14 @@
 """muster's records as the commands and the dashboard show them, read with the caller's own credentials."""
 
+import time
 from collections.abc import Callable, Iterable
 
+from muster.core.values.dates import rfc3339
 from muster.core.values.resources import is_for_fit_alone, parse_amount, show_roughly, unflavored
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Object
 from muster.kube.watch import Mirror
+from muster.reconciler.records import budget_record
 
 Changed = Callable[..., None]
 _PHASES = ("Preempting", "Reserving", "Queued", "Running", "Finished")
@@ -28,7 +31,23 @@ def _shown(fields: Json) -> Json:
 def queues_of(records: Iterable[Record]) -> list[Json]:
     """Returns the fields of each QueueUsage record, with parents before their children."""
     queues = [_shown(each.spec | each.status) for each in records if "used" in each.status]
+    now = time.time()
+    for queue in queues:
+        if "budgets" in queue:
+            queue["budgets"] = [budget_at(each, now) for each in queue["budgets"]]
     return sorted(queues, key=lambda queue: queue["path"].split("."))
+
+
+def budget_at(stored: Json, now: float) -> Json:
+    """Returns a stored budget as it stands now. Its record is not written again while its usage stays the same."""
+    record = budget_record(stored)
+    spent = record.spent_by(now)
+    return {
+        **{key: stored[key] for key in ("resource", "hours", "per", "whenSpent")},
+        "spentHours": round(spent, 6),
+        "leftHours": round(max(record.budget.hours - spent, 0.0), 6),
+        "periodEnd": rfc3339(record.budget.per.around(now)[1]),
+    }
 
 
 def gangs_in(records: Mirror[Record]) -> list[Json]:

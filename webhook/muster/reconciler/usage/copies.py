@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
@@ -83,8 +84,8 @@ class Copies:
 
 
 def _without_other_tenants(record: QueueRecord) -> Json:
-    """Returns the queue's object without the fields that name other namespaces and users."""
-    found = records.queue_object(record)
+    """Returns the queue's object without the fields that name other namespaces, users and queues."""
+    found = records.queue_object(replace(record, bookings=()))
     found["status"].pop("reservations", None)
     found["status"].pop("pastUsage", None)
     found["status"].pop("runningAtPause", None)
