@@ -224,5 +224,5 @@ spec:
             status:
               type: object
               properties:
-                days: {type: object, additionalProperties: {type: string}, description: "JSON, by day in UTC."}
+                days: {type: object, additionalProperties: {type: string}, description: "JSON, by day in UTC. A month's sum is under its last day."}
                 queues: {type: string, description: "The records of the namespace's queues, as JSON."}

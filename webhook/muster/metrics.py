@@ -1,16 +1,25 @@
 """Prometheus metrics. None is labelled by gang or pod, so their number does not grow with the work."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from muster.core.values.bookings import BookingRecord
 from muster.core.values.records import QueueRecord
 from muster.core.values.resources import unflavored
 
 _WAITS = (0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600, 14400)
+_AMOUNTS = {
+    "used": "in use",
+    "opportunistic": "in use by opportunistic work",
+    "guaranteed": "guaranteed",
+    "max": "allowed at most",
+}
 
 WEBHOOK_SECONDS = Histogram(
     "muster_webhook_duration_seconds",
@@ -62,7 +71,7 @@ class _Queues(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         records = list(self._source.values())
-        for field, meaning in (("used", "in use"), ("guaranteed", "guaranteed"), ("max", "allowed at most")):
+        for field, meaning in _AMOUNTS.items():
             text = f"Resources {meaning}, in cores for cpu and else in the resource's own unit."
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue", "resource"])
             for record in records:
@@ -74,6 +83,35 @@ class _Queues(Collector):
             for record in records:
                 family.add_metric([record.path], getattr(record, field))
             yield family
+        yield from _budget_metrics(records, time.time())
+        yield from _booking_metrics([each for record in records for each in record.bookings], time.time())
+
+
+def _budget_metrics(records: list[QueueRecord], now: float) -> list[GaugeMetricFamily]:
+    family = partial(GaugeMetricFamily, labels=["queue", "resource", "per"])
+    hours = family("muster_budget_hours", "Hours that a budget allows in each period.")
+    spent = family("muster_budget_spent_hours", "Hours that have been spent in the current period.")
+    for record in records:
+        for each in record.budgets:
+            labels = [record.path, each.budget.resource, each.budget.per.value]
+            hours.add_metric(labels, each.budget.hours)
+            spent.add_metric(labels, each.spent_by(now))
+    return [hours, spent]
+
+
+def _booking_metrics(bookings: list[BookingRecord], now: float) -> list[GaugeMetricFamily]:
+    family = partial(GaugeMetricFamily, labels=["booking", "queue"])
+    start = family("muster_booking_start_timestamp_seconds", "When its current or next occurrence starts.")
+    is_open = family("muster_booking_open", "1 between its start and its end.")
+    wanted = family("muster_booking_nodes_wanted", "Nodes that it asks for, or else all that match.")
+    had = family("muster_booking_nodes", "Nodes that it has.")
+    for each in bookings:
+        labels = [each.name, each.queue]
+        start.add_metric(labels, each.start)
+        is_open.add_metric(labels, each.start <= now < each.end)
+        wanted.add_metric(labels, each.count if each.wanted is None else each.wanted)
+        had.add_metric(labels, each.count)
+    return [start, is_open, wanted, had]
 
 
 QUEUES = _Queues()

@@ -34,8 +34,8 @@ def queues(
         str | None, typer.Argument(metavar="NAME", help="Only this queue, with those above and below it.")
     ] = None,
 ) -> None:
-    """Show the queue tree, with what each queue uses, is guaranteed and may use at most."""
-    from muster.cli.tables import console, queue_table
+    """Show the queue tree, with what each queue uses, is guaranteed and may use at most, and its budgets."""
+    from muster.cli.tables import budget_table, console, queue_table
     from muster.views.lookup import check_namespace
     from muster.views.queues import Queues, named
 
@@ -53,6 +53,8 @@ def queues(
                 print_json({"queues": found, "namespace": source.namespace or None})
             elif found:
                 console().print(queue_table(found))
+                if any("budgets" in each for each in found):
+                    console().print("", budget_table(found))
                 if source.is_copy and not namespace:
                     warn(f"these are the queues of namespace {source.namespace}; {_FOR_ALL_QUEUES}")
             elif source.namespace:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from muster.cli.files import branches
 from muster.core.values.queues import ROOT, parent_of
+from muster.core.values.resources import is_in_bytes
 from muster.kube.client import Json
 from muster.text import printable
 from muster.views import times
@@ -67,6 +68,32 @@ def queue_table(queues: list[Json]) -> Table:
             name, counts = Text(_below(branch, is_parent=path in parents)), ["", ""]
     headings = "QUEUE", "RESOURCE", "", "USED", "GUARANTEED", "MAX", "OBSERVED", "APPS", "WAITING"
     return table(headings, rows, without=None if any(queue.get("observed") for queue in queues) else "OBSERVED")
+
+
+def budget_table(queues: list[Json]) -> Table:
+    rows = []
+    for queue in queues:
+        for each in queue.get("budgets", ()):
+            resource = f"{each['resource']} (GiB)" if is_in_bytes(each["resource"]) else each["resource"]
+            left = show_hours(each["leftHours"])
+            fate = "waits" if each["whenSpent"] == "wait" else "is opportunistic"
+            rows.append(
+                (
+                    queue["path"],
+                    resource,
+                    f"{each['hours']:,.12g} a {each['per']}",
+                    show_hours(each["spentHours"]),
+                    left if each["leftHours"] else Text(f"none, so new work {fate}", "red"),
+                    each["periodEnd"].partition("T")[0],
+                )
+            )
+    return table(("BUDGET OF", "RESOURCE", "HOURS", "SPENT", "LEFT", "RENEWS (UTC)"), rows)
+
+
+def show_hours(hours: float) -> str:
+    if hours < 0.0001:
+        return "-"
+    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"
 
 
 def _below(branch: str, *, is_parent: bool) -> str:

@@ -53,6 +53,7 @@ class Leader:
         queues = await facts.recover(self._lease.last_led or None)
         self._accounting.start(usage, queues, self._lease.last_led)
         self._tasks.create_task(self._accounting.run())
+        self._tasks.create_task(self._accounting.keep_months())
         self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))
         log.info("leading")
@@ -71,8 +72,12 @@ class Leader:
 
     async def _decide(self) -> None:
         facts, writer = self._facts, self._writer
-        await facts.directory.queues.settled.wait()
-        await self._lease.until_leading()
+        while True:
+            await facts.directory.queues.settled.wait()
+            await self._lease.until_leading()
+            if not self._accounting.has_new_budgets():
+                break
+            await self._accounting.count_new_budgets()
         facts.changed.clear()
         with metrics.DECISION_SECONDS.time():
             decision = facts.core.decide(time.time(), time.thread_time)

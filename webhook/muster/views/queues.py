@@ -65,6 +65,7 @@ def flags(queue: Json) -> list[str]:
     applies = {
         "over its max": any(parse_amount(n, used[n]) > parse_amount(n, limits[n]) for n in limits if n in used),
         "over maxapplications": 0 < queue["maxApplications"] < queue["applications"],
+        "budget spent": any(not each["leftHours"] for each in queue.get("budgets", ())),
         "paused": queue.get("paused"),
         "draining": queue["draining"],
     }

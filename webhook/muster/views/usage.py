@@ -1,17 +1,22 @@
 """Resource-hours, from the cluster's UsageReports or, for a member, from the namespace's own."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
+from typing import TypeVar
 
 from muster.core.values.resources import is_in_bytes, unflavored, unit_size
-from muster.kube.client import Api, Json, path
+from muster.kube.client import Api, Json
 from muster.reconciler.usage import reports
-from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAY, DAYS_KEPT, OTHERS, Row, Sheet, day_name, day_of
-from muster.views.lookup import check_namespace
+from muster.reconciler.usage.months import MONTHS_KEPT, Months, kept_months
+from muster.reconciler.usage.reports import DAY, DAYS_KEPT, OTHERS, Row, Sheet, day_name, day_of
+from muster.views.lookup import CannotDo, check_namespace
 from muster.views.rights import unless_forbidden
 
+T = TypeVar("T")
 COLUMNS = ("hours", "preemptedHours", "unusedSeatHours")
 _SERIES = 5
 
@@ -21,21 +26,49 @@ def days_since(seconds: float, now: float) -> range:
     return range(int(now // DAY) - min(math.ceil(seconds / DAY), DAYS_KEPT), int(now // DAY) + 1)
 
 
+def days_of_month(month: str, now: float) -> range:
+    """Returns the numbers of the days of a month such as 2026-12. Raises ValueError unless that month is kept."""
+    kept = kept_months(day_of(now))
+    first, *_, last = kept
+    if not re.fullmatch("[0-9]{4}-(0[1-9]|1[0-2])", month):
+        raise ValueError(f"{month!r} is not a month such as {last}")
+    if month > last:
+        raise ValueError(f"{month} has not begun; in UTC it is now {last}")
+    if month < first:
+        raise ValueError(f"{month} is no longer kept; usage goes back {MONTHS_KEPT} months, to {first}")
+    return kept[month]
+
+
 async def read(api: Api, days: range, namespace: str | None) -> tuple[list[tuple[int, Sheet]], str | None]:
     """Returns the sheets of those days, and the namespace that was asked for or that the caller's rights allow."""
+    return await _as_far_as_allowed(api, namespace, partial(reports.read_days, api, days))
+
+
+async def read_month(
+    api: Api, days: range, namespace: str | None, *, by_day: bool
+) -> tuple[list[tuple[int, Sheet]], str | None]:
+    """The same for a whole month. With `by_day`, it refuses a month of which some days are kept only as a sum."""
+    (sheets, summed_until), namespace = await _as_far_as_allowed(
+        api, namespace, lambda source: Months(api, source).read(days)
+    )
+    if by_day and summed_until is not None:
+        raise CannotDo(
+            f"days are kept for {DAYS_KEPT} days, and {day_name(days.start)} to {day_name(summed_until)} are now "
+            "one sum; leave day out of --by, or use --since"
+        )
+    return sheets, namespace
+
+
+async def _as_far_as_allowed(
+    api: Api, namespace: str | None, read_from: Callable[[str | None], Awaitable[T]]
+) -> tuple[T, str | None]:
+    """Reads from the cluster's reports, or else from a namespace's copy."""
     if namespace:
         await check_namespace(api)
     with unless_forbidden():
-        return _sheets(await reports.of_days(api, days), days), namespace
+        return await read_from(None), namespace
     namespace = namespace or api.namespace
-    copy = await api.find(path("usagereports", namespace, COPY))
-    sheets = _sheets([copy] if copy else [], days)
-    other_days = set(days) - {day for day, _ in sheets}
-    return sheets + _sheets(await reports.of_days(api, days, namespace, COPIED_DAY_LABEL), other_days), namespace
-
-
-def _sheets(found: Iterable[Json], days: Container[int]) -> list[tuple[int, Sheet]]:
-    return [(day, sheet) for each in found for day, sheet in reports.sheets_in(each) if day in days]
+    return await read_from(namespace), namespace
 
 
 def unit_of(resource: str) -> str:
@@ -43,20 +76,26 @@ def unit_of(resource: str) -> str:
 
 
 def summary(sheets: Iterable[tuple[int, Sheet]], by: str, namespace: str | None, now: float) -> list[Json]:
-    """Returns one entry for each resource of each queue, user, namespace or day."""
-    sums: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
+    """Returns an entry for each resource of each queue, user, namespace or day. `by` may name several, with commas."""
+    keys = by.split(",")
+    sums: dict[tuple[tuple[str, ...], str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
     for day, sheet in sheets:
         unwritten_seconds = now - sheet.as_of if day == day_of(now) else 0
         for row in (row for row in sheet.rows if namespace in (None, row.submitter.namespace)):
-            name = day_name(day) if by == "day" else getattr(row.submitter, by)
+            names = tuple(day_name(day) if key == "day" else getattr(row.submitter, key) for key in keys)
             for resource, column, amount in _amounts(row, unwritten_seconds):
-                sums[name, resource][column] += amount / unit_size(resource) / 3600
+                sums[names, resource][column] += amount / unit_size(resource) / 3600
     for found in sums.values():
         # Reports of earlier releases have all of a victim's hours on the day of its preemption.
         found["preemptedHours"] = min(found["preemptedHours"], found["hours"])
     return [
-        {by: name, "resource": resource, "unit": unit_of(resource), **{each: round(found[each], 6) for each in COLUMNS}}
-        for (name, resource), found in sorted(sums.items())
+        {
+            **dict(zip(keys, names, strict=True)),
+            "resource": resource,
+            "unit": unit_of(resource),
+            **{each: round(found[each], 6) for each in COLUMNS},
+        }
+        for (names, resource), found in sorted(sums.items())
         if unflavored(resource) != "pods" and any(found.values())
     ]
 

@@ -12,14 +12,15 @@ import msgspec
 
 from muster import metrics
 from muster.core.values.actions import Decision, SaveQueue
+from muster.core.values.queues import Tree
 from muster.core.values.records import QueueRecord
-from muster.kube.client import Api, ApiError, path
+from muster.kube.client import Api, ApiError
 from muster.reconciler.read.facts import Facts
-from muster.reconciler.usage import reports
+from muster.reconciler.usage import budgets, months, reports
 from muster.reconciler.usage.copies import Copies
 from muster.reconciler.usage.meter import Meter, StoredDays
-from muster.reconciler.usage.reports import COPIED_DAY_LABEL, DAY, DAY_LABEL, DAYS_KEPT, Sheet, day_name, day_of
-from muster.reconciler.write.ordering import Outbox, refusal_of
+from muster.reconciler.usage.reports import DAY, DAYS_KEPT, Sheet, day_name, day_of
+from muster.reconciler.write.ordering import Outbox, Write, refusal_of
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _PAUSE, _PAUSE_PER_ROW = 3.0, 0.1  # Between two writes of one report.
 _COPIES_A_TICK = 2
 _LAST_WRITES_TAKE = 5.0  # At most. A leader that stops renewing its Lease may write for eight seconds more.
 _LAST_WRITES_AT_ONCE = 16
+_AGAIN_AFTER = 60.0  # For budgets and months whose reports could not be read or written.
 
 _Part = tuple[int, int | str]  # A day, and the number of a sheet or the name of a namespace.
 
@@ -43,6 +45,9 @@ class Accounting:
         self._has_work = asyncio.Event()
         self._paused_until: dict[_Part, float] = {}
         self._unwritten: dict[_Part, float] = {}  # Given to the outbox at that time, and not written since.
+        self._counted_tree: Tree | None = None
+        self._counted_budgets: set[budgets.QueueBudget] = set()
+        self._counts_again_at = 0.0
 
     async def load(self) -> StoredDays:
         """Returns each day from the one before the latest report until today."""
@@ -75,6 +80,68 @@ class Accounting:
         if self._changed_queues or self._meter.changed_sheets or self._facts.newly_opted_in:
             self._has_work.set()
 
+    def has_new_budgets(self) -> bool:
+        """Whether the queue file has a budget of which this leader has not yet summed the period so far."""
+        tree = self._facts.directory.tree
+        if tree is self._counted_tree or time.time() < self._counts_again_at:
+            return False
+        wanted = budgets.budgets_in(tree)
+        self._counted_budgets &= wanted
+        if self._counted_budgets == wanted:
+            self._counted_tree = tree
+        return self._counted_budgets != wanted
+
+    async def count_new_budgets(self) -> None:
+        """Call this if `has_new_budgets`. While the reports cannot be read, the core goes by its own count."""
+        tree = self._facts.directory.tree
+        new = budgets.budgets_in(tree) - self._counted_budgets
+        try:
+            spent = await budgets.spent_so_far(new, self._meter, self._load_day)
+        except ApiError as error:
+            log.warning("the usage reports could not be read for the budgets, and will be tried again: %s", error)
+            self._counts_again_at = time.time() + _AGAIN_AFTER
+            asyncio.get_running_loop().call_later(_AGAIN_AFTER + _TICK, self._facts.changed.set)
+            return
+        if tree is self._facts.directory.tree:  # Or else the core may not have these budgets any more.
+            self._counted_budgets |= new
+            for fact in spent:
+                self._facts.core.observe(fact)
+
+    async def keep_months(self) -> None:
+        """At the start and after each midnight, adds the oldest days to their months, and deletes the oldest months."""
+        while True:
+            today = day_of(time.time())
+            first_kept = today - DAYS_KEPT
+            if first_kept - 1 in self._days_being_changed():  # By a preemption just before midnight.
+                first_kept -= 1
+            await self._sum_up_months(first_kept, today)
+            await asyncio.sleep((today + 1) * DAY - time.time())
+
+    async def _sum_up_months(self, first_kept: int, today: int) -> None:
+        """Tries again what is refused, until the day ends. One namespace's refusal does not hold up the others."""
+        namespaces = set(self._facts.opted_in)
+
+        async def find_namespaces() -> None:
+            namespaces.update(await months.namespaces_with_old_days(self._api, first_kept, today))
+
+        await refusal_of(find_namespaces)  # If that is refused, then those that have opted out wait a day.
+        steps: list[Write] = [
+            partial(months.Months(self._api, each).sum_up, first_kept, today) for each in (None, *sorted(namespaces))
+        ]
+        steps.append(partial(months.delete_old_months, self._api, today))
+        while steps and day_of(time.time()) == today:
+            refused = []
+            for step in steps:
+                if message := await refusal_of(step):
+                    log.warning("usage could not be summed by month, and will be tried again: %s", message)
+                    refused.append(step)
+            if steps := refused:
+                await asyncio.sleep(_AGAIN_AFTER)
+
+    def _days_being_changed(self) -> set[int]:
+        parts: list[_Part] = [*self._meter.changed_sheets, *self._meter.changed_namespaces, *self._unwritten]
+        return {*self._meter.days_to_open(), *(day for day, _ in parts)}
+
     def renew_copies(self) -> None:
         self._facts.newly_opted_in.update(self._facts.opted_in)
 
@@ -99,8 +166,7 @@ class Accounting:
                 renews_at = min(now + _RENEW_EVERY, (day_of(now) + 1) * DAY)
             if day_of(now) != today:
                 today = day_of(now)
-                self.renew_copies()  # Each write of a copy deletes its old days.
-                self._outbox.insist("old usage", "", partial(self._delete_old_reports, today))
+                self.renew_copies()  # A copy shows the queues that were used today.
             self._queue_writes(now)
             await self._open_earlier_days()
             await asyncio.sleep(_TICK)
@@ -183,10 +249,3 @@ class Accounting:
             except (KeyError, ValueError, msgspec.DecodeError) as error:
                 log.error("the usage report %r cannot be read, and is ignored: %r", each["metadata"]["name"], error)
         return sheets
-
-    async def _delete_old_reports(self, today: int) -> None:
-        kept = ",".join(map(day_name, range(today - DAYS_KEPT, today + 2)))
-        for label in (DAY_LABEL, COPIED_DAY_LABEL):
-            old = await self._api.get(path("usagereports"), labelSelector=f"{label},{label} notin ({kept})")
-            for meta in (each["metadata"] for each in old["items"]):
-                await self._api.delete(path("usagereports", meta["namespace"], meta["name"]))

@@ -17,7 +17,7 @@ from muster.reconciler import records
 from muster.reconciler.read.facts import Facts
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.day_book import DayBook
-from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, DAYS_KEPT, day_name, day_of
+from muster.reconciler.usage.reports import COPIED_DAY_LABEL, COPY, day_name, day_of
 
 # With all the days that are kept, these two stay below the size of an object.
 _BYTES_A_DAY = 20_000
@@ -37,8 +37,7 @@ class Copies:
         """Writes one day. A merge patch leaves the other days as they are, and deletes those that it sets to null."""
         now, name = time.time(), day_name(book.day)
         sheets = book.sheets_of(namespace, now)
-        oldest = day_of(now) - DAYS_KEPT
-        days: dict[str, str | None] = dict.fromkeys(map(day_name, range(oldest - DAYS_KEPT, oldest)))
+        days: dict[str, str | None] = {}
         if book.bytes_of(namespace) <= _BYTES_A_DAY:
             days[name] = reports.encoded(sheets[0])
         else:

@@ -82,6 +82,14 @@ class DayBook:
             or self._add(_EVERYONE_ELSE, OTHERS, _shard_of(_EVERYONE_ELSE))
         )
 
+    def add(self, row: Row) -> None:
+        """Adds the figures of a row of a day that is over."""
+        for resource in row.used | row.seats | row.preempted:
+            entry = self.entry(row.submitter, resource)
+            entry.used += row.used.get(resource, 0)
+            entry.seats += row.seats.get(resource, 0)
+            entry.preempted += row.preempted.get(resource, 0)
+
     def rows_in(self, number: int) -> int:
         return len(self._rows[number])
 
@@ -94,9 +102,16 @@ class DayBook:
 
     def sheets_of(self, namespace: str, now: float) -> list[Sheet]:
         """Returns the namespace's rows in as few sheets as hold them: at least one, and never fewer than before."""
+        return self._packed(self._of_namespace[namespace], now)
+
+    def all_sheets(self, now: float) -> list[Sheet]:
+        """Returns all rows in as few sheets as hold them."""
+        return self._packed(self.entries.values(), now)
+
+    def _packed(self, entries: Iterable[Entry], now: float) -> list[Sheet]:
         parts: list[list[Entry]] = [[]]
         reserved = 0
-        for entry in sorted(self._of_namespace[namespace], key=lambda entry: (entry.submitter, entry.resource)):
+        for entry in sorted(entries, key=lambda entry: (entry.submitter, entry.resource)):
             starts_a_row = not parts[-1] or parts[-1][-1].submitter != entry.submitter
             reserved += _bytes_for(entry.submitter, entry.resource, starts_a_row)
             if reserved > SHEET_BYTES:

@@ -51,6 +51,17 @@ class Meter:
             if day in self.books:
                 self._enter_losses(self.books[day], now)
 
+    def used_on(self, day: int, now: float) -> dict[tuple[str, str], float] | None:
+        """Returns what pods have used that day, by queue and resource, or None if the day is not in memory."""
+        self._turn_to(now)
+        if not (book := self.books.get(day)):
+            return None
+        used: dict[tuple[str, str], float] = defaultdict(float)
+        for entry in book.entries.values():
+            entry.count_until(min(now, book.end))
+            used[entry.submitter.queue, entry.resource] += entry.used
+        return used
+
     def days_to_open(self) -> list[int]:
         """Returns the earlier days that a preemption changes. Give each one's stored sheets to `open_day`."""
         return list(self._losses)

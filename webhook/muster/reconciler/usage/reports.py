@@ -5,9 +5,11 @@ has several sheets so that no object grows too large, and so that a change rewri
 
 Each opted-in namespace has a copy of its own rows, for users who may not read the cluster's. The report named `COPY`
 holds all its days. A day that is too large for that has reports of its own in the namespace.
+
+Older days are summed by month, in reports of the same form: see `months`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -58,6 +60,10 @@ def day_name(day: int) -> str:
     return f"{datetime.fromtimestamp(day * DAY, UTC):%Y-%m-%d}"
 
 
+def day_named(name: str) -> int:
+    return day_of(datetime.fromisoformat(f"{name}T00:00Z").timestamp())
+
+
 def sheet_url(day: int, number: int) -> str:
     return path("usagereports", names.SYSTEM_NAMESPACE, f"{day_name(day)}.{number}")
 
@@ -80,13 +86,39 @@ def report(day: int, sheet: Sheet, label: str = DAY_LABEL) -> Json:
     }
 
 
+def texts_in(found: Json) -> dict[str, str]:
+    """Returns the object's encoded sheets, by the name of the day."""
+    return dict(found.get("status", {}).get("days", {}))
+
+
 def sheets_in(found: Json) -> Iterator[tuple[int, Sheet]]:
     """Yields each day that the object holds, with its sheet."""
-    for name, text in found.get("status", {}).get("days", {}).items():
-        yield day_of(datetime.fromisoformat(f"{name}T00:00Z").timestamp()), msgspec.json.decode(text, type=Sheet)
+    for name, text in texts_in(found).items():
+        yield day_named(name), msgspec.json.decode(text, type=Sheet)
 
 
-async def of_days(api: Api, days: range, namespace: str = names.SYSTEM_NAMESPACE, label: str = DAY_LABEL) -> list[Json]:
-    """Returns the reports of those days: by default the cluster's."""
-    selector = f"{label} in ({','.join(map(day_name, days))})"
-    return list((await api.get(path("usagereports", namespace), labelSelector=selector))["items"])
+def list_url(namespace: str | None) -> str:
+    """Returns where the namespace's copy is, or without a namespace the cluster's reports."""
+    return path("usagereports", namespace or names.SYSTEM_NAMESPACE)
+
+
+async def of_days(api: Api, days: range, namespace: str | None = None) -> list[Json]:
+    """Returns the cluster's reports of those days, or the namespace's reports of those of them that were large."""
+    selector = f"{COPIED_DAY_LABEL if namespace else DAY_LABEL} in ({','.join(map(day_name, days))})"
+    return list((await api.get(list_url(namespace), labelSelector=selector))["items"])
+
+
+async def labelled_other_than(api: Api, url: str, label: str, values: Iterable[str]) -> list[Json]:
+    return list((await api.get(url, labelSelector=f"{label},{label} notin ({','.join(values)})"))["items"])
+
+
+async def read_days(api: Api, days: range, namespace: str | None = None) -> list[tuple[int, Sheet]]:
+    """Returns the sheets of those days, from the cluster's reports or from the namespace's copy."""
+    copy = await api.find(path("usagereports", namespace, COPY)) if namespace else None
+    sheets = _sheets([copy] if copy else [], days)
+    other_days = set(days) - {day for day, _ in sheets}
+    return sheets + _sheets(await of_days(api, days, namespace), other_days)
+
+
+def _sheets(found: Iterable[Json], days: Container[int]) -> list[tuple[int, Sheet]]:
+    return [(day, sheet) for each in found for day, sheet in sheets_in(each) if day in days]
