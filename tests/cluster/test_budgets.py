@@ -14,7 +14,7 @@ def budget(hours, per="month"):
 
 
 async def shown(lab, path, **options):
-    code, output = await lab.muster("queues", "-o", "json", **options)
+    code, output = await lab.muster("queues", "-n", lab.ns, "-o", "json", **options)
     assert code == 0, output
     return next(
         (each["budgets"][0] for each in json.loads(output)["queues"] if each["path"] == path and "budgets" in each), {}
@@ -69,6 +69,6 @@ async def test_a_budget_that_is_added_counts_what_its_subtree_has_used_in_the_pe
         lab.cleanups.append(lambda url=url: lab.api.delete(url))
     await lab.start_reconciler()
     await lab.queues(queue(name, queue("leaf"), budgets=budget(8)))
-    assert (await lab.until(lambda: shown(lab, f"root.{name}")))["spentHours"] == 10
     await lab.create(pod("late", queue="leaf"))
     await lab.until_reason("late", "budget")
+    assert (await lab.until(lambda: shown(lab, f"root.{name}")))["spentHours"] == 10

@@ -26,16 +26,14 @@ def usage(
     target: access.Target,
     since: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Rounded up to whole days in UTC, of 40 at most.", show_default="7d"),
+        typer.Option(metavar="DURATION", help="Rounded up to whole days in UTC, of 40 at most. Default: 7d"),
     ] = None,
     month: Annotated[
         str | None, typer.Option(metavar="YYYY-MM", help="A calendar month in UTC: this one, or one of the 13 before.")
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KEYS", help="queue, user, namespace or day, or several with commas.", show_default="queue"
-        ),
+        typer.Option(metavar="KEYS", help="queue, user, namespace or day, or several with commas. Default: queue"),
     ] = None,
     output: Annotated[Format, typer.Option("-o", "--output")] = Format.TEXT,
     namespace: access.OnlyNamespace = None,
