@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchmarks import trace_model, trace_philly
 from benchmarks.trace_replay import expected_starts, nodes_of, replay
-from muster.simulator.job_results import JobResult, job_summary
+from muster.simulator.job_results import JobResult
 from muster.simulator.trace import read_trace
 
 SLOWDOWN, WIDE, LONGEST = "Bounded slowdown", "Mean wait of wide jobs (s)", "Longest wait (s)"
@@ -54,7 +54,7 @@ def _read(file, first, size):
 
 def _muster(name, arrivals, size):
     result, seconds = replay(name, [{"name": "default"}], nodes_of(size, {"cpu": 1}), arrivals)
-    return _figures(result.jobs, arrivals, size, seconds) | expected_starts(job_summary(result.jobs, result.seconds))
+    return _figures(result.jobs, arrivals, size, seconds) | expected_starts(result)
 
 
 def model(arrivals, size, *, backfill):

@@ -48,7 +48,7 @@ def run(file, first, size):
         }
 
     whole = figures("root", summary["jobs"], len(result.evictions), sum(gpus.values()))
-    table = {"muster, all queues": whole | {"CPU (s)": seconds} | expected_starts(summary["jobs"])}
+    table = {"muster, all queues": whole | {"CPU (s)": seconds} | expected_starts(result)}
     for queue in summary["queues"]:
         name = queue["path"].removeprefix("root.")
         table[name] = figures(queue["path"], queue["jobs"], queue["preempted"], gpus.get(name, 0))

@@ -10,6 +10,7 @@ from muster.dialects.queue_file.parse import parse_queue_file
 from muster.kube.shapes import amounts
 from muster.simulator.chart import clock
 from muster.simulator.engine import Simulation
+from muster.simulator.job_results import job_summary
 from muster.simulator.workload import Workload
 
 
@@ -33,13 +34,16 @@ def replay(name, leaves, nodes, arrivals, properties=None):
     return result, time.process_time() - began
 
 
-def expected_starts(summary):
-    starts = summary["expectedStarts"]
+def expected_starts(result):
+    starts = job_summary(result.jobs, result.seconds)["expectedStarts"]
     if not starts["given"]:
         return {}
+    given = [job for job in result.jobs if job.wait and job.expected is not None]
+    nearly = sum(job.started <= job.expected + job.wait / 10 for job in given)
     return {
         "Waiting jobs given an expected start": f"{starts['given'] / starts['waited']:.0%}",
         "Started by then": f"{starts['startedByThen'] / starts['given']:.0%}",
+        "Or a tenth of their wait later": f"{nearly / len(given):.0%}",
         "Median error (s)": starts["errorSeconds"]["p50"],
         "P90 error (s)": starts["errorSeconds"]["p90"],
     }

@@ -116,6 +116,7 @@ async def test_a_gang_is_repaired_by_a_reconciler_that_returns_after_its_timeout
     await lab.until(is_broken)
     lab.box.reconciler.process.kill()
     await lab.create(members[2])
+    await lab.until(lambda: lab.gated("train-2"))
     await lab.stays(lambda: lab.gated("train-2"), 5)
     await lab.start_reconciler()
     assert sorted(each.metadata.name for each in await lab.until_running("train", 2)) == ["train-1", "train-2"]

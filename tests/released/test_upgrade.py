@@ -136,16 +136,18 @@ async def test_objects_whose_templates_a_release_stamped_keep_them_and_follow_th
     for body in bodies:
         await apply(lab, body)
     assert await templates() == stamped
+
+    await add_rival(lab, 5)  # It would fit if the lost pod's room were given up.
+    lost = next(each for each in lab.running("ray-small") if each.metadata.uid in running)
+    await lab.evict(lost)
+    await until_replaced(lab, lost, "ray", 3)
+    assert len({each.metadata.labels["muster.sh/gang"] for each in lab.running("ray")}) == 1
+    assert lab.gated("rival") and len(running & uids(lab.running("ray"))) == 2
+
+    running = uids(lab.running("ray"))
     await apply(lab, cluster(3))
     assert running < uids(await lab.until_running("ray", 4))
     assert await templates() == stamped and len(lab.gated("train")) == 7
-
-    await add_rival(lab, 4)  # It would fit if the lost pod's room were given up.
-    lost = next(each for each in lab.running("ray-small") if each.metadata.uid in running)
-    await lab.evict(lost)
-    await until_replaced(lab, lost, "ray", 4)
-    assert len({each.metadata.labels["muster.sh/gang"] for each in lab.running("ray")}) == 1
-    assert lab.gated("rival") and len(running & uids(lab.running("ray"))) == 2
 
     await apply(lab, pytorch_job(workers=2))
     await lab.until_running("train", 3)

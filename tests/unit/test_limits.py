@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from muster.core.state.timeline import expected_end
-from muster.core.values.model import Job
+from muster.core.values.model import Job, Outcome
 from muster.core.values.queues import Properties
 from muster.core.values.timing import Basis, Run, Timing
 from tests.unit.builders import queue, roles, sized, tree
@@ -120,17 +120,22 @@ ANN, BOB, NIGHTLY = {}, {"user": "bob"}, {"series": "nightly"}
 @pytest.mark.parametrize(
     ("runs", "fields", "estimate"),
     [
-        ([], ANN, None),
+        ([], ANN, 3600),
         ([], {"limit": 70}, 70),
         ([(900, ANN), (50, ANN), (20, ANN)], ANN, 50),
         ([(50, ANN)], {"limit": 30}, 30),
-        ([(50, ANN)], {"limit": 700}, 50),
+        ([(50, ANN)], {"limit": 700}, 700),
+        ([(50, {"limit": 700}), (20, ANN)], {"limit": 700}, 50),
+        ([(50, {"limit": 700})], {"limit": 700, "cpu": 0.5}, 700),
+        ([(50, {"cpu": 0.5}), (20, ANN), (20, ANN)], {"cpu": 0.5}, 50),
+        ([(50, {"cpu": 0.5})], ANN, 50),
+        ([(50, NIGHTLY)], {**NIGHTLY, "limit": 700}, 50),
         ([(50, ANN)], {"queue": "other"}, 50),
         ([(300, NIGHTLY), (20, ANN), (20, ANN)], NIGHTLY, 300),
         ([(20, ANN)], NIGHTLY, 20),
         ([(10, BOB), (900, BOB), (30, BOB)], ANN, 30),
         ([(10, BOB)], {"limit": 700}, 700),
-        ([(10, BOB)], {"queue": "other"}, None),
+        ([(10, BOB)], {"queue": "other"}, 3600),
         ([(50, ANN)], {"service": True}, None),
         ([(50, ANN), (900, {"service": True})], ANN, 50),
     ],
@@ -150,15 +155,34 @@ def test_an_estimate_stops_nothing_and_sets_no_timer():
 
 
 @pytest.mark.parametrize(
+    ("end", "teaches"),
+    [
+        (lambda world: world.finish("g-a", "g-b"), True),
+        (lambda world: world.finish("g-a", "g-b", outcome=Outcome.FAILED), True),
+        (lambda world: (world.finish("g-a"), world.run(5).delete("g-b")), True),  # As an operator cleans up.
+        (lambda world: world.delete("g-a", "g-b"), False),
+        (lambda world: world.delete("g-a", "g-b", gone_by=0, outcome=Outcome.SUCCEEDED), False),
+        (lambda world: world.delete("g-a", "g-b", disrupted=True), False),
+        (lambda world: (world.finish("g-a"), world.run().run(3600).delete("g-b")), False),
+    ],
+)
+def test_only_a_run_that_ends_by_itself_teaches(end, teaches):
+    world = World([2])
+    for name in ("g-a", "g-b"):
+        world.join("g", name, spec=sized(2))
+    end(world.run().run(20))
+    assert bool(world.run(10).history.runs) == teaches
+
+
+@pytest.mark.parametrize(
     ("run", "now", "end"),
     [
         (Run(0), 5, (NEVER, Basis.UNKNOWN)),
         (Run(0, 100, 100), 5, (100, Basis.LIMITS)),
         (Run(0, None, 100), 99, (100, Basis.HISTORY)),
-        (Run(0, None, 100), 100, (pytest.approx(110), Basis.HISTORY)),
-        (Run(0, None, 100), 111, (200, Basis.HISTORY)),
+        (Run(0, None, 100), 100, (200, Basis.HISTORY)),
         (Run(0, None, 100), 500, (800, Basis.HISTORY)),
-        (Run(0, 1000, 100), 111, (1000, Basis.LIMITS)),
+        (Run(0, 1000, 100), 111, (200, Basis.HISTORY)),
         (Run(0, 105, 100), 100, (105, Basis.LIMITS)),
         (Run(0, 100, 100), 100, (130, Basis.HISTORY)),
     ],

@@ -53,8 +53,8 @@ def test_work_of_one_age_and_no_known_end_is_taken_to_end_in_the_order_of_its_na
     assert world.run().running("small")  # Beside b, since the reservation counts on the node of a.
 
 
-def teach(world, user, seconds):
-    world.add(name := f"lesson-{world.now}", user=user, limit=seconds + 1)
+def teach(world, user, seconds, series=""):
+    world.add(name := f"lesson-{world.now}", user=user, limit=seconds + 1, series=series)
     world.run().run(seconds).finish(name)
     return world.run()
 
@@ -104,7 +104,7 @@ def test_the_shortest_passes_first():
 @pytest.mark.parametrize("restarts", [False, True])
 def test_an_owner_whose_estimate_delayed_a_reservation_passes_it_again_only_by_a_limit(restarts):
     world = teach(teach(reserved(), "liar", 5), "honest", 5)
-    world.add("outruns", user="liar", limit=DAY)
+    world.add("outruns", user="liar")
     assert world.run().running("outruns")
     world.run(HOUR)
     if restarts:
@@ -114,19 +114,19 @@ def test_an_owner_whose_estimate_delayed_a_reservation_passes_it_again_only_by_a
     assert world.run().running("p-") == ["p-limit", "p-other"]
 
 
-@pytest.mark.parametrize(("limit", "passes"), [(DAY, False), (None, True)])
+@pytest.mark.parametrize(("limit", "passes"), [(HOUR, False), (None, True)])
 @pytest.mark.parametrize("restarts", [False, True])
 def test_for_work_with_a_limit_the_bar_holds_for_those_that_waited_behind_the_holder(limit, passes, restarts):
     world = teach(reserved(3), "liar", 5)
     world.add_gang("next", 4, user="third")
-    world.add_many("outruns", 2, user="liar", limit=2 * HOUR)
+    world.add_many("outruns", 2, user="liar")
     assert world.run().counts("outruns") == (2,)
     assert world.run(HOUR + 100).counts("wide") == (0,)
     world.finish(*world.running("outruns"))
-    assert holders(teach(teach(world.run(), "liar", 5), "liar", 5)) == ["next"]
+    assert holders(teach(teach(world.run(), "liar", 5), "liar", 5, "taught")) == ["next"]
     if restarts:
         world.restart()
-    world.add("p", user="liar", limit=limit)
+    world.add("p", user="liar", limit=limit, series="taught")
     assert bool(world.run().running("p")) == passes
 
 
@@ -238,7 +238,7 @@ def test_an_expected_start_says_what_it_rests_on():
     world.run().add_gang("a", 2, limit=HOUR, user="second")
     world.add_gang("b", 2, user="first")
     world.add_gang("c", 2, user="third")
-    assert [world.run(60).record(name).expected_start for name in "abc"] == [None] * 3
+    assert world.run(60).record("a").expected_start == ExpectedStart(1000 + HOUR, Basis.HISTORY)
     world.finish("unknown")
     began = world.now
     assert [world.run(60).record(name).expected_start for name in "bc"] == [
@@ -345,3 +345,64 @@ def test_work_that_was_kept_back_preempts_once_others_have_taken_the_room():
     world.add("borrower", 5, queue="b")
     before = world.run(5).running()
     assert world.restart().run(5).running() == before
+
+
+def test_a_pod_that_never_ends_does_not_idle_the_cluster_for_a_gang_that_needs_all_of_it():
+    world = World([8] * 3, tree(queue("q")))
+    world.add("endless", 0.2)
+    world.run().add_gang("all", 3, cpu=8)
+    for index in range(100):
+        world.run(500).add(f"short-{index}", user="bob")
+        world.run(300).finish(*world.running("short"))
+    assert not world.gated("short") and holders(world) == ["all"]
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(7 * DAY, False), (2 * HOUR + 1, False), (2 * HOUR - 300, True)])
+def test_short_runs_let_work_pass_only_if_its_limit_ends_within_an_hour_of_the_reserved_start(limit, passes):
+    world = reserved()
+    for index in range(2):
+        world.add(f"debug-{index}", user="bob", series="train", limit=200)
+        world.run().run(120).finish(f"debug-{index}")
+    world.run().add("real", user="bob", series="train", limit=limit)
+    assert bool(world.run().running("real")) == passes
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit", "later_by", "first"),
+    [
+        ({}, HOUR, HOUR, "short"),
+        ({"by_arrival": True}, HOUR, HOUR, "long"),
+        ({}, HOUR, 9 * HOUR, "long"),
+        ({}, 30 * DAY, DAY, "short"),
+        ({}, 30 * DAY, 2 * DAY, "long"),
+    ],
+)
+def test_the_next_reservation_goes_by_arrival_plus_eight_estimates_up_to_two_days(settings, limit, later_by, first):
+    world = World([2], tree(leaf(**settings)))
+    world.add("busy", 2, limit=3 * DAY)
+    world.run().add_gang("holder", 2, limit=DAY)
+    world.run(DELAY).add_gang("long", 2, limit=limit)
+    world.run(later_by).add_gang("short", 2, limit=60)
+    world.run(DELAY).finish("busy")
+    assert holders(world.run()) == [first]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_work_is_let_past_a_reservation_by_a_limit_that_ends_over_an_hour_after_its_start(seed):
+    """Each job takes whole nodes and the gang needs them all, so any job that starts is in its way."""
+    rng, world = random.Random(seed), World([1] * 6, tree(leaf()))
+    world.add("busy", limit=6 * HOUR)
+    world.run().add_gang("wide", 6, limit=HOUR, user="second")
+    world.run(DELAY)
+    passed = 0
+    for index in range(40):
+        limit = rng.choice([600, 2 * HOUR, 5 * HOUR, 8 * HOUR, 7 * DAY])
+        world.add(name := f"p{index:02}", user=rng.choice("ab"), series=rng.choice("xy"), limit=limit)
+        if world.run().running(name):
+            passed += world.now + limit > 1000 + 6 * HOUR
+            assert world.now + limit <= 1000 + 7 * HOUR
+            world.run(rng.choice([30, 200])).finish(name)
+        else:
+            world.delete(name)
+        world.run(300)
+    assert passed

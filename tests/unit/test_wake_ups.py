@@ -7,6 +7,7 @@ import pytest
 from muster.core.incremental import screening
 from muster.core.state import agenda
 from muster.core.state.agenda import Change, Whom
+from muster.core.values.bookings import Booking
 from muster.core.values.constraints import PodTerm, Requirement
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace
 from muster.core.values.needs import Need
@@ -168,7 +169,9 @@ def room_for_two_comes_free_where_too_many_wait_to_be_woken_at_once():
 @story((Change.ESTIMATE_CHANGED, Need.OTHER_ESTIMATE))
 def a_users_first_run_ends_in_another_queue():
     world = World([99], tree(queue("q", max=4, starvation_delay=10), queue("other")))
-    world.add("long", 3, limit=DAY)
+    world.add("earlier")  # So that the queue's median is two days.
+    world.run().run(2 * DAY).finish("earlier")
+    world.run().add("long", 3, limit=DAY)
     world.add("elsewhere", queue="other", user="bob")
     world.run().add("large", 4)
     world.run(20).add("small", user="bob")
@@ -371,6 +374,22 @@ def a_max_is_raised():
     world = World([2], tree(queue("q", max=1)))
     world.add("p", 2)
     starts_only_after(world, "p", lambda: world.set_tree(tree(queue("q", max=2))))
+
+
+@story((Change.RULES_CHANGED, Whom.EVERYONE))
+def a_booking_closes():
+    world = World([1], tree(queue("q"), bookings=(Booking("work", 0, 1000 + 3605),)))
+    world.add("p", opportunistic=True)
+    starts_only_after(world, "p", lambda: None)
+
+
+@story((Change.OPPORTUNISTIC_WORK_CAME, Need.OPPORTUNISTIC_WORK))
+def opportunistic_work_takes_part_of_the_room_that_other_work_waits_for():
+    world = World([2], tree(queue("q", starvation_delay=DAY)))
+    world.add("first")
+    world.run().add("p", 2)
+    world.run().add("filler", opportunistic=True)
+    starts_only_after(world, "p", lambda: world.finish("first"))
 
 
 def test_the_table_has_the_rows_that_the_stories_need():

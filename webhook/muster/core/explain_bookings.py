@@ -16,7 +16,8 @@ def views(state: State) -> Iterator[BookingView]:
     for window, record in zip(calendar.windows, calendar.records, strict=True):
         booking, nodes = calendar.bookings[window.name], calendar.nodes[window.name]
         if nodes not in work_on:
-            claims = (claim for name in nodes for claim in state.ledger.rooms[name].claims.values())
+            rooms = filter(None, map(state.ledger.rooms.get, nodes))
+            claims = (claim for room in rooms for claim in room.claims.values())
             work_on[nodes] = list({claim.gang: claim for claim in claims if claim.gang}.values())
         unusable: set[str] = set()
         if booking.queue:  # Maintenance needs nothing of its nodes.

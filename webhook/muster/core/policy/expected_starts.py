@@ -7,6 +7,7 @@ its size. It decides nothing: work that comes later, or that ends early, moves i
 import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from itertools import islice
 
 from muster.core.gangs import budgets
@@ -14,7 +15,7 @@ from muster.core.gangs.clock import next_run
 from muster.core.policy import bookings
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import Ending, endings
-from muster.core.policy.reservations import ask_of, share_a_node
+from muster.core.policy.reservations import ask_of, place_in_line, share_a_node
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
 from muster.core.room.ranking import seats_in
@@ -205,10 +206,10 @@ def _lacks_room(reason: Reason | None) -> bool:
 
 
 def _in_order(state: View) -> Iterator[Ask]:
-    """Yields the holders of reservations, then other asks by priority and age. The future fair order is unknown."""
+    """Yields the holders of reservations, then other asks as they would get one. The future fair order is unknown."""
     backlog = state.backlog
     found = filter(None, (ask_of(state, holder) for holder in backlog.reservations.held))
     holders = dict.fromkeys(backlog.asks_of(each.gang)[each.name] for each in found)
     yield from holders
     lanes = (lane.asks for lane in backlog.lanes.values() if waits_for_room(lane.head))
-    yield from (ask for ask in heapq.merge(*lanes, key=lambda ask: (-ask.priority, ask.created)) if ask not in holders)
+    yield from (ask for ask in heapq.merge(*lanes, key=partial(place_in_line, state)) if ask not in holders)

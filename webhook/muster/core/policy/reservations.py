@@ -28,7 +28,7 @@ from muster.core.values.timing import NEVER
 
 # Reservations and their barred users are stored in the leaf's record, which has to stay small.
 _IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100
-_ESTIMATES_WAITED, _LONGEST_COUNTED = 8, 2 * 86400
+_ESTIMATES_WAITED, _LONGEST_HANDICAP = 8, 2 * 86400
 
 
 class Keep(NamedTuple):
@@ -86,7 +86,7 @@ def place_in_line(state: View, ask: Ask) -> tuple[float, ...]:
     """Returns a sort key within a leaf. Short work gets a reservation before long work that came a little earlier."""
     properties, handicap = state.ledger.accounts.leaf(ask.owner).properties, 0.0
     if not properties.by_arrival:
-        handicap = _ESTIMATES_WAITED * min(next_run(state, ask).estimate or NEVER, _LONGEST_COUNTED)
+        handicap = min(_ESTIMATES_WAITED * (next_run(state, ask).estimate or NEVER), _LONGEST_HANDICAP)
     return not ask.is_repair, -ask.priority, ask.created + handicap, ask.created
 
 

@@ -15,7 +15,7 @@ def nodes_of_bookings(state: View) -> dict[str, frozenset[str]]:
         found[booking.name] = _still_good(state, booking, window) if booking.nodes else calendar.matching(booking)
     for window in calendar.windows:
         booking = calendar.bookings[window.name]
-        is_changed = calendar.picked_for.get(booking.name) != booking
+        is_changed = calendar.picked_for.get(booking.name, booking) != booking
         if not booking.nodes or not (is_changed or len(found[booking.name]) != booking.nodes):
             continue
         others = {found[e.name] for e in calendar.bookings.values() if e is not booking and e.overlaps(booking)}

@@ -12,7 +12,6 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import NEVER, Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
-_NEARLY_DONE = 1.1  # Runs vary by this factor. Without it, each small overrun would let more work pass a reservation.
 
 
 class End(NamedTuple):
@@ -33,10 +32,8 @@ def expected_end(run: Run, now: float) -> tuple[float, Basis]:
     if now >= start + limit:
         start, length, limit = start + limit, _TO_STOP, NEVER
     length = length or limit
-    while start + length * _NEARLY_DONE <= now:
+    while start + length <= now:
         length *= 2
-    if start + length <= now:
-        length *= _NEARLY_DONE
     if length < limit:
         return start + length, Basis.HISTORY
     return start + limit, Basis.LIMITS if limit < NEVER else Basis.UNKNOWN

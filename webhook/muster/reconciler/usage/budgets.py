@@ -50,6 +50,6 @@ def _first_day(budget: Budget, now: float) -> int:
 def _used_in(sheets: Iterable[Sheet]) -> dict[tuple[str, str], float]:
     used: dict[tuple[str, str], float] = defaultdict(float)
     for row in (row for sheet in sheets for row in sheet.rows):
-        for resource, amount in row.used.items():
+        for resource, amount in (*row.used.items(), *row.seats.items()):
             used[row.submitter.queue, resource] += amount
     return used

@@ -52,14 +52,14 @@ class Meter:
                 self._enter_losses(self.books[day], now)
 
     def used_on(self, day: int, now: float) -> dict[tuple[str, str], float] | None:
-        """Returns what pods have used that day, by queue and resource, or None if the day is not in memory."""
+        """Returns the day's use by pods and seats, by queue and resource, or None if the day is not in memory."""
         self._turn_to(now)
         if not (book := self.books.get(day)):
             return None
         used: dict[tuple[str, str], float] = defaultdict(float)
         for entry in book.entries.values():
             entry.count_until(min(now, book.end))
-            used[entry.submitter.queue, entry.resource] += entry.used
+            used[entry.submitter.queue, entry.resource] += entry.used + entry.seats
         return used
 
     def days_to_open(self) -> list[int]:
