@@ -19,6 +19,28 @@ def muster(*arguments, stdin=None):
     return CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        "replicaCount: 1\nyunikornDefaults:\n  queues.yaml: |\n",
+        "yunikornDefaults:\n  service.policyGroup: mine\n  mine.yaml: |\n",
+        "yunikorn:\n  yunikornDefaults:\n    queues.yaml: |\n",
+    ],
+    ids=["plain", "a policy group", "a subchart"],
+)
+def test_check_reads_yunikorns_helm_values(values):
+    bare = (EXAMPLE / "queues.yaml").read_text()
+    inner = "".join(f"      {line}\n" for line in bare.splitlines())
+    result = muster("check", "-", stdin=values + inner)
+    assert (result.exit_code, result.stderr, result.stdout) == (0, "", muster("check", "-", stdin=bare).stdout)
+    assert "line 4: unknown key 'oops'" in muster("check", "-", stdin=f"{values}      oops: 1\n{inner}").stderr
+
+
+def test_check_says_when_helm_values_have_no_queues():
+    result = muster("check", "-", stdin="image: {}\nyunikornDefaults: {}")
+    assert result.exit_code == 1 and "line 2: yunikornDefaults has no key 'queues.yaml'" in result.stderr
+
+
 def test_check_draws_a_valid_tree():
     result = muster("check", EXAMPLE / "queues.yaml")
     assert (result.exit_code, result.stderr) == (0, "")

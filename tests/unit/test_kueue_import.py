@@ -269,6 +269,31 @@ def test_only_a_queue_that_reclaims_takes_its_quota_back(preemption, counts, lab
     assert submit(submit(world, "b", 6), "a", 6).counts("a", "b") == counts
 
 
+@pytest.mark.parametrize("priority", [0, 100])
+def test_any_takes_its_quota_back_from_a_gang_of_any_size_and_priority(priority):
+    queues = [team(name, cpus(2), cohort="c", preemption=RECLAIM) for name in "ab"]
+    world = World([4], tree_of(flavor("any"), *queues))
+    world.add_gang("b", 4, queue="b.b", priority=priority)
+    assert world.run(2).counts("b") == (4,)
+    assert submit(world, "a", 2).counts("a", "b") == (2, 0)
+
+
+@pytest.mark.parametrize(("strategy", "by_arrival"), [("StrictFIFO", True), ("BestEffortFIFO", False)])
+def test_only_strict_order_gives_reservations_by_arrival(strategy, by_arrival):
+    tree = tree_of(team("a", cpus(1), queueingStrategy=strategy))
+    assert tree.queues["root.a.a"].properties.by_arrival is by_arrival
+
+
+def test_like_warnings_are_printed_once_by_the_import_and_by_check():
+    teams = [team(f"t{n}", group(f"credit{n}", any=1), cohort="c", stopPolicy="HoldAndDrain") for n in range(47)]
+    imported = CliRunner().invoke(app, ["import", "kueue"], input=text_of(flavor("any"), *teams))
+    (drained,) = (line for line in imported.stderr.splitlines() if "HoldAndDrain" in line)
+    assert "46 more like it" in drained and all(f"'t{n}'" in drained for n in range(47))
+    assert imported.stderr.count("limits nothing") == 1
+    (line,) = CliRunner().invoke(app, ["check", "-"], input=imported.stdout).stderr.splitlines()
+    assert "is not a resource that pods use" in line and all(f"'credit{n}'" in line for n in range(47))
+
+
 def test_reclaiming_stays_within_the_cohort():
     others = team("b", cpus(1), cohort="far"), team("idle", cpus(3), cohort="far")
     world = World([4], tree_of(team("a", cpus(4), cohort="c", preemption=RECLAIM), *others))
@@ -333,7 +358,7 @@ def test_weights_and_topology_carry_over():
         (team("b", cpus(1), color="red"), "unknown field 'color' in spec"),
         (team("b", cpus(1), preemption={"reclaim": "Any"}), "unknown field 'reclaim' in preemption"),
         (team("b", cpus(2, None, 1), cohort="c"), "several together can borrow past it"),
-        (team("b", cpus(1), cohort="c", preemption=RECLAIM), "spares work of higher priority"),
+        (team("b", cpus(1), cohort="c", preemption={"reclaimWithinCohort": "LowerPriority"}), "of equal priority"),
         (team("b", cpus(1), preemption={"borrowWithinCohort": {"policy": "LowerPriority"}}), "has no equal"),
         (team("b", cpus(1), admissionChecks=["budget"]), "without these checks"),
         (team("b", cpus(1), queueingStrategy="StrictFIFO"), "can still pass"),

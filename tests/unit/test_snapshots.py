@@ -1,14 +1,19 @@
 """A simulation that starts from a snapshot goes on as the cluster would have."""
 
+from dataclasses import replace
+
 import msgspec
 import pytest
 
+from muster.core.values.bookings import Booking, BookingRecord
 from muster.core.values.constraints import NodeFilter, NodeTerm, Requirement
 from muster.core.values.flavors import Flavor
 from muster.core.values.model import DisruptionBudget, Key, Namespace
+from muster.core.values.queues import Budget
+from muster.core.values.records import BudgetRecord, QueueRecord
 from muster.core.values.resources import FrozenMap
 from muster.simulator.engine import Simulation
-from muster.simulator.snapshot import Snapshot, parse_snapshot, take_snapshot
+from muster.simulator.snapshot import BadSnapshot, Snapshot, parse_snapshot, take_snapshot
 from tests.unit.builders import amounts, node, queue, shape, sized, tree
 from tests.unit.world import World
 
@@ -108,3 +113,31 @@ def test_a_new_queue_file_can_use_labels_that_the_snapshot_does_not_show():
     assert simulated.run(10).capacity["cpu@new"] == 1000 and running(simulated) == {"pod": "n1"}
     first, second, third = (each.labels["rack"] for each in simulated.nodes.values())
     assert first == second != third
+
+
+def test_a_new_booking_selects_nodes_by_labels_that_the_snapshot_does_not_show():
+    world = World([node(f"n{n}", 1, rack=f"secret-{n}") for n in range(2)], tree(queue("q", paused=True)))
+    world.add_many("pod", 2)
+    assert "secret" not in text_of(world.run())
+    closed = Booking("firmware", world.now, HOUR, selector=FrozenMap(rack="secret-0"))
+    simulated = simulation(world, replace(tree(queue("q")), bookings=(closed,)))
+    simulated.run(10)
+    assert list(running(simulated).values()) == ["n1"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"budgets": (BudgetRecord(Budget("cpu", 1), 1e18),)},
+        {"budgets": (BudgetRecord(Budget("cpu", 1), 0, spent=-1),)},
+        {"budgets": (BudgetRecord(Budget("cpu", 1), 0, using=2**63),)},
+        {"budgets": (BudgetRecord(Budget("cpu", -1), 0),)},
+        {"bookings": (BookingRecord("b", 0, 1e18),)},
+        {"bookings": (BookingRecord("b", 2, 1),)},
+        {"bookings": (BookingRecord("b", 0, 1, wanted=-1),)},
+    ],
+)
+def test_a_budget_or_booking_that_no_cluster_can_have_is_refused(fields):
+    snapshot = Snapshot(1, 0, [], {}, {}, [], [], [], [], queues=[QueueRecord("root", **fields)])
+    with pytest.raises(BadSnapshot, match="out of range"):
+        parse_snapshot(msgspec.json.encode(snapshot).decode())

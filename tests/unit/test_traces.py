@@ -110,9 +110,8 @@ def test_a_table_takes_every_key_of_a_job(read):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("t.csv", "name,limt,cpu\na,1,1", "line 1: the column 'limt' is no key .*did you mean limit"),
         ("t.csv", "name,nvidia.com/gpus\na,1", "did you mean nvidia.com/gpu"),
-        ("t.csv", "name,cpu,Remarks\na,1,", "the column 'Remarks' is no key .*rename or delete it"),
+        ("t.csv", "name,cpus\na,1", "no column names a resource.*'cpus'.*did you mean cpu"),
         ("t.csv", "name,runs,cpu\na,1e+09,1", "line 2: .* is longer than the limit of ten years"),
         ("t.csv", "name,cpu,CPU\na,1,1", "two columns are named 'cpu'"),
         ("t.csv", "name,runs\na,1", "no column names a resource"),
@@ -139,6 +138,16 @@ def test_a_table_takes_every_key_of_a_job(read):
 def test_a_bad_trace_gets_its_line_and_cause(read, name, content, cause):
     with pytest.raises(trace.TraceError, match=cause):
         read(content, name)
+
+
+@pytest.mark.parametrize("heading", ["Remarks", "Comment", "Account", "Notes/Links", "limt"])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_an_unknown_column_changes_nothing_and_is_named(read, heading, is_first):
+    cells = (heading, '"slow, as usual"', "7")
+    rows = [[cell, row] if is_first else [row, cell] for row, cell in zip(TABLE.splitlines(), cells, strict=True)]
+    arrivals, (note,) = read("\n".join(map(",".join, rows)))
+    assert arrivals == read(TABLE)[0] and f"the column '{heading}' is no key" in note
+    assert heading != "limt" or "did you mean limit" in note
 
 
 def test_a_resource_that_no_node_has_is_pointed_out(read):

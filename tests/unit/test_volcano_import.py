@@ -28,8 +28,22 @@ def test_parents_limits_and_settings_carry_over_and_workloads_keep_their_queue_n
     tree = parse_queues(result.text).tree
     org, team = tree.queues["root.org"], tree.queues["root.org.team_dot_a"]
     assert (org.max, org.properties) == (amounts(8), Properties(weight=3))
-    assert (team.guaranteed, team.properties) == (amounts(2), Properties(shielded=True))
+    assert (team.guaranteed, team.properties) == (amounts(2), Properties(shielded=True, reclaims_any=True))
     assert Placer(tree).place(Submission("ann", queue="team.a")).queue == team.path and not result.findings
+
+
+@pytest.mark.parametrize(("reclaimable", "counts"), [(True, (2, 0)), (False, (0, 4))])
+def test_a_deserved_share_comes_back_from_any_work_that_is_reclaimable(reclaimable, counts):
+    queues = volcano("a", deserved={"cpu": "2"}), volcano("b", deserved={"cpu": "2"}, reclaimable=reclaimable)
+    world = World([4], parse_queues(imported(*queues).text).tree)
+    world.add_gang("b", 4, queue="b", priority=100)
+    world.run().add_many("a", 2, queue="a")
+    assert world.run(60).counts("a", "b") == counts
+
+
+def test_the_fifo_strategy_gives_the_oldest_work_a_reservation_at_once():
+    tree = parse_queues(imported(volcano("a", dequeueStrategy="fifo")).text).tree
+    assert tree.queues["root.a"].properties == Properties(by_arrival=True, starvation_delay=1)
 
 
 def test_the_older_hierarchy_gives_inner_queues_their_first_weight():

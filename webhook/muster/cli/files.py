@@ -11,6 +11,7 @@ from muster.cli.options import fail, say
 from muster.core.values.queues import QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
 from muster.dialects.imports.output import Imported
+from muster.dialects.queue_file.grouping import grouped
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.queue_file.properties import PROPERTIES
 from muster.dialects.queue_file.reader import Finding
@@ -35,7 +36,7 @@ def read_text(file: Path, limit: int = MAX_BYTES) -> str:
 
 
 def report(file: Path, findings: Iterable[Finding]) -> None:
-    for finding in findings:
+    for finding in grouped(findings):
         typer.echo(printable(f"{file}: {'error' if finding.is_error else 'warning'}: {finding}"), err=True)
 
 
@@ -68,7 +69,7 @@ def branches(paths: Iterable[str]) -> dict[str, str]:
 
 
 def check(file: File) -> None:
-    """Check a queues.yaml, bare or inside a ConfigMap, and draw its tree. Exits 1 if it has errors."""
+    """Check a queues.yaml, bare, in a ConfigMap or in Helm values, and draw its tree. Exits 1 if it has errors."""
     tree = read_tree(file)
     drawn = branches(tree.queues)
     width = max(map(len, drawn.values()))

@@ -41,13 +41,16 @@ def _cell(values: list[Any], shown: Callable[[Any], str] = str) -> str:
 
 def _show_pods(runs: list[Json], queues: Mapping[str, list[Json]]) -> None:
     resources, percent = sorted({name for run in runs for name in run["utilisation"]}), "{:.0%}".format
+    keys: tuple[str, ...] = _COUNTS
+    if any(queue["lost"] for run in runs for queue in run["queues"]):
+        keys += ("lost",)
     rows = []
     for path, found in queues.items():
-        counts = (_cell([queue.get(key, 0) for queue in found]) for key in _COUNTS)
+        counts = (_cell([queue.get(key, 0) for queue in found]) for key in keys)
         mean = _cell([queue["meanWaitSeconds"] if queue.get("started") else None for queue in found], clock)
         shares = (_cell([queue.get("shares", {}).get(name, 0) for queue in found], percent) for name in resources)
         rows.append([path, *counts, mean, _cell([_longest_wait(queue) for queue in found]), *shares])
-    console().print("", table(("QUEUE", *map(str.upper, _COUNTS), "MEAN WAIT", "MAX WAIT", *resources), rows), "")
+    console().print("", table(("QUEUE", *map(str.upper, keys), "MEAN WAIT", "MAX WAIT", *resources), rows), "")
     used = ", ".join(
         f"{name} {_cell([run['utilisation'].get(name, 0) for run in runs], percent)}" for name in resources
     )

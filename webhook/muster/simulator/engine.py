@@ -1,13 +1,14 @@
 """Plays a workload or a snapshot in the model of the world, as its users and their controllers would."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from muster.core.quota.placement import Placer, Submission, Unplaced
+from muster.core.quota.placement import Unplaced
 from muster.core.values.actions import Evict, SaveQueue
-from muster.core.values.constraints import Shape
+from muster.core.values.constraints import Node, Shape
 from muster.core.values.flavors import flavor_of
 from muster.core.values.model import LONE, Job, Key, Membership, Outcome, Owner, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import Tree
@@ -15,8 +16,10 @@ from muster.core.values.resources import NOTHING, Resources, on_flavor, total
 from muster.core.values.timing import ExpectedStart, Timing
 from muster.dialects.marks import MEMBERS
 from muster.dialects.native import like_pods, with_options
+from muster.simulator.horizon import Horizon
 from muster.simulator.jobs import Arrival
 from muster.simulator.journal import Journal
+from muster.simulator.placing import Placing
 from muster.simulator.result import Eviction, Result
 from muster.simulator.snapshot import Snapshot
 from muster.simulator.workload import Workload
@@ -32,19 +35,38 @@ class _Due:
 
     uid: str
     happen: Callable[[str], object]
+    planned: float  # When the pod started.
 
     def __call__(self) -> None:
         self.happen(self.uid)
 
 
+@dataclass(slots=True)
+class _NodeChange:
+    """An event for nodes. It does not make a run longer that has no work left."""
+
+    nodes: list[Node]
+    happen: Callable[[list[Node]], None]
+
+    def __call__(self) -> None:
+        self.happen(self.nodes)
+
+
 class Simulation(World):
-    """Every write succeeds at once, and an evicted pod is made again."""
+    """Every write succeeds at once, and a pod that is evicted or loses its node is made again."""
 
     def __init__(self, tree: Tree, start: Workload | Snapshot, runs: float | None = None) -> None:
         """`runs` is how long a pod runs if its job does not say. Without it, such a pod never ends."""
-        super().__init__(tree, start.time if isinstance(start, Snapshot) else 0.0)
-        self._placer, self._default_runs, self._began = Placer(tree), runs, self.now
+        self.result = Result()
+        date = start.time if isinstance(start, Snapshot) else start.start
+        if date is None:
+            tree = self._without_dates(tree)
+        super().__init__(tree, date or 0.0)
+        self._placing, self._default_runs, self._began = Placing(tree, self.result.warnings), runs, self.now
+        self._horizon = Horizon(tree)
         self._last_event = self.now
+        self._last_move = self.now  # When a pod last started or was evicted.
+        self._failures: Counter[str] = Counter()  # How many failures keep each node down.
         self._runs: dict[str, float | None] = {}  # How long each controller's pods run.
         self._members: dict[Key, dict[str, None]] = {}  # The UIDs of each gang's pods that have not ended.
         self._seats: dict[Key, dict[str, None]] = {}
@@ -56,8 +78,6 @@ class Simulation(World):
         self._amounts: dict[Resources, Resources] = {}  # Shares equal amounts, which a long run repeats often.
         self._suspended_since: dict[Key, float] = {}  # For gang Jobs, which wait without pods.
         self._resumed: set[Key] = set()
-        self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
-        self.result = Result()
         self._journal = Journal(self.result.jobs)
         if isinstance(start, Snapshot):
             self._restore(start)
@@ -67,23 +87,68 @@ class Simulation(World):
         self.result.capacity = total(on_flavor(n.allocatable, flavor_of(tree.flavors, n.labels)) for n in nodes)
         self.restart()
 
+    def _without_dates(self, tree: Tree) -> Tree:
+        """Returns the tree for a workload that has no start, and warns of what that means."""
+        remedy = "give the workload file the date of its time 0, as in `start: 2027-01-04T00:00:00Z`"
+        if tree.bookings:
+            self.result.warnings[f"the bookings are left out, since the run has no date; {remedy}"] = ""
+        if Horizon(tree).periods:
+            self.result.warnings[f"budgets count as if the run began on Thursday, 1 January; {remedy}"] = ""
+        return replace(tree, bookings=())
+
     @property
     def _elapsed(self) -> float:
-        return self.now - self._began
+        return self._since_the_start(self.now)
+
+    def _since_the_start(self, moment: float) -> float:
+        return round(moment - self._began, 6)  # A date has no finer digits, so they would be noise.
 
     def run(self, until: float | None, progress: Progress = lambda _: None) -> Result:
         while True:
             self._settle_with_controllers()
             self._drop_lapsed_events()
-            spare = _WITHOUT_AN_END if self._members or self._job_of else 0
-            end = self._began + until if until is not None else self._last_event + spare
             upcoming = self.next_moment()
-            if upcoming >= end and (until is not None or not self.events):
+            end = self._natural_end(upcoming) if until is None else self._began + until
+            if end is not None and upcoming >= end:
+                if until is None:
+                    self._warn_of_endless_work()
                 self._count_unfinished(end)
                 return self.result
             if self.advance(upcoming):
                 self._last_event = upcoming
             progress(self._elapsed)
+
+    def _natural_end(self, upcoming: float) -> float | None:
+        """Returns when a run without `until` ends if nothing more happens, or None if it has to go on."""
+        has_work = bool(self._members or self._job_of)
+        horizon = self._horizon.after(self._last_event)
+        if any(self._is_awaited(event, has_work, horizon) for _, _, event in self.events):
+            return None
+        if horizon is not None and upcoming <= horizon + _WITHOUT_AN_END and self._has_work_that_may_start():
+            return None
+        return max(self._last_event + (_WITHOUT_AN_END if has_work else 0), self._last_move)
+
+    def _is_awaited(self, event: Callable[[], None], has_work: bool, horizon: float | None) -> bool:
+        if isinstance(event, _NodeChange):
+            return has_work
+        if isinstance(event, _Due):
+            # Work that still starts over beyond the horizon is longer than any gap between bookings, and never ends.
+            return self._is_live(event.uid) and (horizon is None or event.planned <= horizon + _WITHOUT_AN_END)
+        return True
+
+    def _warn_of_endless_work(self) -> None:
+        for _, _, event in self.events:
+            if isinstance(event, _Due) and self._is_live(event.uid):
+                warning = "the run ends here, since bookings preempt this job each time before it can finish"
+                self.result.warnings.setdefault(warning, self._journal.job_of(self.pods[event.uid]).name)
+
+    def _has_work_that_may_start(self) -> bool:
+        for members in self._members.values():
+            for uid in members:
+                reason = self.reasons.get(uid)
+                if self.pods[uid].gated and not (reason and reason.is_hopeless()):
+                    return True
+        return bool(self._suspended_since)
 
     def _drop_lapsed_events(self) -> None:
         """Drops the next events if their pods have ended, so that they do not make the run longer."""
@@ -114,7 +179,11 @@ class Simulation(World):
             self.set_node(node.name, node)
         for arrival in workload.arrivals:
             self._journal.job(Key(arrival.job.namespace, arrival.name))
-            self.at(arrival.at, partial(self._arrive, arrival))
+            self.at(self._began + arrival.at, partial(self._arrive, arrival))
+        for nodes, at, lasts in workload.failures:
+            self.at(self._began + at, _NodeChange(nodes, self._fail_nodes))
+            if lasts is not None:
+                self.at(self._began + at + lasts, _NodeChange(nodes, self._bring_back))
 
     def _restore(self, snapshot: Snapshot) -> None:
         snapshot.restore(self)
@@ -125,6 +194,27 @@ class Simulation(World):
             if pod.member and pod.gone_by is not None:
                 self.at(max(pod.gone_by, self.now), partial(self.remove, pod.uid))
 
+    # Nodes
+
+    def _fail_nodes(self, nodes: list[Node]) -> None:
+        names = {node.name for node in nodes}
+        for node in nodes:
+            self._failures[node.name] += 1
+            self.set_node(node.name, None)
+        for name in [name for name, each in self.placeholders.items() if each.node in names]:
+            self.delete_placeholder(name)
+        lost = [pod for pod in self.pods.values() if pod.node in names and not pod.outcome]
+        for pod in lost:
+            self.result.queue(self._queue_of(pod)).lost += 1
+            self.terminate(pod, disrupted=True)
+        self._make_again(lost)
+
+    def _bring_back(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._failures[node.name] -= 1
+            if not self._failures[node.name]:
+                self.set_node(node.name, node)
+
     # Users and controllers
 
     def _arrive(self, arrival: Arrival) -> None:
@@ -132,47 +222,24 @@ class Simulation(World):
         controller, entry = str(key), self._journal.job(key)
         entry.submitted = self._elapsed
         try:
-            entry.queue = self._place(arrival)
+            entry.queue = self._placing.queue_of(arrival)
         except Unplaced as error:
             self.result.refused.setdefault(job.name, str(error))
             return
-        timing = Timing(limit=arrival.limit, service=job.service, series=job.name if job.count > 1 else "")
+        series = job.name if job.count > 1 else ""
+        timing = Timing(limit=arrival.limit, service=job.service, series=series, opportunistic=job.opportunistic)
         member = Membership(Owner(entry.queue, job.namespace, job.user, job.groups), controller, timing=timing)
         if job.gang and job.pods > 1:
             member = replace(
                 member, gang=arrival.name, group=MEMBERS, spec=with_options(like_pods(job.pods), job.marks())
             )
         self._runs[controller] = arrival.runs
-        like = Pod("", job.namespace, "", arrival.shape, member=member, priority=job.priority, controller=controller)
+        shape = self._placing.shape_of(arrival)
+        like = Pod("", job.namespace, "", shape, member=member, priority=job.priority, controller=controller)
         for index in range(job.pods):
             self._create(like, f"{arrival.name}-{index}")
         if arrival.deleted is not None:
-            self.at(max(arrival.deleted, self.now), partial(self._delete, controller))
-
-    def _place(self, arrival: Arrival) -> str:
-        job, known = arrival.job, [each.name for each in self.tree.flavors]
-        if known and (unknown := set(arrival.shape.flavors).difference(known)):
-            raise Unplaced(f"it names the flavor {min(unknown)[:80]!r}, and the flavors are {', '.join(known)}")
-        submission = Submission(job.user, job.groups, job.queue, {"namespace": job.namespace})
-        if arrival.shape.flavors and not known:
-            self.result.warnings.setdefault("its flavor has no effect, since the queue file has no flavors", job.name)
-        try:
-            placed = self._placer.place(submission)
-            if placed.warning:
-                self.result.warnings.setdefault(placed.warning, job.name)
-            return placed.queue
-        except Unplaced:
-            if job.queue or not arrival.traced:
-                raise
-        # A log cannot name a queue of this file, and with one leaf there is no doubt which is meant.
-        if len(self._leaves) != 1:
-            raise Unplaced(
-                "the trace names no queue, and no placement rule takes the job: "
-                "give the queue file one leaf, a leaf root.default, or a rule"
-            )
-        if not self._placer.takes(self._leaves[0], submission):
-            raise Unplaced(f'the job\'s user may not submit to queue {self._leaves[0]}: give it submitacl: "*"')
-        return self._leaves[0]
+            self.at(max(self._began + arrival.deleted, self.now), partial(self._delete, controller))
 
     def _create(self, like: Pod, name: str) -> None:
         uid = f"{next(self.serial):09}"
@@ -217,10 +284,15 @@ class Simulation(World):
                     )
 
     def evicted(self, pods: list[Pod], action: Evict) -> None:
-        whole = {_gang_of(pod) for pod in pods if membership(pod).leader}
+        self._last_move = self.now
         for pod in action.pods:
-            name = str(Key(pod.namespace, pod.name))
-            self.result.evictions.append(Eviction(self._elapsed, name, self._queue_of(pod), action.message))
+            name, queue = str(Key(pod.namespace, pod.name)), self._queue_of(pod)
+            self.result.evictions.append(Eviction(self._elapsed, name, queue, action.message, action.preempted))
+        self._make_again(pods)
+
+    def _make_again(self, pods: list[Pod]) -> None:
+        """Replaces the pods that have been taken away, where their controllers would."""
+        whole = {_gang_of(pod) for pod in pods if membership(pod).leader}
         for pod in pods:
             key, member = _gang_of(pod), membership(pod)
             is_made_for_a_seat = key in whole and not member.leader and self.records[key].elastic
@@ -234,7 +306,7 @@ class Simulation(World):
                 self._journal.goes_on(pod)
 
     def expected(self, gang: Key, uid: str, start: ExpectedStart) -> None:
-        self._journal.expected(self.pods.get(uid) or gang, start.at - self._began)
+        self._journal.expected(self.pods.get(uid) or gang, self._since_the_start(start.at))
 
     def stop(self, uid: str) -> None:
         if self._is_live(uid):
@@ -298,6 +370,10 @@ class Simulation(World):
             self._journal.created(pod, self._elapsed)
         self._members.setdefault(key, {})[pod.uid] = None
         if pod.node and pod.gone_by is None and not (before and before.node):
+            is_first_start = self._journal.job_of(pod).started is None
+            if is_first_start and self.now > self._last_event + _WITHOUT_AN_END:  # It has waited for a date.
+                self._last_event = self.now
+            self._last_move = self.now
             self._journal.started(pod, self._elapsed)
             if before:
                 self.result.queue(self._queue_of(pod)).waits.append(self.now - self._waits_since(pod))
@@ -320,9 +396,9 @@ class Simulation(World):
     def _plan_the_end(self, pod: Pod) -> None:
         runs = self._runs.get(pod.controller)
         if (runs := self._default_runs if runs is None else runs) is not None:
-            self.at(self.now + runs, _Due(pod.uid, self._end))
+            self.at(self.now + runs, _Due(pod.uid, self._end, self.now))
         elif pod.run and pod.run.limit:  # The core stops it. This keeps the run going until then.
-            self.at(max(pod.run.started + pod.run.limit, self.now), _Due(pod.uid, lambda _: None))
+            self.at(max(pod.run.started + pod.run.limit, self.now), _Due(pod.uid, lambda _: None, self.now))
 
     def delete_pod(self, last: Pod) -> None:
         super().delete_pod(last)
@@ -339,6 +415,8 @@ class Simulation(World):
         self._members.get(key, {}).pop(pod.uid, None)
         if not self._members.get(key):
             self._members.pop(key, None)
+            if pod.disrupted:  # Its replacement needs the finished members, to make up the gang's size.
+                return
             for uid in self._ended.pop(key, ()):
                 self.remove(uid)
             if pod.outcome and key in self._job_of:
@@ -348,7 +426,7 @@ class Simulation(World):
         self._usage[action.path] = action
 
     def _count_unfinished(self, end: float) -> None:
-        self.result.seconds = self.result.ended = end - self._began
+        self.result.seconds = self.result.ended = self._since_the_start(end)
         for pod in (self.pods[uid] for members in self._members.values() for uid in members):
             queue = self.result.queue(self._queue_of(pod))
             queue.running += not pod.gated

@@ -16,6 +16,7 @@ from muster.dialects.durations import parse_time
 from muster.dialects.marks import MAX_MEMBERS
 from muster.kube import objects as k8s
 from muster.kube.shapes import shape_of
+from muster.text import counted
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 ANYONE = "someone"
@@ -43,6 +44,7 @@ class JobSpec(Strict):
     every: str = "0"
     limit: str | None = None
     service: bool = False
+    opportunistic: bool = False
     flavor: str = ""
     topology: str = ""
     topology_preferred: str = ""
@@ -52,6 +54,15 @@ class JobSpec(Strict):
         return k8s.Metadata(annotations={names.FLAVOR: self.flavor, **topology})
 
 
+class SlurmJob(JobSpec):
+    """A job from Slurm's records. Its account, partition and types of GPU count if the queue file has such names."""
+
+    log_begins: float = 0  # The date from which `at` counts.
+    account: str = ""
+    partition: str = ""
+    gpu_types: tuple[str, ...] = ()
+
+
 Rows = Iterator[tuple[int, JobSpec]]  # The jobs of a trace, each with the number of its line.
 
 
@@ -59,6 +70,23 @@ class BadLine(ValueError):
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line = line
+
+
+class Tallies:
+    """Counts the jobs of a trace that each remark is about."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, list[int]] = {}
+
+    def add(self, remark: str, line: int) -> None:
+        """The remark has {} in the place of the number of jobs."""
+        self._lines.setdefault(remark, []).append(line)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{remark.format(counted(len(lines), 'job'))}, first on line {min(lines)}"
+            for remark, lines in self._lines.items()
+        ]
 
 
 @dataclass(frozen=True, slots=True)

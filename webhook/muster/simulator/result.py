@@ -17,6 +17,7 @@ class Eviction(NamedTuple):
     pod: str
     queue: str
     why: str
+    preempted: bool = True  # Otherwise its gang was broken, and could not be repaired.
 
 
 @dataclass(slots=True)
@@ -27,6 +28,7 @@ class QueueResult:
     finished: int = 0
     running: int = 0
     waiting: int = 0
+    lost: int = 0  # With a node that failed.
     reason: str = ""
     longest_waiting: float = 0  # How long the oldest of those that still wait has waited.
 
@@ -41,7 +43,7 @@ class Result:
     usage: dict[str, list[tuple[float, Resources]]] = field(default_factory=lambda: defaultdict(list))
     jobs: list[JobResult] = field(default_factory=list)
     ended: float | None = None  # When the run stopped. `seconds` may be stretched, to compare it with a longer one.
-    warnings: dict[str, str] = field(default_factory=dict)  # The first job to get each warning of the webhook.
+    warnings: dict[str, str] = field(default_factory=dict)  # Each with the first job to get it, if it is of a job.
 
     def queue(self, path: str) -> QueueResult:
         return self.queues.get(path) or self.queues.setdefault(path, QueueResult())
@@ -69,7 +71,7 @@ class Result:
         return area / ((end - start) * self.capacity[resource]) if end > start else 0
 
     def summary(self) -> Json:
-        preempted, resources = Counter(each.queue for each in self.evictions), self.resources
+        preempted, resources = Counter(each.queue for each in self.evictions if each.preempted), self.resources
         end = self.seconds if self.ended is None else self.ended
         jobs: dict[str, list[JobResult]] = defaultdict(list)
         for job in self.jobs:
@@ -82,6 +84,7 @@ class Result:
                 "running": queue.running,
                 "waiting": queue.waiting,
                 "preempted": preempted[path],
+                "lost": queue.lost,
                 "meanWaitSeconds": round(fmean(queue.waits or [0]), 1),
                 "maxWaitSeconds": round(max(queue.waits, default=0), 1),
                 "shares": {name: round(self.mean_part(path, name), 4) for name in resources},
@@ -97,6 +100,6 @@ class Result:
             "queues": queues,
             "evictions": [each._asdict() for each in self.evictions],
             "refused": self.refused,
-            "warnings": [f"{job}: {warning}" for warning, job in self.warnings.items()],
+            "warnings": [f"{job}: {warning}" if job else warning for warning, job in self.warnings.items()],
             "jobs": job_summary(self.jobs, end),
         }

@@ -64,12 +64,13 @@ class Snapshot(msgspec.Struct):
         store.quotas = {Key(ns, name): left for ns, of in self.resource_quotas.items() for name, left in of.items()}
 
     def _as_seen_by(self, tree: Tree, node: Node) -> Node:
-        """Returns the node with those of its hashed labels that the tree's flavors and topology levels look at.
+        """Returns the node with those of its hashed labels that the tree's flavors, bookings and levels look at.
 
-        A value that no flavor names stays a digest, which is enough to tell one rack or zone from another.
+        A value that no selector names stays a digest, which is enough to tell one rack or zone from another.
         """
         hashed = self.hashed_labels.get(node.name, {})
-        named = [label for flavor in tree.flavors for label in flavor.selector.items()]
+        selectors = [*(each.selector for each in tree.flavors), *(each.selector for each in tree.bookings)]
+        named = {label: None for selector in selectors for label in selector.items()}
         keys = (*tree.topology, *(key for key, _ in named))
         found = {key: hashed[_digest(key)] for key in keys if _digest(key) in hashed}
         found |= {key: value for key, value in named if found.get(key) == _digest(f"{key}={value}")}
@@ -125,6 +126,19 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
     for past in (each for record in snapshot.queues for each in record.past):
         if not (0 <= past.at < _LATEST and all(0 <= n <= LARGEST for n in (past.average | past.using).values())):
             yield "a queue's past usage is out of range"
+    for queue_record in snapshot.queues:
+        yield from _problems_with_dates(queue_record)
+
+
+def _problems_with_dates(record: QueueRecord) -> Iterator[str]:
+    for each in record.budgets:
+        amounts = (each.spent, each.using, each.budget.hours)
+        if not (0 <= each.at < _LATEST and all(0 <= amount <= LARGEST for amount in amounts)):
+            yield "a queue's budget is out of range"
+    for booking in record.bookings:
+        counts = (booking.count, booking.wanted or 0)
+        if not (0 <= booking.start < booking.end < _LATEST and all(0 <= count <= LARGEST for count in counts)):
+            yield "a booking's time or number of nodes is out of range"
 
 
 def take_snapshot(cluster: Core) -> Snapshot:

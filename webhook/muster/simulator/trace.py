@@ -1,12 +1,12 @@
-"""A trace file, in either format, as arrivals."""
+"""A trace file, in any format, as arrivals."""
 
 import re
 from collections.abc import Collection
 from pathlib import Path
 
 from muster.dialects.marks import quoted
-from muster.simulator import trace_csv, trace_swf
-from muster.simulator.jobs import Arrival, BadLine, arrivals_of
+from muster.simulator import sacct_table, trace_csv, trace_sacct, trace_swf
+from muster.simulator.jobs import Arrival, BadLine, Rows, arrivals_of
 
 MAX_BYTES, MAX_JOBS, MAX_PODS = 128 * 2**20, 1_000_000, 20_000_000
 _TOO_MANY = f"a trace can have at most {MAX_JOBS} jobs and {MAX_PODS} pods"
@@ -27,11 +27,7 @@ def read_trace(
     line = pods = 0
     content = _read(file)
     try:
-        if _is_swf(file, content):  # In SWF, only comments can have other characters than ASCII.
-            jobs = trace_swf.jobs_in(content.decode("utf-8-sig", "replace"), notes)
-        else:
-            jobs = trace_csv.jobs_in(content.decode("utf-8-sig"), resources, notes)
-        for line, job in jobs:
+        for line, job in _jobs_in(file, content, resources, notes):
             pods += job.count * job.pods
             if pods > MAX_PODS or len(arrivals) + job.count > MAX_JOBS:
                 raise ValueError(_TOO_MANY)
@@ -49,6 +45,18 @@ def read_trace(
     if not arrivals:
         raise TraceError("; ".join([f"{file} has no job to play", *notes]))
     return arrivals, [f"{file}: {note}" for note in notes]
+
+
+def _jobs_in(file: Path, content: bytes, resources: Collection[str], notes: list[str]) -> Rows:
+    # Other bytes than UTF-8 can be in SWF's comments and in the names of Slurm's jobs, and neither is used.
+    text = content.decode("utf-8-sig", "replace")
+    if _is_swf(file, content):
+        return trace_swf.jobs_in(text, notes)
+    if header := sacct_table.find_header(text):
+        return trace_sacct.jobs_in(text, header, resources, notes)
+    if re.match(r"\s*\d[\d_+]*\|", text):
+        raise BadLine(1, f"the first row must name the columns; for Slurm's jobs, run {sacct_table.COMMAND}")
+    return trace_csv.jobs_in(content.decode("utf-8-sig"), resources, notes)
 
 
 def _read(file: Path) -> bytes:

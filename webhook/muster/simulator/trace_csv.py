@@ -23,9 +23,12 @@ _EXPECTED = {
     "priority": "a whole number",
     "gang": "true or false",
     "service": "true or false",
+    "opportunistic": "true or false",
 }
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
-_HEADER_WITHIN = 20  # Rows, to leave room for a title.
+HEADER_WITHIN = 20  # Rows, to leave room for a title.
+_IGNORED = None  # In the place of a column that has a heading and no meaning.
+_EXTENDED_RESOURCE = re.compile(r"[\w-]+(\.[\w-]+)+/[\w.-]+", re.ASCII)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _BARE = re.compile(r"[\d.]+", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -37,19 +40,22 @@ def jobs_in(text: str, resources: Collection[str], notes: list[str]) -> Rows:
     delimiter, start, header = _header(text)
     columns = _columns(start, header, resources, notes)
     width = max(index for index, column in enumerate(columns) if column) + 1
-    for line, cells in _rows(text, delimiter):
+    for line, cells in rows_in(text, delimiter):
         if line <= start or cells == header:  # Files that were joined repeat the header.
             continue
         try:
+            named = dict(_named(columns, cells))
+            if not named:
+                continue
             if len(cells) < width:
                 raise ValueError(f"the header has {width} columns, and this row has {len(cells)}")
-            job = _job(dict(_named(columns, cells)), delimiter)
+            job = _job(named, delimiter)
         except ValueError as error:
             raise BadLine(line, str(error)) from None
         yield line, job
 
 
-def _rows(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def rows_in(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Yields the rows that are not empty, each with the line that it starts on."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
@@ -65,7 +71,7 @@ def _rows(text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[i
 def _header(text: str) -> tuple[str, int, list[str]]:
     """Returns the delimiter that makes `name` a column, and that row's line and cells. A title may come first."""
     for delimiter in ",;\t|":
-        for line, cells in itertools.islice(_rows(text[:65536], delimiter, strict=False), _HEADER_WITHIN):
+        for line, cells in itertools.islice(rows_in(text[:65536], delimiter, strict=False), HEADER_WITHIN):
             if len(cells) > 1 and "name" in map(str.lower, cells):
                 return delimiter, line, cells
             if sum(map(bool, cells)) > 2:
@@ -73,23 +79,28 @@ def _header(text: str) -> tuple[str, int, list[str]]:
     raise BadLine(1, "the first row must name the columns, `name` among them, as in name,queue,pods,at,runs,cpu")
 
 
-def _columns(line: int, header: list[str], resources: Collection[str], notes: list[str]) -> list[str]:
+def _columns(line: int, header: list[str], resources: Collection[str], notes: list[str]) -> list[str | None]:
     known = {_folded(name): name for name in (*_STANDARD, *_KEYS)} | {"vcore": "cpu"}
     known |= {name.lower(): name for name in resources if name.lower() not in known}
-    columns: list[str] = []
+    columns: list[str | None] = []
     for cell in header:
         column = known.get(cell.lower()) or known.get(_folded(cell)) or cell
         if column and column not in _KEYS and column not in resources:
             near = difflib.get_close_matches(cell.lower()[:80], {*_KEYS, *resources} - {column}, n=1)
-            hint = f" (did you mean {near[0]}?)" if near else "; rename or delete it"
-            if column not in _STANDARD and (near or "/" not in column):
-                raise BadLine(line, f"the column {quoted(cell)} is no key of a job, and no resource of a node{hint}")
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            unknown = f"the column {quoted(cell)} is no key of a job, and no resource of a node"
+            if column not in _STANDARD and not _EXTENDED_RESOURCE.fullmatch(column):
+                notes.append(f"{unknown}, so it is ignored{hint}")
+                columns.append(_IGNORED)
+                continue
+            if column not in _STANDARD and near:
+                raise BadLine(line, unknown + hint)
             notes.append(f"no node has {quoted(column)}, so a job that asks for it never starts")
         if column and column in columns:
             raise BadLine(line, f"two columns are named {quoted(column)}")
         columns.append(column)
-    if set(columns) <= {"", *_KEYS}:
-        raise BadLine(line, "no column names a resource, such as cpu")
+    if set(columns) <= {"", _IGNORED, *_KEYS}:
+        raise BadLine(line, "; ".join(["no column names a resource, such as cpu", *notes[:3]]))
     return columns
 
 
@@ -97,11 +108,11 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def _named(columns: list[str], cells: list[str]) -> Iterator[tuple[str, str]]:
-    for number, (column, cell) in enumerate(itertools.zip_longest(columns, cells), 1):
-        if cell and not column:
+def _named(columns: list[str | None], cells: list[str]) -> Iterator[tuple[str, str]]:
+    for number, (column, cell) in enumerate(itertools.zip_longest(columns, cells, fillvalue=""), 1):
+        if cell and column == "":
             raise ValueError(f"{quoted(cell)} is in column {number}, which has no heading")
-        if cell:
+        if cell and column:
             yield column, cell
 
 

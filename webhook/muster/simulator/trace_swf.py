@@ -2,11 +2,9 @@
 
 import io
 import re
-from collections import Counter
 
 from muster.dialects.marks import MAX_MEMBERS, quoted
-from muster.simulator.jobs import ANYONE, BadLine, JobSpec, Rows
-from muster.text import counted
+from muster.simulator.jobs import ANYONE, BadLine, JobSpec, Rows, Tallies
 
 _COLUMNS = {1: "job", 2: "submit time", 4: "run time", 5: "processors", 8: "processors", 9: "time", 11: "status"}
 _USER, _WIDTH = 12, 18
@@ -16,19 +14,16 @@ _ONE_CPU = {"cpu": "1"}
 
 
 def jobs_in(text: str, notes: list[str]) -> Rows:
-    skipped: Counter[str] = Counter()
-    first: dict[str, int] = {}
+    skipped = Tallies()
     for line, content in enumerate(io.StringIO(text, newline=None), 1):
         if not (cells := content.partition(";")[0].split()):
             continue
         job = _job(line, cells)
         if isinstance(job, str):
-            skipped[job] += 1
-            first.setdefault(job, line)
+            skipped.add(f"skipped {{}} {job}", line)
         else:
             yield line, job
-    for why, count in skipped.items():
-        notes.append(f"skipped {counted(count, 'job')} {why}, first on line {first[why]}")
+    notes += skipped.lines()
 
 
 def _job(line: int, cells: list[str]) -> JobSpec | str:

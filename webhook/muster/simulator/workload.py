@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -12,7 +12,7 @@ from muster.core.values.resources import FrozenMap
 from muster.dialects import durations, yaml_nodes
 from muster.dialects.yaml_nodes import YamlError, load_documents
 from muster.kube.shapes import amounts
-from muster.simulator.jobs import Arrival, Count, JobSpec, Strict, arrivals_of, in_kubernetes_names
+from muster.simulator.jobs import Arrival, Count, JobSpec, SlurmJob, Strict, arrivals_of, in_kubernetes_names
 from muster.simulator.trace import read_trace
 
 MAX_NODES, MAX_PODS = 10_000, 1_000_000
@@ -24,11 +24,18 @@ class _Taint(Strict):
     effect: Literal["NoSchedule", "NoExecute"] = "NoSchedule"
 
 
+class _Failure(Strict):
+    at: str
+    lasts: str | None = None
+    count: Count | None = None
+
+
 class _Nodes(Strict):
     resources: dict[str, str]
     count: Count = 1
     labels: dict[str, str] = {}
     taints: tuple[_Taint, ...] = ()
+    failures: tuple[_Failure, ...] = ()
 
 
 class _File(Strict):
@@ -36,6 +43,13 @@ class _File(Strict):
     jobs: list[JobSpec] | None = None
     trace: str = ""
     until: str | None = None
+    start: str | None = None
+
+
+class Failure(NamedTuple):
+    nodes: list[Node]
+    at: float
+    lasts: float | None  # None if the nodes never come back.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +59,8 @@ class Workload:
     until: float | None
     trace: Path | None = None
     notes: tuple[str, ...] = ()  # What the user should know of the trace, such as the jobs that were skipped.
+    start: float | None = None  # The date of time 0.
+    failures: tuple[Failure, ...] = ()
 
 
 def parse_workload(text: str, folder: Path = Path()) -> Workload:
@@ -52,6 +68,7 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
     top, file = _load(text)
     nodes: list[Node] = []
     arrivals: list[Arrival] = []
+    failures: list[Failure] = []
     where, taken = "", set[tuple[str, str]]()
     try:
         for index, like in enumerate(file.nodes):
@@ -59,7 +76,11 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
             room = amounts({"pods": 110, **in_kubernetes_names(like.resources)})
             taints = tuple(Taint(each.key, each.value, each.effect) for each in like.taints)
             names = [f"node-{len(nodes) + number}" for number in range(like.count)]
-            nodes.extend(Node(name, room, FrozenMap(like.labels), taints) for name in names)
+            group = [Node(name, room, FrozenMap(like.labels), taints) for name in names]
+            nodes += group
+            for number, failure in enumerate(like.failures):
+                where = f"`$.nodes[{index}].failures[{number}]"
+                failures.append(_failure(failure, group))
         for index, job in enumerate(file.jobs or ()):
             where = f"`$.jobs[{index}]"
             own = list(arrivals_of(job))
@@ -70,12 +91,25 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
             arrivals += own
         where = "`$.until"
         until = None if file.until is None else durations.parse_time(file.until)
+        where = "`$.start"
+        start = None if file.start is None else durations.parse_moment(file.start)
     except ValueError as error:
         raise YamlError(_line_of(top, where), str(error)) from None
     if not file.trace:
-        return Workload(nodes, arrivals, until)
+        return Workload(nodes, arrivals, until, start=start, failures=tuple(failures))
     traced, notes = read_trace(folder / file.trace, {name for node in nodes for name in node.allocatable}, taken)
-    return Workload(nodes, arrivals + traced, until, folder / file.trace, tuple(notes))
+    if start is None and isinstance(logged := traced[0].job, SlurmJob):
+        start = logged.log_begins
+    return Workload(nodes, arrivals + traced, until, folder / file.trace, tuple(notes), start, tuple(failures))
+
+
+def _failure(written: _Failure, group: list[Node]) -> Failure:
+    if written.count and written.count > len(group):
+        raise ValueError(f"{written.count} nodes cannot fail in a group of {len(group)}")
+    lasts = None if written.lasts is None else durations.parse_time(written.lasts)
+    if lasts == 0:
+        raise ValueError("a failure must last longer than 0s; leave `lasts` out for nodes that never come back")
+    return Failure(group[: written.count], durations.parse_time(written.at), lasts)
 
 
 def _load(text: str) -> tuple[yaml_nodes.Node, _File]:

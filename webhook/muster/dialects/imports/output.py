@@ -16,6 +16,11 @@ from muster.dialects.queue_file.reader import Finding, Reader
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
 
 OTHER_NODES = "other_nodes"  # The flavor of all other nodes. No ResourceFlavor can have a name with an underscore.
+# The nearest to a queue in which nothing passes the oldest work: that work has a reservation at once.
+STRICT_ORDER = {"application.sort.policy": "fifo", "starvation.delay": "1s"}
+STRICT_ORDER_DIFFERS = (
+    "becomes fifo with a starvation.delay of 1s; work that does not delay the first in line can still pass"
+)
 _NOT_TEXT_IN_YAML_1_1 = re.compile(r"y|n|yes|no|on|off|[\d:_.]+", re.IGNORECASE)
 
 

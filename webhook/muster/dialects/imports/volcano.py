@@ -6,7 +6,15 @@ from muster.core.quota.placement import MAX_DEPTH
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import FrozenMap, Resources
 from muster.dialects.imports import volcano_node_groups as node_groups
-from muster.dialects.imports.output import Branch, Imported, queue_file, run_import, written_amounts
+from muster.dialects.imports.output import (
+    STRICT_ORDER,
+    STRICT_ORDER_DIFFERS,
+    Branch,
+    Imported,
+    queue_file,
+    run_import,
+    written_amounts,
+)
 from muster.dialects.marks import quoted
 from muster.dialects.queue_file.hardware import MAX_FLAVORS
 from muster.dialects.queue_file.properties import WEIGHT
@@ -136,6 +144,8 @@ class _Importer:
         guaranteed = FrozenMap({**kept_free, **self._resources(spec.get("deserved"))})
         resources = {"guaranteed": guaranteed, "max": self._resources(spec.get("capability"))}
         branch.settings["resources"] = {key: _written(amounts) for key, amounts in resources.items() if amounts}
+        if guaranteed:  # Volcano reclaims from any queue that is over its share, whatever the priority of its work.
+            branch.properties["preemption.reclaim"] = "any"
         if kept_free:
             warn(spec.get("guarantee"), "guarantee is not kept idle; others may borrow it until it is claimed back")
         # Volcano fills in a weight of 1, which must not override the share that `deserved` gives.
@@ -147,7 +157,8 @@ class _Importer:
             branch.properties |= {"priority.policy": "fence", "priority.offset": str(priority)}
             warn(spec.get("priority"), "priority counts among its siblings only, not across the tree")
         if spec.get("dequeueStrategy").value == "fifo":
-            warn(spec.get("dequeueStrategy"), "dequeueStrategy fifo is left out; a short starvation.delay is nearest")
+            branch.properties |= STRICT_ORDER
+            warn(spec.get("dequeueStrategy"), f"dequeueStrategy fifo {STRICT_ORDER_DIFFERS}")
         if node.get("status").get("state").value in ("Closed", "Closing"):
             warn(node.get("status"), "it is closed, but is imported as open; remove it from the file to drain it")
         for key, value in reader.mapping(spec, "spec").items():

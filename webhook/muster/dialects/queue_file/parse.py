@@ -1,4 +1,4 @@
-"""Parses a queue file, bare or in a ConfigMap, into a tree or a list of everything that is wrong with it."""
+"""Parses a queue file, bare, in a ConfigMap or in Helm values, into a tree or a list of all that is wrong with it."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_
 
 _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy", "usergroupresolver")
 _OUR_OWN_KEYS = ("flavors", "topology", "bookings")
+_HELM_KEY = "yunikornDefaults"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,8 @@ def parse_queue_file(text: str) -> QueueFile:
     """Parses a file on disk, which may hold the queue file's ConfigMap among other objects."""
     try:
         documents = objects_in(load_documents(text))
-        wrapped = [inner for each in documents if (inner := each.get("data").get(names.QUEUES_KEY)).value is not None]
-        bare = [each for each in documents if each.get("kind").value is None and not each.get("data").value]
+        wrapped = [inner for each in documents if (inner := _wrapped_in(each)).value is not None]
+        bare = [each for each in documents if _is_bare(each)]
         if not wrapped and not bare and documents:
             raise YamlError(documents[0].line, f"no ConfigMap here has the key {names.QUEUES_KEY}")
         if not wrapped or bare or len(wrapped) > 1:
@@ -45,6 +46,31 @@ def parse_queue_file(text: str) -> QueueFile:
         return parse_queues(inner.value, inner.line + 1)
     parsed = parse_queues(inner.value)
     return QueueFile(parsed.tree, tuple(Finding(inner.line, f"in its text, {f}", f.is_error) for f in parsed.findings))
+
+
+def _helm_settings(document: Node) -> Node | None:
+    """Returns YuniKorn's settings in Helm values. A chart that depends on YuniKorn's has them one level down."""
+    if not isinstance(document.value, dict) or "partitions" in document.value:
+        return None
+    for values in (document, *document.value.values()):
+        if isinstance(values.value, dict) and _HELM_KEY in values.value:
+            return values.value[_HELM_KEY]
+    return None
+
+
+def _wrapped_in(document: Node) -> Node:
+    """Returns the queue file that a ConfigMap or Helm values have as text. Its value is None if there is none."""
+    if not (settings := _helm_settings(document)):
+        return document.get("data").get(names.QUEUES_KEY)
+    group = settings.get("service.policyGroup").value
+    key = f"{group}.yaml" if isinstance(group, str) else names.QUEUES_KEY
+    if settings.get(key).value is None:
+        raise YamlError(settings.key_line, f"{_HELM_KEY} has no key {quoted(key)}, so these values have no queues")
+    return settings.get(key)
+
+
+def _is_bare(document: Node) -> bool:
+    return document.get("kind").value is None and not document.get("data").value and not _helm_settings(document)
 
 
 def parse_queues(text: str, first_line: int = 1, *, is_stored: bool = False) -> QueueFile:

@@ -3,6 +3,7 @@
 from muster.core.values.resources import parse_amount
 from muster.dialects.imports.kueue.objects import Object
 from muster.dialects.imports.kueue.quotas import QuotaOwner
+from muster.dialects.imports.output import STRICT_ORDER, STRICT_ORDER_DIFFERS
 
 _SHARED_FIELDS = ("resourceGroups", "fairSharing")
 _ADMISSION_CHECKS = "work starts without these checks"
@@ -70,11 +71,11 @@ def _preemption(owner: QuotaOwner, leaves: int) -> dict[str, str]:
     if reclaim == "Never" or not owner.parent:
         # A fenced queue finds no victims, yet its guarantee protects it and what it borrows can be taken back.
         properties["preemption.policy"] = "fence"
+    elif reclaim == "Any":
+        properties["preemption.reclaim"] = "any"
     else:
-        differs = (
-            "also takes work of equal priority" if reclaim == "LowerPriority" else "spares work of higher priority"
-        )
-        source.warn(node.get("reclaimWithinCohort"), f"unlike reclaimWithinCohort {reclaim}, muster {differs}")
+        what = "also takes work of equal priority, and spares work whose queue would fall below its own guarantee"
+        source.warn(node.get("reclaimWithinCohort"), f"unlike reclaimWithinCohort LowerPriority, muster {what}")
     if source.choice(borrow, "policy", "Never", "LowerPriority") != "Never":
         source.warn(borrow, "borrowWithinCohort has no equal: work beyond its guarantee preempts no other queue")
     if within != "Never":
@@ -89,10 +90,10 @@ def _preemption(owner: QuotaOwner, leaves: int) -> dict[str, str]:
 
 
 def _order(source: Object, leaves: int) -> dict[str, str]:
-    properties = {}
+    properties: dict[str, str] = {}
     if source.choice(source.spec, "queueingStrategy", "BestEffortFIFO", "StrictFIFO") == "StrictFIFO":
-        properties["starvation.delay"] = "1s"
-        what = "StrictFIFO becomes a starvation.delay of 1s; work that does not delay the first in line can still pass"
+        properties |= STRICT_ORDER
+        what = f"StrictFIFO {STRICT_ORDER_DIFFERS}"
         source.warn(source.spec.get("queueingStrategy"), what)
     scope = source.section("admissionScope", "admissionMode")
     modes = "NoAdmissionFairSharing", "UsageBasedAdmissionFairSharing"
