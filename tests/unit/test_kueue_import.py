@@ -273,7 +273,7 @@ def test_only_a_queue_that_reclaims_takes_its_quota_back(preemption, counts, lab
 def test_any_takes_its_quota_back_from_a_gang_of_any_size_and_priority(priority):
     queues = [team(name, cpus(2), cohort="c", preemption=RECLAIM) for name in "ab"]
     world = World([4], tree_of(flavor("any"), *queues))
-    world.add_gang("b", 4, queue="b.b", priority=priority)
+    world.add_gang("b", 4, queue="c.b.b", priority=priority)
     assert world.run(2).counts("b") == (4,)
     assert submit(world, "a", 2).counts("a", "b") == (2, 0)
 

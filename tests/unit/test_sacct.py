@@ -99,7 +99,7 @@ def test_the_workloads_own_start_moves_the_trace(read):
         ({"ReqTRES": "cpu=1,node=1", "AllocTRES": "cpu=2,node=1"}, 1, {"cpu": 2000}),
         ({"AllocTRES": "cpu=3,gres/gpu:a=2,gres/gpu:b=1,node=2"}, 2, {"cpu": 1500, GPU: 2}),
         ({"NCPUS": "2K", "NNodes": "1K", "ReqMem": "1T"}, 1024, {"cpu": 2000, "memory": GIB}),
-        ({"AllocCPUS": "4", "AllocNodes": "2", "ReqMem": "8Gn"}, 2, {"cpu": 2000, "memory": 8 * GIB}),
+        ({"AllocCPUS": "4.0", "AllocNodes": "2E+00", "ReqMem": "8Gn"}, 2, {"cpu": 2000, "memory": 8 * GIB}),
     ],
 )
 def test_a_jobs_resources_are_divided_among_its_nodes(read, cells, pods, each):
@@ -160,7 +160,7 @@ def test_a_bad_export_gets_its_line_and_cause(read, export, cause):
 def test_a_job_goes_to_the_queue_of_its_account_or_else_its_partition(read, leaves, placed):
     result = Simulation(parse_queue_file(queue_file(*map(queue, leaves))).tree, read(EXPORT)).run(None)
     assert [job.queue for job in result.jobs] == placed
-    assert [job.ended for job in result.jobs if job.queue == placed[0]][0] == 26 * 3600
+    assert result.jobs[0].ended == 26 * 3600
     assert all("no leaf named 'biology' or 'cpu'" in cause for cause in result.refused.values())
 
 

@@ -81,7 +81,7 @@ def test_work_that_fits_no_gap_between_bookings_does_not_make_the_run_longer():
 def test_a_run_ends_though_bookings_preempt_a_job_for_ever():
     result = play(workload({"runs": "2d"}), booking(every="1d"))
     assert times(result) == [(0, None)] and result.seconds < 5 * DAY
-    assert "bookings preempt this job each time" in result.summary()["warnings"][0]
+    assert "bookings preempt it each time" in result.summary()["warnings"][0]
 
 
 def test_a_job_beside_the_booked_nodes_runs_to_its_end():

@@ -137,10 +137,12 @@ class Simulation(World):
         return True
 
     def _warn_of_endless_work(self) -> None:
-        for _, _, event in self.events:
-            if isinstance(event, _Due) and self._is_live(event.uid):
-                warning = "the run ends here, since bookings preempt this job each time before it can finish"
-                self.result.warnings.setdefault(warning, self._journal.job_of(self.pods[event.uid]).name)
+        if not any(each.every for each in self.tree.bookings):
+            return
+        quiet_since = self._since_the_start(self._last_event)
+        preemptions = Counter(each.pod for each in self.result.evictions if each.second > quiet_since)
+        if pod := next((name for name, count in preemptions.items() if count > 1), ""):
+            self.result.warnings["the run ends here, since bookings preempt it each time before it can finish"] = pod
 
     def _has_work_that_may_start(self) -> bool:
         for members in self._members.values():

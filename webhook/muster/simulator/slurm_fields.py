@@ -10,7 +10,7 @@ from muster.dialects.durations import DAY, LONGEST_LIMIT, parse_moment
 _NO_DATE = ("", "unknown", "none")
 _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,2}):(\d\d)(?:\.\d{1,6})?", re.ASCII)
-_AMOUNT = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII | re.IGNORECASE)
+_AMOUNT = re.compile(r"(\d{1,15}(?:\.\d{1,9})?(?:E\+?\d\d?)?)([KMGTP]?)", re.ASCII | re.IGNORECASE)
 _GPU = "gres/gpu"
 
 
@@ -71,7 +71,7 @@ def seconds(text: str) -> int | None:
 def count(text: str) -> int:
     """Parses a whole number, of which sacct shortens 2048 to 2K. An empty cell is zero."""
     found = _AMOUNT.fullmatch(text or "0")
-    if not found or ("." in text and not found[2]):
+    if not found or not (found[2] or float(found[1]).is_integer()):
         raise ValueError("a whole number")
     return _scaled(found[1], found[2])
 

@@ -99,7 +99,7 @@ def _remarks(record: Record, size: Tres, resources: Collection[str]) -> list[str
     if record.get("state") in ("RUNNING", "SUSPENDED") or ("end" in record and record["end"] is None):
         remarks.append("the run time so far stands for the whole in {} that had not ended")
     if "+" in _id_of(record):
-        remarks.append("each component of a heterogeneous job starts by itself, which makes {}")
+        remarks.append("the components of heterogeneous jobs are played apart, as {}")
     if size.gpus % size.nodes:
         remarks.append("GPUs are rounded up to the same number on each node in {}")
     if size.gpus and _gpu_of(resources) not in resources:

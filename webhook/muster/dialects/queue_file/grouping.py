@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from muster.dialects.queue_file.reader import Finding
 
 # A quoted name, a queue's path, or the key of a queue's resources.
-_NAME = re.compile(r"""(?<!\w)'(?:[^'\\]|\\.)*'|\broot(?:\.[\w#/@-]+)+|(?<=\bin )(?:guaranteed|max)\b""")
+_NAME = re.compile(r"""(?<!\w)'(?:[^'\\]|\\.)*'|\broot(?:\.[\w#/@-]+)+|(?<=\bin )(?:the )?(?:guaranteed|max)\b""")
 _SMALLEST_GROUP, _NAMES_SHOWN, _LINES_SHOWN = 3, 50, 5
 
 
@@ -27,6 +27,7 @@ def grouped(findings: Iterable[Finding]) -> list[Finding]:
 def _summary(first: Finding, *others: Finding) -> Finding:
     said = set(_NAME.findall(first.message))
     names = [name for each in others for name in _NAME.findall(each.message) if name not in said]
+    names = [name for name in names if name.startswith(("'", "root."))]
     lines = [str(each.line) for each in others]
     more = f"{len(others)} more like it, on {'lines' if len(set(lines)) > 1 else 'line'} {_listed(lines, _LINES_SHOWN)}"
     if names:
