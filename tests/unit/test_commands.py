@@ -29,7 +29,7 @@ def muster(*arguments, stdin=None):
     ids=["plain", "a policy group", "a subchart"],
 )
 def test_check_reads_yunikorns_helm_values(values):
-    bare = "partitions:\n  - queues: [{name: root, queues: [{name: team}]}]\n"
+    bare = "partitions:\n  - queues: [{name: root, submitacl: ann, queues: [{name: team}]}]\n"
     inner = "".join(f"      {line}\n" for line in bare.splitlines())
     result = muster("check", "-", stdin=values + inner)
     assert (result.exit_code, result.stderr, result.stdout) == (0, "", muster("check", "-", stdin=bare).stdout)
