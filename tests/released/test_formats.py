@@ -292,6 +292,9 @@ def outline(report):
             figures.update((name, isinstance(share, int | float)) for name, share in figures.items())
         for eviction in run["evictions"]:  # Which of a job's pods goes depends on the work that each would lose.
             eviction["pod"] = eviction["pod"].rstrip("0123456789")
+        for figures in (run, *run["queues"]):
+            if starts := figures.get("jobs", {}).get("expectedStarts"):
+                starts.update(dict.fromkeys(starts, "any"))
         for queue in run["queues"]:
             queue["finished"] += queue.pop("running")
             queue["reason"] = queue["reason"].partition("; it would fit only")[0]

@@ -18,11 +18,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from muster.core.incremental import screening
 from muster.core.quota import acceptance
 from muster.core.quota.placement import Placer, Submission, Unplaced
+from muster.core.values.bookings import Booking
 from muster.core.values.causes import Code
 from muster.core.values.constraints import UNREACHABLE, Taint
 from muster.core.values.flavors import Flavor
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, OnTimeout, Outcome, Phase
-from muster.core.values.queues import lineage
+from muster.core.values.queues import Budget, lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
 from muster.core.values.resources import FrozenMap
 from muster.core.values.timing import Timing
@@ -45,6 +46,7 @@ class Work(NamedTuple):
     priority: int
     limit: int | None = None
     deadline: int | None = None  # The model never enforces it, so a stop for it would be muster's.
+    opportunistic: bool = False
 
     @property
     def terms(self):
@@ -54,7 +56,7 @@ class Work(NamedTuple):
 
     @property
     def fields(self):
-        return {"queue": self.queue, "priority": self.priority, "limit": self.limit, "deadline": self.deadline}
+        return {name: getattr(self, name) for name in ("queue", "priority", "limit", "deadline", "opportunistic")}
 
 
 def one_of(*values):
@@ -76,6 +78,7 @@ def random_tree(number, flavors=()):
             preemption_delay=2,
             quota_preemption_delay=choose([0, 5]),
             max_time_limit=choose([*[None] * 5, 250]),
+            reclaims_any=number % 3 == 0,
         )
         for path in LEAVES
     ]
@@ -107,6 +110,7 @@ WORK = st.builds(
     one_of(0, 0, 5),
     one_of(None, None, 40, 300),
     one_of(None, None, 20),
+    one_of(False, False, False, True),
 )
 ANY = st.integers(0, 1000)
 
@@ -156,7 +160,7 @@ class Healthy(RuleBasedStateMachine):
                 case "nowhere":
                     world.add(f"{name}-0", shape=shape(work.cpu, nodes=on("none")), **common)
                 case "job":
-                    timing = Timing(work.limit, deadline=work.deadline)
+                    timing = Timing(work.limit, deadline=work.deadline, opportunistic=work.opportunistic)
                     world.add_job(name, work.size, work.cpu, work.queue, work.priority, timing=timing, timeout=TIMEOUT)
                 case "plain job":
                     world.set_job(Job(name, "ns", name, survives_eviction=False, has_one_completion=work.size == 1))
@@ -289,6 +293,21 @@ class Healthy(RuleBasedStateMachine):
             world.delete(name)
             world.set_tree(before)
             world.run().lag = lag
+
+    @rule(leaf=one_of("", *LEAVES), nodes=one_of(None, 1, 2), starts_in=one_of(0, 20, 60), hours=one_of(0, 0.05, 99))
+    def nodes_are_booked_and_a_budget_is_set_for_a_while(self, leaf, nodes, starts_in, hours):
+        self._rest()
+        world, before = self.world, self.world.tree
+        owner = f"root.{leaf}" if f"root.{leaf}" in before.queues else ""
+        booking = Booking("b", world.now + starts_in, 50, selector=FrozenMap(kind="0"), nodes=nodes, queue=owner)
+        parent = replace(before.queues["root.a"], budgets=(Budget("cpu", hours, waits=starts_in == 20),))
+        world.lag, lag, world.check_starts = 0, world.lag, False
+        world.set_tree(replace(before, queues=before.queues | {parent.path: parent}, bookings=(booking,)))
+        for _ in range(4):
+            self._rest(30)
+            self.waking_everything_starts_nothing()
+        world.set_tree(before)
+        world.run().lag = lag
 
     @rule(cpu=one_of(0, 2, 1000, None))
     def the_resource_quota_changes(self, cpu):

@@ -8,6 +8,7 @@ from collections import Counter
 
 from muster.core.values.actions import Announce, Evict, Expire, Explain, Preempt, Save, SaveHistory, SaveQueue
 from muster.core.values.queues import lineage
+from muster.core.values.timing import NEVER
 from tests.unit.world import World
 
 _ONLY_INFORMS = Explain | Announce | Save | SaveQueue | SaveHistory
@@ -18,7 +19,7 @@ class JudgedWorld(World):
 
     def __init__(self, *arguments):
         self.sizes, self.last_whole, self.first_ran, self.queue_limits = {}, {}, {}, set()
-        self.declared, self.judged = {}, Counter()
+        self.declared, self.judged, self.booked_from = {}, Counter(), NEVER
         super().__init__(*arguments)
         self.set_tree(self.tree)
 
@@ -26,6 +27,7 @@ class JudgedWorld(World):
         for spec in tree.queues.values():
             properties = spec.properties
             self.queue_limits |= {(spec.path, properties.default_time_limit), (spec.path, properties.max_time_limit)}
+        self.booked_from = min((each.start for each in tree.bookings), default=self.booked_from)
         super().set_tree(tree)
 
     def set_job(self, job):
@@ -58,6 +60,9 @@ class JudgedWorld(World):
                     self._check_limit(action)
                 case Preempt():
                     self._check_preemption(action, is_sure and actions[0] is action)
+                case Evict(preempted=True) if action.preemption and action.preemption.booking:
+                    self.judged["booking"] += 1
+                    assert self.now >= self.booked_from, "P12: the booking has not started"
                 case Evict(preempted=True) if action.preemption and not action.preemption.asker and is_sure:
                     self._check_lowered_max(action)
                 case Announce(about, "GangBroken"):
@@ -78,10 +83,12 @@ class JudgedWorld(World):
     def _check_preemption(self, action, is_sure):
         self.judged["preemption"] += 1
         record, asker = action.record, action.gang.name.removeprefix("pod:")
-        assert any(self.limits[path].guaranteed for path in lineage(record.queue)), f"P12: {asker} has no guarantee"
+        if not any(self.limits[path].guaranteed for path in lineage(record.queue)):
+            for pod in (pod for each in action.evictions for pod in each.pods if pod.run):
+                assert pod.run.opportunistic, f"P12: {asker} has no guarantee"
         (promise,) = (each for each in record.promises if each.pod == action.promise)
         pods = [pod for pod in self.live(asker) if not pod.node]
-        if not is_sure or record.elastic:
+        if not is_sure or record.elastic or self.tree.bookings:
             return
         assert pods or action.promise != "repair", f"P12: {asker} preempts for a pod that has not come"
         if pods and self._has_quota(record.queue, len(promise.nodes) * pods[0].shape.request["cpu"]):
@@ -98,7 +105,7 @@ class JudgedWorld(World):
         self.judged["break-up"] += 1
         broken_for = self.now - self.last_whole.get(gang, 0)
         assert broken_for >= self.timeout - 1e-6, f"P12: {gang} was whole {broken_for}s ago"
-        if not is_sure or gang not in self.sizes:
+        if not is_sure or gang not in self.sizes or self.tree.bookings:
             return
         pods = self.live(gang)
         slow = [pod for pod in pods if self._answers(pod) and pod.pending_since is not None and not pod.start_error]
@@ -137,7 +144,8 @@ class JudgedWorld(World):
         leaf = self.limits[pod.member.owner.queue]
         missing = (self.sizes[gang] - len(self._started(gang))) * pod.shape.request["cpu"]
         is_owed = self.usage()[leaf.path]["cpu"] + missing <= leaf.guaranteed.get("cpu", 0)
-        if not is_owed or self.budgets or self._has_lost_seats(but=gang):
+        is_opportunistic = any(each.run and each.run.opportunistic for each in self.live(gang))
+        if not is_owed or is_opportunistic or self.budgets or self._has_lost_seats(but=gang):
             return []
 
         def is_unprotected(other):

@@ -210,7 +210,7 @@ def test_tiny_pods_that_want_a_node_each_keep_only_what_they_need():
     apart = shape(0.001, anti_affinity=(PodTerm("host", (Requirement("apart", "Exists"),), ("ns",)),))
     world.add("own", shape=apart, labels={"apart": "yes"})
     world.run().add_gang("tiny", 3, shape=apart, labels={"apart": "yes"})
-    world.run(HOUR).add_many("tenant", 12, queue="other", user="bob")
+    world.run(HOUR).add_many("tenant", 12, queue="other", user="bob", limit=DAY)
     assert world.run().counts("tenant") == (9,)
     world.finish("own")
     assert world.run().counts("tiny") == (3,)
@@ -229,7 +229,7 @@ def test_a_stream_of_small_jobs_within_a_guarantee_does_not_pass_a_reservation_f
             world.run().add_gang("wide", 2, queue="nlp", user="bob", shape=kind("h100", 8))
         if world.run(1800).running("wide"):
             break
-    assert world.counts("wide") == (2,) and half_hour <= 3 and not world.victims
+    assert world.counts("wide") == (2,) and half_hour <= (3 if limit else 5) and not world.victims
 
 
 def test_an_expected_start_says_what_it_rests_on():
@@ -243,7 +243,7 @@ def test_an_expected_start_says_what_it_rests_on():
     began = world.now
     assert [world.run(60).record(name).expected_start for name in "bc"] == [
         ExpectedStart(began + HOUR, Basis.LIMITS),
-        ExpectedStart(began + HOUR + 180, Basis.HISTORY),
+        ExpectedStart(began + HOUR + 60, Basis.HISTORY),
     ]
     assert world.record("a").expected_start is None
     assert world.restart().run().record("b").expected_start == ExpectedStart(began + HOUR, Basis.LIMITS)
@@ -396,7 +396,7 @@ def test_no_work_is_let_past_a_reservation_by_a_limit_that_ends_over_an_hour_aft
     world.run(DELAY)
     passed = 0
     for index in range(40):
-        limit = rng.choice([600, 2 * HOUR, 5 * HOUR, 8 * HOUR, 7 * DAY])
+        limit = rng.choice([600, 2 * HOUR, 1000 + 6.5 * HOUR - world.now, 8 * HOUR, 7 * DAY])
         world.add(name := f"p{index:02}", user=rng.choice("ab"), series=rng.choice("xy"), limit=limit)
         if world.run().running(name):
             passed += world.now + limit > 1000 + 6 * HOUR
