@@ -102,9 +102,10 @@ webhooks:
           || ['muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds', 'kueue.x-k8s.io/priority-class',
             'muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
             'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue',
-            'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member', 'muster.sh/flavor'].exists(key,
-            object.metadata.?annotations[?key].orValue('') != oldObject.metadata.?annotations[?key].orValue('')
-            || object.metadata.?labels[?key].orValue('') != oldObject.metadata.?labels[?key].orValue(''))
+            'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member', 'muster.sh/flavor',
+            'muster.sh/opportunistic'].exists(key,
+            object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]
+            || object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   # Fails open, so that a user can always suspend and resume.
   - name: suspensions.muster.sh
     admissionReviewVersions: [v1]

@@ -4,13 +4,14 @@ import msgspec
 import pytest
 
 from muster.core.values.timing import Run, Timing, show_duration
-from muster.dialects import time_limits, timing
+from muster.dialects import opportunistic, time_limits, timing
 from muster.dialects.durations import parse_duration
 from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from tests.cluster.objects import driver, job, pod
 
 LIMIT, COPY, KUEUE = "muster.sh/time-limit", "muster.sh/workload-time-limit", "kueue.x-k8s.io/max-exec-time-seconds"
+OPPORTUNISTIC, HANDED_DOWN = "muster.sh/opportunistic", "muster.sh/workload-opportunistic"
 
 
 def read(body, kind=k8s.Pod, **metadata):
@@ -99,7 +100,41 @@ def test_the_runs_of_a_recurring_job_share_a_series(metadata, series):
     assert timing.of_job(read(job("shard-3-29012345", 1), k8s.Job, **metadata)).series == series
 
 
-RUN = Run(1.7e9, 60, 30, ((2**62, 1.8e9),))
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        pytest.param({}, False, id="none"),
+        pytest.param({"labels": {OPPORTUNISTIC: "true"}}, True, id="a label"),
+        pytest.param({"notes": {OPPORTUNISTIC: "True"}}, True, id="an annotation, as Python writes it"),
+        pytest.param({"notes": {OPPORTUNISTIC: "false"}}, False, id="false"),
+        pytest.param({"notes": {OPPORTUNISTIC: "false", HANDED_DOWN: "true"}}, True, id="its workload's"),
+        pytest.param({"notes": {OPPORTUNISTIC: "yes"}}, False, id="a malformed one"),
+    ],
+)
+def test_one_true_makes_a_pod_opportunistic(fields, expected):
+    assert timing.of_pod(read(pod("p", **fields))).opportunistic is expected
+
+
+@pytest.mark.parametrize("text", ["", "yes", "1", "true\n"])
+def test_a_value_other_than_true_or_false_is_named(text):
+    meta = read(pod("p", labels={OPPORTUNISTIC: "true"}, notes={OPPORTUNISTIC: text})).metadata
+    with pytest.raises(Invalid, match='must be "true" or "false", not '):
+        opportunistic.check(meta)
+
+
+def test_whether_a_job_is_opportunistic_now_replaces_the_copy_on_its_template():
+    body = job("j", 2, notes={HANDED_DOWN: "true"})
+    assert not timing.of_job(read(body, k8s.Job)).opportunistic
+    assert timing.of_job(read(job("j", 2), k8s.Job, labels={OPPORTUNISTIC: "true"})).opportunistic
+
+
+def test_a_run_that_an_earlier_release_wrote_is_not_opportunistic():
+    note = json.dumps({"pod": "own", "started": 1.7e9, "limit": 15, "estimate": 9, "passed": [], "deadline": None})
+    notes = {"muster.sh/assigned-queue": "root.a", "muster.sh/run": note, OPPORTUNISTIC: "true"}
+    assert timing.run_of(read(pod("p", notes=notes), uid="own")) == Run(1.7e9, 15, 9)
+
+
+RUN = Run(1.7e9, 60, 30, ((2**62, 1.8e9),), opportunistic=True, like="ann 2 cpu 60")
 STAMPED = {"muster.sh/assigned-queue": "root.a", "muster.sh/run": timing.run_annotation("own", RUN)}
 
 

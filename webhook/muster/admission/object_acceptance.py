@@ -11,7 +11,7 @@ from muster.admission.workload_acceptance import REFUSED
 from muster.catalog import priority
 from muster.core.quota.acceptance import LimitTooLong, NotAccepted, Terms, TimeLimit
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import kueue, unhonoured
+from muster.dialects import kueue, opportunistic, unhonoured
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import accepted_earlier
@@ -78,6 +78,10 @@ class ObjectReview:
                 self.verdict.warnings.append(
                     "the new time limit is for its next run; a run keeps the one it began with"
                 )
+        if _is_opportunistic(job) != _is_opportunistic(old) and self.context.is_running(job):
+            self.verdict.warnings.append(
+                f"the new {names.OPPORTUNISTIC} is for its next run; a run keeps the one it began with"
+            )
         if _sizes_of(job) != _sizes_of(old):
             try:
                 self._check_size(queue)
@@ -97,6 +101,9 @@ class ObjectReview:
         job, limit = self.job, self._limit()
         self.context.check(job.metadata.namespace, queue, self.submitter, Terms(limit))
         self._check_size(queue)
+        self.verdict.warnings += terms.opportunistic_queue_warnings(
+            self.context.directory, queue, job.metadata, *job.templates
+        )
         if not (limit or job.kind.is_service):
             self.verdict.warnings += terms.queue_max_warnings(self.context.directory, queue, job.deadline)
 
@@ -142,6 +149,10 @@ class ObjectReview:
         """Returns the limit that the queue's max applies to. A service may declare any."""
         limit = self.job.limit()
         return None if self.job.kind.is_service else limit
+
+
+def _is_opportunistic(job: JobObject) -> bool:
+    return opportunistic.is_set(job.metadata, *job.templates, stamped=False)
 
 
 def _sizes_of(job: JobObject) -> object:

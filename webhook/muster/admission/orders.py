@@ -120,7 +120,7 @@ def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job
     """Judges the work as if it were submitted to that queue. Returns warnings."""
     is_bounded = timing.is_bound_by_queue(pod)
     # A Job's own limit replaces the copy on its template.
-    own = replace(meta, annotations=terms.with_time_limit(meta.annotations, None)) if job else meta
+    own = replace(meta, annotations=terms.without_timing_copies(meta.annotations)) if job else meta
     limit = time_limits.declared(own, *([job.metadata] if job else [])) if is_bounded else None
     if job and jobs.gang_name(job):
         asked = terms.of_gang("", jobs.gang_spec(job, Defaults(meta.namespace)), limit)

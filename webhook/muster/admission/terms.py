@@ -8,7 +8,7 @@ from muster.core.quota.acceptance import Terms, TimeLimit
 from muster.core.values.model import GangSpec
 from muster.core.values.resources import Amounts, add, tally
 from muster.core.values.timing import shortest, show_duration
-from muster.dialects import native
+from muster.dialects import native, opportunistic, time_limits
 from muster.dialects.marks import Invalid, Marks
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of
@@ -50,10 +50,26 @@ def queue_max_warnings(directory: Directory, queue: str, *deadlines: float | Non
     return [f"{stopped}; only the pods of a Deployment, StatefulSet or the like run without a limit"] if is_bare else []
 
 
-def with_time_limit(annotations: dict[str, str], limit: TimeLimit | None) -> dict[str, str]:
-    """Returns a template's annotations with a copy of its workload's limit.
+def opportunistic_queue_warnings(directory: Directory, queue: str, *places: k8s.Metadata) -> list[str]:
+    """Returns a warning if the work declines to be opportunistic in a queue where all work is."""
+    if opportunistic.is_declined(*places) and directory.tree.spec(queue).properties.opportunistic:
+        return [f'{names.OPPORTUNISTIC}: "false" has no effect, since all work in queue {queue} is opportunistic']
+    return []
 
-    The copy has a key of its own. Under the user's key it would pass for the template's own, and outlive an edit.
+
+def with_timing_of(workload: k8s.Metadata, annotations: dict[str, str]) -> dict[str, str]:
+    """Returns a template's annotations with copies of its workload's limit and opportunistic marker.
+
+    Each copy has a key of its own. Under the user's key it would pass for the template's own, and outlive an edit.
     """
-    others = {key: value for key, value in annotations.items() if key != names.WORKLOAD_TIME_LIMIT}
-    return others | ({names.WORKLOAD_TIME_LIMIT: show_duration(limit.seconds)} if limit else {})
+    found = without_timing_copies(annotations)
+    if limit := time_limits.declared(workload):
+        found[names.WORKLOAD_TIME_LIMIT] = show_duration(limit.seconds)
+    if opportunistic.is_set(workload):
+        found[names.WORKLOAD_OPPORTUNISTIC] = "true"
+    return found
+
+
+def without_timing_copies(annotations: dict[str, str]) -> dict[str, str]:
+    copies = names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_OPPORTUNISTIC
+    return {key: value for key, value in annotations.items() if key not in copies}

@@ -44,6 +44,9 @@ class WorkloadReview:
         self.verdict.warnings += context.check(namespace, placed.queue, submitter, asked, earlier)
         if placed.warning:
             self.verdict.warnings.append(placed.warning)
+        self.verdict.warnings += terms.opportunistic_queue_warnings(
+            context.directory, placed.queue, *workload.written()
+        )
         if not (limit or timing.is_service(spec)):
             deadlines = workload.maker.spec.active_deadline_seconds, spec.active_deadline_seconds
             self.verdict.warnings += terms.queue_max_warnings(context.directory, placed.queue, *deadlines)
@@ -65,9 +68,16 @@ class WorkloadReview:
             moved_to = orders_of(self.workload.metadata).queue
             queue = moved_to or self.context.place(meta, submitter_of(meta), earlier).queue
             self.context.directory.check(self.request.namespace, queue, Terms(self._bounded_limit()))
-        if self.request.kind.kind == "Job" and not self.request.read(k8s.Job).spec.suspend:
-            warning = "the new time limit applies to pods that still wait; a run keeps the one it began with"
+        self.warn_of_running_pods("time limit")
+
+    def warn_of_running_pods(self, what: str) -> None:
+        """Warns that an edit does not reach the pods that run. A Deployment or a StatefulSet replaces its pods."""
+        kind = self.request.kind.kind
+        if kind == "Job" and not self.request.read(k8s.Job).spec.suspend:
+            warning = f"the new {what} applies to pods that still wait; a run keeps the one it began with"
             self.verdict.warnings.append(warning)
+        elif kind in ("ReplicaSet", "ReplicationController") or self.workload.spec.update_strategy.type == "OnDelete":
+            self.verdict.warnings.append(f"the new {what} applies only to pods that are made from now on")
 
     def _bounded_limit(self) -> TimeLimit | None:
         """Returns the limit that the queue's max applies to. A service may declare any."""

@@ -12,14 +12,19 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
-_LIMITS = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE)
-STAMPS = (names.USER, names.GROUPS, names.JOB, names.JOB_GANG, names.ACCEPTED_QUEUE, *_LIMITS, *HANDED_DOWN)
+_TIMING = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE, names.WORKLOAD_OPPORTUNISTIC)
+STAMPS = (names.USER, names.GROUPS, names.JOB, names.JOB_GANG, names.ACCEPTED_QUEUE, *_TIMING, *HANDED_DOWN)
+
+
+class _UpdateStrategy(k8s.Slim, frozen=True):
+    type: str = ""
 
 
 class _Spec(k8s.Slim, frozen=True):
     template: k8s.Pod | None = None
     job_template: "Workload | None" = None
     active_deadline_seconds: int | None = None
+    update_strategy: _UpdateStrategy = _UpdateStrategy()
 
 
 class Workload(k8s.Object, frozen=True):
@@ -42,11 +47,14 @@ class Workload(k8s.Object, frozen=True):
     def pod(self) -> k8s.Pod:
         return self.maker.spec.template or k8s.Pod()
 
+    def written(self) -> list[k8s.Metadata]:
+        """Returns its own metadata, and that of each template in it without muster's stamps."""
+        templates = [self.pod.metadata, *([self.maker.metadata] if self.spec.job_template else [])]
+        return [self.metadata, *(replace(each, annotations=without_stamps(each.annotations)) for each in templates)]
+
     def limit(self) -> TimeLimit | None:
         """Returns the shortest limit that the user wrote on the workload or on a template in it."""
-        templates = [self.pod.metadata, *([self.maker.metadata] if self.spec.job_template else [])]
-        written = (replace(each, annotations=without_stamps(each.annotations)) for each in templates)
-        return time_limits.declared(self.metadata, *written)
+        return time_limits.declared(*self.written())
 
 
 def without_stamps(annotations: dict[str, str]) -> dict[str, str]:

@@ -18,7 +18,7 @@ from muster.core.quota.acceptance import TimeLimit
 from muster.core.quota.placement import Unplaced
 from muster.core.values.bounds import gang_excess
 from muster.core.values.model import GangSpec
-from muster.dialects import jobs, kueue, time_limits, workload_gangs
+from muster.dialects import jobs, kueue, opportunistic, workload_gangs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import accepted_earlier, read_declared, requested_queue
 from muster.dialects.templates import Defaults
@@ -80,6 +80,7 @@ async def _created(review: WorkloadReview, annotations: dict[str, str]) -> dict[
     """Judges a new workload. Returns the annotations for its pod template."""
     request, workload, verdict = review.request, review.workload, review.verdict
     kind, template = request.kind.kind, workload.pod.metadata
+    opportunistic.check(*workload.written())
     annotations.pop(names.JOB_GANG, None)
     meta = replace(template, namespace=request.namespace, annotations=annotations)
     await review.context.catch_up(meta)
@@ -114,6 +115,9 @@ def _updated(review: WorkloadReview, annotations: dict[str, str], *, is_copy: bo
         return annotations
     if workload.limit() != _readable_limit(old):
         review.check_new_limit(meta, earlier)
+    opportunistic.check_edit(old.written(), workload.written())
+    if opportunistic.is_set(*workload.written()) != opportunistic.is_set(*old.written()):
+        review.warn_of_running_pods(names.OPPORTUNISTIC)
     if has_new_pods:
         annotations = annotations | review.accept_or_warn(meta, earlier)
     return annotations
@@ -150,18 +154,17 @@ def _without_copies(request: Request, template: k8s.Metadata) -> k8s.Metadata:
 
 
 def _hand_down_time(review: WorkloadReview, annotations: dict[str, str]) -> dict[str, str]:
-    """Each workload hands its limit to what it makes: a CronJob to its Jobs, and the others to their pods."""
+    """Each workload hands its timing to what it makes: a CronJob to its Jobs, and the others to their pods."""
     request, workload = review.request, review.workload
-    limit = time_limits.declared(workload.metadata)
     if job := workload.spec.job_template:
-        of_jobs = terms.with_time_limit(job.metadata.annotations, limit)
+        of_jobs = terms.with_timing_of(workload.metadata, job.metadata.annotations)
         review.verdict.annotate("/spec/jobTemplate/metadata", job.metadata, of_jobs)
         return annotations
     if request.kind.kind == "Job" and request.operation == "UPDATE":  # The reconciler reads the Job itself.
         return annotations
     if workload.spec.active_deadline_seconds:
         annotations = annotations | {names.WORKLOAD_DEADLINE: str(workload.spec.active_deadline_seconds)}
-    return terms.with_time_limit(annotations, limit)
+    return terms.with_timing_of(workload.metadata, annotations)
 
 
 def _changes_its_pods(request: Request, template: k8s.Metadata, annotations: dict[str, str]) -> bool:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 
 from muster import names
-from muster.dialects import kueue
+from muster.dialects import kueue, opportunistic
 from muster.dialects.marks import quoted
 from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
@@ -39,6 +39,7 @@ _LABEL_OR_ANNOTATION = (
     names.GANG_SIZE,
     names.TASK_GROUP,
     names.TIME_LIMIT,
+    names.OPPORTUNISTIC,
     names.FLAVOR,
     names.INFER,
 )
@@ -47,7 +48,7 @@ FOR_USERS = (*_LABEL_OR_ANNOTATION, *_ANNOTATION_ONLY)
 _OWN_KEYS = {value for value in vars(names).values() if isinstance(value, str) and value.startswith(_PREFIX)}
 
 # What muster reads on the workload itself. It reads all the others on pods and pod templates.
-_ON_ANY_WORKLOAD = (names.QUEUE, names.TIME_LIMIT, names.FLAVOR)
+_ON_ANY_WORKLOAD = (names.QUEUE, names.TIME_LIMIT, names.OPPORTUNISTIC, names.FLAVOR)
 _ON_A_JOB = (*_ON_ANY_WORKLOAD, names.GANG, names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED, names.WAIT_AS)
 
 
@@ -61,6 +62,8 @@ def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroup
     if pod_group:
         found += (f"the PodGroup's {name}" for name, field in _OF_POD_GROUPS.items() if getattr(pod_group, field))
     mistakes = list(dict.fromkeys(warning for meta in places for warning in _mistakes(meta)))[:_SHOWN]
+    if opportunistic.is_declined(*places) and opportunistic.is_set(*places):
+        mistakes.append(f'{names.OPPORTUNISTIC}: "false" has no effect, since its workload or a template says "true"')
     if not found:
         return mistakes
     more = f" and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""

@@ -9,7 +9,7 @@ import msgspec
 
 from muster import names
 from muster.core.quota.acceptance import TimeLimit
-from muster.dialects import kueue, time_limits, workload_gangs
+from muster.dialects import kueue, opportunistic, time_limits, workload_gangs
 from muster.dialects.marks import Invalid
 from muster.dialects.pods import requested_queue
 from muster.dialects.workloads import job_set
@@ -93,6 +93,12 @@ class JobObject:
         has_copies = self.names_a_queue and not self.is_stamped
         named = (requested_queue(_without_copy(each) if has_copies else each) for each in self.templates)
         return next(filter(None, named), "") or requested_queue(self.metadata) or (self.layout or _NO_PODS).queue
+
+    @cached_property
+    def is_opportunistic(self) -> bool:
+        """Whether all its pods are. A gang is preempted whole, so there one template speaks for all of them."""
+        is_gang = self.asks_to_be_a_gang or self.kind.pods_declare_the_gang
+        return opportunistic.is_set(self.metadata, *(self.templates if is_gang else ()), stamped=False)
 
     def limit(self) -> TimeLimit | None:
         """Returns the shortest limit that the user wrote on it or on a template. Raises `Invalid` for a bad one."""
