@@ -15,7 +15,7 @@ from muster.views.records import bars
 from muster.views.work import Row
 
 T = TypeVar("T")
-ROWS_AT_FIRST = {"waiting": 10, "queues": 100, "running": 10, "planned": 10, "preemptions": 5}
+ROWS_AT_FIRST = {"waiting": 10, "queues": 100, "running": 10, "planned": 10, "bookings": 5, "preemptions": 5}
 _OPEN_UP_TO = 60  # A larger tree starts folded.
 
 
@@ -68,7 +68,7 @@ def select(contents: Contents, query: Query) -> Json:
     rows, preemptions = contents.rows, contents.preemptions
     if query.words:
         rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, query.words))]
-        keys = ("namespace", "victim", "victimJob", "name", "queue", "for", "forJob", "forQueue", "message")
+        keys = ("namespace", "victim", "victimJob", "name", "queue", "for", "forJob", "forQueue", "booking", "message")
         preemptions = [each for each in preemptions if query.finds(*map(each.__getitem__, keys))]
     waiting = [row for row in rows if row.waits]
     lists = {
@@ -81,8 +81,18 @@ def select(contents: Contents, query: Query) -> Json:
         "totals": contents.totals,
         **{name: _work(each, name, query) for name, each in lists.items()},
         "queues": _tree(contents, query, involved),
+        "bookings": _first(_bookings(contents, query), "bookings", query, dict),
         "preemptions": _first(preemptions, "preemptions", query, dict),
     }
+
+
+def _bookings(contents: Contents, query: Query) -> list[Json]:
+    found = contents.queues[0].get("bookings", ()) if contents.queues else ()
+    return [
+        each
+        for each in found
+        if query.finds("booking", each["name"], each.get("queue") or "maintenance", *each.get("picked", ()))
+    ]
 
 
 def _searchable(*texts: str | None) -> str:
@@ -140,7 +150,8 @@ def _tree(contents: Contents, query: Query, involved: set[str]) -> Json:
     def shown(queue: Json) -> Json:
         path = queue["path"]
         hidden = [f"{below[path, flag]} {flag} below" for flag in kinds if below[path, flag]]
-        return queue | {
+        own = {key: value for key, value in queue.items() if key != "bookings"}  # They have a list of their own.
+        return own | {
             "bars": bars(queue, queues[0]),
             "flags": flags_of[path] + hidden if unfolded.get(path) is False else flags_of[path],
             "parent": path in parents,

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
+from muster.dashboard.bookings import BookingDetails
 from muster.dashboard.explainer import Explainer
 from muster.dashboard.live import Live
 from muster.dashboard.selection import ROWS_AT_FIRST, Query, select
@@ -27,8 +28,9 @@ _HEADERS = {
 
 
 class _Answers:
-    def __init__(self, live: Live, explainer: Explainer) -> None:
+    def __init__(self, live: Live, explainer: Explainer, tasks: asyncio.TaskGroup) -> None:
         self._live, self._explainer = live, explainer
+        self._bookings = BookingDetails(explainer, tasks)
         self.ready = asyncio.Event()
 
     async def view(self, request: web.Request) -> web.Response:
@@ -53,7 +55,8 @@ class _Answers:
             "stale": live.problems(),
             "usage": live.usage,
         }
-        return _json(about | select(live.contents(), wanted))
+        shown = select(live.contents(), wanted)
+        return _json(about | shown | {"bookings": self._bookings.added_to(shown["bookings"], live.namespace)})
 
     async def state(self, request: web.Request) -> web.Response:
         """Returns all queues, gangs and preemptions, for programs."""
@@ -107,14 +110,15 @@ async def _file(request: web.Request) -> web.Response:
 
 async def serve(api: Api, namespace: str, port: int, announce: Callable[[str], None]) -> None:
     live, app = Live(api, namespace), web.Application(middlewares=[_guard])
-    answers = _Answers(live, Explainer(api.selection.target))
+    tasks = asyncio.TaskGroup()
+    answers = _Answers(live, Explainer(api.selection.target), tasks)
     routes: dict[str, Handler] = {"/view": answers.view, "/state": answers.state, "/explain": answers.explain}
     app.add_routes(web.get(route, handler) for route, handler in (routes | dict.fromkeys(_FILES, _file)).items())
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
-        async with asyncio.TaskGroup() as tasks:
+        async with tasks:
             await live.start(tasks)
             answers.ready.set()
             announce(f"http://127.0.0.1:{runner.addresses[0][1]}/")

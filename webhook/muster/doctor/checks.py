@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from muster.doctor import installation, limits, opting_in, probes
+from muster.doctor import bookings, capacity, installation, limits, opting_in, probes
 from muster.doctor.finding import Finding, Level
 from muster.kube.client import Api, ApiError
 from muster.setup.install import installed_settings
@@ -15,6 +15,8 @@ _CHECKS = {
     "webhook": installation.webhook,
     "reconciler": installation.reconciler,
     "queues": installation.queue_file,
+    "capacity": capacity.queues_against_nodes,
+    "bookings": bookings.bookings,
     "hand-over": probes.hand_over,
     "job-retries": probes.uncounted_eviction,
     "limits": limits.known_limits,

@@ -20,10 +20,10 @@ class Finding:
     fix: str = ""
 
 
-def some(names: Iterable[str]) -> str:
-    """Lists the first five names, and counts the others."""
+def some(names: Iterable[str], most: int = 5) -> str:
+    """Lists the first names, and counts the others."""
     ordered = sorted(set(names))
-    return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if len(ordered) > 5 else "")
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
 def warnings_about(*checks: tuple[list[str], str, str]) -> list[Finding]:

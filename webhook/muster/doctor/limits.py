@@ -78,8 +78,16 @@ async def known_limits(api: Api, settings: Settings) -> AsyncIterator[Finding]:
 
 
 async def unseen_autoscaler(api: Api, _: Settings) -> AsyncIterator[Finding]:
-    if await is_autoscaling(api):
-        return
+    if not await is_autoscaling(api) and (found := await _autoscalers(api)):
+        problem = f"{some(found)} adds no node for a pod that waits at the gate, and --autoscaling is off"
+        yield Finding(Level.WARNING, problem, "set --autoscaling, or the chart's value autoscaling")
+
+
+async def may_get_nodes(api: Api) -> bool:
+    return await is_autoscaling(api) or bool(await _autoscalers(api))
+
+
+async def _autoscalers(api: Api) -> list[str]:
     nodes = await list_all(api, path("nodes"), k8s.Object)
     marks = {key for node in nodes for key in (*node.metadata.labels, *node.metadata.annotations)}
     deployments = " ".join(each.metadata.name for each in await list_all(api, path("deployments"), k8s.Object))
@@ -88,6 +96,4 @@ async def unseen_autoscaler(api: Api, _: Settings) -> AsyncIterator[Finding]:
         "Cluster Autoscaler": has_status or "cluster-autoscaler" in deployments,
         "Karpenter": "karpenter.sh/nodepool" in marks or "karpenter" in deployments,
     }
-    if found := [name for name, is_there in signs.items() if is_there]:
-        problem = f"{some(found)} adds no node for a pod that waits at the gate, and --autoscaling is off"
-        yield Finding(Level.WARNING, problem, "set --autoscaling, or the chart's value autoscaling")
+    return [name for name, is_there in signs.items() if is_there]

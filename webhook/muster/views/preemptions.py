@@ -49,6 +49,7 @@ def _row(event: Event, details: Preemption | None) -> Json:
         "for": f"{asker.namespace}/{asker.name}" if asker else None,
         "forJob": f"{asker.namespace}/{asker.job}" if asker and asker.job else None,
         "forQueue": asker.queue if asker else None,
+        "booking": (details.booking or None) if details else None,
         "pods": 0,
         "seats": 0,
     }

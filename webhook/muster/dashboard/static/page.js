@@ -1,6 +1,7 @@
 // Polls for the view that the address names, and draws it.
 
 import { actions, choose, chosen } from "./address.js";
+import { bookings } from "./bookings.js";
 import { follow } from "./detail.js";
 import { h, patch } from "./dom.js";
 import { preemptions } from "./preemptions.js";
@@ -29,7 +30,7 @@ function draw() {
   drawStatus(view, silence);
   if (!view) return;
   follow(openRow(view).row, draw);
-  const sections = [totals, welcome, waiting, queues, timeline].map((part) => part(view));
+  const sections = [totals, welcome, waiting, queues, timeline, bookings].map((part) => part(view));
   patch(document.querySelector("main"), [...sections.filter(Boolean), h("div.pair", usage(view), preemptions(view))]);
 }
 

@@ -16,6 +16,12 @@ export function preemptions({ preemptions, hidden }) {
   );
 }
 
+function asker(each) {
+  if (each.for) return [h("b", each.forJob ?? each.for), h("small", queuePath(each.forQueue))];
+  if (each.booking) return ["booking ", h("b", each.booking)];
+  return each.queue && "a lowered max";
+}
+
 function row(each) {
   const lost = joined(each.pods && count(each.pods, "pod"), each.seats && count(each.seats, "unused seat"));
   return h(
@@ -23,7 +29,7 @@ function row(each) {
     { "data-key": each.id },
     h("td.when", clock(Date.parse(each.time) / 1000)),
     h("td.victim", h("b", `${each.namespace}/${each.victimJob ?? each.victim}`), lost && h("span.faint", ` ${lost}`), h("small", queuePath(each.queue ?? "queue unknown"))),
-    h("td.asker", each.for && [h("b", each.forJob ?? each.for), h("small", queuePath(each.forQueue))]),
+    h("td.asker", asker(each)),
     h("td.why", h("small", each.message)),
   );
 }

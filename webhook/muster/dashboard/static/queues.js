@@ -2,7 +2,7 @@
 
 import { h, percent } from "./dom.js";
 import { legend, more, note, nothing, section, table, unknown } from "./parts.js";
-import { joined, number } from "./words.js";
+import { clock, joined, number } from "./words.js";
 
 const COLUMNS_UP_TO = 4;
 const base = (bar) => bar.resource.split("@")[0];
@@ -24,7 +24,7 @@ export function queues({ queues, hidden, queuesOf }) {
   );
 }
 
-function row({ path, bars, flags, parent, unfolded, applications, maxApplications, waiting }, resources) {
+function row({ path, bars, flags, parent, unfolded, applications, maxApplications, waiting, budgets = [] }, resources) {
   const steps = path.split(".");
   const data = { "data-action": "fold", "data-path": path, "data-to": unfolded ? "fold" : "unfold" };
   const name =
@@ -39,7 +39,7 @@ function row({ path, bars, flags, parent, unfolded, applications, maxApplication
     "tr",
     { "data-key": path, style: { "--depth": Math.min(steps.length, 8) } },
     h("td.name", { title: path }, name, " ", tags),
-    h("td.meters", shown.length ? grid : h("span.faint.idle", "nothing")),
+    h("td.meters", shown.length ? grid : !budgets.length && h("span.faint.idle", "nothing"), budgets.length > 0 && h("div.grid.of-2.budgets", budgets.map(budget))),
     h(applications ? "td.apps" : "td.apps.zero", number(applications), maxApplications > 0 && h("span.faint", ` of ${maxApplications}`)),
     h(waiting ? "td.line.waits" : "td.line.zero", number(waiting)),
   );
@@ -51,6 +51,15 @@ function meter(bar, path) {
   const limits = joined(whole, guaranteed && `${guaranteed} guaranteed`, observed && `${observed} observed`);
   const caption = h("div", h(bar.over ? "span.bad" : "span", h("b", used), ` ${bar.resource}`), " ", h("small", whole || !limits ? limits : `· ${limits}`));
   return h("div.meter", { "data-key": bar.resource, title: capacity && `The cluster has ${capacity}.` }, caption, track(bar));
+}
+
+function budget({ resource, hours, per, whenSpent, spentHours, leftHours, periodEnd }) {
+  const rounded = (n) => number(Number(n.toFixed(n < 10 ? 2 : 0)));
+  const until = clock(Date.parse(periodEnd) / 1000);
+  const left = leftHours ? `${rounded(leftHours)} left` : `spent, so new work ${whenSpent === "wait" ? "waits" : "is opportunistic"} until ${until}`;
+  const caption = h("div", h(leftHours ? "span" : "span.bad", h("b", rounded(spentHours)), ` ${resource} hours`), " ", h("small", `of ${number(hours)} this ${per} · ${left}`));
+  const bar = track({ filled: leftHours ? spentHours / hours : 1, mark: 0, over: !leftHours });
+  return h("div.meter", { "data-key": `${resource} ${per}`, title: `The budget starts anew at ${until}.` }, caption, bar);
 }
 
 export function track({ filled, mark, over }) {
