@@ -12,7 +12,20 @@ from muster.kube.client import path
 from muster.reconciler.usage import reports
 from muster.reconciler.usage.reports import DAY, Row, Sheet, Submitter
 from tests.browser.looking import assert_fits_every_screen, queue_row, row, total
-from tests.cluster.objects import GPU, LIMIT, driver, executor, gang, job, limited, pod, pods, queue, replicated
+from tests.cluster.objects import (
+    GPU,
+    LIMIT,
+    booking,
+    driver,
+    executor,
+    gang,
+    job,
+    limited,
+    pod,
+    pods,
+    queue,
+    replicated,
+)
 
 
 async def earlier_days(lab):
@@ -215,3 +228,27 @@ async def test_two_thousand_queues_start_folded_and_can_be_opened_and_searched(l
     await expect(page.locator("#queues tr")).to_have_count(81, timeout=120_000)
     await lab.create(pod("p", queue="root.org39.team48"))
     await expect(queue_row(page, "root.org39.team48").locator(".waits")).to_have_text("1", timeout=120_000)
+
+
+async def test_the_page_shows_bookings_budgets_and_whom_a_booking_preempted(lab, dashboard):
+    await lab.nodes(4, labels={"rack": "r1"})
+    await lab.nodes(4, labels={"rack": "r2"})
+    await lab.create(*(replicated("Deployment", f"web-{r}", 1, nodeSelector={"rack": r}) for r in ("r1", "r2")))
+    await lab.until_running("web", 2)
+    bookings = [
+        booking("firmware", -60, nodeSelector={"rack": "r1"}),
+        booking("launch", 7200, queue="llm", nodes=2, nodeSelector={"rack": "r2"}),
+    ]
+    budgets = [{"resource": "cpu", "hours": 5000}, {"resource": GPU, "hours": 0, "per": "week", "whenSpent": "wait"}]
+    await lab.queues(queue("default"), queue("llm", budgets=budgets), bookings=bookings)
+    page = (await dashboard()).page
+    await expect(row(page, "bookings", "launch")).to_contain_text(f"1 of 2 nodesn1{lab.ns}/deployment/web-r2")
+    await expect(row(page, "bookings", "firmware").locator(".nodes")).to_have_text("1 noden0")
+    await expect(row(page, "preemptions", "web-r1").locator(".asker")).to_have_text("booking firmware")
+    await expect(queue_row(page, "root.llm")).to_contain_text("0 cpu hours of 5,000 this month · 5,000 left")
+    await expect(queue_row(page, "root.llm")).to_contain_text("spent, so new work waits until")
+    await assert_fits_every_screen(page, "bookings")
+
+    page = (await dashboard(kubeconfig=await lab.viewer())).page
+    await expect(row(page, "running", "web-r2")).to_be_visible()
+    await expect(page.locator("#bookings")).to_have_count(0)

@@ -1,10 +1,14 @@
 """Builders for Kubernetes objects."""
 
 import json
+import time
+
+from muster.core.values.dates import rfc3339
 
 YK = "yunikorn.apache.org/"
 GPU = "nvidia.com/gpu"
 LIMIT, KUEUE_LIMIT = "muster.sh/time-limit", "kueue.x-k8s.io/max-exec-time-seconds"
+OPPORTUNISTIC = "muster.sh/opportunistic"
 
 
 def container(cpu=1, name="main", seconds=None, gpu=0, memory=None, **fields):
@@ -97,6 +101,11 @@ def limited(body, limit):
     return body
 
 
+def opportunistic(body, value="true"):
+    body["metadata"].setdefault("labels", {})[OPPORTUNISTIC] = value
+    return body
+
+
 def replicated(kind, name, size, cpu=1, *, labels=None, **fields):
     template = template_of(pod(name, cpu, labels={"app": name, **(labels or {})}, restartPolicy="Always", **fields))
     spec = {"replicas": size, "selector": {"matchLabels": {"app": name}}, "template": template}
@@ -144,6 +153,10 @@ def queue(name, *children, max=None, guaranteed=None, properties=None, **fields)
     limits = {"max": max, "guaranteed": guaranteed}
     resources = {key: size if isinstance(size, dict) else {"vcore": size} for key, size in limits.items() if size}
     return {"name": name, "resources": resources, "properties": properties or {}, "queues": list(children), **fields}
+
+
+def booking(name, starts_in, duration="4h", **fields):
+    return {"name": name, "start": rfc3339(time.time() + starts_in), "duration": duration, **fields}
 
 
 def queue_file(*queues, acl="*", properties=None, **partition):

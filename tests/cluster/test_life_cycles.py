@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
-from muster.kube.client import path
-from tests.cluster.objects import LIMIT
+from muster.dialects.timing import run_of
+from muster.kube.client import ApiError, path
+from tests.cluster.objects import LIMIT, OPPORTUNISTIC
 from tests.cluster.operators import OPERATOR_OF, objects
 from tests.cluster.operators.steps import (
     add_rival,
@@ -127,3 +128,16 @@ async def test_a_time_limit_suspends_a_job_for_good(lab, kind):
     await occupy(lab, 4, "next")  # By now muster has had its chance to resume the job.
     assert await is_suspended(lab, body) and not lab.pods("train")
     assert 0 < len(released) <= CASES[kind].pods and not operator.failures
+
+
+@pytest.mark.parametrize("kind", CASES)
+async def test_the_opportunistic_marker_of_an_object_reaches_every_pod(lab, kind):
+    await set_up(lab, 4)
+    _, body = await prepare(lab, kind, notes={OPPORTUNISTIC: "yes"})
+    with pytest.raises(ApiError, match='must be "true" or "false"'):
+        await lab.create(body)
+    body["metadata"]["annotations"][OPPORTUNISTIC] = "true"
+    await lab.create(body)
+    running = await lab.until_running("train", CASES[kind].pods)
+    assert all(run_of(each).opportunistic for each in running)
+    assert "is for its next run" in await lab.kubectl("annotate", f"{kind}/train", f"{OPPORTUNISTIC}-")

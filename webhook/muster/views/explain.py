@@ -89,7 +89,7 @@ async def _of_pods(api: Api, work: Work) -> Explanation:
     else:
         found.state = _state(pod, job)
         found.cause = pod.unschedulable if pod and pod.unschedulable else gang.get("message", "")
-        found.note = _time_left(pod, job)
+        found.note = "; ".join(filter(None, (_time_left(pod, job), _yielding(pod))))
         return found
     found.code, found.since = cause.code, submitted(meta)
     if core := await decide_if_allowed(api):
@@ -152,6 +152,12 @@ def _time_left(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
         return ""
     ends = times.moment(run.started + run.limit, time.time())
     return f"its time limit of {show_duration(run.limit)} ends it at {ends}"
+
+
+def _yielding(pod: k8s.Pod | None) -> str:
+    if pod and not pod.has_ended and (run := timing.run_of(pod)) and run.opportunistic:
+        return "this run is opportunistic, so it is preempted as soon as other work needs its room"
+    return ""
 
 
 async def _refusal_of_pods(api: Api, work: Work) -> str:

@@ -9,14 +9,16 @@ from muster import names
 from muster.core.door import Core
 from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.explanation import Explanation
+from muster.core.values.resources import unflavored
 from muster.dialects.jobs import is_suspended_by_muster
 from muster.dialects.pods import accepted_earlier, assigned_gang
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json
+from muster.kube.shapes import request_of
 from muster.reconciler.read.facts import Facts
 from muster.views import dry_run
 from muster.views.dry_run import Outcome
-from muster.views.explain_namespace import usage_of
+from muster.views.explain_namespace import describe_budget, spent_budgets, usage_of, visible_queues
 from muster.views.lookup import CannotDo, check_namespace, is_gated
 from muster.views.object_pods import put_object
 from muster.views.replay import decide_if_allowed
@@ -87,12 +89,31 @@ async def _judge(api: Api, core: Core | None, outcome: Outcome) -> Explanation:
     elif not is_gated(pods[0]):
         found.state = f"would not wait for muster, which does not manage namespace {outcome.namespace}"
     elif core is None:
-        found.state, found.numbers = "would be accepted", await usage_of(api, found.queue, Cause(""))
-        found.note = "your rights show only this namespace; an administrator also sees whether it fits, and when"
+        _add_from_queues(found, await visible_queues(api), pods)
     else:
         _add_verdict(found, core, [job] if job and waits_as_job else pods)
         found.note = "; ".join(filter(None, (found.note, outcome.note)))
     return found
+
+
+def _add_from_queues(found: Explanation, queues: dict[str, Json], pods: list[k8s.Pod]) -> None:
+    """Says what the queues' records alone show, for a caller who may not read the whole cluster."""
+    found.state, found.numbers = "would be accepted", usage_of(queues, found.queue, Cause(""))
+    found.note = (
+        "your rights show only this namespace; an administrator also sees whether it fits, and when, "
+        "and whether a booking is in its way"
+    )
+    asked = {resource for pod in pods for resource in request_of(pod.spec)}
+    for budget in spent_budgets(queues, found.queue):
+        if unflavored(budget["resource"]) not in asked:
+            continue
+        if "@" in budget["resource"]:  # Which flavor it would get depends on the nodes.
+            found.warnings.append(describe_budget(budget))
+        elif budget["whenSpent"] == "wait":
+            found.state, found.cause, found.code = WOULD_WAIT, describe_budget(budget), Code.BUDGET_SPENT
+            found.remedy = remedy(found.code)
+        else:
+            found.warnings.append(f"it would be opportunistic: {describe_budget(budget)}")
 
 
 def _add_verdict(found: Explanation, core: Core, work: list[k8s.Job] | list[k8s.Pod]) -> None:

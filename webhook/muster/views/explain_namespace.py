@@ -9,7 +9,7 @@ from muster.core.values.queues import lineage
 from muster.core.values.resources import Tally, add, on_flavor, tally
 from muster.dialects.pods import assigned_gang, submitted
 from muster.kube import objects as k8s
-from muster.kube.client import Api
+from muster.kube.client import Api, Json
 from muster.kube.shapes import request_of, shape_of
 from muster.views import times
 from muster.views.lookup import Work, is_gated
@@ -31,16 +31,35 @@ async def add_from_namespace(api: Api, found: Explanation, cause: Cause, work: W
         found.expected_from = "a pod on its own has no Gang record to show it"
     found.holders = _holders(cause, work) if cause.code in _ABOUT_HOLDERS else []
     found.place = _place_in_line(found.queue, work)
-    found.numbers = await usage_of(api, cause.queue, cause)
+    found.numbers = usage_of(await visible_queues(api), cause.queue, cause)
 
 
-async def usage_of(api: Api, path: str, cause: Cause) -> str:
-    """Describes how much of the queue's limits is used, or returns "" if the caller may not see that."""
+async def visible_queues(api: Api) -> dict[str, Json]:
+    """Returns the queues that the caller may see, by path."""
     queues = Queues(api, "")
     with unless_forbidden():
         await queues.read()
-    if not (queue := next((each for each in queues.all() if each["path"] == path), None)):
+    return {each["path"]: each for each in queues.all()}
+
+
+def spent_budgets(queues: dict[str, Json], path: str) -> list[Json]:
+    """Returns the spent budgets of the queue and its ancestors. Each has the `path` of its queue."""
+    budgets = (each | {"path": step} for step in lineage(path) for each in queues.get(step, {}).get("budgets", ()))
+    return [each for each in budgets if not each["leftHours"]]
+
+
+def describe_budget(budget: Json) -> str:
+    spent, hours = (f"{budget[key]:,.3f}".rstrip("0").rstrip(".") for key in ("spentHours", "hours"))
+    period = f"this {budget['per']}, which ends at {budget['periodEnd']}"
+    return f"{budget['path']} has spent {spent} of its {hours} hours of {budget['resource']} {period}"
+
+
+def usage_of(queues: dict[str, Json], path: str, cause: Cause) -> str:
+    """Describes how much of the queue's limits is used, or returns "" if the caller may not see that."""
+    if not (queue := queues.get(path)):
         return ""
+    if cause.code == Code.BUDGET_SPENT:
+        return "; ".join(map(describe_budget, spent_budgets(queues, path)))
     if cause.code == Code.AT_MAX_APPLICATIONS:
         return f"{path} runs {queue['applications']} applications"
     short = (name for name in queue["max"] if name in cause.resources or not cause.resources)
