@@ -29,7 +29,7 @@ def found_in(*queues, nodes=NODES, may_grow=False):
         ({"budgets": [{"resource": f"{GPU}s", "hours": 5}]}, f"fault: {MEANT} a budget of root.a"),
         ({"limits": [{"users": ["*"], "maxresources": TYPO}]}, f"fault: {MEANT} a limit of root.a"),
         ({"parent": True, "childtemplate": {"resources": {"max": TYPO}}}, f"fault: {MEANT} the childtemplate of"),
-        ({"max": {f"{GPU}s": 0}}, f"warning: {MEANT} the max"),
+        ({"max": {f"{GPU}s": 0, "cpu": 1}}, f"warning: {MEANT} the max"),
         ({"max": {f"{GPU}s@h100": 4}}, f"fault: no node has {GPU}s@h100 (did you mean {GPU}@h100?)"),
         ({"max": {f"{GPU}@spot": 4}}, f"warning: no node has {GPU}@spot, which"),
     ],

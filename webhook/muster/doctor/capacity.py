@@ -1,7 +1,7 @@
 """Compares the queue file's limits, guarantees and budgets with what the nodes have."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from muster.core.values.constraints import Node
 from muster.core.values.flavors import flavor_of
@@ -64,7 +64,9 @@ def _resources_named(spec: QueueSpec) -> Iterator[tuple[str, str, float]]:
     yield from ((each.resource, "a budget", each.hours) for each in spec.budgets)
 
 
-def _nearest(resource: str, present: Iterable[str]) -> str:
+def _nearest(resource: str, present: list[str]) -> str:
+    if unflavored(resource) in present:  # The name is right, and the flavor was checked with the file.
+        return ""
     return suggestion(resource, [name for name in present if ("@" in name) == ("@" in resource)])
 
 
