@@ -242,7 +242,7 @@ async def test_the_page_shows_bookings_budgets_and_whom_a_booking_preempted(lab,
     budgets = [{"resource": "cpu", "hours": 5000}, {"resource": GPU, "hours": 0, "per": "week", "whenSpent": "wait"}]
     await lab.queues(queue("default"), queue("llm", budgets=budgets), bookings=bookings)
     page = (await dashboard()).page
-    await expect(row(page, "bookings", "launch")).to_contain_text(f"1 of 2 nodesn1{lab.ns}/deployment/web-r2")
+    await expect(row(page, "bookings", "launch")).to_contain_text(f"1 of 2 nodesn1{lab.ns}/web-r2")
     await expect(row(page, "bookings", "firmware").locator(".nodes")).to_have_text("1 noden0")
     await expect(row(page, "preemptions", "web-r1").locator(".asker")).to_have_text("booking firmware")
     await expect(queue_row(page, "root.llm")).to_contain_text("0 cpu hours of 5,000 this month · 5,000 left")

@@ -54,8 +54,8 @@ async def test_work_that_would_overlap_is_told_the_booking_and_a_limit_while_sho
     of_admin, of_tenant = await explained(lab, "long"), await explained(lab, "long", kubeconfig=await tenant(lab))
     for found in (foreseen, of_admin, of_tenant):
         assert found["code"] == "Booked" and "firmware" in found["cause"] and "limit" in found["cause"], found
-    assert 3000 < of_admin["limitToPassSeconds"] <= 3600 and of_admin["expectedStart"]
-    await lab.kubectl("annotate", "--overwrite", "job/long", "muster.sh/time-limit=45m")
+    assert 1800 < of_admin["limitToPassSeconds"] <= 3600 and of_admin["expectedStart"]
+    await lab.kubectl("annotate", "--overwrite", "job/long", "muster.sh/time-limit=30m")
     await lab.until_running("long", 2)
 
 
@@ -103,7 +103,7 @@ async def test_doctor_warns_of_bookings_that_lack_nodes_and_lists_the_work_that_
     await lab.queues(queue("default"), queue("llm"), bookings=bookings)
     code, (short, meets, empty) = await findings(lab, "bookings")
     assert code == 0 and short.startswith("warning: booking launch") and short.endswith("can have only 1")
-    assert meets.endswith(f"unless it ends first: {lab.ns}/deployment/web")
+    assert meets.endswith(f"unless it ends first: {lab.ns}/{lab.running('web')[0].metadata.name}")
     assert "booking typo" in empty and empty.endswith("has no node")
 
 

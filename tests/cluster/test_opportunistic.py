@@ -4,6 +4,7 @@ import pytest
 
 from muster.dialects.timing import run_of
 from muster.kube.client import MERGE, ApiError, path
+from muster.sandbox.binaries import SandboxError
 from tests.cluster.objects import OPPORTUNISTIC, cron_job, driver, executor, job, opportunistic, pod, queue, replicated
 
 
@@ -48,8 +49,9 @@ async def test_the_marker_works_on_every_kind_of_work(lab):
     await lab.kubectl("label", "--overwrite", "deployment/web", "cronjob/cron", f"{OPPORTUNISTIC}=false")
     await lab.kubectl("create", "job", "later", "--from=cronjob/cron")
     await lab.until(lambda: marks(lab, "web") == marks(lab, "later") == [False])
-    with pytest.raises(ApiError, match="cannot change once a pod exists"):
-        await lab.api.patch(path("pods", lab.ns, "bare"), {"metadata": {"annotations": {OPPORTUNISTIC: None}}}, MERGE)
+    await lab.grant("ann", {"apiGroups": [""], "resources": ["pods"], "verbs": ["*"]})
+    with pytest.raises(SandboxError, match="cannot change once a pod exists"):
+        await lab.kubectl("--as=ann", "annotate", "pod/bare", f"{OPPORTUNISTIC}-")
 
 
 async def test_another_value_is_refused_and_one_without_effect_gets_a_warning(lab):
