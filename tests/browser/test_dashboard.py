@@ -249,6 +249,6 @@ async def test_the_page_shows_bookings_budgets_and_whom_a_booking_preempted(lab,
     await expect(queue_row(page, "root.llm")).to_contain_text("spent, so new work waits until")
     await assert_fits_every_screen(page, "bookings")
 
-    page = (await dashboard(kubeconfig=await lab.viewer())).page
+    page = (await dashboard("-n", lab.ns, kubeconfig=await lab.viewer())).page
     await expect(row(page, "running", "web-r2")).to_be_visible()
     await expect(page.locator("#bookings")).to_have_count(0)

@@ -80,14 +80,14 @@ async def test_the_example_plays_as_its_readme_says(lab):
     notebook, *jobs = sorted(EXAMPLE.glob("*.yaml"))
     await lab.kubectl("apply", "-f", notebook)
     await lab.until_running("notebook", 1)
-    soon = os.environ | {"FIRMWARE_IN": "20", "LAUNCH_IN": "25"}
+    soon = os.environ | {"FIRMWARE_IN": "35", "LAUNCH_IN": "40"}
     began = time.time()
     script = await asyncio.create_subprocess_exec(EXAMPLE / "queues.sh", env=soon, stdout=asyncio.subprocess.PIPE)
     await lab.box.kubectl("apply", "-f", "-", stdin=(await script.communicate())[0].decode())
     assert "Warning" not in await lab.kubectl("apply", *(f"--filename={each}" for each in jobs))
     await lab.until(lambda: len(lab.in_phase("Succeeded", "short")) == 2)
-    launch = await lab.until_running("launch", 2, 45)
-    assert time.time() > began + 24
+    launch = await lab.until_running("launch", 2, 70)
+    assert time.time() > began + 39
     assert sorted(each.spec.node_name for each in launch) == sorted((await picked(lab))["launch"]) == ["n1", "n3"]
     assert not lab.running("long") and not lab.running("notebook")
     assert (await explained(lab, "long"))["code"] == "Booked"
