@@ -31,7 +31,7 @@ def apply_verdict(state: State, planner: Planner, order: FairOrder, lane: Lane, 
         case Shrink():
             _shrink(state, verdict)
         case GoLater(estimate):
-            lane.backfills_for = estimate
+            state.backlog.defer(lane, estimate)
         case Wait():
             _wait(state, planner, order, lane, verdict)
 
@@ -119,6 +119,7 @@ def apply_review(state: State, reservation: Reservation, outcome: Keep | End) ->
         _displace(state, reservation)
     else:
         state.backlog.reservations.remove(reservation)
+        state.backlog.end_deferrals()
 
 
 def _displace(state: State, reservation: Reservation) -> None:

@@ -43,7 +43,6 @@ def recover(
     state.now, queues = now, list(queues)
     live = _find_live_gangs(state, gangs)
     _restore_queues(state, queues)
-    follow_calendar(state)
     # Room that placeholders hold is restored first, then promised room, and last room that only nominations hold.
     for restore in (_restore_held, _restore_promises, _restore_unheld):
         for gang in live:
@@ -55,7 +54,9 @@ def recover(
     follow_budgets(state)
     for gang in state.gangs.values():
         clock.restore_clock(state, gang, last_led)
+        clock.put_on_timeline(state, gang)  # Reservations may be planned before this gang has had a step.
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
+    follow_calendar(state)
     state.backlog.expected.update(((key, MINIMUM), r.expected_start) for key, r in gangs.items() if r.expected_start)
     state.ledger.journal.clear()  # TREE_CHANGED, below, wakes all work anyway.
     state.decision.charges.clear()

@@ -14,7 +14,7 @@ from muster.core.state.history import key_of_like_runs
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Expire, SaveHistory
-from muster.core.values.model import Job, Owner, membership
+from muster.core.values.model import Job, Owner, Phase, membership
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Resources, total
 from muster.core.values.timing import NEVER, Run, Timing, shortest, show_duration
@@ -118,12 +118,14 @@ def forget_run(gang: Gang) -> None:
 
 
 def restore_clock(state: State, gang: Gang, last_led: float) -> None:
-    """After a restart: counts the gang's earlier runs, and gives one that has only seats a run to start with."""
+    """After a restart: finds the gang's runs, and gives one that has only seats a run to start with."""
     clock, record = gang.clock, gang.status.saved
     if record and gang.job and gang.declared.timing.total_limit:
         clock.ran_before = record.ran_before
         if record.run and not clock.has_run:  # That run ended before its record was written.
             clock.ran_before += max(last_led - record.run.started, 0)
+    if gang.phase is Phase.RUNNING:
+        _notice_run(state, gang)
     if gang.seats.all and not (clock.run or gang.members.running or clock.has_run):
         timing, request = timing_of(gang), total(seat.shape.charge for seat in gang.seats)
         is_opportunistic = budgets.is_opportunistic(state, gang.owner, timing, request)
@@ -156,14 +158,24 @@ def _has_run_its_course(state: State, gang: Gang) -> bool:
     return gang.clock.ended_itself_at is not None and state.now <= gang.clock.ended_itself_at + _CLEAN_UP_WITHIN
 
 
-def follow_clock(state: State, gang: Gang) -> None:
+def put_on_timeline(state: State, gang: Gang) -> None:
+    holds_room = gang.members.running or gang.members.stranded or gang.seats.all
+    will_end = not gang.declared.is_lasting or gang.clock.booked_from < NEVER
+    state.timeline.set(gang, gang.clock.run if holds_room and will_end else None, state.now)
+
+
+def _notice_run(state: State, gang: Gang) -> None:
     members = gang.members
-    if gang.clock.ended_itself_at == NEVER:
-        gang.clock.ended_itself_at = state.now
     if members.running + members.stranded > members.at_the_gate:
         gang.clock.has_run = True
     if gang.clock.run is None and gang.clock.has_run:
         _find_run(state, gang)
+
+
+def follow_clock(state: State, gang: Gang) -> None:
+    if gang.clock.ended_itself_at == NEVER:
+        gang.clock.ended_itself_at = state.now
+    _notice_run(state, gang)
     if gang.clock.run:
         _follow_deadline(state, gang, gang.clock.run)
     if gang.evicting and gang.evicting.expired:

@@ -264,9 +264,7 @@ def _rest(state: State, gang: Gang) -> None:
         agenda.hand_overs.due[gang] = None
     else:
         agenda.hand_overs.sleep(gang)
-    holds_room = gang.members.running or gang.members.stranded or gang.seats.all
-    will_end = not gang.declared.is_lasting or gang.clock.booked_from < NEVER
-    state.timeline.set(gang, gang.clock.run if holds_room and will_end else None, state.now)
+    clock.put_on_timeline(state, gang)
     state.backlog.set_scaling(gang, scaling.is_scaling(gang))
     note_ended(state, gang)
     agenda.stale_status.due[gang] = None

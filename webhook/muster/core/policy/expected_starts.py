@@ -13,6 +13,7 @@ from itertools import islice
 from muster.core.gangs import budgets
 from muster.core.gangs.clock import next_run
 from muster.core.policy import bookings
+from muster.core.policy.backfill import MOST_DELAY
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import Ending, endings
 from muster.core.policy.reservations import ask_of, place_in_line, share_a_node
@@ -100,7 +101,9 @@ class Forecast:
         length, reserved = end - state.now, state.backlog.reservations.held.get((ask.gang.key, ask.name))
         hopeful = (choice for choice, reason in ask.lane.reasons.items() if _lacks_room(reason))
         choices = [reserved.choice] if reserved else list(hopeful) or [()]
-        starts = ((self._start(each, length), each) for each in (variant(state, ask, choice) for choice in choices))
+        # To go ahead of earlier work, the ask needs a gap that its limit would not overrun by much, as in backfill.
+        gap = max(length, run.started + run.longest - state.now - MOST_DELAY) if run.longest else length
+        starts = ((self._start(each, gap), each) for each in (variant(state, ask, choice) for choice in choices))
         start, chosen = min(starts, key=lambda pair: pair[0].at)
         if state.now < start.at < NEVER:
             self.starts[ask] = start

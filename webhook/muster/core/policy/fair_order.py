@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from muster.core.gangs.clock import next_run
 from muster.core.quota.accounts import Queue
 from muster.core.state.backlog import Ask, Lane, LaneTree
 from muster.core.state.whole import View
 from muster.core.values.queues import ROOT
 from muster.core.values.resources import NOTHING, Amounts
+from muster.core.values.timing import NEVER
+
+_ESTIMATES_ADDED, _MOST_ADDED = 8, 2 * 86400
 
 
 class _Standing(NamedTuple):
@@ -98,11 +102,14 @@ class FairOrder:
                 earlier = round(_share(self._past.of(leaf, ask.owner.user, self._state.now), self._pool(leaf)), 9)
         # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
         length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
+        # Work that has waited long enough for a reservation goes in the order in which it would get one.
+        is_new = self._state.now < ask.created + leaf.properties.starvation_delay
+        age = is_new, ask.created if is_new else counts_from(self._state, ask), ask.created
         if leaf.properties.sort_by_priority:
-            return -ask.priority, earlier, share, length, ask.created
+            return -ask.priority, earlier, share, length, *age
         if leaf.properties.fair:
-            return earlier, share, -ask.priority, length, ask.created
-        return length, ask.created, -ask.priority
+            return earlier, share, -ask.priority, length, *age
+        return length, *age, -ask.priority
 
     def _place_among_siblings(self, queue: Queue) -> tuple[float, ...]:
         if queue not in self._places:
@@ -179,6 +186,13 @@ class FairOrder:
             for child, guarantee in guarantees.items():
                 self._weights[child] = child.properties.weight or guarantee / unit or 1
         return self._weights[queue]
+
+
+def counts_from(state: View, ask: Ask) -> float:
+    """Returns the arrival that counts for a reservation. Short work gets one before long work that is a bit older."""
+    if state.ledger.accounts.leaf(ask.owner).properties.by_arrival:
+        return ask.created
+    return ask.created + min(_ESTIMATES_ADDED * (next_run(state, ask).estimate or NEVER), _MOST_ADDED)
 
 
 def _is_below_guarantee(queue: Queue) -> bool:

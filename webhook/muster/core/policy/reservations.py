@@ -10,7 +10,7 @@ from typing import NamedTuple
 from muster.core.gangs import budgets
 from muster.core.gangs.clock import estimate_needs, next_run
 from muster.core.gangs.pausing import is_stopped_by_pause
-from muster.core.policy.fair_order import FairOrder
+from muster.core.policy.fair_order import FairOrder, counts_from
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import look_ahead, shortage_of
 from muster.core.policy.planner import Planner
@@ -28,7 +28,6 @@ from muster.core.values.timing import NEVER
 
 # Reservations and their barred users are stored in the leaf's record, which has to stay small.
 _IN_A_LEAF_AT_ONCE, _BARS_HANDED_ON = 16, 100
-_ESTIMATES_WAITED, _LONGEST_HANDICAP = 8, 2 * 86400
 
 
 class Keep(NamedTuple):
@@ -83,11 +82,8 @@ def offer_reservation(
 
 
 def place_in_line(state: View, ask: Ask) -> tuple[float, ...]:
-    """Returns a sort key within a leaf. Short work gets a reservation before long work that came a little earlier."""
-    properties, handicap = state.ledger.accounts.leaf(ask.owner).properties, 0.0
-    if not properties.by_arrival:
-        handicap = min(_ESTIMATES_WAITED * (next_run(state, ask).estimate or NEVER), _LONGEST_HANDICAP)
-    return not ask.is_repair, -ask.priority, ask.created + handicap, ask.created
+    """Returns a sort key among the asks of one leaf that wait for a reservation."""
+    return not ask.is_repair, -ask.priority, counts_from(state, ask), ask.created
 
 
 def review(state: View, planner: Planner, reservation: Reservation) -> Keep | End:

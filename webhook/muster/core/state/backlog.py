@@ -159,6 +159,7 @@ class Backlog:
         self.wait_lists: dict[Hashable, LaneTree] = {}  # Lanes that sleep for the same thing, and are woken singly.
         self.contending: dict[str, int] = {}  # By queue: sleeping lanes that lack room which siblings share.
         self.lacking: dict[str, int] = {}  # By resource: how many lanes sleep because the nodes lack it.
+        self._deferred: dict[Lane, None] = {}  # The awake lanes that fit only by passing a reservation.
         self._asks: dict[Gang, dict[str, Ask]] = {}
         self._agenda = agenda
 
@@ -229,6 +230,16 @@ class Backlog:
             lane.wait_lists = ()
             self._join_turns(lane)
 
+    def defer(self, lane: Lane, estimate: float) -> None:
+        lane.backfills_for, self._deferred[lane] = estimate, None
+
+    def end_deferrals(self) -> None:
+        """Gives lanes their own places back once a reservation has ended. One of them may be next to have one."""
+        deferred, self._deferred = self._deferred, {}
+        for lane in deferred:
+            lane.backfills_for = None
+            self.wake(lane)
+
     def note_moved(self, leaf: str) -> None:
         """Marks the leaf for sorting again in every fair order, because its usage or waiting work has changed."""
         self.turns.moved.add(leaf)
@@ -282,4 +293,5 @@ class Backlog:
     def _leave_turns(self, lane: Lane) -> None:
         self._turns_of(lane).remove(lane)
         self.repairs.pop(lane, None)
+        self._deferred.pop(lane, None)
         self._agenda.note(Change.TURN_TAKEN)

@@ -65,7 +65,9 @@ class BookingView(NamedTuple):
     record: BookingRecord
     nodes: list[str]
     unusable: list[str]  # Those of its nodes that are down or cordoned, or that another booking has at the same time.
-    meets: list[str]  # Running work that it will preempt unless that ends early, as NAMESPACE/KIND/NAME.
+    meets: list[
+        str
+    ]  # Running work that it will preempt unless that ends early, as NAMESPACE/KIND/NAME or NAMESPACE/POD.
 
 
 def can_serve(node: Node | None) -> bool:
