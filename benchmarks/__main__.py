@@ -17,6 +17,7 @@ from benchmarks import (
     isolation,
     kueue,
     lingjun,
+    maintenance,
     mixed,
     openb,
     scale,
@@ -41,6 +42,7 @@ SUITES = {
     "isolation": isolation,
 }
 _OF_TRACES = {
+    "maintenance": (Path.is_file, "the path of an SWF log"),
     "trace": (Path.is_file, "the path of an SWF log, or of philly.csv"),
     "past": (Path.is_file, "the path of philly.csv"),
     "openb": (Path.is_dir, f"the directory that holds {openb.NODES} and {openb.PODS}"),
@@ -51,7 +53,8 @@ _OF_TRACES = {
 def main():
     parser = argparse.ArgumentParser("make bench", description=__doc__)
     suites = (
-        f"{', '.join(SUITES)}, trace FILE with an SWF log or philly.csv, past FILE, openb DIRECTORY or lingjun FILE."
+        f"{', '.join(SUITES)}, trace FILE with an SWF log or philly.csv, "
+        "maintenance FILE, past FILE, openb DIRECTORY or lingjun FILE."
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{suites} Default: gangs.")
     parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
@@ -95,6 +98,8 @@ def main():
 def _replay(name, path, options):
     if name == "past":
         return trace_philly.compare_half_lives(path, options.first or 10_000, options.nodes or 96), None
+    if name == "maintenance":
+        return maintenance.run(path, options.first)
     if name == "trace":
         return trace.run(path, options.first, options.nodes)
     return openb.run(path, options.rounds, options.only) if name == "openb" else lingjun.run(path, options.rounds), None

@@ -19,7 +19,7 @@ def run(file, first=None, nodes=None):
     """Returns the table, and the part of it to draw."""
     if trace_philly.recognises(file):
         return trace_philly.run(file, first, nodes)
-    arrivals, size = _read(file, first, nodes or _stated_size(file))
+    arrivals, size = read(file, first, nodes or stated_size(file))
     contenders = {"muster": arrivals, "muster, no limits": [replace(each, limit=None) for each in arrivals]}
     with ProcessPoolExecutor(min(len(contenders), len(os.sched_getaffinity(0)))) as pool:
         runs = {name: pool.submit(_muster, name, each, size) for name, each in contenders.items()}
@@ -29,7 +29,7 @@ def run(file, first=None, nodes=None):
     return rows, ({name: row for name, row in rows.items() if name != "Strict order"}, (SLOWDOWN, WIDE, LONGEST))
 
 
-def _stated_size(file):
+def stated_size(file):
     header = file.read_text("utf-8", "replace")
     found = (re.search(rf";\s*{key}:\s*([1-9]\d*)", header) for key in ("MaxProcs", "MaxNodes"))
     if not (stated := next(filter(None, found), None)):
@@ -37,7 +37,7 @@ def _stated_size(file):
     return int(stated[1])
 
 
-def _read(file, first, size):
+def read(file, first, size):
     arrivals, notes = read_trace(file, {"cpu"})
     arrivals = sorted(arrivals, key=lambda each: each.at)[:first]
     # Every contender gets the same work, so a job that outran its limit in the log ends at it.

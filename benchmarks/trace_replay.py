@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 
 from muster.core.values.constraints import Node
 from muster.core.values.resources import FrozenMap
@@ -18,10 +19,14 @@ def nodes_of(count, resources):
     return [Node(f"node-{number}", amounts({"pods": 110, **resources}), FrozenMap()) for number in range(count)]
 
 
-def replay(name, leaves, nodes, arrivals, properties=None):
-    """Returns the result, and the seconds of CPU that it took."""
-    root = {"name": "root", "submitacl": "*", "queues": leaves, "properties": properties or {}}
-    tree = parse_queue_file(json.dumps({"partitions": [{"name": "default", "queues": [root]}]})).tree
+def replay(name, leaves, nodes, arrivals, properties=None, bookings=(), pauses=()):
+    """Returns the result, and the seconds of CPU that it took. Each pause is a start and an end."""
+
+    def tree(**more):
+        root = {"name": "root", "submitacl": "*", "queues": leaves, "properties": (properties or {}) | more}
+        partition = {"name": "default", "queues": [root], "bookings": bookings}
+        return parse_queue_file(json.dumps({"partitions": [partition]})).tree
+
     began, shown = time.process_time(), time.monotonic()
 
     def progress(seconds):
@@ -30,8 +35,11 @@ def replay(name, leaves, nodes, arrivals, properties=None):
             shown = time.monotonic()
             print(f"{name}: {clock(seconds)} of about {clock(arrivals[-1].at)}", file=sys.stderr, flush=True)
 
-    result = Simulation(tree, Workload(nodes, arrivals, None)).run(None, progress)
-    return result, time.process_time() - began
+    simulation = Simulation(tree(), Workload(nodes, arrivals, None, start=0 if bookings else None))
+    for start, end in pauses:
+        simulation.at(start, partial(simulation.publish, "tree", tree(paused="true")))
+        simulation.at(end, partial(simulation.publish, "tree", tree()))
+    return simulation.run(None, progress), time.process_time() - began
 
 
 def expected_starts(result):

@@ -406,3 +406,19 @@ def test_no_work_is_let_past_a_reservation_by_a_limit_that_ends_over_an_hour_aft
             world.delete(name)
         world.run(300)
     assert passed
+
+
+@pytest.mark.parametrize(("real_wait", "expected_wait"), [(50, 100), (150, 150)])
+def test_expected_starts_get_the_margin_that_recent_ones_would_have_needed(real_wait, expected_wait):
+    def forecast_wait(name):
+        teach(world, name, 100).add(f"{name}-busy", 2, user=name)
+        world.run().add_gang(f"{name}-next", 2, limit=5)
+        return world.run().record(f"{name}-next").expected_start.at - world.now
+
+    world = World([2], tree(queue("q")))
+    for index in range(20):
+        assert forecast_wait(f"u{index}") == 100
+        world.run(real_wait).finish(f"u{index}-busy")
+        world.run().run(60)
+    world.restart()
+    assert forecast_wait("last") == expected_wait

@@ -4,6 +4,7 @@ from muster.core.gangs.asks import take_seats
 from muster.core.gangs.clock import note_passed
 from muster.core.gangs.holding import hold_again, hold_seats
 from muster.core.incremental import wait_lists
+from muster.core.incremental.screening import is_backlog_long
 from muster.core.policy.backfill import Ahead
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.planner import Planner
@@ -77,7 +78,8 @@ def _wait(state: State, planner: Planner, order: FairOrder, lane: Lane, wait: Wa
     if lacking and lane not in reservations.of_lane:
         offer = offer_reservation(state, planner, order, lacking)
         if isinstance(offer, NotYet):
-            shown = shown.also(offer.needs, offer.until)
+            # In a long backlog a lane keeps its place in line when its estimate changes, which saves many turns.
+            shown = shown.also(() if offer.lines and is_backlog_long(state) else offer.needs, offer.until)
             for line in offer.lines:
                 reservations.stand_in_line(lane, line, offer.place)
         else:

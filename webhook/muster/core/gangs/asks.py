@@ -229,6 +229,8 @@ def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:
     """Takes the ask out of the backlog. Returns its seats with their nodes, in the order of the plan."""
     gang = ask.gang
     grant_run(state, ask)
+    if forecast := state.backlog.asks_of(gang)[ask.name].first_forecast:
+        state.history.note_start(forecast[1], state.now - forecast[0])
     state.backlog.remove(ask)
     ask.lane.served_at = state.now
     gang.set_retry(replace(gang.retry, reason=None))

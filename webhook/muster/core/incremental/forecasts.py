@@ -30,6 +30,8 @@ def publish_expected_starts(state: State) -> None:
         work.sleep(None, until=backlog.forecasts_at)
         return
     result = forecast(state, _ASKS_AHEAD)
+    for ask, wait in result.plain_waits.items():
+        ask.first_forecast = ask.first_forecast or (state.now, wait)
     published, backlog.expected = backlog.expected, {}
     for ask, start in result.starts.items():
         holder = ask.gang.key, ask.name

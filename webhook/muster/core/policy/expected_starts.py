@@ -25,7 +25,7 @@ from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import BehindStarving, OverBudget, Reason
+from muster.core.values.reasons import BehindStarving, Booked, OverBudget, Reason
 from muster.core.values.timing import NEVER, Basis, ExpectedStart, weaker
 
 _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
@@ -78,6 +78,8 @@ class Forecast:
 
     def __init__(self, state: View, most: int) -> None:
         self.starts: dict[Ask, ExpectedStart] = {}
+        self.plain_waits: dict[Ask, float] = {}  # Of the starts that have a margin, without it.
+        self._margin = state.history.margin()
         self.asks = dict.fromkeys(islice(_in_order(state), most))
         self._state, self._profiles = state, dict[Hashable, _Profile]()
         self._shapes: set[Shape] = set()
@@ -106,10 +108,17 @@ class Forecast:
         starts = ((self._start(each, gap), each) for each in (variant(state, ask, choice) for choice in choices))
         start, chosen = min(starts, key=lambda pair: pair[0].at)
         if state.now < start.at < NEVER:
-            self.starts[ask] = start
+            is_fixed = isinstance(ask.lane.reason, Booked | OverBudget) or (reserved and start.basis is Basis.LIMITS)
+            self.starts[ask] = start if is_fixed else self._with_margin(ask, start)
             self._placed.append((chosen, start, length, basis))
             for profile in self._profiles.values():
                 profile.take(*self._placed[-1])
+
+    def _with_margin(self, ask: Ask, start: ExpectedStart) -> ExpectedStart:
+        """Allows for overruns and for work that is still to come, by as much as recent forecasts have needed."""
+        now = self._state.now
+        self.plain_waits[ask] = start.at - now
+        return start if self._margin == 1 else ExpectedStart(now + self._margin * (start.at - now), Basis.HISTORY)
 
     def _start(self, ask: Ask, length: float) -> ExpectedStart:
         amounts, at, settled = self._amounts(ask), self._earliest(ask), False

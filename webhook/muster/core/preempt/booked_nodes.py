@@ -14,6 +14,7 @@ from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.bookings import Window
 from muster.core.values.dates import rfc3339
+from muster.core.values.model import membership
 from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
 from muster.core.values.timing import NEVER
@@ -79,34 +80,45 @@ def clear_booked_nodes(state: State) -> None:
             if window.start < gang.clock.booked_from:
                 note_booked_from(gang, window.start)
                 _warn(state, gang, window)
-            if window.start <= state.now:
+            if window.start <= state.now and _staying_on(state, gang, [node]):
                 overdue.setdefault(gang, (window, set()))[1].add(node)
     if not overdue:
         return
     disruption_budgets = Bounds(state.ledger, state.cluster, lambda _: [], (), ())
     for gang, (window, nodes) in overdue.items():
         _preempt(state, gang, window, nodes, disruption_budgets)
-        for node in nodes:  # A disruption budget may have spared some pods, or an eviction may be refused.
-            work.sleep(node, (Need.VICTIMS,))
+        for node in nodes:
+            if _staying_on(state, gang, [node]):  # A disruption budget has spared its pods, for now.
+                work.sleep(node, (Need.VICTIMS,))
+
+
+def _staying_on(state: State, gang: Gang, nodes: Iterable[str]) -> set[str]:
+    """Returns the gang's claims on those nodes, without pods that are leaving or that muster never stops."""
+    found = set()
+    for room in filter(None, map(state.ledger.rooms.get, nodes)):
+        for name, claim in room.claims.items():
+            member = gang.members.all.get(name)
+            if claim.gang == gang.key and claim.leaves_by is None and not (member and membership(member.pod).adopted):
+                found.add(name)
+    return found
 
 
 def _warn(state: State, gang: Gang, window: Window) -> None:
     run, founder = gang.clock.run, gang.founder()
-    if run and founder and not (run.longest or run.opportunistic) and window.start > state.now:
+    if (
+        run
+        and founder
+        and not (run.longest or run.opportunistic or membership(founder).adopted)
+        and window.start > state.now
+    ):
         message = f"it has no time limit, and booking {window.name} preempts it if it still runs at "
         state.do(Announce(founder, "BookingAhead", message + rfc3339(window.start)))
 
 
 def _preempt(state: State, gang: Gang, window: Window, nodes: set[str], bounds: Bounds) -> None:
     """Preempts the gang's pods on those nodes: one by one if it can do without them, and otherwise the whole gang."""
-    claims = state.ledger.claims
-    in_the_way = {
-        name
-        for node in nodes
-        for name, claim in state.ledger.rooms[node].claims.items()
-        if claim.gang == gang.key and claim.leaves_by is None
-    }
-    if not in_the_way:
+    claims, in_the_way = state.ledger.claims, _staying_on(state, gang, nodes)
+    if not in_the_way:  # It has gone with another gang of its job.
         return
     found = list(candidates(state, [gang], lambda *_: True, has_min_runtime=False))
     chosen: list[Victim] = [each for each in found if each.part_of and claims[each.claims[0]].node in nodes]

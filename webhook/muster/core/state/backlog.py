@@ -48,6 +48,7 @@ class Ask:
     places: dict[str, int] | None = field(init=False, default=None)  # Each member's index in `seats`, by UID.
     choice: Choice = field(init=False, default=())  # Its flavors, if it is one of another ask's `variants`.
     variants: tuple[object, dict[Choice, "Ask"]] | None = field(init=False, default=None)  # Per `Flavors.token`.
+    first_forecast: tuple[float, float] | None = field(init=False, default=None)  # When it was made, and its wait.
     off_booked_nodes: "Ask | None" = field(init=False, default=None)  # The copy that `policy/bookings.py` made last.
 
     def __post_init__(self) -> None:

@@ -13,6 +13,8 @@ from muster.core.values.timing import FIRST_GUESS, HistoryRecord, Timing
 _KEYS_KEPT, _LONGEST_KEY = 4000, 80  # So that the record stays well below the size of an object.
 _OWN_RUNS, _QUEUE_RUNS = 2, 15
 _SHORTEST = 1.0
+_FORECASTS = "forecasts"  # The key of the latest real waits, each as a multiple of the wait that was first forecast.
+_FORECASTS_KEPT, _FORECASTS_NEEDED, _WIDEST_MARGIN = 100, 20, 3.0
 
 
 class Estimate(NamedTuple):
@@ -40,6 +42,15 @@ class History:
         while len(self._runs) > _KEYS_KEPT:
             del self._runs[next(iter(self._runs))]
         self._agenda.note(Change.HISTORY_CHANGED)
+
+    def note_start(self, forecast_wait: float, real_wait: float) -> None:
+        ratio = round(min(real_wait / forecast_wait, _WIDEST_MARGIN), 2)
+        self._runs[_FORECASTS] = (*self._runs.pop(_FORECASTS, ()), ratio)[-_FORECASTS_KEPT:]
+
+    def margin(self) -> float:
+        """Returns the factor on a forecast wait that would have covered four in five of the latest starts."""
+        ratios = sorted(self._runs.get(_FORECASTS, ()))
+        return max(ratios[len(ratios) * 4 // 5], 1) if len(ratios) >= _FORECASTS_NEEDED else 1
 
     def estimate(self, owner: Owner, timing: Timing, like: str, limit: float | None) -> Estimate:
         """Goes by like runs, or else the limit, the user's other runs, the queue's runs, or a guess."""

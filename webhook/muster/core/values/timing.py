@@ -91,6 +91,6 @@ class ExpectedStart:
 
 @dataclass(frozen=True, slots=True)
 class HistoryRecord:
-    """The latest run times in seconds, oldest first, of each user, recurring job and queue."""
+    """The latest run times in seconds, oldest first, of each user, recurring job, queue and set of like runs."""
 
     runs: dict[str, tuple[float, ...]] = field(default_factory=dict)
