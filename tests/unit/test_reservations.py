@@ -43,6 +43,20 @@ def test_a_restart_keeps_the_reservation_of_a_tenant_whose_work_takes_long():
     assert world.restart().run(5).gated("long") and holders(world) == ["wide"]
 
 
+def test_a_restart_keeps_a_reservation_that_counts_on_work_whose_first_step_is_put_off(monkeypatch):
+    world = reserved()
+    world.add("long", limit=DAY)
+    world.run()
+    put_off = iter([True])
+    defers = time_budget.TimeBudget.defers
+
+    def defers_the_running_gang_once(self, gang, *more):
+        return (gang.key.name == "busy" and next(put_off, False)) or defers(self, gang, *more)
+
+    monkeypatch.setattr(time_budget.TimeBudget, "defers", defers_the_running_gang_once)
+    assert world.restart().run(5).gated("long") and holders(world) == ["wide"]
+
+
 @pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
 def test_work_of_one_age_and_no_known_end_is_taken_to_end_in_the_order_of_its_names(names):
     world = World([3, 3], tree(leaf()))
