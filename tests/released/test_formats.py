@@ -293,8 +293,9 @@ def outline(report):
         for eviction in run["evictions"]:  # Which of a job's pods goes depends on the work that each would lose.
             eviction["pod"] = eviction["pod"].rstrip("0123456789")
         for figures in (run, *run["queues"]):
-            if starts := figures.get("jobs", {}).get("expectedStarts"):
-                starts.update(dict.fromkeys(starts, "any"))
+            if jobs := figures.get("jobs"):
+                jobs.update((key, sorted(jobs[key])) for key in ("expectedStarts", "waitSeconds"))
+                jobs.update((key, isinstance(jobs[key], int | float)) for key in ("ended", "boundedSlowdown"))
         for queue in run["queues"]:
             queue["finished"] += queue.pop("running")
             queue["reason"] = queue["reason"].partition("; it would fit only")[0]

@@ -97,7 +97,7 @@ async def test_a_new_budget_counts_its_own_period_from_the_reports_and_from_work
 
     asked = [("root.q", Budget("cpu", 1)), ("root", Budget("cpu", 1, Period.WEEK)), ("root.q", Budget("memory", 1))]
     spent = await budgets.spent_so_far(asked, leader.meter, load_day)
-    assert [each.hours for each in spent] == [2 * 29.5 * 24, 3 * 2.5 * 24, 0]
+    assert [each.hours for each in spent] == [(2 + 7) * 29.5 * 24, (2 + 7 + 1) * 2.5 * 24, 0]
 
 
 def test_usage_is_split_by_several_keys_in_their_order():

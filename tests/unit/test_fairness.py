@@ -146,11 +146,11 @@ def test_limits_of_a_parent_bind_its_subtree(limits, expected, reason):
 @pytest.mark.parametrize(("nodes", "most"), [([2, 2], None), ([16], 4)], ids=["on nodes", "in quota"])
 def test_small_work_passes_a_gang_until_the_delay_and_then_the_gang_collects(nodes, most):
     world = World(nodes, tree(queue("q", max=most, starvation_delay=100)))
-    world.add_many("small", 4)
+    world.add_many("small", 4, limit=1000)
     world.run().add_gang("large", 2, cpu=2)
     running = []
-    for _ in range(8):
-        world.run(22).add_many("small", 1)
+    for number in range(8):
+        world.run(22).add_many("small", 1, user=f"user-{number}", limit=1000)  # None is known to end in time.
         world.finish(world.running("small")[0])
         running.append(world.run().counts("small", "large"))
         if most and running[-1] == (3, 0):

@@ -26,7 +26,7 @@ def test_by_default_the_reason_names_the_borrower_and_the_remedy(borrow):
     assert not world.victims and "ns/borrower" in reason and "preemption.reclaim: any" in reason
 
 
-@pytest.mark.parametrize(("borrow", "left"), zip(BORROWERS.values(), (0, 2), strict=True), ids=BORROWERS)
+@pytest.mark.parametrize(("borrow", "left"), list(zip(BORROWERS.values(), (0, 2), strict=True)), ids=BORROWERS)
 def test_with_reclaim_any_a_queue_gets_its_guarantee_and_the_borrower_does_not_take_it_back(borrow, left):
     borrow(world := teams(reclaims_any=True))
     world.run().add_gang("owed", 2, queue="b")
