@@ -12,6 +12,9 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import NEVER, Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
+# Runs vary by this factor. Without it, a run that is a second late would open a long gap before a reservation, and
+# where work has no limits, nothing bounds the delay that the work let into that gap can cause.
+_NEARLY_DONE = 1.1
 
 
 class End(NamedTuple):
@@ -32,8 +35,11 @@ def expected_end(run: Run, now: float) -> tuple[float, Basis]:
     if now >= start + limit:
         start, length, limit = start + limit, _TO_STOP, NEVER
     length = length or limit
-    while start + length <= now:
+    tolerance = 1 if run.longest else _NEARLY_DONE
+    while start + length * tolerance <= now:
         length *= 2
+    if start + length <= now:
+        length *= tolerance
     if length < limit:
         return start + length, Basis.HISTORY
     return start + limit, Basis.LIMITS if limit < NEVER else Basis.UNKNOWN
