@@ -209,6 +209,8 @@ def _plan_preemption(state: State, ask: Ask) -> Found | Objection:
 def _why_no_victim_helps(reason: Reason) -> str:
     if isinstance(reason, BehindStarving):
         return "it fits, and only waits for a reservation"
+    if isinstance(reason, Booked):
+        return "the nodes that are not booked would be too few even if all other work left"
     if reason.is_hopeless():
         return "it would not fit even if all other work left"
     if isinstance(reason, TooManyApplications):

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from muster.core.gangs.clock import next_run
 from muster.core.policy import bookings
-from muster.core.policy.backfill import MOST_DELAY, Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
+from muster.core.policy.backfill import MOST_DELAY, Ahead, KeptBack, reservations_ahead, try_to_pass
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import plain_shape
 from muster.core.policy.reservations import starves_at
+from muster.core.policy.round_limits import limit_to_pass
 from muster.core.room.fit import plan
 from muster.core.state.backlog import Ask, Lane, Size
 from muster.core.state.timeline import expected_end

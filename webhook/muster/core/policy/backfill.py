@@ -17,17 +17,8 @@ from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
-from muster.core.values.reasons import BehindStarving, Booked, Reason
 from muster.core.values.resources import FrozenMap, Tally, add, covers, total
 from muster.core.values.timing import NEVER, Run
-
-# The time limits that a reason may suggest. Rounding keeps the message the same for a while, which saves writes.
-_ROUND_LIMITS = (
-    *(1, 2, 3, 5, 10, 15, 20, 30, 45),
-    *(60 * minutes for minutes in (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)),
-    *(3600 * hours for hours in (2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 72, 120, 168, 336, 720)),
-)
-
 
 MOST_DELAY = 3600.0  # Work passes on its estimate only if its limit ends within this long of the reserved start.
 
@@ -104,17 +95,6 @@ def try_to_pass(state: View, ask: Ask, run: Run, where: Plan, ahead: list[Ahead]
     user, has_limit = ask.owner.user, bool(run.longest)
     keep = [each for each in harmed if each not in in_time or each.reservation.bars(user, has_limit=has_limit)]
     return KeptBack(keep, _harm(state, ask, where, keep[0]) or "") if keep else Passage(where, in_time)
-
-
-def limit_to_pass(reported: Reason | None, window: float) -> float | None:
-    """Returns a round time limit that fits the window. It keeps the one reported last while that is near enough."""
-    if (
-        isinstance(reported, BehindStarving | Booked)
-        and reported.limit
-        and reported.limit < window < 3 * reported.limit
-    ):
-        return reported.limit
-    return max((limit for limit in _ROUND_LIMITS if limit < window), default=None)
 
 
 def _harm(state: View, ask: Ask, where: Plan, ahead: Ahead) -> str | None:

@@ -1,16 +1,19 @@
 """Keeps work off the nodes that are booked for others, and sends a queue's work to its own booked nodes first."""
 
 import dataclasses
+from bisect import bisect_left
 from itertools import islice
 
-from muster.core.gangs.clock import next_run
+from muster.core.gangs.clock import has_started, next_run
 from muster.core.gangs.whereabouts import stay_of
-from muster.core.room.demand import Plan
-from muster.core.room.fit import plan
+from muster.core.policy.round_limits import limit_to_pass
+from muster.core.room.demand import Plan, Stays
+from muster.core.room.fit import plan, stays_in_an_empty_cluster
 from muster.core.state.backlog import Ask
 from muster.core.state.calendar import Stay
 from muster.core.state.whole import View
 from muster.core.values.bookings import Window
+from muster.core.values.reasons import Booked
 
 _BOOKINGS_AVOIDED = 16  # Work that has no limit tries to keep off this many of the next bookings.
 
@@ -43,16 +46,10 @@ def as_of_now(state: View, ask: Ask) -> Ask:
         return ask
     last = ask.off_booked_nodes
     if not (last and (last.demand.avoid, last.demand.booked) == (ask.demand.avoid | closed, own)):
-        last = ask.off_booked_nodes = avoiding(ask, closed, own)
-    last.lane, last.by_labels = ask.lane, ask.by_labels
+        demand = dataclasses.replace(ask.demand, avoid=ask.demand.avoid | closed, booked=own)
+        last = ask.off_booked_nodes = dataclasses.replace(ask, demand=demand)
+    last.lane, last.choice, last.by_labels = ask.lane, ask.choice, ask.by_labels
     return last
-
-
-def avoiding(ask: Ask, closed: frozenset[str], own: frozenset[str] = frozenset()) -> Ask:
-    """Returns a copy of the ask that keeps off the `closed` nodes."""
-    copy = dataclasses.replace(ask, demand=dataclasses.replace(ask.demand, avoid=ask.demand.avoid | closed, booked=own))
-    copy.lane, copy.choice = ask.lane, ask.choice
-    return copy
 
 
 def is_on_its_own_nodes(ask: Ask, where: Plan) -> bool:
@@ -75,3 +72,33 @@ def away_from_later_bookings(state: View, ask: Ask, where: Plan) -> Plan:
         elif isinstance(elsewhere := plan(state.ledger, dataclasses.replace(ask.demand, avoid=wider)), dict):
             where, avoid = elsewhere, wider
     return where
+
+
+def too_few_nodes_left(state: View, ask: Ask) -> Booked | None:
+    """Returns the reason if the ask would not fit the nodes that bookings leave it, even were those empty."""
+    windows = in_the_way(state, ask, state.now)
+    stays = stays_in_an_empty_cluster(state.ledger, ask.demand)
+    if not windows or _fits_beside(state, ask, windows, stays):
+        return None
+    return _reason(state, ask, windows, stays)
+
+
+def too_few_free_nodes_left(state: View, ask: Ask) -> Booked:
+    """Returns the reason for an ask that fits now only if it may use booked nodes."""
+    return dataclasses.replace(_reason(state, ask, in_the_way(state, ask, state.now), None), has_other_nodes=True)
+
+
+def _fits_beside(state: View, ask: Ask, windows: list[Window], stays: Stays | None) -> bool:
+    demand = dataclasses.replace(ask.demand, avoid=ask.demand.avoid | state.calendar.nodes_of(windows))
+    return isinstance(plan(state.ledger, demand, stays), dict)
+
+
+def _reason(state: View, ask: Ask, windows: list[Window], stays: Stays | None) -> Booked:
+    """Names the first booking that leaves the ask too few nodes, and a time limit that would end before it."""
+
+    def is_one_too_many(index: int) -> bool:
+        return not _fits_beside(state, ask, windows[: index + 1], stays)
+
+    window = windows[bisect_left(range(len(windows) - 1), True, key=is_one_too_many)]
+    limit = None if has_started(ask.gang) else limit_to_pass(ask.lane.reason, window.start - state.now)
+    return Booked(window, state.calendar.bookings[window.name].queue, limit)

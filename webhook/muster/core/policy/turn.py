@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from muster.core.gangs import budgets, pausing, scaling
 from muster.core.gangs.asks import reacts_to_never_fitting
-from muster.core.gangs.clock import estimate_needs, has_started, next_run
+from muster.core.gangs.clock import estimate_needs, next_run
 from muster.core.policy import bookings
-from muster.core.policy.backfill import Ahead, KeptBack, limit_to_pass, reservations_ahead, try_to_pass
+from muster.core.policy.backfill import Ahead, KeptBack, reservations_ahead, try_to_pass
 from muster.core.policy.flavors import variants
 from muster.core.policy.look_ahead import plain_shape
 from muster.core.policy.planner import Planner
 from muster.core.policy.reservations import starves_at
+from muster.core.policy.round_limits import limit_to_pass
 from muster.core.preempt.rights import NO_REPLACEMENT, Objection, Rights, rights_of
 from muster.core.preempt.search import Found
 from muster.core.quota.accounts import over_any_max
@@ -121,33 +122,26 @@ def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater 
     allowed = bookings.as_of_now(state, ask)
     if allowed is ask and plain_shape(ask) and ledger.seats_for(shape) >= count and (later := _go_later(state, ask)):
         return later  # A count of seats shows that the ask fits, so finding nodes can wait for its later turn.
-    where = planner.find_nodes(ask)
-    if allowed is not ask and not isinstance(where, NoRoom):
-        where = plan(ledger, allowed.demand)
-        if isinstance(where, NoRoom):
-            return _behind_booking(state, ask, fits_otherwise=True)
-    if not isinstance(where, NoRoom):
-        outcome = _respect_reservations(state, allowed, bookings.away_from_later_bookings(state, allowed, where))
-        return outcome if isinstance(outcome, GoLater) else outcome._replace(ask=ask)
-    has_fewer_nodes = allowed.demand.avoid != ask.demand.avoid and not planner.why_it_never_fits(ask)
-    if has_fewer_nodes and isinstance(plan(ledger, allowed.demand, lambda claim: claim.daemon), NoRoom):
-        return _behind_booking(state, ask, fits_otherwise=False)
-    return Obstacle(ask, where)
+    found = planner.find_nodes(ask)
+    where = found if allowed is ask else _beside_bookings(state, planner, ask, allowed, found)
+    if isinstance(where, Booked):
+        until = where.window.start - where.limit if where.limit else NEVER  # Then the reason names a shorter limit.
+        return Obstacle(ask, where, tuple(estimate_needs(state, ask, next_run(state, ask))), until)
+    if isinstance(where, NoRoom):
+        return Obstacle(ask, where)
+    outcome = _respect_reservations(state, allowed, bookings.away_from_later_bookings(state, allowed, where))
+    return outcome if isinstance(outcome, GoLater) else outcome._replace(ask=ask)
 
 
-def _behind_booking(state: View, ask: Ask, *, fits_otherwise: bool) -> Obstacle:
-    """Names the first booking that leaves the ask too few nodes, and a time limit that would end before it."""
-    windows, calendar = bookings.in_the_way(state, ask, state.now), state.calendar
-
-    def is_too_many(count: int) -> bool:
-        demand = bookings.avoiding(ask, calendar.nodes_of(windows[: count + 1])).demand
-        return isinstance(plan(state.ledger, demand, None if fits_otherwise else lambda claim: claim.daemon), NoRoom)
-
-    window = windows[bisect_left(range(len(windows) - 1), True, key=is_too_many)]
-    limit = None if has_started(ask.gang) else limit_to_pass(ask.lane.reason, window.start - state.now)
-    reason = Booked(window, calendar.bookings[window.name].queue, limit)
-    needs = estimate_needs(state, ask, next_run(state, ask))
-    return Obstacle(ask, reason, tuple(needs), window.start - limit if limit else NEVER)
+def _beside_bookings(
+    state: View, planner: Planner, ask: Ask, allowed: Ask, where: Plan | NoRoom
+) -> Plan | NoRoom | Booked:
+    """Plans again with the nodes that bookings allow. `where` is the plan, or the lack of one, without bookings."""
+    if not isinstance(where, NoRoom) and isinstance(elsewhere := plan(state.ledger, allowed.demand), dict):
+        return elsewhere
+    if not planner.why_it_never_fits(ask) and (booked := bookings.too_few_nodes_left(state, ask)):
+        return booked
+    return where if isinstance(where, NoRoom) else bookings.too_few_free_nodes_left(state, ask)
 
 
 def _go_later(state: View, ask: Ask) -> GoLater | None:

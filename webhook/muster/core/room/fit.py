@@ -87,9 +87,14 @@ def plan_what_fits(ledger: Ledger, demand: Demand) -> Plan:
 
 
 def plan_on_empty_cluster(ledger: Ledger, demand: Demand) -> Plan | NoRoom:
+    return plan(ledger, replace(demand, avoid=frozenset()), stays_in_an_empty_cluster(ledger, demand))
+
+
+def stays_in_an_empty_cluster(ledger: Ledger, demand: Demand) -> Stays:
+    """Daemons stay, and so do the pods that the demand's affinity needs."""
     attractors = [term for shape in {want.shape for want in demand.wants} for term in shape.affinity]
 
     def stays(claim: Claim) -> bool:
         return claim.daemon or any(ledger.in_term(term, claim.namespace, claim.labels) for term in attractors)
 
-    return plan(ledger, replace(demand, avoid=frozenset()), stays)
+    return stays

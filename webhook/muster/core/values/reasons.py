@@ -247,7 +247,10 @@ class Booked(BaseReason):
 
     window: Window
     queue: str  # Whom they are kept for. Empty for maintenance.
-    limit: float | None = None  # A time limit that would let it start now.
+    limit: float | None = None  # A time limit that would let it start before then.
+    has_other_nodes: bool = field(
+        default=False, compare=False
+    )  # Nodes that are not booked would do, if they were free.
 
     def __str__(self) -> str:
         start, end, name = self.window
@@ -261,13 +264,14 @@ class Booked(BaseReason):
         return Cause(Code.BOOKED, self.queue)
 
     def needs_of(self, waiter: Waiter) -> tuple[Awaited, ...]:
-        return Need.ROOM, Need.OTHER_NODES  # A booking that opens or closes wakes all work.
+        # A booking that opens or closes wakes all work.
+        return (Need.ROOM, Need.OTHER_NODES) if self.has_other_nodes else (Need.OTHER_NODES,)
 
     def brief(self) -> str:
         return f"behind booking {self.window.name}"
 
     def may_preempt(self) -> bool:
-        return True
+        return self.has_other_nodes
 
     def may_reserve(self) -> bool:
         return True
