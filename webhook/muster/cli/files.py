@@ -8,8 +8,11 @@ from typing import Annotated
 import typer
 
 from muster.cli.options import fail, say
+from muster.core.values.bookings import Booking
+from muster.core.values.dates import rfc3339
 from muster.core.values.queues import QueueSpec, Tree, parent_of
 from muster.core.values.resources import show
+from muster.core.values.timing import show_duration
 from muster.dialects.imports.output import Imported
 from muster.dialects.queue_file.grouping import grouped
 from muster.dialects.queue_file.parse import parse_queue_file
@@ -78,6 +81,17 @@ def check(file: File) -> None:
     for flavor in tree.flavors:
         labels = ", ".join(f"{key}={value}" for key, value in flavor.selector.items())
         say(f"flavor {flavor.name}: {f'nodes with {labels}' if labels else 'all other nodes'}")
+    for booking in sorted(tree.bookings, key=lambda each: each.start):
+        say(_describe_booking(booking))
+
+
+def _describe_booking(booking: Booking) -> str:
+    labels = ", ".join(f"{key}={value}" for key, value in booking.selector.items())
+    nodes = f"{booking.nodes} of the nodes" if booking.nodes else "all nodes"
+    which = f"{nodes} with {labels}" if labels else nodes
+    when = f"from {rfc3339(booking.start)} for {show_duration(booking.duration)}"
+    repeats = f", every {show_duration(booking.every)}" if booking.every else ""
+    return f"booking {booking.name}: {which} for {booking.queue or 'maintenance'}, {when}{repeats}"
 
 
 def _settings(queue: QueueSpec) -> Iterator[str]:
@@ -87,6 +101,9 @@ def _settings(queue: QueueSpec) -> Iterator[str]:
         yield f"max {show(queue.max)}"
     if queue.max_applications:
         yield f"at most {queue.max_applications} applications"
+    for budget in queue.budgets:
+        then = "waits" if budget.waits else "is opportunistic"
+        yield f"{budget.hours:.15g} hours of {budget.resource} a {budget.per}, and then new work {then}"
     for row in PROPERTIES:
         if row.describe and getattr(queue.properties, row.field):
             yield row.describe(queue.properties)

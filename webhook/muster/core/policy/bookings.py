@@ -52,6 +52,13 @@ def as_of_now(state: View, ask: Ask) -> Ask:
     return last
 
 
+def plan_without(state: View, ask: Ask, nodes: frozenset[str], stays: Stays | None = None) -> Plan | None:
+    if any(nodes.issuperset(state.ledger.matching(shape.nodes)) for shape in ask.shapes):
+        return None  # A plan would look at each of those nodes to say why.
+    found = plan(state.ledger, dataclasses.replace(ask.demand, avoid=ask.demand.avoid | nodes), stays)
+    return found if isinstance(found, dict) else None
+
+
 def is_on_its_own_nodes(ask: Ask, where: Plan) -> bool:
     return bool(where) and ask.demand.booked.issuperset(where.values())
 
@@ -69,7 +76,7 @@ def away_from_later_bookings(state: View, ask: Ask, where: Plan) -> Plan:
         wider = avoid | calendar.nodes[name]
         if wider.isdisjoint(where.values()):
             avoid = wider
-        elif isinstance(elsewhere := plan(state.ledger, dataclasses.replace(ask.demand, avoid=wider)), dict):
+        elif elsewhere := plan_without(state, ask, wider):
             where, avoid = elsewhere, wider
     return where
 
@@ -89,8 +96,7 @@ def too_few_free_nodes_left(state: View, ask: Ask) -> Booked:
 
 
 def _fits_beside(state: View, ask: Ask, windows: list[Window], stays: Stays | None) -> bool:
-    demand = dataclasses.replace(ask.demand, avoid=ask.demand.avoid | state.calendar.nodes_of(windows))
-    return isinstance(plan(state.ledger, demand, stays), dict)
+    return plan_without(state, ask, state.calendar.nodes_of(windows), stays) is not None
 
 
 def _reason(state: View, ask: Ask, windows: list[Window], stays: Stays | None) -> Booked:

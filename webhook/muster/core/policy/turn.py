@@ -137,7 +137,7 @@ def _beside_bookings(
     state: View, planner: Planner, ask: Ask, allowed: Ask, where: Plan | NoRoom
 ) -> Plan | NoRoom | Booked:
     """Plans again with the nodes that bookings allow. `where` is the plan, or the lack of one, without bookings."""
-    if not isinstance(where, NoRoom) and isinstance(elsewhere := plan(state.ledger, allowed.demand), dict):
+    if not isinstance(where, NoRoom) and (elsewhere := bookings.plan_without(state, allowed, allowed.demand.avoid)):
         return elsewhere
     if not planner.why_it_never_fits(ask) and (booked := bookings.too_few_nodes_left(state, ask)):
         return booked

@@ -1,6 +1,7 @@
 """Follows the bookings as time passes, and preempts the work that is still on a booking's nodes when it opens."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from muster.core.gangs.clock import note_booked_from
 from muster.core.preempt.carrying_out import evict_victim
@@ -18,6 +19,8 @@ from muster.core.values.model import membership
 from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
 from muster.core.values.timing import NEVER
+
+_NODES_AT_ONCE = 200  # So that a booking of a large cluster can be cleared over several decisions.
 
 
 def follow_calendar(state: State) -> None:
@@ -72,7 +75,8 @@ def clear_booked_nodes(state: State) -> None:
     """Looks at the nodes that have new pods or other bookings, or that could not be cleared yet."""
     work = state.agenda.booked_nodes
     overdue: dict[Gang, tuple[Window, set[str]]] = {}  # Each with its nodes on which a booking is open.
-    for node in work.take():
+    for node in list(islice(work.due, _NODES_AT_ONCE)):
+        del work.due[node]
         work.sleep(node)
         for gang in _gangs_on(state, [node]):
             if not (window := _first_on(state, node, gang)):
