@@ -4,7 +4,7 @@ import pytest
 
 from muster.core.values.flavors import Flavor
 from muster.core.values.resources import FrozenMap
-from tests.unit.builders import node, queue, tree
+from tests.unit.builders import amounts, node, queue, shape, tree
 from tests.unit.world import World
 
 
@@ -60,3 +60,17 @@ def test_a_lowered_max_sheds_down_to_a_guarantee_that_is_on_one_flavor(most, lef
     world.add_many("p", 4)
     world.run().set_tree(queues(most))
     assert world.run(10).counts("p") == (left,)
+
+
+@pytest.mark.parametrize(
+    ("memory_on_the_node", "others", "victims"),
+    [(99, 0, ["borrower"]), (99, 1, ["other"]), (4, 0, [])],
+    ids=["nobody lacks memory", "another victim crosses no guarantee", "the asker lacks memory too"],
+)
+def test_a_guarantee_of_memory_shields_borrowed_cpus_only_if_memory_is_short(memory_on_the_node, others, victims):
+    queues = queue("a", guaranteed=amounts(1, memory=4)), queue("b", guaranteed=1, preemption_delay=1), queue("c")
+    world = World([node("n0", 2 + others, memory=memory_on_the_node)], tree(*queues))
+    world.add_many("other", others, queue="c")
+    world.run().run(600).add_many("borrower", 2, queue="a", shape=shape(1, memory=2))
+    world.run().add("owed", queue="b", shape=shape(1, memory=1))
+    assert [name.partition("-")[0] for name in world.run(60).victims] == victims

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import tee
 from typing import NamedTuple
 
 from muster.core.gangs.eviction import party_of
 from muster.core.gangs.losses import EXIT_SLACK
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.victim_search import VictimSearch
-from muster.core.preempt.victims import Bounds, Victim, finding_candidates, holds_room
+from muster.core.preempt.victims import Bounds, Crossing, Victim, finding_candidates, holds_room
 from muster.core.quota.accounts import Queue
 from muster.core.room.demand import Plan
 from muster.core.room.fit import plan
@@ -59,9 +60,8 @@ def bounds_for(state: View, ledger: Ledger, ask: Ask, rights: Rights) -> Bounds:
     result = plan(ledger, ask.demand)
     if isinstance(result, NoRoom):
         short.update(name for name in ask.uses if unflavored(name) in result.lacking)
-    return Bounds(
-        ledger, state.cluster, Rights(ledger.accounts, ask).floors, ask.uses, short, may_cross=rights.reclaims_any
-    )
+    crossing = Crossing.ANY if rights.reclaims_any else Crossing.UNCONTESTED
+    return Bounds(ledger, state.cluster, Rights(ledger.accounts, ask).floors, ask.uses, short, crossing)
 
 
 def gangs_within_reach(state: View, rights: Rights, bounds: Bounds) -> Steps[list[Gang] | None]:
@@ -84,11 +84,10 @@ def choose(ledger: Ledger, ask: Ask, candidates: Iterable[Victim], bounds: Bound
             if leaves_in_time(claim, now):
                 ledger.put(name, None)
                 yield
-        found = None
-        if bounds.may_cross:  # A choice that takes no queue below its guarantee is better, whatever it costs.
-            candidates = list(candidates)
-            found = yield from VictimSearch(ledger, ask, candidates, bounds.without_crossing()).steps()
-        found = found or (yield from VictimSearch(ledger, ask, candidates, bounds).steps())
+        for each in bounds.strictest_first():  # A choice that crosses no guarantee is better, whatever it costs.
+            candidates, unseen = tee(candidates)
+            if found := (yield from VictimSearch(ledger, ask, unseen, each).steps()):
+                break
         yield from undo
     return Found(*found) if found and found[1] else None
 

@@ -194,6 +194,14 @@ def _work(state: View, pod: Pod) -> float:
     return share * max(state.now - max(run.started if run else 0, pod.created), 0) if pod.node else 0
 
 
+class Crossing(IntEnum):
+    """Which guarantees a choice of victims may take a queue below."""
+
+    NONE = 0
+    UNCONTESTED = 1  # Those on resources that the asker does not lack.
+    ANY = 2  # Any, but only with the last victim from a queue that is over its guarantee.
+
+
 class _Toll:
     """What a set of victims takes from budgets and from queues that have a guarantee."""
 
@@ -222,14 +230,10 @@ class Bounds:
         floors: Callable[[Queue], list[Queue]],
         wanted: Iterable[str],
         short: Iterable[str],
-        *,
-        may_cross: bool = False,
+        crossing: Crossing = Crossing.NONE,
     ) -> None:
-        """`floors` gives the queues that lose a victim's room. The asker uses `wanted`, and lacks `short`.
-
-        With `may_cross`, the last victim from a queue that is over its guarantee may take it below.
-        """
-        self._accounts, self.may_cross = ledger.accounts, may_cross
+        """`floors` gives the queues that lose a victim's room. The asker uses `wanted`, and lacks `short`."""
+        self._accounts, self._crossing = ledger.accounts, crossing
         self.start_over()
         self._floors = cache(lambda leaf: [queue for queue in floors(leaf) if queue.guaranteed])
         self._wanted, self._short = set(wanted), set(short)
@@ -264,7 +268,7 @@ class Bounds:
         taken = total([more.room[queue], base.room[queue]])
         if self._keeps_guarantee(queue, taken, more.shapes[queue] | base.shapes[queue]):
             return True
-        if not self.may_cross:
+        if self._crossing < Crossing.ANY:
             return False
         used, last = self._usage.get(queue, queue.regular), more.largest[queue] | base.largest[queue]
         lacking = [name for name in queue.guaranteed if name in taken and _is_among(name, self._short)]
@@ -289,12 +293,17 @@ class Bounds:
             self._taken_claims.update(victim.claims)
             self._taken_from.update(victim.whole or [victim.part_of])
 
-    def without_crossing(self) -> "Bounds":
-        """Returns the same bounds, but for taking no queue below its guarantee."""
-        strict = copy(self)
-        strict.may_cross, strict._tolls, strict._verdicts = False, {}, {}
-        strict.start_over()
-        return strict
+    def strictest_first(self) -> Iterator["Bounds"]:
+        """Yields the stricter bounds that could give another choice of victims, and then these."""
+        guaranteed = (name for queue in self._accounts.queues.values() for name in queue.guaranteed)
+        stricter = [Crossing.NONE] if any(not _is_among(name, self._short) for name in guaranteed) else []
+        for crossing in (*stricter, Crossing.UNCONTESTED):
+            if crossing < self._crossing:
+                bounds = copy(self)
+                bounds._crossing, bounds._tolls, bounds._verdicts = crossing, {}, {}
+                bounds.start_over()
+                yield bounds
+        yield self
 
     def start_over(self) -> None:
         self._taken, self._taken_claims, self._taken_from = _Toll(), set[str](), set[Gang | None]()
@@ -330,16 +339,18 @@ class Bounds:
             for queue in () if claim.opportunistic else self._floors(self._accounts.leaf(claim.owner)):
                 add(toll.room[queue], claim.charged)
                 toll.shapes[queue].add(frozenset(claim.charged.keys() & queue.guaranteed.keys()))
-        if self.may_cross:
+        if self._crossing is Crossing.ANY:
             toll.largest.update((queue, Counter(amounts)) for queue, amounts in toll.room.items())
         return toll
 
     def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
         used = self._usage.get(queue, queue.regular)
         below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
-        # Few queues fill their guarantee in every resource. A guarantee that was unmet anyway, in a resource that the
-        # asker does not lack, does not shield pods that are over the guarantee in a resource that the asker uses.
-        if any(used[name] >= queue.guaranteed[name] or _is_among(name, self._short) for name in below):
+        if any(_is_among(name, self._short) for name in below):
+            return False
+        # A guarantee that was unmet anyway is not crossed. If the asker lacks no resource, any that is met protects.
+        is_crossed = any(used[name] >= queue.guaranteed[name] for name in below)
+        if is_crossed and (self._crossing is Crossing.NONE or not self._short):
             return False
         return all(not names or any(_is_among(name, self._wanted) for name in names - below) for names in shapes)
 

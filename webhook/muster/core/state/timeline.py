@@ -12,8 +12,8 @@ from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import NEVER, Basis, Run
 
 _TO_STOP = 30.0  # Kubernetes' default grace period.
-# Like runs differ by about this factor. Without it, a run that is a second late would open a long gap before a reservation, and
-# where work has no limits, nothing bounds the delay that the work let into that gap can cause.
+# Like runs differ by about this factor. Without it, a run that is a second late would open a long gap before a
+# reservation, and where work has no limits, nothing bounds the delay that the work let into that gap can cause.
 _NEARLY_DONE = 1.02
 
 
