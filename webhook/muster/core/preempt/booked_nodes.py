@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 from muster.core.gangs.clock import note_booked_from
+from muster.core.preempt.bounds import Bounds
 from muster.core.preempt.carrying_out import evict_victim
 from muster.core.preempt.picking_nodes import nodes_of_bookings
-from muster.core.preempt.victims import Bounds, Victim, candidates
+from muster.core.preempt.victims import Victim, candidates
 from muster.core.state.agenda import Change
 from muster.core.state.calendar import Stay
 from muster.core.state.gang import Gang

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from muster.core.preempt.bounds import Bounds
 from muster.core.preempt.carrying_out import evict_victim
-from muster.core.preempt.victims import Bounds, Victim, candidates
+from muster.core.preempt.victims import Victim, candidates
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import Change

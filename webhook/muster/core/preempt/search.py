@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from muster.core.gangs.eviction import party_of
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.preempt.bounds import Bounds, Crossing
 from muster.core.preempt.rights import Objection, Rights
 from muster.core.preempt.victim_search import VictimSearch
-from muster.core.preempt.victims import Bounds, Crossing, Victim, finding_candidates, holds_room
+from muster.core.preempt.victims import Victim, finding_candidates, holds_room
 from muster.core.quota.accounts import Queue
 from muster.core.room.demand import Plan
 from muster.core.room.fit import plan

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from muster.core.preempt.victims import Bounds, Cost, Victim, cost
+from muster.core.preempt.bounds import Bounds
+from muster.core.preempt.victims import Cost, Victim, cost
 from muster.core.room.demand import Demand, Domain, Plan, Want, domains, domains_of_parts
 from muster.core.room.fit import plan, plan_within
 from muster.core.room.ledger import Claim, Ledger, Room
