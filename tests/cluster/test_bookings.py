@@ -124,10 +124,11 @@ async def test_doctor_finds_a_misspelled_resource_and_guarantees_beyond_the_node
 
 async def test_a_spent_budget_is_explained_to_an_administrator_and_to_a_tenant(lab, tmp_path):
     await lab.nodes(4)
-    await lab.queues(queue("default", budgets=[{"resource": "cpu", "hours": 0.001, "whenSpent": "wait"}]))
-    await lab.create(pod("spender", 2))
+    name = lab.ns  # A budget counts what earlier tests have used in a queue of the same name.
+    await lab.queues(queue(name, budgets=[{"resource": "cpu", "hours": 0.001, "whenSpent": "wait"}]))
+    await lab.create(pod("spender", 2, queue=name))
     await lab.until_running("spender", 1)
-    (file := tmp_path / "late.json").write_text(json.dumps(pod("late")))
+    (file := tmp_path / "late.json").write_text(json.dumps(pod("late", queue=name)))
     kubeconfig = await tenant(lab)
 
     async def would_wait():
@@ -135,8 +136,8 @@ async def test_a_spent_budget_is_explained_to_an_administrator_and_to_a_tenant(l
 
     await lab.until(would_wait, 60)
     assert (await explained(lab, "-f", file))["code"] == "BudgetSpent"
-    await lab.create(pod("late"))
+    await lab.create(pod("late", queue=name))
     await lab.until_reason("late", "budget")
     of_admin, of_tenant = await explained(lab, "late"), await explained(lab, "late", kubeconfig=kubeconfig)
     assert of_admin["code"] == of_tenant["code"] == "BudgetSpent" and "budget raised" in of_tenant["remedy"]
-    assert "root.default has spent" in of_tenant["numbers"] and lab.running("spender")
+    assert f"root.{name} has spent" in of_tenant["numbers"] and lab.running("spender")

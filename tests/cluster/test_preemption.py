@@ -35,7 +35,7 @@ async def test_the_six_steps_give_the_table_and_the_simulator_agrees(lab):
         assert tuple(running.get(leaf, 0) for leaf in LEAVES) == expected
     events = await lab.events("Preempted", NAMESPACE)
     assert len(events) == 3 + 2 + 2 and all("is below its guarantee" in each for each in events)
-    assert any(each.startswith("low-") and "preempted for preemption/normal-" in each for each in events), events
+    assert any(each.startswith("low-") and "preempted for job/normal in namespace" in each for each in events)
 
 
 async def test_without_the_fence_the_high_tenant_reaches_its_guarantee(lab):

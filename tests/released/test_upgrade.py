@@ -74,6 +74,9 @@ async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare, release):
     expected = {name: comparable(name, release.load(name)) for name in answers}
     if release is FIRST:
         correct(expected)
+    for answer in expected.values():
+        if answer.get("expectedStart", "") is None:  # The release gave none behind work with no limit and no history.
+            del answer["expectedStart"], answer["expectedFrom"]
     assert_contains(expected, {name: comparable(name, answer) for name, answer in answers.items()})
 
 

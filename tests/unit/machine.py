@@ -527,6 +527,21 @@ class Faulty(Healthy):
             self._rest(world.grace)
             self._rest(seconds)
 
+    @precondition(lambda self: len(self.work) < 6)
+    @rule(number=ANY)
+    def a_node_is_drained_while_borrowers_fill_the_cluster(self, number):
+        """A gang on two nodes, within its guarantee, can then be repaired only by preemption."""
+        world = self.world
+        self._rest()
+        queues = queue("a"), queue("a.x", guaranteed=4, preemption_delay=2), queue("a.y"), queue("b"), queue("b.x")
+        world.lag, lag = 0, world.lag
+        world.set_tree(tree(*queues, queue("b.y"), flavors=self.flavors))
+        world.run().lag = lag
+        self.submit([Work("job", 3, 1, "a.x", 0)], None, 0)
+        self._rest()
+        self.submit([Work("lone", 1, 1, "b.x", 0)] * 12, None, 0)
+        self.a_node_is_drained(number, 130)
+
     @rule(number=ANY)
     def a_node_is_deleted(self, number):
         if found := pick(self.world.nodes.values(), number):

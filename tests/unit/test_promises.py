@@ -29,6 +29,18 @@ def test_no_order_of_events_breaks_a_promise(kind):
     run_state_machine_as_test(seed(SEED)(lambda: kind()), settings=QUICK)
 
 
+@pytest.mark.parametrize("number", range(2, 60, 5))  # These seeds give no flavors, so the gang spans both nodes.
+def test_a_drain_beside_borrowers_breaks_no_promise(number):
+    """Random runs seldom leave preemption as a gang's only repair, so these runs begin with that."""
+    cluster = machine.Faulty()
+    cluster.open(cpus=[2, 4], queues=number, seed=number, grace=number % 2 * 2)
+    try:
+        cluster.a_node_is_drained_while_borrowers_fill_the_cluster(number)
+        assert cluster.world.judged["preemption"] or cluster.world.judged["break-up"]
+    finally:
+        cluster.teardown()
+
+
 def test_killed_after_any_one_write_the_outcome_is_the_same():
     def play(crash_after):
         world = World([4, 4], tree(queue("q", max=6)))
