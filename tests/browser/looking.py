@@ -30,5 +30,5 @@ async def assert_fits_every_screen(page, name):
             colours.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
             if folder := os.environ.get("SCREENSHOTS"):
                 await page.screenshot(path=Path(folder) / f"{name}-{width}-{scheme}.png", full_page=True)
-        assert not await page.evaluate(_OFF_SCREEN), width
+        assert not (off_screen := await page.evaluate(_OFF_SCREEN)), (width, off_screen)
     assert len(colours) == 2

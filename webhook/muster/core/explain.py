@@ -78,7 +78,7 @@ def _add_expected_start(explanation: Explanation, state: State, ask: Ask) -> Non
     start = state.backlog.expected.get(holder)
     forecast = None if start else forecasts.forecast(state, _ASKS_AHEAD)
     if start := forecast.starts.get(ask) if forecast else start:
-        rests_on = "time limits" if start.basis is Basis.LIMITS else "estimates from earlier runs"
+        rests_on = "time limits" if start.basis is Basis.LIMITS else "estimated run times"
         has_one = holder in state.backlog.reservations.held
         explanation.expected_start = start.at
         explanation.expected_from = f"{rests_on}; {'it has a reservation' if has_one else 'it has no reservation yet'}"

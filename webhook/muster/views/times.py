@@ -6,7 +6,7 @@ from datetime import datetime
 from muster.core.values.dates import rfc3339
 from muster.core.values.timing import Basis, show_duration
 
-RESTS_ON: dict[str, str] = {Basis.LIMITS: "time limits", Basis.HISTORY: "estimates from earlier runs"}
+RESTS_ON: dict[str, str] = {Basis.LIMITS: "time limits", Basis.HISTORY: "estimated run times"}
 
 
 def from_now(seconds: float, now: float) -> str:

@@ -37,13 +37,15 @@ class _Profile:
 
     def __init__(self, now: float, free: float, use_of: Callable[[Ask], float]) -> None:
         self.times, self.free, self.use_of = [now], [free], use_of
-        self.guessed_from = NEVER  # The first moment that rests on an estimate.
+        self._guessed_from = NEVER  # The first end of a waiting ask that rests on an estimate.
+        self._guessed: list[tuple[float, float]] = []  # What running work frees by an estimate, and when.
 
     def release(self, ending: Ending, amount: float) -> None:
         if amount:
             self.times.append(ending.at)
             self.free.append(self.free[-1] + amount)
-            self._rests_on(ending.at, ending.basis)
+            if ending.basis is not Basis.LIMITS:
+                self._guessed.append((ending.at, amount))
 
     def first_gap(self, start: float, length: float, amount: float) -> float:
         times, free = self.times, self.free
@@ -58,11 +60,13 @@ class _Profile:
         if amount := self.use_of(ask):
             first, last = self._split(start.at), self._split(start.at + length)
             self.free[first:last] = [each - amount for each in self.free[first:last]]
-            self._rests_on(start.at + length, weaker(basis, start.basis))
+            if weaker(basis, start.basis) is not Basis.LIMITS:
+                self._guessed_from = min(self._guessed_from, start.at + length)
 
-    def _rests_on(self, at: float, basis: Basis) -> None:
-        if basis is not Basis.LIMITS:
-            self.guessed_from = min(self.guessed_from, at)
+    def needs_an_estimate(self, at: float, amount: float) -> bool:
+        """Whether that much is free at that time only if some work keeps to its estimate."""
+        guessed = sum(freed for when, freed in self._guessed if when <= at)
+        return self._guessed_from <= at or self.free[bisect_right(self.times, at) - 1] - guessed < amount
 
     def _split(self, at: float) -> int:
         index = bisect_right(self.times, at)
@@ -133,7 +137,8 @@ class Forecast:
             if at < NEVER and (booked_until := self._booked_until(ask, at)):
                 at, tries = booked_until if tries < _BOOKINGS_AHEAD else NEVER, tries + 1
             settled = at == first
-        return ExpectedStart(at, Basis.HISTORY if any(each.guessed_from <= at for each, _ in amounts) else Basis.LIMITS)
+        is_guessed = any(profile.needs_an_estimate(at, amount) for profile, amount in amounts)
+        return ExpectedStart(at, Basis.HISTORY if is_guessed else Basis.LIMITS)
 
     def _earliest(self, ask: Ask) -> float:
         """The ask does not fit now, whatever the counts say, so something has to end first."""

@@ -6,7 +6,7 @@ import { count, duration, fromNow, joined } from "./words.js";
 import { workRows } from "./work.js";
 
 const STEPS = [60, 300, 900, 1800, 3600, 7200, 14400, 43200, 86400, 172800, 604800];
-const BASES = { Limits: "from limits", History: "from earlier runs" };
+const BASES = { Limits: "from limits", History: "from estimates" };
 
 export function timeline(view) {
   const { running, planned, now, hidden, knowsReservations } = view;
@@ -39,7 +39,7 @@ export function timeline(view) {
 
 /** Whole steps, so that the scale stands still between updates. The past gets no more room than the future. */
 function axisOf(rows, now) {
-  const ends = rows.flatMap((row) => [row.limitEnds, row.estimateEnds, row.expectedStart && row.expectedStart + (row.limit ?? 0)]);
+  const ends = rows.flatMap((row) => [row.limitEnds, row.estimateEnds, row.expectedStart && row.expectedStart + (row.limit ?? (row.expectedStart - now) / 4)]);
   const ahead = Math.max(0, ...ends.filter(Boolean).map((end) => end - now));
   const longest = Math.max(0, ...rows.map((row) => now - (row.started ?? now)));
   const behind = ahead ? Math.min(longest, Math.max(ahead, 3600)) : longest;
@@ -50,7 +50,8 @@ function axisOf(rows, now) {
 }
 
 function span(axis, look, from, to) {
-  return h(`i.${look}`, { style: { left: percent(axis.at(from)), width: percent(axis.at(to) - axis.at(from)) } });
+  const left = Math.min(axis.at(from), 0.98); // A bar has a least width, which has to stay within its lane.
+  return h(`i.${look}`, { style: { left: percent(left), width: percent(axis.at(to) - left) } });
 }
 
 function size(row, runs) {
