@@ -72,3 +72,14 @@ async def test_a_scheduler_name_that_is_not_replaced_is_kept_but_stays_in_quota(
     stored = await lab.create(pod("theirs", schedulerName="other"))
     assert stored["spec"]["schedulerName"] == "other"
     await lab.until_equal(lab.used, 1)
+
+
+@pytest.mark.slow
+async def test_a_pod_gets_the_queue_of_a_pod_group_whose_crd_has_only_just_been_installed(bare):
+    lab = bare
+    await lab.box.start_muster()
+    await lab.queues(queue("default"), queue("etl"))
+    await lab.install_peers()
+    await lab.create(pod_group("volcano", "group", 1, queue="etl"))
+    await lab.create(pod("p", notes={"scheduling.k8s.io/group-name": "group"}))
+    assert (await lab.until(lambda: lab.pods("p")))[0].metadata.annotations["muster.sh/assigned-queue"] == "root.etl"

@@ -66,13 +66,25 @@ class Context:
 
     async def catch_up(self, meta: Metadata) -> None:
         """Waits briefly for the watches to bring a namespace, queue file or PodGroup made just before the object."""
-        served = self._pod_group_mirrors(meta)
+        absent = self._look_for_absent_crds(meta)
         for _ in range(_CATCH_UP_TRIES):
-            has_pod_group = not served or any(mirror.get(name, meta.namespace) for mirror, name in served)
+            if served := self._pod_group_mirrors(meta):
+                has_pod_group = any(mirror.get(name, meta.namespace) for mirror, name in served)
+            else:
+                has_pod_group = all(mirror.times_absent > before for mirror, before in absent)
             has_namespace = self.directory.namespaces.get(meta.namespace) is not None
             if has_pod_group and has_namespace and self.directory.queues.settled.is_set():
                 return
             await asyncio.sleep(_CATCH_UP_PAUSE)
+
+    def _look_for_absent_crds(self, meta: Metadata) -> list[tuple[Mirror[PodGroup], int]]:
+        """The CRD of the pod's PodGroup may be new too. Returns each mirror that now looks for it, with its count."""
+        if self._pod_group_mirrors(meta):
+            return []
+        mirrors = [self.pod_groups[resource] for resource, _ in pod_groups_named(meta) if resource in self.pod_groups]
+        for mirror in mirrors:
+            mirror.may_have_come.set()
+        return [(mirror, mirror.times_absent) for mirror in mirrors]
 
     async def read_object(
         self, request: Request, kind: Kind, annotations: dict[str, str] | None = None, *, old: bool = False

@@ -106,6 +106,7 @@ class Watch(Generic[T]):
         self._on_change, self._on_delete = on_change, on_delete
         self._may_be_absent, self._recheck_after = may_be_absent, recheck_after
         self.may_have_come = asyncio.Event()  # Setting it makes an absent resource be looked for at once.
+        self.times_absent = 0  # How often the resource was looked for in vain.
 
     async def run(self) -> None:
         failures = 0
@@ -117,6 +118,7 @@ class Watch(Generic[T]):
                 if self.is_served:
                     await self._watch()
                 else:
+                    self.times_absent += 1
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self.may_have_come.wait(), self._recheck_after)
                     self.may_have_come.clear()
