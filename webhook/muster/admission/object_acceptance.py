@@ -113,8 +113,9 @@ class ObjectReview:
             return
         if job.problem:
             self.verdict.warnings.append(f"its size is not checked, and it may not run as a gang: {job.problem}")
-        for stage in gangs.stages_of(layout) if layout else ():
-            assert layout
+        if not layout:
+            return
+        for stage in gangs.stages_of(layout):
             try:
                 spec = gangs.gang_spec(job, layout, stage, job.metadata.name, Defaults(namespace))
             except (Invalid, TooIntricate):

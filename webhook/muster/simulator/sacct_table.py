@@ -102,13 +102,14 @@ def _record(header: Header, columns: list[str], cells: list[str]) -> Record | No
     if len(cells) == len(columns):
         return _parsed(header, columns, cells)
     found: list[Record | None] = []
-    for reading in _readings(columns, cells) if header.delimiter == "|" else ():
-        try:
-            record = _parsed(header, columns, reading)
-        except ValueError:
-            continue
-        if record not in found:
-            found.append(record)
+    if header.delimiter == "|":
+        for reading in _readings(columns, cells):
+            try:
+                record = _parsed(header, columns, reading)
+            except ValueError:
+                continue
+            if record not in found:
+                found.append(record)
     if len(found) == 1:
         return found[0]
     if found:

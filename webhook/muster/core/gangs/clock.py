@@ -36,8 +36,9 @@ def next_run(state: View, ask: Ask) -> Run:
     return _new_run(state, ask.owner, ask.timing, ask.request, is_opportunistic=ask.is_opportunistic)
 
 
-def estimate_needs(state: View, ask: Ask, run: Run) -> list[Awaited]:
-    """Returns the needs that wake the ask when the estimate of that run of it may have changed."""
+def estimate_needs(state: View, ask: Ask) -> list[Awaited]:
+    """Returns the needs that wake the ask when its estimate may have changed."""
+    run = next_run(state, ask)
     keys = state.history.estimate(ask.owner, ask.timing, run.like, run.longest).keys
     return [(Need.OTHER_ESTIMATE, key) for key in keys]
 
@@ -102,7 +103,7 @@ def note_has_run(gang: Gang) -> None:
 
 
 def note_ended_itself(gang: Gang) -> None:
-    """The time is not known while facts come in, so the gang's next step fills it in."""
+    """Notes that a member has ended by itself. Facts carry no time, so the gang's next step fills that in."""
     gang.clock.ended_itself_at = NEVER
 
 

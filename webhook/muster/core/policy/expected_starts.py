@@ -135,13 +135,14 @@ class Forecast:
             for profile, amount in amounts:
                 at = profile.first_gap(at, length, amount) if at < NEVER else at
             if at < NEVER and (booked_until := self._booked_until(ask, at)):
-                at, tries = booked_until if tries < _BOOKINGS_AHEAD else NEVER, tries + 1
+                at = booked_until if tries < _BOOKINGS_AHEAD else NEVER
+                tries += 1
             settled = at == first
         is_guessed = any(profile.needs_an_estimate(at, amount) for profile, amount in amounts)
         return ExpectedStart(at, Basis.HISTORY if is_guessed else Basis.LIMITS)
 
     def _earliest(self, ask: Ask) -> float:
-        """The ask does not fit now, whatever the counts say, so something has to end first."""
+        """Returns the first end of work, a booking or a budget's period. Whatever the counts say, the ask waits now."""
         state = self._state
         if reason := budgets.why_it_waits(state, ask):
             return reason.until

@@ -72,10 +72,10 @@ def endings(state: View, queue: str, ask: Ask | None = None) -> Iterator[Ending]
 
 def _yielding(state: View, ask: Ask | None) -> dict[Gang, float]:
     """Returns the opportunistic gangs that yield to the ask, or to any, each with the time from which it does."""
-    keys = dict.fromkeys(claim.gang for claim in state.ledger.opportunistic.values())
-    gangs = (state.gangs[key] for key in keys if key)
     found = {}
-    for gang in (each for each in gangs if ask is None or yields_to(state.ledger.accounts, each, ask)):
+    for gang in state.opportunistic_gangs():
+        if ask and not yields_to(state.ledger.accounts, gang, ask):
+            continue
         end = state.timeline.end_of(gang)
         found[gang] = max(min(protected_until(state, gang), end.at if end else NEVER), state.now)
     return found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from muster.core.gangs import budgets
-from muster.core.gangs.clock import estimate_needs, next_run
+from muster.core.gangs.clock import estimate_needs
 from muster.core.gangs.pausing import is_stopped_by_pause
 from muster.core.policy.fair_order import FairOrder, counts_from
 from muster.core.policy.flavors import variant
@@ -68,9 +68,7 @@ def offer_reservation(
         ask for ask, line in lines.items() if reservations.would_lead(line, place) and is_next(state, order, ask, line)
     ]
     if not next_in_line:
-        return NotYet(
-            tuple(dict.fromkeys(lines.values())), place, tuple(estimate_needs(state, first, next_run(state, first)))
-        )
+        return NotYet(tuple(dict.fromkeys(lines.values())), place, tuple(estimate_needs(state, first)))
     plans = {ask: found for ask in next_in_line if (found := look_ahead(state, planner, ask, lines[ask][1]))}
     if not plans:  # A pod in the ask's way has outstayed its grace period, or no gap between bookings is long enough.
         return NotYet(needs=((Need.USAGE, ROOT),))

@@ -94,7 +94,9 @@ def decide_turn(state: View, planner: Planner, ask: Ask) -> Verdict:
         return Wait(Obstacle(ask, PAUSED, needs), [])
     kept_back, unfit = list[Obstacle](), list[Obstacle]()
     choices = variants(state, ask)
-    for variant in sorted(choices, key=lambda each: each.is_opportunistic) if state.spending.spent else choices:
+    if state.spending.spent:  # A flavor whose budget is spent is tried last.
+        choices = iter(sorted(choices, key=lambda each: each.is_opportunistic))
+    for variant in choices:
         outcome = _take_free_room(state, planner, variant)
         if not isinstance(outcome, Obstacle):
             return outcome
@@ -126,7 +128,7 @@ def _take_free_room(state: View, planner: Planner, ask: Ask) -> Grant | GoLater 
     where = found if allowed is ask else _beside_bookings(state, planner, ask, allowed, found)
     if isinstance(where, Booked):
         until = where.window.start - where.limit if where.limit else NEVER  # Then the reason names a shorter limit.
-        return Obstacle(ask, where, tuple(estimate_needs(state, ask, next_run(state, ask))), until)
+        return Obstacle(ask, where, tuple(estimate_needs(state, ask)), until)
     if isinstance(where, NoRoom):
         return Obstacle(ask, where)
     outcome = _respect_reservations(state, allowed, bookings.away_from_later_bookings(state, allowed, where))
@@ -172,7 +174,7 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
     due = min(each.due for each in kept.by)
     limit = limit_to_pass(ask.lane.reason, due - start if due < NEVER else 0)
     needs: list[Awaited] = [(Need.KEPT_ROOM, each.reservation.holder) for each in kept.by]
-    needs += estimate_needs(state, ask, next_run(state, ask))
+    needs += estimate_needs(state, ask)
     moments = [starves_at(state, ask)]
     if limit and start == state.now:
         moments.append(due - limit)  # From then on, only a shorter time limit passes, and the reason must say so.

@@ -161,7 +161,9 @@ class Bounds:
                 continue
             if claim.namespace in self._budgets and (pod := self._pods.get(name)):
                 toll.budgets.update(self._budgets_of(pod))
-            for queue in () if claim.opportunistic else self._floors(self._accounts.leaf(claim.owner)):
+            if claim.opportunistic:  # It counts towards no guarantee.
+                continue
+            for queue in self._floors(self._accounts.leaf(claim.owner)):
                 add(toll.room[queue], claim.charged)
                 toll.shapes[queue].add(frozenset(claim.charged.keys() & queue.guaranteed.keys()))
         if self._crossing is Crossing.ANY:

@@ -98,11 +98,11 @@ class Rights:
             return False
         if leaf is self.leaf:
             return leaf.properties.preempt_within and priority < self._ask.priority
-        if not (ours := self.is_owed_by(leaf)):
+        if not (ours := self.queues_owed_by(leaf)):
             return False
         return self.reclaims_any or _rank(self.floors(leaf), priority) <= _rank(ours, self._ask.priority)
 
-    def is_owed_by(self, leaf: Queue) -> list[Queue]:
+    def queues_owed_by(self, leaf: Queue) -> list[Queue]:
         """Returns the ask's queues up to where they meet that leaf's, if a guarantee among them reaches the leaf."""
         theirs = self.floors(leaf)
         if not theirs or self.fence not in leaf.lineage():

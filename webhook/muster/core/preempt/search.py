@@ -68,8 +68,8 @@ def bounds_for(state: View, ledger: Ledger, ask: Ask, rights: Rights) -> Bounds:
 def gangs_within_reach(state: View, rights: Rights, bounds: Bounds) -> Steps[list[Gang] | None]:
     """Returns the gangs of which some part could be a victim, or None if the ask may preempt no gang at all."""
     is_any_within_reach, found = False, []
-    opportunistic = dict.fromkeys(claim.gang for claim in state.ledger.opportunistic.values() if rights.objection)
-    for gang in [state.gangs[key] for key in opportunistic if key] or list(state.gangs.values()):
+    gangs = state.opportunistic_gangs() if rights.objection else list(state.gangs.values())
+    for gang in gangs:
         if holds_room(gang) and rights.might_allow(gang):
             is_any_within_reach = True
             if bounds.might_allow_part_of(gang):
@@ -117,7 +117,7 @@ def _borrower(state: View, ask: Ask, rights: Rights) -> str:
         return ""
     accounts, excess = state.ledger.accounts, dict[str, dict[str, int]]()
     for leaf in accounts.queues.values():
-        if leaf.applications and not (leaf.children or leaf.properties.shielded) and rights.is_owed_by(leaf):
+        if leaf.applications and not (leaf.children or leaf.properties.shielded) and rights.queues_owed_by(leaf):
             excess[leaf.path] = _excess(rights.floors(leaf), ask.uses.keys() & rights.owed.guaranteed.keys())
     usable = [state.ledger.matching(shape.nodes) for shape in ask.shapes]
     for gang in state.gangs.values():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import Agenda
 from muster.core.values.bookings import Booking, BookingRecord, Window
+from muster.core.values.queues import lineage
 from muster.core.values.records import QueueRecord
 from muster.core.values.resources import FrozenMap
 from muster.core.values.timing import NEVER
@@ -96,13 +97,13 @@ class Calendar:
         return sorted(found)
 
     def bars(self, booking: Booking, stay: Stay) -> bool:
-        """Opportunistic work may use the nodes of a queue that can preempt it."""
+        """Whether the booking keeps the work off. Opportunistic work may use the nodes of a queue it yields to."""
         if not self.nodes[booking.name] or booking.is_for(stay.queue):
             return False
         if not (stay.is_opportunistic and booking.queue):
             return True
         fence = self._ledger.accounts.queue(booking.queue).fence
-        return not f"{stay.queue}.".startswith(f"{fence.path}.")
+        return fence.path not in lineage(stay.queue)
 
     def open_for(self, queue: str, now: float) -> Iterator[Window]:
         """Yields the bookings that are open, and that are for that queue."""

@@ -11,7 +11,7 @@ from muster.core.values.records import BudgetRecord, QueueRecord
 from muster.core.values.resources import unit_size
 from muster.core.values.timing import NEVER
 
-_SHORTEST_STEP = 0.001  # In seconds. Rounding can leave a budget a hair short of spent.
+_SHORTEST_STEP = 0.001  # In seconds. Rounding can leave a budget just short of spent when its timer fires.
 
 
 class Spending:

@@ -44,6 +44,11 @@ class View:
         gang = self.gang_of.get(uid)
         return gang.members.all.get(uid) if gang else None
 
+    def opportunistic_gangs(self) -> list[Gang]:
+        """Returns the opportunistic gangs that hold room."""
+        keys = dict.fromkeys(claim.gang for claim in self.ledger.opportunistic.values())
+        return [self.gangs[key] for key in keys if key]
+
 
 class State(View):
     def __init__(self, *, autoscaling: bool) -> None:

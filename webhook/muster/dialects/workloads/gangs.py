@@ -44,8 +44,10 @@ class Followed(NamedTuple):
         own = self.job.layout
         if not self.part:
             return None if self.job.kind.has_a_gang_for_each_part else own
-        helpers = tuple(each for each in own.sets if each.is_helper) if own else ()
-        return self.part.layout and self.part.layout._replace(sets=self.part.layout.sets + helpers)
+        if not (own and self.part.layout):
+            return self.part.layout
+        helpers = tuple(each for each in own.sets if each.is_helper)
+        return self.part.layout._replace(sets=self.part.layout.sets + helpers)
 
     @property
     def has_ended(self) -> bool:

@@ -75,8 +75,10 @@ class JobObject:
     @cached_property
     def gangs_on_templates(self) -> dict[str, int]:
         """The gangs that an earlier release stamped on its templates, each with its stage."""
+        if self.is_stamped or not self.layout:
+            return {}
         found = {}
-        for each in self.layout.sets if self.layout and not self.is_stamped else ():
+        for each in self.layout.sets:
             with suppress(Invalid):
                 if (declared := workload_gangs.stamped(each.template.metadata)) and declared.name:
                     found[declared.name] = each.stage
