@@ -40,7 +40,7 @@ _GROUPS = {
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/coordination.k8s.io/v1": ("leases",),
     "apis/admissionregistration.k8s.io/v1": ("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
-    "apis/muster.sh/v1alpha1": ("gangs", "queueusages", "usagereports"),
+    "apis/muster.sh/v1alpha1": ("gangs", "queueusages", "usagereports", "jobhistories"),
 }
 _PREFIX = {resource: prefix for prefix, resources in _GROUPS.items() for resource in resources}
 

@@ -17,21 +17,11 @@ from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Json
 from muster.kube.shapes import request_of
+from muster.reconciler.history.record import Moment, State, Subject
 from muster.views import times
 from muster.views.titles import title_of
 
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
-
-
-class Subject(NamedTuple):
-    """Names a piece of work. `muster explain` takes its kind and name."""
-
-    namespace: str
-    kind: str
-    name: str
-
-    def __str__(self) -> str:
-        return "/".join(self)
 
 
 class Member(NamedTuple):
@@ -54,13 +44,16 @@ class Member(NamedTuple):
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    id: str
+    """One job. Times are in seconds since the epoch."""
+
+    id: str  # NAMESPACE/KIND/NAME. An earlier job with the same name has /UID after that.
     namespace: str
     kind: str
     name: str
     gang: str = ""
     queue: str = ""
     user: str = ""
+    # Queued, On hold, Suspended, Refused, Preempting, Reserving, Starting, Running, Repairing, Stopping or Ended.
     phase: str = "Running"
     waiting: int = 0  # Counts pods, including those that a suspended Job will make.
     running: int = 0
@@ -80,10 +73,30 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
     estimate_ends: float | None = None
     job: str = ""  # What its user submitted, as KIND/NAME. A gang or pod that was submitted by itself has none.
     aliases: str = ""  # The names of its pods and their owners, for a search.
+    uid: str = ""  # Stays the same from the job's submission to its end.
+    state: State = State.RUNNING  # A job with any running pod is Running, even if others wait.
+    reason: str = ""  # Why it waits, is being stopped or has ended.
+    pods: int = 0  # How many it has at once.
+    size: str = ""  # What those pods ask for together.
+    submitted: float | None = None
+    ended: float | None = None
+    ran: float = 0  # The seconds that it has run, before `running_since`.
+    running_since: float | None = None
+    preemptions: int = 0
+    stops_at: float | None = None  # When muster will stop it, once it has been given notice.
+    story: tuple[Moment, ...] = ()
 
     @property
     def waits(self) -> bool:
-        return self.phase != "Running"
+        return self.phase not in ("Running", "Stopping", "Ended")
+
+    def run_time(self, now: float) -> float:
+        """Returns for how many seconds the job has had a running pod."""
+        return self.ran + (max(now - self.running_since, 0) if self.running_since else 0)
+
+    def wait_time(self, now: float) -> float:
+        """Returns the rest of the time since its submission, which includes waits after a preemption."""
+        return max((self.ended or now) - (self.submitted or now) - self.run_time(now), 0)
 
 
 def member_of(pod: k8s.Pod) -> Member | None:

@@ -10,9 +10,10 @@ from muster.dialects import jobs
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
 from muster.kube.watch import Mirror, Watch
+from muster.reconciler.history.record import Subject
 from muster.views.records import Changed, gang_records, gangs_in
 from muster.views.rights import unless_forbidden
-from muster.views.work import Member, Row, Subject, member_of, row_of_pods, row_without_pods, with_record
+from muster.views.work import Member, Row, member_of, row_of_pods, row_without_pods, with_record
 
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
