@@ -1,16 +1,27 @@
 import asyncio
 import os
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
-from muster.sandbox.binaries import DEFAULT_VERSION
+from muster.sandbox.binaries import DEFAULT_VERSION, minor_version
 from muster.sandbox.cluster import sandbox
 from muster.settings import Settings
 from tests.cluster.lab import Lab
 
-VERSION = os.environ.get("KUBERNETES_VERSION", DEFAULT_VERSION)
+if directory := os.environ.get("KUBERNETES_BINARIES"):
+    VERSION = os.path.abspath(directory)  # `sandbox` takes that in place of a version.
+    MINOR = minor_version(Path(VERSION))
+else:
+    VERSION = os.environ.get("KUBERNETES_VERSION", DEFAULT_VERSION)
+    MINOR = int(VERSION.split(".")[1])
 OPERATOR = "system:serviceaccount:operators:spark-operator"
+
+
+def since(minor, feature):
+    """Returns a mark that skips a test on versions before that one."""
+    return pytest.mark.skipif(minor > MINOR, reason=f"Kubernetes has {feature} only from 1.{minor}")
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,8 @@ def shows(output, expected):
 
 async def test_every_command_prints_what_the_tutorial_shows(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    sandbox = Process([sys.executable, "-m", "muster", "sandbox", f"--kubernetes={VERSION}"], tmp_path / "log")
+    which = "--binaries" if VERSION.startswith("/") else "--kubernetes"
+    sandbox = Process([sys.executable, "-m", "muster", "sandbox", f"{which}={VERSION}"], tmp_path / "log")
     outputs = []
 
     async def works(command, expected):

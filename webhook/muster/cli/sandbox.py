@@ -12,13 +12,25 @@ import typer
 
 from muster.bundled import bundled
 from muster.cli.options import warn
-from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError
+from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError, minor_version
 from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.sandbox.cluster import Sandbox
 
-Version = Annotated[str, typer.Option("--kubernetes", metavar="VERSION", help="1.30 to 1.34.")]
+Version = Annotated[
+    str | None,
+    typer.Option(
+        "--kubernetes", metavar="VERSION", help=f"From conda-forge: 1.30 to 1.34. {DEFAULT_VERSION} if unset."
+    ),
+]
+Binaries = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIRECTORY",
+        help="Run the etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl that are there.",
+    ),
+]
 
 
 class Demo(StrEnum):
@@ -27,7 +39,9 @@ class Demo(StrEnum):
     BACKFILL = "backfill"
 
 
-def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = DEFAULT_VERSION) -> None:
+def demo(
+    which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = None, binaries: Binaries = None
+) -> None:
     """Watch gangs, preemption or backfill on a real control plane that runs on this machine."""
     from muster.cli import demo_backfill, demo_gangs, demo_preemption
 
@@ -39,7 +53,7 @@ def demo(which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version
         play = demo_preemption.play if which is Demo.PREEMPTION else demo_backfill.play
         await play(box)
 
-    if not _in_sandbox(version, demo_gangs.play if which is Demo.GANGS else play_example):
+    if not _in_sandbox(version, binaries, demo_gangs.play if which is Demo.GANGS else play_example):
         raise typer.Exit(130)
 
 
@@ -49,7 +63,8 @@ def sandbox(
     ] = 4,
     cpus: Annotated[int, typer.Option(metavar="N", min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
     gpus: Annotated[int, typer.Option(metavar="N", min=0, help="Of each node.")] = 4,
-    version: Version = DEFAULT_VERSION,
+    version: Version = None,
+    binaries: Binaries = None,
 ) -> None:
     """Keep a real control plane up on this machine, with simulated nodes and muster installed."""
     from muster.sandbox.spark import SparkRuntime, spark_home
@@ -73,20 +88,27 @@ def sandbox(
             box.plane.check_alive("etcd", "kube-apiserver", "kube-scheduler")
             await asyncio.sleep(1)
 
-    _in_sandbox(version, keep_up)
+    _in_sandbox(version, binaries, keep_up)
 
 
-def _in_sandbox(version: str, work: Callable[["Sandbox"], Awaitable[None]]) -> bool:
+def _in_sandbox(version: str | None, binaries: Path | None, work: Callable[["Sandbox"], Awaitable[None]]) -> bool:
     """Starts a sandbox and runs `work` in it. Returns False if a signal stopped it."""
     from muster.sandbox.cluster import sandbox as start
+
+    if version and binaries:
+        raise typer.BadParameter("give --kubernetes or --binaries, not both")
+    version = version or DEFAULT_VERSION
 
     async def run() -> None:
         task = asyncio.current_task()
         assert task
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        typer.echo(f"Starting Kubernetes {version} on loopback. The first run fetches it from conda-forge.")
-        async with start(version) as box:
+        if binaries:
+            typer.echo(printable(f"Starting Kubernetes 1.{minor_version(binaries)} from {binaries} on loopback."))
+        else:
+            typer.echo(f"Starting Kubernetes {version} on loopback. The first run fetches it from conda-forge.")
+        async with start(str(binaries.absolute()) if binaries else version) as box:
             await work(box)
 
     try:

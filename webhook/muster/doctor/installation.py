@@ -20,21 +20,26 @@ from muster.kube.objects import Object
 from muster.kube.watch import list_all
 from muster.settings import Settings
 from muster.setup.install import manifests
+from muster.versions import CHECKED, NEWEST, OLDEST, Evidence
 
-SUPPORTED = range(30, 35)
 _LOGS = "see `kubectl -n muster-system get pods` and the logs of deployment/muster-"
 _OPTIONAL_RIGHT = "get configmaps"
 
 
 async def version(api: Api, _: Settings) -> AsyncIterator[Finding]:
     found = await api.get("/version")
-    minor, tested = int(re.sub(r"\D", "", found["minor"])), f"1.{SUPPORTED[0]} to 1.{SUPPORTED[-1]}"
-    if minor in SUPPORTED:
-        yield Finding(Level.OK, f"Kubernetes {found['gitVersion']} is supported")
-    elif minor < SUPPORTED[0]:
-        yield Finding(Level.FAULT, f"Kubernetes {found['gitVersion']} is too old", f"upgrade it to {tested}")
-    else:
-        yield Finding(Level.WARNING, f"muster is tested on Kubernetes {tested} only", "go by the hand-over probe")
+    yield about_version(int(re.sub(r"\D", "", found["minor"])), found["gitVersion"])
+
+
+def about_version(minor: int, name: str) -> Finding:
+    if minor < OLDEST:
+        return Finding(Level.FAULT, f"Kubernetes {name} is too old", f"upgrade it to 1.{OLDEST} or later")
+    if minor > NEWEST:
+        problem = f"Kubernetes {name} is newer than 1.{NEWEST}, the last that muster was checked against"
+        return Finding(Level.WARNING, problem, "go by the hand-over probe")
+    if CHECKED[minor] is Evidence.READ:
+        return Finding(Level.WARNING, f"Kubernetes {name} is untested: {CHECKED[minor]}", "go by the hand-over probe")
+    return Finding(Level.OK, f"Kubernetes {name} is supported: {CHECKED[minor]}")
 
 
 async def objects(api: Api, settings: Settings) -> AsyncIterator[Finding]:

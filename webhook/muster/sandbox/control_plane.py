@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from muster.admission import issuing
 from muster.kube.client import TRANSPORT_ERRORS, ApiError, connect
-from muster.sandbox.binaries import SandboxError
+from muster.sandbox.binaries import SandboxError, feature_gates
 from muster.sandbox.processes import Process, free_port, until
 
 API_SERVICE = "10.96.0.1"  # Where pods on a real node look for the API server.
@@ -24,6 +24,10 @@ _CONTROLLERS = (
     *("clusterrole-aggregation", "root-ca-certificate-publisher", "endpoints", "endpointslice", "ephemeral-volume"),
     "resourceclaim",
 )
+_GATES = {  # Each is set in the versions that have it.
+    "WatchList": False,  # conda-forge's etcd cannot serve streaming lists.
+    "DRAExtendedResource": True,
+}
 # The default of 50 requests a second would hide every other cost.
 _CLIENT_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=2000")
 
@@ -57,6 +61,9 @@ class ControlPlane:
         return file
 
     async def start(self, api_flags: Sequence[str], common_flags: Sequence[str]) -> None:
+        known = feature_gates(self.programs / "kube-apiserver")
+        gates = [f"--feature-gates={name}={str(is_on).lower()}" for name, is_on in _GATES.items() if name in known]
+        common_flags = [*gates, *common_flags]
         self._write_credentials()
         self._start_api_server(self._start_etcd(), [*api_flags, *common_flags])
         self.api = await self._stack.enter_async_context(connect(str(self.kubeconfig)))
@@ -148,7 +155,6 @@ class ControlPlane:
             "enable-admission-plugins": "ExtendedResourceToleration",
             # These plugins add a taint and finalizers, which no controller here would remove.
             "disable-admission-plugins": "TaintNodesByCondition,StorageObjectInUseProtection",
-            "feature-gates": "WatchList=false",  # This etcd cannot serve streaming lists.
         }
         written = (f"--{key}={value}" for key, value in flags.items())
         self.run("kube-apiserver", [self.programs / "kube-apiserver", *written, *more])
