@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from muster.core.gangs import clock, pausing
 from muster.core.gangs.aside import try_again
+from muster.core.gangs.eviction import preemption_of
 from muster.core.gangs.life import end_run
 from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
@@ -15,7 +16,7 @@ from muster.core.state.journal import touch_claimants
 from muster.core.state.members import Member
 from muster.core.state.seats import Held
 from muster.core.state.whole import State
-from muster.core.values.actions import Charge
+from muster.core.values.actions import Announce, Charge
 from muster.core.values.constraints import Node
 from muster.core.values.model import LONE, Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import QueueSpec, Tree
@@ -168,7 +169,12 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     # A Spark driver deletes the executors that it has no more use for.
     is_replaced = bool(last.controller) and not gang.spec.elastic
     is_lost = last.disrupted or (is_replaced if is_deleted else last.outcome is Outcome.FAILED)
-    if is_lost and member.is_admitted and not member.eviction and not member.stranded:
+    told = member.eviction if member.eviction and member.eviction.awaits_notice else None
+    may_be_spared = told is not None and told == gang.evicting  # Then the gang has to be made whole again.
+    if told and told.stops_at and last.outcome:
+        is_lost = True
+        state.do(Announce(last, "Preempted", told.message, preemption_of(gang, told)))
+    if is_lost and member.is_admitted and (may_be_spared or not member.eviction) and not member.stranded:
         gang.note_lost(replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)))
     if last.node:
         clock.note_has_run(gang)
@@ -203,7 +209,9 @@ def _orphan_members(state: State, gang: Gang) -> None:
             gang.remove_member(pod.uid)
             alone = state.gang_of[pod.uid] = state.gang(Key(pod.namespace, LONE + pod.uid))
             alone.declare(declared, pod.priority)
-            eviction = member.eviction and replace(member.eviction, ask_at=state.now)
+            eviction = member.eviction
+            if eviction and not eviction.awaits_notice:
+                eviction = replace(eviction, ask_at=state.now)
             eviction = None if eviction and eviction.expired else eviction  # The lone pod has the same time limit.
             alone.put_member(Member(dataclasses.replace(pod, member=declared), member.release, eviction))
     if gang.phase not in (Phase.RUNNING, Phase.FINISHED):

@@ -22,6 +22,7 @@ from muster.core.results import ask_again
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Lane
 from muster.core.state.journal import note_claims
+from muster.core.state.stops import BEFORE_THE_RESTART
 from muster.core.state.time_budget import Stopwatch
 from muster.core.state.whole import State
 from muster.core.values.actions import Decision
@@ -32,6 +33,7 @@ def decide(state: State, now: float, stopwatch: Stopwatch | None) -> Decision:
     _begin(state, now, stopwatch)
     is_done = _admit(state)
     if is_done:
+        state.stops.set(BEFORE_THE_RESTART, {})
         publish_expected_starts(state)
         state.backlog.reservations.just_ended.clear()
     _report(state)

@@ -14,16 +14,17 @@ from muster.core.gangs.aside import guarded
 from muster.core.gangs.asks import declared_minimum, minimum_seats, set_ask
 from muster.core.gangs.breaking_up import restore_breaks
 from muster.core.gangs.budgets import follow_budgets
-from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, party_of
+from muster.core.gangs.eviction import AFTER_THE_RECORD, action_for, evict, evict_whole, job_to_suspend, party_of
 from muster.core.gangs.holding import give_back, nominate
 from muster.core.gangs.losses import note_stranded, pods_to_come, workloads_of
+from muster.core.gangs.notice import keep_marks_for_now, preemption_time
 from muster.core.gangs.repair import lacks_wanted_pods, open_lost_seats, seats_to_repair
 from muster.core.gangs.retention import note_ended, retire
 from muster.core.gangs.status import note_saved
 from muster.core.intake import set_tree
 from muster.core.observing import judge_observed
 from muster.core.preempt.booked_nodes import follow_calendar
-from muster.core.preempt.carrying_out import promise
+from muster.core.preempt.carrying_out import end_of_notice, promise
 from muster.core.state.agenda import Change
 from muster.core.state.gang import MINIMUM, REPAIR, Gang
 from muster.core.state.members import Eviction
@@ -57,6 +58,7 @@ def recover(
         clock.put_on_timeline(state, gang)  # Reservations may be planned before this gang has had a step.
         gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     follow_calendar(state)
+    keep_marks_for_now(state)
     state.backlog.expected.update(((key, MINIMUM), r.expected_start) for key, r in gangs.items() if r.expected_start)
     state.ledger.journal.clear()  # TREE_CHANGED, below, wakes all work anyway.
     state.decision.charges.clear()
@@ -304,12 +306,29 @@ def _restore_promise(state: State, gang: Gang, saved: PromiseRecord) -> None:
     victims: dict[Gang, list[Pod]] = defaultdict(list)
     for member in filter(None, map(state.member, saved.victims)):
         victims[state.gang_of[member.pod.uid]].append(member.pod)
+    stop_times = _stop_times(state, victims)
+    notice_ends, evictions = end_of_notice(state, list(stop_times.values())), []
     for holder, pods in victims.items():
+        if notice_ends:
+            eviction = replace(eviction, awaits_notice=True, stops_at=stop_times[holder])
         if any(each.uid in whole for each in pods):
             evict_whole(holder, eviction)
             pods[:] = (member.pod for member in holder.members if member.is_admitted)  # The record may list only some.
         evict(holder, pods, eviction)
-    evictions = [action_for(state, pods, eviction) for pods in victims.values()]
+        evictions.append(action_for(state, pods, eviction))
     set_ask(state, gang, saved.pod, seats)
     ask = state.backlog.asks_of(gang)[saved.pod]
-    promise(state, ask, dict(enumerate(saved.nodes)), evictions, max(saved.deadline, state.now + 5))
+    promise(state, ask, dict(enumerate(saved.nodes)), evictions, max(saved.deadline, state.now + 5), notice_ends)
+
+
+def _stop_times(state: State, victims: Mapping[Gang, list[Pod]]) -> dict[Gang, float | None]:
+    """Returns when the notice of each gang's victims ends. Gangs that stop by one job's suspension share theirs."""
+    units: dict[Gang | str, list[Gang]] = defaultdict(list)
+    for holder, pods in victims.items():
+        job = job_to_suspend(state, pods[0])
+        units[job.uid if job else holder].append(holder)
+    times: dict[Gang, float | None] = {}
+    for gangs in units.values():
+        staying = [pod for gang in gangs for pod in victims[gang] if pod.gone_by is None]
+        times |= dict.fromkeys(gangs, preemption_time(state, staying))
+    return times

@@ -4,7 +4,7 @@ import msgspec
 
 from muster import names
 from muster.kube.client import JSON_PATCH, MERGE, STRATEGIC, Api, ApiError, Json, path
-from muster.kube.objects import OwnedMetadata, Slim
+from muster.kube.objects import OwnedMetadata, Pod, Slim
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 NOT_WAITING: Json = {"labels": {names.WAITING: None}, "annotations": {names.CAUSE: None}}
@@ -57,10 +57,28 @@ async def unmark_job(api: Api, namespace: str, name: str, uid: str) -> None:
     await _patch_if(api, path("jobs", namespace, name), {"/metadata/uid": uid, "/spec/suspend": False}, remove)
 
 
-async def untrack(api: Api, namespace: str, name: str, uid: str) -> None:
+async def untrack(api: Api, namespace: str, name: str, uid: str, marks: Json | None = None) -> None:
     """Removes the Job's finalizer, as the Job controller does when it suspends, so the pod's end costs no retry."""
-    meta = {"uid": uid, "annotations": {names.UNTRACKED: "true"}, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}
+    annotations = {names.UNTRACKED: "true", **(marks or {})}
+    meta = {"uid": uid, "annotations": annotations, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}
     await api.unless({404, 409}, "PATCH", path("pods", namespace, name), {"metadata": meta}, content_type=STRATEGIC)
+
+
+async def mark_stop(api: Api, namespace: str, name: str, uid: str, when: str | None, *, is_uncounted: bool) -> None:
+    """Writes or removes the time of the pod's stop. While `is_uncounted`, its Job counts no exit of the pod."""
+    if is_uncounted:
+        await untrack(api, namespace, name, uid, {names.STOPS_AT: when})
+        return
+    body = {"metadata": {"uid": uid, "annotations": {names.STOPS_AT: when}}}
+    try:
+        answer = await api.call("PATCH", path("pods", namespace, name), body, content_type=MERGE)
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
+        return
+    pod = msgspec.json.decode(answer, type=Pod)
+    if names.UNTRACKED in pod.metadata.annotations and not pod.has_ended:
+        await track(api, namespace, name, uid)
 
 
 async def track(api: Api, namespace: str, name: str, uid: str) -> None:

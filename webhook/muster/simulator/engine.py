@@ -68,6 +68,7 @@ class Simulation(World):
         self._last_move = self.now  # When a pod last started or was evicted.
         self._failures: Counter[str] = Counter()  # How many failures keep each node down.
         self._runs: dict[str, float | None] = {}  # How long each controller's pods run.
+        self._saved: dict[Key, float] = {}  # The seconds of work in each pod's checkpoint, by controller and name.
         self._members: dict[Key, dict[str, None]] = {}  # The UIDs of each gang's pods that have not ended.
         self._seats: dict[Key, dict[str, None]] = {}
         self._job_of: dict[Key, str] = {}
@@ -229,7 +230,7 @@ class Simulation(World):
             self.result.refused.setdefault(job.name, str(error))
             return
         series = job.name if job.count > 1 else ""
-        timing = Timing(limit=arrival.limit, service=job.service, series=series, opportunistic=job.opportunistic)
+        timing = Timing(arrival.limit, job.service, series, opportunistic=job.opportunistic, notice=arrival.notice)
         member = Membership(Owner(entry.queue, job.namespace, job.user, job.groups), controller, timing=timing)
         if job.gang and job.pods > 1:
             member = replace(
@@ -290,6 +291,10 @@ class Simulation(World):
         for pod in action.pods:
             name, queue = str(Key(pod.namespace, pod.name)), self._queue_of(pod)
             self.result.evictions.append(Eviction(self._elapsed, name, queue, action.message, action.preempted))
+        for pod in pods:
+            if pod.run and pod.stops_at is not None and membership(pod).timing.notice:  # It has made a checkpoint.
+                key = Key(pod.controller, pod.name)
+                self._saved[key] = self._saved.get(key, 0) + self.now - max(pod.run.started, pod.created)
         self._make_again(pods)
 
     def _make_again(self, pods: list[Pod]) -> None:
@@ -301,7 +306,13 @@ class Simulation(World):
             is_suspended = key in self._job_of and self.jobs[self._job_of[key]].held
             if not (is_made_for_a_seat or member.orphan or is_suspended):
                 self._create(
-                    replace(pod, run=None, flavor="", shape=self._shape_before_flavor.get(pod.shape, pod.shape)),
+                    replace(
+                        pod,
+                        run=None,
+                        stops_at=None,
+                        flavor="",
+                        shape=self._shape_before_flavor.get(pod.shape, pod.shape),
+                    ),
                     pod.name,
                 )
             elif key in self._job_of:
@@ -398,7 +409,8 @@ class Simulation(World):
     def _plan_the_end(self, pod: Pod) -> None:
         runs = self._runs.get(pod.controller)
         if (runs := self._default_runs if runs is None else runs) is not None:
-            self.at(self.now + runs, _Due(pod.uid, self._end, self.now))
+            left = max(runs - self._saved.get(Key(pod.controller, pod.name), 0), 0)
+            self.at(self.now + left, _Due(pod.uid, self._end, self.now))
         elif pod.run and pod.run.limit:  # The core stops it. This keeps the run going until then.
             self.at(max(pod.run.started + pod.run.limit, self.now), _Due(pod.uid, lambda _: None, self.now))
 

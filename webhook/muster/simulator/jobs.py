@@ -43,6 +43,7 @@ class JobSpec(Strict):
     count: Count = 1
     every: str = "0"
     limit: str | None = None
+    notice: str | None = None
     service: bool = False
     opportunistic: bool = False
     flavor: str = ""
@@ -99,6 +100,7 @@ class Arrival:
     deleted: float | None
     limit: float | None = None
     traced: bool = False  # From a log, which knows nothing of the queue file.
+    notice: float | None = None
 
 
 def arrivals_of(job: JobSpec, *, traced: bool = False) -> Iterator[Arrival]:
@@ -110,9 +112,11 @@ def arrivals_of(job: JobSpec, *, traced: bool = False) -> Iterator[Arrival]:
     first, every, runs, deleted, limit = (_time(job, key) for key in ("at", "every", "runs", "deleted", "limit"))
     if limit == 0:
         raise ValueError("a limit must be longer than 0s; leave it out for none")
+    if (notice := _time(job, "notice")) == 0:
+        raise ValueError("a notice must be longer than 0s; leave it out for none")
     for number in range(job.count):
         name = f"{job.name}#{number + 1}" if job.count > 1 else job.name
-        yield Arrival(name, job, shape, (first or 0) + number * (every or 0), runs, deleted, limit, traced)
+        yield Arrival(name, job, shape, (first or 0) + number * (every or 0), runs, deleted, limit, traced, notice)
 
 
 def in_kubernetes_names(resources: Mapping[str, str]) -> k8s.Quantities:

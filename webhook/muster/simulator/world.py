@@ -18,6 +18,7 @@ from muster.core.values.actions import (
     Fail,
     HandOver,
     Nominate,
+    Notify,
     Preempt,
     Reserve,
     Result,
@@ -49,6 +50,7 @@ class Write(Enum):
     QUEUE_RECORD = auto()
     EXPIRE = auto()
     HISTORY = auto()
+    NOTIFY = auto()
 
 
 Writes = Generator[None, None, None]  # Yields after each write.
@@ -171,6 +173,9 @@ class World(Store):
                     yield from self._evict(each, may, evicted, lambda: bool(refused))
             case Expire():
                 yield from self._expire(action, may)
+            case Notify(pod, at) if pod.uid in self.pods and may(Write.NOTIFY, pod.uid, pod.uid):
+                self.put_pod(replace(self.pods[pod.uid], stops_at=at))
+                yield
             case SaveHistory(history) if may(Write.HISTORY, "", RECORD):
                 self.history = history
             case Resume(job) if job.uid in self.jobs and may(Write.RESUME, job.uid, job.uid):

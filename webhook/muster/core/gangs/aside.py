@@ -9,6 +9,7 @@ from typing import TypeVarTuple
 from muster.core.gangs import asks, seating
 from muster.core.gangs.eviction import follow_evictions
 from muster.core.gangs.holding import drop_promise, give_back, remove_seats, write_placeholders
+from muster.core.gangs.told_victims import spare_if_called_off
 from muster.core.state.gang import Gang
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
@@ -59,6 +60,7 @@ def step_aside(state: State, gang: Gang) -> None:
     touched = gang.take_touched()
     seating.drop_strays(gang, touched)
     follow_evictions(state, gang, touched)
+    spare_if_called_off(state, gang)
     write_placeholders(state, gang)
     gang.status.stale.update(touched)
     state.agenda.gangs.sleep(gang, until=NEVER if gang.is_gone else retry_at)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs import budgets
-from muster.core.gangs.eviction import evict, evict_whole
+from muster.core.gangs.eviction import evict, evict_whole, is_stopping
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
@@ -181,7 +181,7 @@ def follow_clock(state: State, gang: Gang) -> None:
         _follow_deadline(state, gang, gang.clock.run)
     if gang.evicting and gang.evicting.expired:
         _keep_stopping(state, gang, gang.evicting)
-    elif state.now >= limit_ends_at(gang) and not gang.evicting:
+    elif state.now >= limit_ends_at(gang) and not is_stopping(gang.evicting):
         assert gang.clock.run and gang.clock.run.limit
         message = f"it has run for its time limit of {show_duration(gang.clock.run.limit)}"
         if gang.clock.ran_before:

@@ -18,6 +18,16 @@ RETRY_AFTER = 5.0
 AFTER_THE_RECORD = NEVER  # The `ask_at` of an eviction in a `Preempt`, which first saves the asker's record.
 
 
+def patience_for(pods: int) -> int:
+    """Returns how long that many victims have to begin stopping before their preemptor plans again."""
+    return 30 + pods // 20
+
+
+def is_stopping(eviction: Eviction | None) -> bool:
+    """Whether there is an eviction that no longer waits for a notice to end."""
+    return eviction is not None and not eviction.awaits_notice
+
+
 def job_to_suspend(state: View, pod: Pod, *, with_its_gang: bool = False) -> Job | None:
     """Returns the job that has to be suspended to remove the pod, because an eviction would fail that job."""
     own, above = state.cluster.jobs_of(pod)
@@ -29,7 +39,7 @@ def job_to_suspend(state: View, pod: Pod, *, with_its_gang: bool = False) -> Job
 
 def evict(gang: Gang, pods: Iterable[Pod], eviction: Eviction) -> None:
     for member in gang.touched_members([pod.uid for pod in pods]):
-        if member.eviction is None:
+        if not is_stopping(member.eviction):
             gang.put_member(replace(member, eviction=eviction))
 
 

@@ -9,11 +9,13 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from muster.core.gangs import asks, breaking_up, clock, handover, losses, promised_room, repair, scaling, seating
-from muster.core.gangs.eviction import evict, follow_evictions
+from muster.core.gangs.eviction import evict, follow_evictions, is_stopping
 from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
 from muster.core.gangs.jobs import follow_resource_quota, start_job
+from muster.core.gangs.notice import told_from
 from muster.core.gangs.prediction import may_be_wrong, may_come_in_stages, predicts_at
 from muster.core.gangs.retention import note_ended
+from muster.core.gangs.told_victims import spare_if_called_off
 from muster.core.state.gang import MINIMUM, REPAIR, Gang, Retry
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
@@ -88,8 +90,8 @@ def _clean_up(state: State, gang: Gang, touched: dict[str, None]) -> None:
         seating.drop_strays(gang, touched)
     if gang.members.waiting:
         seating.clear_stale_nominations(state, gang, touched)
-    if gang.members.waiting or gang.status.reported:
-        gang.status.stale.update(touched)
+    spare_if_called_off(state, gang)
+    gang.status.stale.update(touched)
 
 
 def _was_moved_or_put_on_hold(gang: Gang) -> bool:
@@ -295,8 +297,11 @@ def _next_timer(state: State, gang: Gang) -> float:
         gang.wake_at(NEVER)
     if not (gang.members.all or gang.job or gang.seats.all):
         return gang.look_at
-    stop_at = gang.evicting.ask_at if gang.evicting else clock.limit_ends_at(gang)
-    moments = [gang.deadlines.seats, gang.deadlines.repair, gang.deadlines.return_of_pods, gang.retry.at, stop_at]
+    moments = [gang.deadlines.seats, gang.deadlines.repair, gang.deadlines.return_of_pods, gang.retry.at]
+    if gang.evicting:
+        moments.append(gang.evicting.ask_at)
+    if not is_stopping(gang.evicting):
+        moments += [clock.limit_ends_at(gang), told_from(gang, clock.limit_ends_at(gang))]
     if isinstance(gang.asking.waits_for, MissingMembers):
         moments.append(predicts_at(gang))
     if gang.clock.is_protected:

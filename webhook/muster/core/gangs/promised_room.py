@@ -5,9 +5,10 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from muster.core.gangs.eviction import AFTER_THE_RECORD
+from muster.core.gangs.eviction import AFTER_THE_RECORD, is_stopping, patience_for
 from muster.core.gangs.holding import drop_promise, hold_again, hold_seats, remove_seats
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.gangs.told_victims import evict_those_due
 from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
@@ -49,10 +50,11 @@ def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
         gang.touch()
         return
     victims = list(filter(None, map(state.member, room.victims)))
+    evictions = [each.eviction for each in victims if each.eviction]
     due = [(each.pod.gone_by or 0) + EXIT_SLACK if each.pod.is_leaving else room.deadline for each in victims]
     placed = [] if victims else _as_promised(state, gang, room, seats)
     # Until its evictions have been asked for, a refusal could still spare the victims.
-    if not placed and not any(each.eviction and each.eviction.ask_at == AFTER_THE_RECORD for each in victims):
+    if not placed and not any(is_stopping(each) and each.ask_at == AFTER_THE_RECORD for each in evictions):
         placed = _elsewhere(state, gang, room, seats)
     if placed:
         del gang.promised[name]
@@ -68,6 +70,7 @@ def _follow(state: State, gang: Gang, name: str, room: PromisedRoom) -> None:
         cancel(state, gang, name, "a preempted pod has not left in time")
     elif due or (due := [when for when in _others_leave_by(state, room) if when > state.now]):
         state.look_again(gang, min(due))
+        evict_those_due(state, gang, name, victims)
     else:
         cancel(state, gang, name, "the room that was freed for it is no longer there")
 
@@ -82,8 +85,16 @@ def cancel(state: State, gang: Gang, name: str, why: str = "") -> None:
 
 def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:
     """Returns when each pod that is leaving should be gone. The promise counted on them all, not just its victims."""
-    ends = (claim.leaves_by or 0 for claim in state.ledger.leaving.values())
-    return [room.deadline if end == NEVER else end + EXIT_SLACK for end in ends]
+    ends = []
+    for name, claim in state.ledger.leaving.items():
+        member = state.member(name)
+        if claim.leaves_by != NEVER:
+            ends.append((claim.leaves_by or 0) + EXIT_SLACK)
+        elif member and member.eviction and member.eviction.stops_at:
+            ends.append(max(room.deadline, member.eviction.stops_at + patience_for(1)))
+        else:
+            ends.append(room.deadline)
+    return ends
 
 
 def _as_promised(state: State, gang: Gang, promised: PromisedRoom, seats: list[Seat]) -> list[tuple[Seat, str]]:

@@ -2,7 +2,8 @@
 
 from muster.core.gangs.breaking_up import breaks_of
 from muster.core.gangs.eviction import AFTER_THE_RECORD
-from muster.core.state.gang import MINIMUM, NOBODY, Gang
+from muster.core.gangs.notice import give_notice
+from muster.core.state.gang import MINIMUM, NOBODY, REPAIR, Gang
 from muster.core.state.members import Member
 from muster.core.state.seats import Held, Promised
 from muster.core.state.whole import State
@@ -12,10 +13,12 @@ from muster.core.values.causes import Code
 from muster.core.values.model import Job, Phase
 from muster.core.values.reasons import Reason, says_the_same
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
+from muster.core.values.timing import Basis, ExpectedStart
 
 
 def report_status(state: State, gang: Gang) -> None:
     overall, stale = gang_reason(state, gang), gang.status.stale
+    give_notice(state, gang, stale)
     terms = overall, gang.phase, getattr(overall, "limit", None)
     if gang.status.terms != terms and gang.members.waiting:
         gang.status.terms = terms
@@ -66,7 +69,7 @@ def gang_reason(state: State, gang: Gang) -> Reason | None:
             ask = state.backlog.asks_of(gang).get(MINIMUM)
             return ask.lane.reason if ask else gang.asking.waits_for or setback
         case Phase.PREEMPTING:
-            return reasons.PREEMPTING
+            return _why_it_preempts(state, gang, MINIMUM)
         case Phase.RESERVING if not (setback and setback.cause().code == Code.WRITE_REFUSED):
             return reasons.SCALING_UP if gang.seats.nodeless else reasons.RESERVING
         case Phase.RUNNING if gang.deadlines.repair is not None:
@@ -86,8 +89,26 @@ def _pod_reason(state: State, gang: Gang, member: Member, overall: Reason | None
     if seat is None:
         return reasons.BEYOND_MINIMUM if gang.phase is Phase.RESERVING else overall or reasons.NEXT_RUN
     if isinstance(seat.state, Promised):
-        return reasons.PREEMPTING
+        return _why_it_preempts(state, gang, member.pod.uid if seat.extra else REPAIR if seat.lost else MINIMUM)
     return reasons.SCALING_UP if isinstance(seat.state, Held) and not seat.node else overall or reasons.HANDING_OVER
+
+
+def _notice_ends(state: State, gang: Gang, promise: str) -> float | None:
+    """Returns when the notice of that promise's victims ends, if it is still running."""
+    told = state.giving_notice.get(gang, {}).get(promise)
+    return told.until if told and state.now < told.until else None
+
+
+def _why_it_preempts(state: State, gang: Gang, promise: str) -> Reason:
+    until = _notice_ends(state, gang, promise)
+    return reasons.giving_notice(until) if until else reasons.PREEMPTING
+
+
+def _expected_start(state: State, gang: Gang) -> ExpectedStart | None:
+    if gang.phase is Phase.QUEUED:
+        return state.backlog.expected.get((gang.key, MINIMUM))
+    until = _notice_ends(state, gang, next(iter(gang.promised), MINIMUM) if gang.lone else MINIMUM)
+    return ExpectedStart(until, Basis.LIMITS) if until else None
 
 
 def record_of(state: State, gang: Gang) -> GangRecord:
@@ -125,7 +146,7 @@ def record_of(state: State, gang: Gang) -> GangRecord:
         promises=tuple([PromiseRecord(n, p.nodes, p.victims, p.whole, p.deadline) for n, p in gang.promised.items()]),
         cause=reason.cause() if reason else None,
         preempted=evicting is not None and evicting.preempted,
-        expected_start=state.backlog.expected.get((gang.key, MINIMUM)) if gang.phase is Phase.QUEUED else None,
+        expected_start=_expected_start(state, gang),
         run=gang.clock.run if gang.clock.has_run else None,
         breaks=breaks,
         paused_until=state.back_offs.until(breaks_of(gang)) if breaks else None,

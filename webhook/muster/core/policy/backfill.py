@@ -16,7 +16,7 @@ from muster.core.state.backlog import Ask
 from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.timeline import expected_end
 from muster.core.state.whole import View
-from muster.core.values.constraints import Shape
+from muster.core.values.constraints import Shape, selects
 from muster.core.values.resources import FrozenMap, Tally, add, covers, total
 from muster.core.values.timing import NEVER, Run
 
@@ -56,12 +56,21 @@ def reservations_ahead(state: View, ask: Ask) -> list[Ahead]:
         holder = ask_of(state, each.holder)
         if not (holder and each.plan) or (own and own.number <= each.number and not holder.is_repair):
             continue
-        if ask.is_opportunistic:  # It passes every holder that can preempt it.
-            if not is_within_fence(state.ledger.accounts, ask.owner, holder):
+        if ask.is_opportunistic:  # It passes every holder that can preempt it at once.
+            if _is_slow_to_yield(state, ask) or not is_within_fence(state.ledger.accounts, ask.owner, holder):
                 found.append(Ahead(each, holder, each.plan))
         elif not (takes_over(state, ask, holder) or would_take_back(state.ledger.accounts, ask, holder)):
             found.append(Ahead(each, holder, each.plan))
     return found
+
+
+def _is_slow_to_yield(state: View, ask: Ask) -> bool:
+    """Whether notice, preemption.min-runtime or a disruption budget could delay a preemption of the ask's pods."""
+    queue = state.ledger.accounts.leaf(ask.owner).properties
+    if queue.min_runtime or (ask.timing.notice and queue.preemption_notice):
+        return True
+    budgets = state.cluster.budgets.get(ask.owner.namespace, {}).values()
+    return any(selects(budget.selector, want.labels) for budget in budgets for want in ask.demand.wants)
 
 
 def _near(state: View, ask: Ask) -> Iterator[Reservation]:

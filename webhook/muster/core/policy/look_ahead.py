@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from muster.core.gangs.clock import protected_until
 from muster.core.gangs.losses import EXIT_SLACK
+from muster.core.gangs.notice import preemption_notice
 from muster.core.policy import bookings
 from muster.core.policy.planner import Planner
 from muster.core.preempt.rights import yields_to
@@ -71,13 +72,17 @@ def endings(state: View, queue: str, ask: Ask | None = None) -> Iterator[Ending]
 
 
 def _yielding(state: View, ask: Ask | None) -> dict[Gang, float]:
-    """Returns the opportunistic gangs that yield to the ask, or to any, each with the time from which it does."""
+    """Returns the gangs under notice, and the opportunistic ones that yield to the ask or to any, with their ends."""
     found = {}
     for gang in state.opportunistic_gangs():
         if ask and not yields_to(state.ledger.accounts, gang, ask):
             continue
         end = state.timeline.end_of(gang)
-        found[gang] = max(min(protected_until(state, gang), end.at if end else NEVER), state.now)
+        preempted_at = max(protected_until(state, gang), state.now) + preemption_notice(state, [gang])
+        found[gang] = max(min(preempted_at, end.at if end else NEVER), state.now)
+    for holder in filter(None, map(state.gang_of.get, state.ledger.leaving)):
+        if holder.evicting and holder.evicting.stops_at:
+            found[holder] = max(holder.evicting.stops_at, state.now)
     return found
 
 

@@ -175,6 +175,8 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
     limit = limit_to_pass(ask.lane.reason, due - start if due < NEVER else 0)
     needs: list[Awaited] = [(Need.KEPT_ROOM, each.reservation.holder) for each in kept.by]
     needs += estimate_needs(state, ask)
+    if ask.is_opportunistic and state.cluster.budgets.get(ask.owner.namespace):
+        needs.append(Need.VICTIMS)  # It passes freely once no disruption budget covers it.
     moments = [starves_at(state, ask)]
     if limit and start == state.now:
         moments.append(due - limit)  # From then on, only a shorter time limit passes, and the reason must say so.
@@ -237,15 +239,12 @@ def _preempt(state: View, planner: Planner, obstacle: Obstacle) -> Preempt | GoL
 
 
 def _rights_for(state: View, ask: Ask, reason: Reason) -> Rights | Objection | None:
-    """Returns None if no eviction could help. Only opportunistic work goes for a user's limit or maxapplications."""
+    """Returns None if no eviction could help."""
     if reason.may_preempt():
         return rights_of(state, ask)
     if reason.is_hopeless() or not isinstance(reason, OverMax | TooManyApplications):
         return None
-    if not state.ledger.opportunistic:
-        return Objection("", (Need.OPPORTUNISTIC_WORK,))
-    rights = rights_of(state, ask)
-    return Rights(state.ledger.accounts, ask, Objection("")) if isinstance(rights, Rights) else rights
+    return rights_of(state, ask, is_at_own_limit=True)
 
 
 def _with_borrower(obstacle: Obstacle, borrower: str | None) -> Obstacle:

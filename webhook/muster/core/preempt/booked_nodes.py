@@ -1,17 +1,20 @@
-"""Follows the bookings as time passes, and preempts the work that is still on a booking's nodes when it opens."""
+"""Follows the bookings as time passes, and tells and then preempts the work that is still on a booking's nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import cache, partial
 from itertools import islice
 
 from muster.core.gangs.clock import note_booked_from
+from muster.core.gangs.notice import preemption_time, told_from
 from muster.core.preempt.bounds import Bounds
-from muster.core.preempt.carrying_out import evict_victim
+from muster.core.preempt.carrying_out import add_stops, evict_victim
 from muster.core.preempt.picking_nodes import nodes_of_bookings
 from muster.core.preempt.victims import Victim, candidates
 from muster.core.state.agenda import Change
 from muster.core.state.calendar import Stay
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
+from muster.core.state.stops import Stop, booked_node
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.bookings import Window
@@ -73,20 +76,35 @@ def _first_on(state: State, node: str, gang: Gang) -> Window | None:
 
 
 def clear_booked_nodes(state: State) -> None:
-    """Looks at the nodes that have new pods or other bookings, or that could not be cleared yet."""
-    work = state.agenda.booked_nodes
-    overdue: dict[Gang, tuple[Window, set[str]]] = {}  # Each with its nodes on which a booking is open.
+    """Looks at the nodes that have new pods or other bookings, whose work is due a notice or a stop, or is stuck."""
+    work, choices = state.agenda.booked_nodes, cache(partial(_possible_victims, state))
+    overdue: dict[Gang, tuple[Window, set[str]]] = {}  # Each with the nodes that it has to leave now.
     for node in list(islice(work.due, _NODES_AT_ONCE)):
         del work.due[node]
-        work.sleep(node)
+        stops: dict[Gang, list[Stop]] = {}
+        moments = [NEVER]
         for gang in _gangs_on(state, [node]):
             if not (window := _first_on(state, node, gang)):
                 continue
             if window.start < gang.clock.booked_from:
                 note_booked_from(gang, window.start)
                 _warn(state, gang, window)
-            if window.start <= state.now and _staying_on(state, gang, [node]):
+            if not _staying_on(state, gang, [node]):
+                continue
+            if state.now < (told_at := told_from(gang, window.start)):
+                moments.append(told_at)
+                continue
+            victims = _choose(state, gang, {node}, choices(gang))
+            # Work that asks for notice gets that of a preemption, even if the booking was made too late for it.
+            stops_at = max([window.start, *(choices(gang)[victim] for victim in victims)])
+            for victim in victims:
+                add_stops(stops, state, victim, stops_at, _message(window))
+            if stops_at <= state.now:
                 overdue.setdefault(gang, (window, set()))[1].add(node)
+            else:
+                moments.append(stops_at)
+        state.stops.set(booked_node(node), stops)
+        work.sleep(node, until=min(moments))
     if not overdue:
         return
     disruption_budgets = Bounds(state.ledger, state.cluster, lambda _: [], (), ())
@@ -94,7 +112,7 @@ def clear_booked_nodes(state: State) -> None:
         _preempt(state, gang, window, nodes, disruption_budgets)
         for node in nodes:
             if _staying_on(state, gang, [node]):  # A disruption budget has spared its pods, for now.
-                work.sleep(node, (Need.VICTIMS,))
+                work.sleep(node, (Need.VICTIMS,), work.times.get(node, NEVER))
 
 
 def _staying_on(state: State, gang: Gang, nodes: Iterable[str]) -> set[str]:
@@ -120,18 +138,30 @@ def _warn(state: State, gang: Gang, window: Window) -> None:
         state.do(Announce(founder, "BookingAhead", message + rfc3339(window.start)))
 
 
+def _possible_victims(state: State, gang: Gang) -> dict[Victim, float]:
+    """Returns the ways to take room from the gang, each with the end of its notice, or 0 if it asks for none."""
+    found = candidates(state, [gang], lambda *_: True, has_min_runtime=False)
+    return {victim: preemption_time(state, victim.pods) or 0 for victim in found}
+
+
+def _choose(state: State, gang: Gang, nodes: set[str], found: Collection[Victim]) -> list[Victim]:
+    """Returns the gang's pods on those nodes one by one if it can do without them, and otherwise the whole gang."""
+    claims = state.ledger.claims
+    chosen = [each for each in found if each.part_of and claims[each.claims[0]].node in nodes]
+    if _staying_on(state, gang, nodes).issubset(name for victim in chosen for name in victim.claims):
+        return chosen
+    return [each for each in found if each.whole] or chosen
+
+
+def _message(window: Window) -> str:
+    return f"preempted because booking {window.name} has its node from {rfc3339(window.start)}"
+
+
 def _preempt(state: State, gang: Gang, window: Window, nodes: set[str], bounds: Bounds) -> None:
-    """Preempts the gang's pods on those nodes: one by one if it can do without them, and otherwise the whole gang."""
-    claims, in_the_way = state.ledger.claims, _staying_on(state, gang, nodes)
-    if not in_the_way:  # It has gone with another gang of its job.
+    if not _staying_on(state, gang, nodes):  # It has gone with another gang of its job.
         return
-    found = list(candidates(state, [gang], lambda *_: True, has_min_runtime=False))
-    chosen: list[Victim] = [each for each in found if each.part_of and claims[each.claims[0]].node in nodes]
-    if not in_the_way.issubset(name for victim in chosen for name in victim.claims):
-        chosen = [each for each in found if each.whole] or chosen
-    message = f"preempted because booking {window.name} has its node from {rfc3339(window.start)}"
-    for victim in chosen:
+    for victim in _choose(state, gang, nodes, _possible_victims(state, gang)):
         if bounds.allow([victim]):
             bounds.take([victim])
-            eviction = Eviction(message, state.now, preempted=True, decided=state.now, booking=window.name)
+            eviction = Eviction(_message(window), state.now, preempted=True, decided=state.now, booking=window.name)
             evict_victim(state, victim, eviction)

@@ -2,18 +2,21 @@
 
 from collections import Counter
 
+from muster.core.gangs.notice import has_been_told, preemption_time
 from muster.core.preempt.bounds import Bounds
-from muster.core.preempt.carrying_out import evict_victim
+from muster.core.preempt.carrying_out import add_stops, evict_victim
 from muster.core.preempt.victims import Victim, candidates
 from muster.core.quota.accounts import Queue
 from muster.core.room.ledger import Ledger
 from muster.core.state.agenda import Change
 from muster.core.state.gang import NOBODY, Gang
 from muster.core.state.members import Eviction
+from muster.core.state.stops import Stop
 from muster.core.state.whole import State
 from muster.core.values.needs import Need
 from muster.core.values.queues import lineage
 from muster.core.values.resources import add
+from muster.core.values.timing import NEVER
 
 
 def enforce_maxima(state: State) -> None:
@@ -25,13 +28,16 @@ def enforce_maxima(state: State) -> None:
         queue = accounts.queues[path] if accounts.tree.quota_preemption and path in accounts.tree.queues else None
         delay, since = queue.properties.quota_preemption_delay if queue else 0, state.over_max_since.pop(path, None)
         work.sleep(path)
+        stops: dict[Gang, list[Stop]] = {}
         if queue and delay and _Excess(state.ledger, queue).resources():
             state.over_max_since[path] = state.now if since is None else since
             if state.now < state.over_max_since[path] + delay:
                 work.sleep(path, until=state.over_max_since[path] + delay)
             else:
-                _evict_down_to_max(state, queue)
-                work.sleep(path, (Need.VICTIMS,))
+                stops = _evict_down_to_max(state, queue)
+                next_stop = min((stop.at for own in stops.values() for stop in own), default=NEVER)
+                work.sleep(path, (Need.VICTIMS,), next_stop)
+        state.stops.set(("max", path), stops)
         if state.over_max_since.get(path) != since:
             state.agenda.note(Change.QUEUE_CHANGED, path)
 
@@ -57,7 +63,8 @@ class _Excess:
                 add(self._used, claim.charged, -sign)
 
 
-def _evict_down_to_max(state: State, queue: Queue) -> None:
+def _evict_down_to_max(state: State, queue: Queue) -> dict[Gang, list[Stop]]:
+    """Evicts the victims that get no notice, or have had it. Returns the stops of the others."""
     ledger = state.ledger
 
     def allowed(gang: Gang, _priority: int) -> bool:
@@ -70,7 +77,8 @@ def _evict_down_to_max(state: State, queue: Queue) -> None:
     excess = _Excess(ledger, queue)
     bounds = Bounds(ledger, state.cluster, floors, excess.resources(), excess.resources())
     chosen: dict[Victim, None] = {}
-    for victim in candidates(state, state.gangs.values(), allowed):
+    found = candidates(state, state.gangs.values(), allowed)
+    for victim in sorted(found, key=lambda victim: not has_been_told(state, victim.pods)):
         if not (over := excess.resources()):
             break
         if any(not over.isdisjoint(ledger.claims[name].charged) for name in victim.claims) and bounds.allow([victim]):
@@ -85,5 +93,11 @@ def _evict_down_to_max(state: State, queue: Queue) -> None:
             else:
                 del chosen[victim]
     message = f"preempted because queue {queue.path} has stayed above its max past quota.preemption.delay"
+    stops: dict[Gang, list[Stop]] = {}
     for victim in chosen:
-        evict_victim(state, victim, Eviction(message, state.now, preempted=True, decided=state.now))
+        stops_at = preemption_time(state, victim.pods)
+        if stops_at and stops_at > state.now:
+            add_stops(stops, state, victim, stops_at, message)
+        else:
+            evict_victim(state, victim, Eviction(message, state.now, preempted=True, decided=state.now))
+    return stops

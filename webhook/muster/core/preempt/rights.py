@@ -27,10 +27,14 @@ class Objection:
 
 # The loss may have failed the gang's Job, or the node may come back. Then the victims would have gone for nothing.
 NO_REPLACEMENT = Objection("no pod has come yet to replace the one that the gang lost")
+_OWN_LIMIT = Objection("only opportunistic work is preempted for a user's or group's limit, or for maxapplications")
 
 
-def rights_of(state: View, ask: Ask) -> "Rights | Objection":
-    """Returns whom the ask may preempt, or why it may preempt nobody. All other work may preempt opportunistic work."""
+def rights_of(state: View, ask: Ask, *, is_at_own_limit: bool = False) -> "Rights | Objection":
+    """Returns whom the ask may preempt, or why it may preempt nobody. All other work may preempt opportunistic work.
+
+    `is_at_own_limit` says that a user's or group's limit, or maxapplications, holds the ask back.
+    """
     if ask.is_opportunistic:
         return Objection("it is opportunistic, and takes only room that is idle")
     accounts, namespace = state.ledger.accounts, ask.owner.namespace
@@ -38,7 +42,7 @@ def rights_of(state: View, ask: Ask) -> "Rights | Objection":
         return Objection("its ResourceQuota would not let it start anyway", ((Need.RESOURCE_QUOTA, namespace),))
     if len(ask.gang.promised) >= _PROMISES_AT_ONCE:
         return Objection("many of its gang's pods are waiting for their victims already", (Need.VICTIMS,))
-    objection = _why_not_regular_work(state, ask)
+    objection = _OWN_LIMIT if is_at_own_limit else _why_not_regular_work(state, ask)
     if objection and not state.ledger.opportunistic:
         return replace(objection, needs=(*objection.needs, Need.OPPORTUNISTIC_WORK))
     if ask.is_repair and not any(seat.pod or seat.extra for seat in ask.seats):

@@ -97,7 +97,7 @@ def finding_candidates(
         if gang not in covered and _can_go_whole(state, gang):
             whole = _tied_together(state, gang)
             covered.update(whole)
-            if not any(map(is_protected, whole)):
+            if not any(is_protected(each) or _has_a_part_under_notice(each) for each in whole):
                 found.append(_whole(state, whole))
 
     def may_go(victim: Victim) -> bool:
@@ -108,6 +108,12 @@ def finding_candidates(
         )
 
     return filter(may_go, sorted(found, key=lambda victim: victim.rank))
+
+
+def _has_a_part_under_notice(gang: Gang) -> bool:
+    """Whether a member waits to be evicted for another's promise. The gang can go whole once that is settled."""
+    members = gang.touched_members(gang.members.in_transition)
+    return any(each.eviction and each.eviction.awaits_notice for each in members)
 
 
 def holds_room(gang: Gang) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from muster.core.values.actions import Notify
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord
 from muster.core.values.timing import NEVER, Run
@@ -30,12 +31,14 @@ class Asking:
 
 @dataclass(slots=True)
 class Status:
-    """What users have been shown of the gang. `gangs/status.py` assigns it."""
+    """What users have been shown of the gang. `gangs/status.py` assigns it, and `gangs/notice.py` the last two."""
 
     stale: dict[str, None] = field(default_factory=dict)  # The members whose reason may be out of date.
     reported: dict[str, Reason] = field(default_factory=dict)  # By the UID of a member or of the Job.
     terms: object = None  # All that the members' reasons depend on, apart from the members themselves.
     saved: GangRecord | None = None
+    stops: object = None  # The coming stops that the marks follow from.
+    marks: dict[str, Notify] = field(default_factory=dict)  # The last that was asked for, by the member's UID.
 
 
 @dataclass(slots=True)

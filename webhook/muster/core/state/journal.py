@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from muster.core.room.ledger import Claim
 from muster.core.state.agenda import Change
+from muster.core.state.stops import booked_node
 from muster.core.state.whole import State
 from muster.core.values.model import Owner
 from muster.core.values.queues import ROOT, lineage
@@ -47,6 +48,9 @@ def note_claims(state: State) -> None:
         state.agenda.note(change, subject)
     if state.calendar.windows:
         state.agenda.booked_nodes.due.update(arrivals)
+    for node, _ in on_nodes:  # Work that was told of a booking, or was about to be, may have left.
+        if node in state.agenda.booked_nodes.times or state.stops.has_source(booked_node(node)):
+            state.agenda.booked_nodes.due[node] = None
     for node in arrivals:
         if min(ledger.rooms[node].free.values(), default=0) < 0:  # The pod has taken room that a seat was planned on.
             touch_claimants(state, node, everyone=False)

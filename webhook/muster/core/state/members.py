@@ -32,6 +32,8 @@ class Eviction(Struct, frozen=True, gc=False):
     asker: Party | None = None
     decided: float = 0
     booking: str = ""  # The booking that needs its node.
+    awaits_notice: bool = False  # It is asked for once its preemptor's victims have had notice, or else called off.
+    stops_at: float | None = None  # The end of that notice. None for a victim that gets none.
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -103,7 +105,7 @@ class Members:
 
     __slots__ = (
         *("_founder", "all", "finished", "groups", "blocked", "in_transition", "workloads", "controlled", "newest"),
-        *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate"),
+        *("running", "staying", "stranded", "waiting", "nodeless", "at_the_gate", "notice"),
     )
 
     def __init__(self) -> None:
@@ -119,6 +121,7 @@ class Members:
         self.workloads: dict[str, int] = {}  # How many members each has, that are neither stranded nor terminating.
         self.controlled = 0  # Members that have a controller.
         self.newest = 0.0  # When the newest member was created.
+        self.notice = 0.0  # The longest that a member has asked for, since the gang last had none.
         self._founder: Pod | None = None
 
     def __iter__(self) -> Iterator[Member]:
@@ -142,9 +145,12 @@ class Members:
         if after:
             self.all[uid] = after
             self.newest = max(self.newest, after.pod.created)
+            self.notice = max(self.notice, membership(after.pod).timing.notice or 0)
             self._index(after, 1)
         else:
             del self.all[uid]
+            if not self.all:
+                self.notice = 0
         if known := self._founder:
             if after and _seniority(after.pod) <= _seniority(known):
                 self._founder = after.pod

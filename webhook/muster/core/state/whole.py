@@ -13,6 +13,7 @@ from muster.core.state.observed import Observed
 from muster.core.state.past_usage import DecayingUsage
 from muster.core.state.shared import SharedState
 from muster.core.state.spending import Spending
+from muster.core.state.stops import ComingStops, ToldVictims
 from muster.core.state.time_budget import TimeBudget
 from muster.core.state.timeline import Timeline
 from muster.core.values.actions import Action, Decision
@@ -64,6 +65,8 @@ class State(View):
         self.resuming: dict[str, Job] = {}  # Each Job as it was when muster asked to resume it.
         self.refused: dict[Hashable, Action] = {}  # Writes to ask for again after their back-off.
         self.saved_queues: dict[str, QueueRecord | None] = {}  # None if a refused write left the record unknown.
+        self.stops = ComingStops(self.agenda)
+        self.giving_notice: dict[Gang, dict[str, ToldVictims]] = {}  # By asker and promise.
         self.over_max_since: dict[str, float] = {}
 
     def gang(self, key: Key) -> Gang:

@@ -113,7 +113,7 @@ class Evict:
 
 @dataclass(frozen=True, slots=True)
 class Preempt:
-    """Save the record, then evict in order, and stop at the first refusal."""
+    """Save the record, then evict in order, and stop at the first refusal. It has no evictions while notice runs."""
 
     gang: Key
     promise: str
@@ -128,6 +128,15 @@ class Expire:
     pods: tuple[Pod, ...]
     jobs: tuple[Job, ...]
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Write on a running pod when it will be stopped."""
+
+    pod: Pod
+    at: float | None  # None removes the mark.
+    is_uncounted: bool = False  # If the pod exits meanwhile, its Job is to count neither a success nor a failure.
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +190,7 @@ Action = (
     | Evict
     | Preempt
     | Expire
+    | Notify
     | Resume
     | Fail
     | Explain
@@ -213,7 +223,7 @@ def refused_whole(action: Action, message: str) -> Result:
             names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.suspend)]
         case Expire():
             names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.jobs)]
-        case Nominate(pod) | Fail(pod) | Explain(pod):
+        case Nominate(pod) | Notify(pod) | Fail(pod) | Explain(pod):
             names = [pod.uid]
         case Resume(job):
             names = [job.uid]

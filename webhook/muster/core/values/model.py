@@ -136,6 +136,7 @@ class Pod:
     observed: Membership | None = None  # The membership that it would have, if its namespace is only observed.
     start_error: str = ""  # Why the kubelet cannot start a gang's member, such as ImagePullBackOff.
     bound_at: float | None = None  # When it got its node, rounded down to a second.
+    stops_at: float | None = None  # The time of a stop, as muster has written it on the pod.
 
     def belongs_to(self, jobs: Container[str]) -> bool:
         """Whether the pod's controller, or the operator's object above it, has one of these UIDs."""

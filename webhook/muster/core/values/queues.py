@@ -41,6 +41,7 @@ class Properties:
     by_arrival: bool = False  # Reservations go to the oldest work, however long it is expected to run.
     opportunistic: bool = False
     reclaims_any: bool = False
+    preemption_notice: float = 120  # The longest notice that its work gets before a preemption.
 
     def inherited(self) -> "Properties":
         """Returns the properties that a child of the queue starts from."""

@@ -372,6 +372,10 @@ def cause_of(reason: Reason) -> Cause:
     return reason.cause()
 
 
+def giving_notice(until: float) -> Waiting:
+    return Waiting(f"waiting for the work that it preempts, which has notice until {rfc3339(until)}, to leave its room")
+
+
 def says_the_same(one: Reason | None, other: Reason | None) -> bool:
     """Whether two reasons have the same message. Equal reasons can differ in the limit that would let work pass."""
     if isinstance(one, BehindStarving) and isinstance(other, BehindStarving) and one.limit != other.limit:

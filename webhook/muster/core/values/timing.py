@@ -6,6 +6,7 @@ from enum import StrEnum
 from muster.core.values.queues import Properties
 
 NEVER = float("inf")
+DEFAULT_NOTICE = 300.0  # Before a time limit or a booking stops work that asks for no notice.
 FIRST_GUESS = 3600.0  # How long work is expected to run if it has no limit, and nothing like it has run before.
 
 
@@ -20,6 +21,7 @@ class Timing:
     deadline: float | None = None  # The activeDeadlineSeconds of the whole job. Kubernetes enforces it.
     pod_deadline: float | None = None  # The activeDeadlineSeconds of each pod, which a controller may then replace.
     opportunistic: bool = False  # It runs only on room that no other work wants.
+    notice: float | None = None  # How long before a stop it wants to be told.
 
     def limit_in(self, queue: Properties) -> float | None:
         """Returns the limit that muster enforces on a run that starts in the queue.

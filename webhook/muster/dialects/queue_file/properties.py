@@ -122,6 +122,7 @@ PROPERTIES = (
     Property("gang.reservation", "by_nomination", _choice("placeholders", "nomination", true_for="nomination")),
     Property("paused", "paused", Reader.flag),
     Property("preemption.delay", "preemption_delay", _preemption_delay),
+    Property("preemption.notice", "preemption_notice", partial(_long_duration, off=0)),
     Property("preemption.within-queue", "preempt_within", _switch),
     Property("priority.class", "priority_class", _class_name),
     Property("quota.preemption.delay", "quota_preemption_delay", _duration),

@@ -47,7 +47,7 @@ class PodFacts:
         self.gated = GatedPods(self.watch.versions)
         self.ended = EndedPods()
         self.abandoned: dict[str, Pod] = {}  # Gated pods that have ended, or whose namespace has opted out.
-        self.untracked: dict[str, Pod] = {}  # Pods that lack their Job's finalizer, and are not being deleted.
+        self.untracked: dict[str, Pod] = {}  # Pods that lack their Job's finalizer, and are not about to stop.
         self._core, self._directory, self._changed = core, directory, changed
         self._followers: dict[str, k8s.Pod] = {}  # Read at the end of the list that is under way.
         self._is_relist_wanted: dict[str, bool] = {}  # Has each namespace that is being listed again.
@@ -83,7 +83,8 @@ class PodFacts:
     def _put(self, pod: k8s.Pod, fact: Pod, depends_on: Dependencies) -> None:
         meta, uid, role = pod.metadata, fact.uid, spark.role(pod.metadata)
         self.untracked.pop(uid, None)
-        if names.UNTRACKED in meta.annotations and not meta.deletion_timestamp and meta.controller.kind == "Job":
+        is_untracked = names.UNTRACKED in meta.annotations and meta.controller.kind == "Job"
+        if is_untracked and not meta.deletion_timestamp and fact.stops_at is None:
             self.untracked[uid] = fact
         if self._core.observe(fact):
             self._changed()

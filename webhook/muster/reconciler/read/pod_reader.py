@@ -13,7 +13,7 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import native, timing, yunikorn
+from muster.dialects import native, notice, timing, yunikorn
 from muster.dialects.orders import NONE, orders_of
 from muster.dialects.pods import submitted
 from muster.kube import edits
@@ -124,6 +124,7 @@ def fact_of(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         run=timing.run_of(pod, member.timing) if member else None,
         pending_since=_pending_since(pod) if member and member.gang else None,
         bound_at=_bound_at(pod) if member else None,
+        stops_at=notice.stops_at(meta) if member else None,
         start_error=_start_error(pod) if member and member.gang else "",
         flavor=meta.annotations.get(names.ASSIGNED_FLAVOR, ""),
         lingers=(spec.termination_grace_period_seconds if grace is None else grace) > LONGEST_GRACE,

@@ -4,7 +4,8 @@ import logging
 from functools import partial
 
 from muster import metrics
-from muster.core.values.actions import Evict, Preempt, Result
+from muster.core.values.actions import Evict, Notify, Preempt, Result
+from muster.core.values.dates import rfc3339
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, path
@@ -23,6 +24,10 @@ class Evictions:
     def track_again(self, pod: Pod) -> None:
         track = partial(edits.track, self._api, pod.namespace, pod.name, pod.uid)
         self._outbox.insist(TRACKING, pod.uid, track, namespace=pod.namespace)
+
+    async def notify(self, action: Notify) -> None:
+        pod, when = action.pod, None if action.at is None else rfc3339(action.at)
+        await edits.mark_stop(self._api, pod.namespace, pod.name, pod.uid, when, is_uncounted=action.is_uncounted)
 
     async def evict(self, action: Evict) -> Result:
         evicted: list[str] = []
@@ -54,7 +59,8 @@ class Evictions:
                     log.warning("could not preempt %s/%s: %s", step.namespace, step.name, message_of(error))
                     # The preemptor's owner sees this message, and must learn no names from the victim's namespace.
                     return evicted, dict.fromkeys(uids, "a PodDisruptionBudget or a webhook protects a victim")
-        metrics.PREEMPTIONS.inc()
+        if steps:
+            metrics.PREEMPTIONS.inc()
         return evicted, {}
 
     async def _remove(self, step: Pod | Job, action: Evict) -> None:

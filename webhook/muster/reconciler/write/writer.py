@@ -23,6 +23,7 @@ from muster.core.values.actions import (
     HandOver,
     NewPlaceholder,
     Nominate,
+    Notify,
     Preempt,
     Reserve,
     Result,
@@ -40,7 +41,7 @@ from muster.kube.client import Api, ApiError, path
 from muster.reconciler import placeholders
 from muster.reconciler.gated_pods import GatedPods
 from muster.reconciler.write import suspending
-from muster.reconciler.write.evictions import Evictions, keys_of
+from muster.reconciler.write.evictions import TRACKING, Evictions, keys_of
 from muster.reconciler.write.notices import Notices, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, message_of
 from muster.reconciler.write.release import final_marks, tied_to_flavor
@@ -106,6 +107,9 @@ class Writer:
                     self.notices.stop_explaining(pod)
                 uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
                 self._start(action, uids, partial(self._expire, action, self._newly_expired(pods)))
+            case Notify(pod):
+                mark = partial(self.evictions.notify, action)
+                self._start(action, [(TRACKING, pod.uid)], partial(self._one, action, pod, mark))
             case Resume(job):
                 resume = partial(suspending.resume, self._api, job)
                 self._start(action, [job.uid], partial(self._one, action, job, resume))
