@@ -26,7 +26,7 @@ from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, OnTi
 from muster.core.values.queues import Budget, lineage
 from muster.core.values.reasons import TIMED_OUT, Refused, Waiting
 from muster.core.values.resources import FrozenMap
-from muster.core.values.timing import Timing
+from muster.core.values.timing import NEVER, Timing
 from tests.unit.builders import CORDON, node, on, pod_sets, queue, roles, shape, sized, tree
 from tests.unit.stops import JudgedWorld
 from tests.unit.world import Write
@@ -47,6 +47,7 @@ class Work(NamedTuple):
     limit: int | None = None
     deadline: int | None = None  # The model never enforces it, so a stop for it would be muster's.
     opportunistic: bool = False
+    notice: int | None = None
 
     @property
     def terms(self):
@@ -56,7 +57,8 @@ class Work(NamedTuple):
 
     @property
     def fields(self):
-        return {name: getattr(self, name) for name in ("queue", "priority", "limit", "deadline", "opportunistic")}
+        names = "queue", "priority", "limit", "deadline", "opportunistic", "notice"
+        return {name: getattr(self, name) for name in names}
 
 
 def one_of(*values):
@@ -111,6 +113,7 @@ WORK = st.builds(
     one_of(None, None, 40, 300),
     one_of(None, None, 20),
     one_of(False, False, False, True),
+    one_of(None, None, 10, 45),
 )
 ANY = st.integers(0, 1000)
 
@@ -161,6 +164,7 @@ class Healthy(RuleBasedStateMachine):
                     world.add(f"{name}-0", shape=shape(work.cpu, nodes=on("none")), **common)
                 case "job":
                     timing = Timing(work.limit, deadline=work.deadline, opportunistic=work.opportunistic)
+                    timing = replace(timing, notice=work.notice)
                     world.add_job(name, work.size, work.cpu, work.queue, work.priority, timing=timing, timeout=TIMEOUT)
                 case "plain job":
                     world.set_job(Job(name, "ns", name, survives_eviction=False, has_one_completion=work.size == 1))
@@ -263,6 +267,12 @@ class Healthy(RuleBasedStateMachine):
         if name := pick((name for name in self.work if self.world.running(name)), number):
             self._end(name)
 
+    @rule(number=ANY)
+    def a_pod_exits_on_its_notice(self, number):
+        if pod := pick((pod for pod in self.world.live("j") if pod.stops_at and pod.gone_by is None), number):
+            self.world.check_starts = False
+            self.world.finish(pod.uid, outcome=Outcome.FAILED)
+
     @rule()
     def volumes_are_bound_and_gates_lifted(self):
         for pod in self.world.live():
@@ -346,9 +356,15 @@ class Healthy(RuleBasedStateMachine):
         resumed = {job.uid for job in world.jobs.values() if not job.held}
         return {pod.uid for pod in world.pods.values() if pod.member and not pod.gated} | resumed, len(world.victims)
 
+    def _let_imminent_stops_happen(self):
+        """A check can take a moment, and a notice that ended in it would start the preemptor."""
+        while any(0 < (pod.stops_at or 0) - self.world.now <= 2 for pod in self.world.live()):
+            self._rest(2 + self.world.grace)
+
     @rule()
     def waking_everything_starts_nothing(self):
         self._rest()
+        self._let_imminent_stops_happen()
         world, before = self.world, (self._what_has_started(), len(self.world.made))
         world.crash_after = None
         world.core.wake_all()
@@ -368,6 +384,7 @@ class Healthy(RuleBasedStateMachine):
             if not any(isinstance(each, Refused) or each in (TIMED_OUT, str(TIMED_OUT)) for each in reasons):
                 break
             self._rest(1)
+        self._let_imminent_stops_happen()
         before = self._what_has_started()
         world.restart().run()
         assert self._what_has_started() == before
@@ -378,6 +395,8 @@ class Healthy(RuleBasedStateMachine):
         self._rest(LONGEST_BACK_OFF)
         world = self.world
         assert all(name in world.reasons for name in world.gated())  # P9
+        if not world.budgets:  # A disruption budget can delay the stop for a booking.
+            assert all((pod.stops_at or NEVER) >= world.now - world.grace - 1 for pod in world.live())
         reserving = [key for key, record in world.records.items() if record.phase is Phase.RESERVING]
         assert sum(world.records[key].groups[0].open > 1 for key in reserving) <= self.autoscaling  # P2
         for pod in (world.pods[name] for name in world.gated()):

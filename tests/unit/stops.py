@@ -9,13 +9,14 @@ from collections import Counter
 from muster.core.values.actions import Announce, Evict, Expire, Explain, Preempt, Save, SaveHistory, SaveQueue
 from muster.core.values.queues import lineage
 from muster.core.values.timing import NEVER
-from tests.unit.world import World
+from tests.unit.world import World, Write
 
 _ONLY_INFORMS = Explain | Announce | Save | SaveQueue | SaveHistory
 
 
 class JudgedWorld(World):
     timeout = 0  # Of every gang.
+    may_show_old_marks = False
 
     def __init__(self, *arguments):
         self.sizes, self.last_whole, self.first_ran, self.queue_limits = {}, {}, {}, set()
@@ -67,6 +68,19 @@ class JudgedWorld(World):
                     self._check_lowered_max(action)
                 case Announce(about, "GangBroken"):
                     self._check_break_up(about.member.gang, is_sure and len(stops) == 1)
+
+    def evicted(self, pods, action):
+        """A pod that asks for notice is not preempted before the time that it shows."""
+        for pod in pods:
+            if action.preempted and pod.member.timing.notice and pod.stops_at and not self.may_show_old_marks:
+                self.judged["notice"] += 1
+                assert self.now >= pod.stops_at, f"{pod.name} is preempted before its notice has ended"
+        super().evicted(pods, action)
+
+    def refusal(self, write, name):
+        message = super().refusal(write, name)
+        self.may_show_old_marks |= bool(message) and write is Write.NOTIFY
+        return message
 
     def _check_limit(self, action):
         self.judged["limit"] += 1

@@ -36,7 +36,8 @@ def test_a_victim_runs_until_its_notice_ends(asked, allowed, given):
     stops_at = world.pods["victim"].stops_at
     assert marks(world) == {"victim": given}
     assert world.said("Stopping") == [
-        f"victim: it stops at {rfc3339(stops_at)}: it is preempted for ns/claim: queue root.owner is below its guarantee"
+        f"victim: it stops at {rfc3339(stops_at)}: "
+        "it is preempted for ns/claim: queue root.owner is below its guarantee"
     ]
     assert f"notice until {rfc3339(stops_at)}" in str(world.reason("claim"))
     assert world.record("pod:claim").expected_start.at == stops_at
