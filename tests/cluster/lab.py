@@ -24,7 +24,7 @@ from tests.cluster.objects import PEERS, definition, pod_group_definition, pods,
 
 PLACEHOLDERS = "muster-placeholders"
 _CLUSTER_WIDE = ("PriorityClass", "PersistentVolume", "StorageClass", "RuntimeClass", "CustomResourceDefinition")
-_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode", "DeviceClass", "ClusterTrainingRuntime")
+_CLUSTER_WIDE += ("WorkloadPriorityClass", "CSINode", "CSIDriver", "DeviceClass", "ClusterTrainingRuntime")
 _CONTROLLERS = ("cronjobs", "jobs", "deployments", "replicasets", "statefulsets", "daemonsets")
 
 

@@ -8,13 +8,12 @@ from typer.testing import CliRunner
 from muster.cli.main import app
 from muster.doctor.installation import about_version
 from muster.sandbox.binaries import SandboxError, minor_version
-from muster.versions import CHECKED, NEWEST, OLDEST, Evidence
+from muster.versions import NEWEST, OLDEST, by_evidence
 
 
 def test_the_manual_has_the_table_of_versions():
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
-    for evidence in set(CHECKED.values()):
-        versions = ", ".join(f"1.{minor}" for minor, each in CHECKED.items() if each is evidence)
+    for evidence, versions in by_evidence().items():
         assert f"| {versions} | {evidence.capitalize()}. |" in manual
 
 
@@ -22,8 +21,8 @@ def test_the_manual_has_the_table_of_versions():
     ("minor", "level", "words"),
     [
         (OLDEST - 1, "fault", "too old"),
-        (34, "ok", Evidence.SUITE),
-        (37, "warning", Evidence.READ),
+        (34, "ok", "is supported"),
+        (37, "warning", "has not been tested"),
         (NEWEST + 1, "warning", "newer than"),
     ],
 )

@@ -4,10 +4,10 @@ from enum import StrEnum
 
 
 class Evidence(StrEnum):
-    SUITE = "the cluster tests were run on it"
-    PART = "some of the cluster tests were run on it"
-    BETWEEN = "it was not run, but the versions on both sides were"
-    READ = "its source was read, but it was not run"
+    SUITE = "the cluster tests were run"
+    PART = "some of the cluster tests were run"
+    BETWEEN = "not run, but the versions on both sides were"
+    READ = "not run, but the source was read"
 
 
 CHECKED = {  # By minor version.
@@ -21,3 +21,9 @@ CHECKED = {  # By minor version.
     37: Evidence.READ,
 }
 OLDEST, NEWEST = min(CHECKED), max(CHECKED)
+
+
+def by_evidence() -> dict[Evidence, str]:
+    """Returns the rows of the table: each kind of evidence, and a list of the versions that have it."""
+    rows = {each: ", ".join(f"1.{minor}" for minor in CHECKED if CHECKED[minor] is each) for each in Evidence}
+    return {evidence: versions for evidence, versions in rows.items() if versions}

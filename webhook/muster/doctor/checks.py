@@ -9,6 +9,7 @@ from muster.setup.install import installed_settings
 
 _CHECKS = {
     "version": installation.version,
+    "tested": installation.checked_versions,
     "install": installation.objects,
     "rbac": installation.rights,
     "certificate": installation.certificates,

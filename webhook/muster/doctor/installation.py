@@ -20,7 +20,7 @@ from muster.kube.objects import Object
 from muster.kube.watch import list_all
 from muster.settings import Settings
 from muster.setup.install import manifests
-from muster.versions import CHECKED, NEWEST, OLDEST, Evidence
+from muster.versions import CHECKED, NEWEST, OLDEST, Evidence, by_evidence
 
 _LOGS = "see `kubectl -n muster-system get pods` and the logs of deployment/muster-"
 _OPTIONAL_RIGHT = "get configmaps"
@@ -38,8 +38,17 @@ def about_version(minor: int, name: str) -> Finding:
         problem = f"Kubernetes {name} is newer than 1.{NEWEST}, the last that muster was checked against"
         return Finding(Level.WARNING, problem, "go by the hand-over probe")
     if CHECKED[minor] is Evidence.READ:
-        return Finding(Level.WARNING, f"Kubernetes {name} is untested: {CHECKED[minor]}", "go by the hand-over probe")
-    return Finding(Level.OK, f"Kubernetes {name} is supported: {CHECKED[minor]}")
+        return Finding(
+            Level.WARNING,
+            f"Kubernetes {name} has not been tested, though its source was read",
+            "go by the hand-over probe",
+        )
+    return Finding(Level.OK, f"Kubernetes {name} is supported")
+
+
+async def checked_versions(_: Api, __: Settings) -> AsyncIterator[Finding]:
+    for evidence, versions in by_evidence().items():
+        yield Finding(Level.OK, f"Kubernetes {versions}: {evidence}")
 
 
 async def objects(api: Api, settings: Settings) -> AsyncIterator[Finding]:
