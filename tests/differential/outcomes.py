@@ -7,6 +7,7 @@ INDEX = "batch.kubernetes.io/job-completion-index"
 # The annotations that muster leaves on a workload and its template. Any other is a difference.
 _MARKS = {f"muster.sh/{name}" for name in ("user", "groups", "submitted", "queue", "accepted-queue", "job-gang")}
 _MARKS |= {"muster.sh/workload-time-limit", "muster.sh/workload-deadline", "muster.sh/applied-resumed"}
+_MARKS |= {"muster.sh/workload-notice", "muster.sh/stops-at"}
 _UIDS = {"controller-uid", "batch.kubernetes.io/controller-uid"}
 # A new Job with no labels shares one map with its template inside the API server, and so gets these with it. A patch
 # from any webhook ends the sharing.

@@ -8,7 +8,7 @@ from muster.core.quota.acceptance import Terms, TimeLimit
 from muster.core.values.model import GangSpec
 from muster.core.values.resources import Amounts, add, tally
 from muster.core.values.timing import shortest, show_duration
-from muster.dialects import native, opportunistic, time_limits
+from muster.dialects import native, notice, opportunistic, time_limits
 from muster.dialects.marks import Invalid, Marks
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of
@@ -57,19 +57,31 @@ def opportunistic_queue_warnings(directory: Directory, queue: str, *places: k8s.
     return []
 
 
+def notice_warnings(directory: Directory, queue: str, *places: k8s.Metadata) -> list[str]:
+    """Returns a warning if the queue will cut the notice that the work asks for."""
+    asked, most = notice.asked(*places), directory.tree.spec(queue).properties.preemption_notice
+    if not asked or asked <= most:
+        return []
+    given = f"only {show_duration(most)}" if most else "none"
+    cause = f"the preemption.notice of queue {queue}"
+    return [f"{names.NOTICE} is {show_duration(asked)}, but it gets {given} before a preemption, by {cause}"]
+
+
 def with_timing_of(workload: k8s.Metadata, annotations: dict[str, str]) -> dict[str, str]:
-    """Returns a template's annotations with copies of its workload's limit and opportunistic marker.
+    """Returns a template's annotations with copies of its workload's limit, notice and opportunistic marker.
 
     Each copy has a key of its own. Under the user's key it would pass for the template's own, and outlive an edit.
     """
     found = without_timing_copies(annotations)
     if limit := time_limits.declared(workload):
         found[names.WORKLOAD_TIME_LIMIT] = show_duration(limit.seconds)
+    if asked := notice.asked(workload):
+        found[names.WORKLOAD_NOTICE] = show_duration(asked)
     if opportunistic.is_set(workload):
         found[names.WORKLOAD_OPPORTUNISTIC] = "true"
     return found
 
 
 def without_timing_copies(annotations: dict[str, str]) -> dict[str, str]:
-    copies = names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_OPPORTUNISTIC
+    copies = names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_NOTICE, names.WORKLOAD_OPPORTUNISTIC
     return {key: value for key, value in annotations.items() if key not in copies}

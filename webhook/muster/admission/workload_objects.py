@@ -12,7 +12,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Json
 
 HANDED_DOWN = (names.QUEUE, names.WORKLOAD_PRIORITY, names.WORKLOAD_GANG, names.FLAVOR)
-_TIMING = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE, names.WORKLOAD_OPPORTUNISTIC)
+_TIMING = (names.WORKLOAD_TIME_LIMIT, names.WORKLOAD_DEADLINE, names.WORKLOAD_NOTICE, names.WORKLOAD_OPPORTUNISTIC)
 STAMPS = (names.USER, names.GROUPS, names.JOB, names.JOB_GANG, names.ACCEPTED_QUEUE, *_TIMING, *HANDED_DOWN)
 
 

@@ -39,6 +39,7 @@ _LABEL_OR_ANNOTATION = (
     names.GANG_SIZE,
     names.TASK_GROUP,
     names.TIME_LIMIT,
+    names.NOTICE,
     names.OPPORTUNISTIC,
     names.FLAVOR,
     names.INFER,
@@ -48,7 +49,7 @@ FOR_USERS = (*_LABEL_OR_ANNOTATION, *_ANNOTATION_ONLY)
 _OWN_KEYS = {value for value in vars(names).values() if isinstance(value, str) and value.startswith(_PREFIX)}
 
 # What muster reads on the workload itself. It reads all the others on pods and pod templates.
-_ON_ANY_WORKLOAD = (names.QUEUE, names.TIME_LIMIT, names.OPPORTUNISTIC, names.FLAVOR)
+_ON_ANY_WORKLOAD = (names.QUEUE, names.TIME_LIMIT, names.NOTICE, names.OPPORTUNISTIC, names.FLAVOR)
 _ON_A_JOB = (*_ON_ANY_WORKLOAD, names.GANG, names.TIMEOUT, names.TOPOLOGY, names.TOPOLOGY_PREFERRED, names.WAIT_AS)
 
 

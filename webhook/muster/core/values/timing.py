@@ -40,6 +40,11 @@ def shortest(*durations: float | None) -> float | None:
     return min(filter(None, durations), default=None)
 
 
+def longest(*durations: float | None) -> float | None:
+    """Returns the longest of the durations that are set."""
+    return max(filter(None, durations), default=None)
+
+
 def doubling(failures: int, first: float, longest: float) -> float:
     """Returns the pause after that many earlier failures. It starts at `first`, and doubles up to `longest`."""
     return min(first * 2.0 ** min(failures, 64), longest)  # A larger exponent could overflow a float.
