@@ -37,7 +37,8 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
   # END
   - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes, trainingruntimes], verbs: [list, watch]}
-  # Whether the caller is that object's operator.
+  # Whose token a scraper sends, whether it may read the metrics, and whether a caller is an object's operator.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -104,6 +105,9 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
   # END
   - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports], verbs: [list, create, patch, delete]}
+  # Whose token a scraper sends, and whether it may read the metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -152,6 +156,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster-queues}
 subjects:
   - {kind: ServiceAccount, name: muster-webhook, namespace: muster-system}
   - {kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}
+---
+# For scrapers. The status port is plain HTTP, so the token that is sent to it should be good for nothing but metrics.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: muster-metrics, namespace: muster-system}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: muster-metrics}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: muster-metrics}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-metrics}
+subjects: [{kind: ServiceAccount, name: muster-metrics, namespace: muster-system}]
 ---
 # Whoever can view a namespace can view its gangs.
 apiVersion: rbac.authorization.k8s.io/v1

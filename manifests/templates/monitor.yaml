@@ -1,6 +1,15 @@
 {{- $monitor := .Values.podMonitor | default dict }}
 {{- if $monitor.enabled }}
 {{- if .Values.url }}{{ fail "podMonitor: with url, muster has no pods to monitor" }}{{ end }}
+# A PodMonitor can take a token only from a Secret. Kubernetes fills this one in.
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: muster-metrics-token
+  namespace: muster-system
+  annotations: {kubernetes.io/service-account.name: muster-metrics}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -16,6 +25,8 @@ spec:
   podMetricsEndpoints:
     - port: status
       path: /metrics
+      authorization:
+        credentials: {name: muster-metrics-token, key: token}
       honorLabels: true
       {{- with $monitor.interval }}
       interval: {{ . }}

@@ -119,7 +119,9 @@ async def test_metrics_follow_the_work_and_have_every_name_that_alerts_and_grafa
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": ["rules"],
-        "scrape_configs": [{"job_name": "muster", "static_configs": targets}],
+        "scrape_configs": [
+            {"job_name": "muster", "static_configs": targets, "authorization": {"credentials": webhook.token}}
+        ],
     }
     (tmp_path / "config").write_text(json.dumps(config))
     port, program = free_port(), await binaries.fetch("prometheus", ["prometheus"]) / "prometheus"

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from muster.kube.client import path
@@ -84,6 +85,11 @@ class Cluster:
         if alive.keys() != {pod.metadata.name for pod in self.box.pods(SYSTEM)}:
             return False
         return all([await each.get("/readyz") for each in alive.values()])
+
+    async def scrape(self, token):
+        """Returns whether each of muster's pods gives its metrics for this token."""
+        replicas = [replace(self._replicas[pod.metadata.name], token=token) for pod in self.box.pods(SYSTEM)]
+        return [bool(await each.get("/metrics")) for each in replicas]
 
     async def tunnel(self, reader, writer):
         """The API server sends all that is meant for the cluster's network here, as it does to Konnectivity."""

@@ -89,6 +89,9 @@ async def test_every_value_on_a_private_cluster_from_install_to_the_next_install
     monitor = await lab.api.get(MONITOR)
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     (endpoint,), selector = monitor["spec"]["podMetricsEndpoints"], monitor["spec"]["selector"]["matchLabels"]
+    secret = await lab.api.get(path("secrets", SYSTEM, endpoint["authorization"]["credentials"]["name"]))
+    token = await box.token_of(SYSTEM, secret["metadata"]["annotations"]["kubernetes.io/service-account.name"])
+    assert await cluster.scrape(token) == [True] * 4 and await cluster.scrape("") == [False] * 4
     for each in box.pods(SYSTEM):
         assert selector.items() <= each.metadata.labels.items()
         assert {"name": endpoint["port"], "containerPort": 8080, "protocol": "TCP"} in (

@@ -10,6 +10,7 @@ import uuid
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -17,9 +18,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from muster.kube.client import connect, connect_to
 from muster.kube.lease import Lease
 from muster.kube.side_thread import SideThread
+from muster.kube.token_review import TokenReviewer
 from muster.settings import Address, Settings
 
 log = logging.getLogger(__name__)
+
+_READS_METRICS = {"nonResourceAttributes": {"verb": "get", "path": "/metrics"}}
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,12 @@ async def serve(settings: Settings, process: Process) -> None:
     async with AsyncExitStack() as stack:
         side, side_stack = stack.enter_context(SideThread()), AsyncExitStack()
         stack.push_async_callback(lambda: side.run(side_stack.aclose()))
-        status = web.AppRunner(_status_app(readiness, side), access_log=None)
+        api = await stack.enter_async_context(connect())
+        side_api = await side.run(side_stack.enter_async_context(connect_to(api.selection)))
+        status = web.AppRunner(_status_app(readiness, side, TokenReviewer(side_api, _READS_METRICS)), access_log=None)
         await side.run(status.setup())
         side_stack.push_async_callback(status.cleanup)
         await side.run(web.TCPSite(status, *process.status_address).start())
-        api = await stack.enter_async_context(connect())
         log.info("serving the cluster at %s", api.selection)
         roles = []
         if process.webhook:  # Each role loads its own code only.
@@ -74,7 +79,7 @@ async def serve(settings: Settings, process: Process) -> None:
 
             # No two live processes have the same port, so one that restarts can take its own Lease back at once.
             identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
-            lease = Lease(await side.run(side_stack.enter_async_context(connect_to(api.selection))), identity, side)
+            lease = Lease(side_api, identity, side)
             roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
         tune_collector()
         async with asyncio.TaskGroup() as tasks:
@@ -85,7 +90,7 @@ async def serve(settings: Settings, process: Process) -> None:
                 task.cancel()
 
 
-def _status_app(readiness: dict[str, asyncio.Event], side: SideThread) -> web.Application:
+def _status_app(readiness: dict[str, asyncio.Event], side: SideThread, scrapers: TokenReviewer) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(status=503, text="stuck\n") if side.main_is_stuck() else web.Response(text="ok\n")
 
@@ -93,7 +98,11 @@ def _status_app(readiness: dict[str, asyncio.Event], side: SideThread) -> web.Ap
         starting = [role for role, ready in readiness.items() if not ready.is_set()]
         return web.Response(status=503, text=f"not ready: {', '.join(starting)}\n") if starting else await healthz(_)
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
+        verdict = await scrapers.check(request.headers.get("Authorization", ""), request.remote or "")
+        if verdict.status != HTTPStatus.OK:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return web.Response(status=verdict.status, text=f"{verdict.message}\n", headers=challenge)
         # With thousands of queues a scrape takes long enough to delay pods.
         body = await asyncio.to_thread(generate_latest)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -26,12 +26,14 @@ class Replica:
     process: Process
     webhook_port: int
     status_port: int
+    token: str = ""  # For /metrics.
 
     async def get(self, route: str) -> str:
         """Returns the body from that route of the status port, or "" if the request does not succeed."""
-        url, timeout = f"http://127.0.0.1:{self.status_port}{route}", aiohttp.ClientTimeout(total=2)
+        url, timeout = f"http://127.0.0.1:{self.status_port}{route}", aiohttp.ClientTimeout(total=5)
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
-            async with aiohttp.request("GET", url, timeout=timeout) as response:
+            async with aiohttp.request("GET", url, headers=headers, timeout=timeout) as response:
                 return await response.text() if response.ok else ""
         except TRANSPORT_ERRORS:
             return ""
@@ -90,12 +92,16 @@ class Sandbox:
         kubeconfig = await self.kubeconfig_of(names.SYSTEM_NAMESPACE, f"muster-{role}")
         command = [sys.executable, "-m", "muster", "serve", f"--role={role}", f"--webhook-address=127.0.0.1:{port}"]
         command += [f"--status-address=127.0.0.1:{status}", *self.settings.flags(), *flags]
-        return Replica(self.plane.run(f"muster-{role}-{status}", command, KUBECONFIG=str(kubeconfig)), port, status)
+        token = await self.token_of(names.SYSTEM_NAMESPACE, "muster-metrics")
+        process = self.plane.run(f"muster-{role}-{status}", command, KUBECONFIG=str(kubeconfig))
+        return Replica(process, port, status, token)
+
+    async def token_of(self, namespace: str, account: str) -> str:
+        url, request = path("serviceaccounts", namespace, account, "token"), {"spec": {"expirationSeconds": 90 * 86400}}
+        return str((await self.api.create(url, request))["status"]["token"])
 
     async def kubeconfig_of(self, namespace: str, account: str) -> Path:
-        url, request = path("serviceaccounts", namespace, account, "token"), {"spec": {"expirationSeconds": 90 * 86400}}
-        token = (await self.api.create(url, request))["status"]["token"]
-        return self.plane.write_kubeconfig(f"{namespace}.{account}", token)
+        return self.plane.write_kubeconfig(f"{namespace}.{account}", await self.token_of(namespace, account))
 
     async def add_namespace(self, name: str, *, opted_in: bool = True, **metadata: Json) -> None:
         labels = {**({names.ENABLED: "true"} if opted_in else {}), **metadata.get("labels", {})}

@@ -12,7 +12,8 @@ _QUEUE_RECORDS = path(_DEFINITIONS, name="queueusages.muster.sh")
 _RUN_TIMES = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
 USAGE_HISTORY = (_REPORTS, _QUEUE_RECORDS, _RUN_TIMES)
 LAST_GOOD_QUEUES = path("configmaps", names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)
-_MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, SECRET)
+_SCRAPERS_TOKEN = path("secrets", names.SYSTEM_NAMESPACE, "muster-metrics-token")  # It goes with its ServiceAccount.
+_MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, SECRET, _SCRAPERS_TOKEN)
 _IN_EVERY_NAMESPACE = "kube-root-ca.crt"
 
 
