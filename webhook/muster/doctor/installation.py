@@ -82,6 +82,8 @@ def _needed_rights(shipped: list[Json]) -> Iterator[tuple[str, Json]]:
     for binding in (each for each in shipped if "roleRef" in each):
         namespace = binding["metadata"].get("namespace", "")
         for subject, rule in product(binding["subjects"], roles[namespace, binding["roleRef"]["name"]]):
+            if "nonResourceURLs" in rule:  # The scrapers' right, which neither role needs.
+                continue
             lists = rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", [""])
             for group, resource, verb, name in product(*lists):
                 resource, _, subresource = resource.partition("/")
