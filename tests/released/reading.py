@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from muster.kube.client import connect
 from muster.simulator.snapshot import take_snapshot
-from muster.views.replay import read_cluster
+from muster.views.whole_cluster import read_cluster
 
 
 def as_json(value):

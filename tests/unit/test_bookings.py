@@ -72,7 +72,7 @@ def test_work_with_no_limit_starts_with_a_warning_unless_its_estimate_overlaps()
     world = cluster(MAINTENANCE)
     world.add("early")
     until(world, START - 600).add("late")
-    assert world.run().running() == ["early"] and world.core.bookings()[0].meets == ["ns/early"]
+    assert world.run().running() == ["early"] and world.core.bookings()[0].meets.names == ["ns/pod/early"]
     assert world.said("BookingAhead") == [
         "early: it has no time limit, and booking firmware preempts it if it still runs at 1970-01-01T10:16:40Z"
     ]

@@ -2,8 +2,9 @@
 
 import pytest
 
-from muster.core.values.bookings import BookingRecord, BookingView
+from muster.core.values.bookings import BookingRecord
 from muster.core.values.constraints import Node
+from muster.core.values.overview import BookingView, SomeWork
 from muster.core.values.resources import FrozenMap
 from muster.dialects.queue_file.parse import parse_queues
 from muster.doctor.bookings import findings_about
@@ -67,5 +68,5 @@ def test_nothing_is_a_fault_where_nodes_may_still_come(cluster):
 
 @pytest.mark.parametrize(("for_queue", "count"), [("root.llm", 1), ("", 0)])
 def test_a_cordoned_node_matters_to_a_queues_booking_and_not_to_maintenance(for_queue, count):
-    view = BookingView(BookingRecord("b", 0, 60, for_queue), ["n0", "n1"], ["n1"], [])
+    view = BookingView(BookingRecord("b", 0, 60, for_queue), ["n0", "n1"], ["n1"], SomeWork([], 0))
     assert [each.message.endswith("cannot use: n1") for each in findings_about(view)] == [True] * count

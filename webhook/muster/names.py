@@ -59,7 +59,7 @@ REWRITTEN = "muster.sh/rewritten"  # The pod's schedulerName or nodeName was rep
 HELD = "muster.sh/held"  # muster has suspended the job.
 APPLIED_RESUMED = "muster.sh/applied-resumed"  # The manifest of a job with Kueue's label has lacked `suspend: true`.
 ORDERED = "muster.sh/ordered"  # A label that goes with ORDERS, so that the webhook need not see other updates.
-ORDERS = "muster.sh/orders"  # Set by hold, release, move and priority. The webhook checks and signs it.
+ORDERS = "muster.sh/orders"  # Set by hold, release, move, priority and extend. The webhook checks and signs it.
 
 # Written by the reconciler.
 WAITING = "muster.sh/waiting"
@@ -76,6 +76,7 @@ PREEMPTION = "muster.sh/preemption"
 
 # On the Lease.
 AUTOSCALING = "muster.sh/autoscaling"
+LEADER_ADDRESS = "muster.sh/leader-address"  # Where the webhook sends questions, as HOST:PORT.
 BLIND_TO = "muster.sh/failing-watch"
 
 # On placeholders.

@@ -1,6 +1,7 @@
 """The HTTPS routes. Every review gets a verdict with a cause; nothing gets a 500."""
 
 import logging
+import secrets
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,9 +10,10 @@ import msgspec
 from aiohttp import web
 
 from muster import metrics
-from muster.admission import dispatch, markers, observing, orders, suspension, system_priority
+from muster.admission import dispatch, markers, observing, orders, questions, suspension, system_priority
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
+from muster.catalog.question_key import ROUTE
 from muster.kube.decoding import decode
 
 log = logging.getLogger(__name__)
@@ -35,10 +37,11 @@ _REVIEWS = msgspec.json.Decoder(_Review)
 
 
 class Routes:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, question_key: Callable[[], str] = secrets.token_hex) -> None:
         self.draining = False
         self.observer = observing.Observer()
-        self._context = context
+        self._context, self._question_key = context, question_key
+        self._answer = self._handler("questions", questions.answer)
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.router.add_post("/mutate", self._handler("mutate", dispatch.mutate))
         self.app.router.add_post("/validate", self._handler("validate", dispatch.validate))
@@ -49,6 +52,12 @@ class Routes:
         as_administrator = partial(orders.judge, is_administrator=True)
         self.app.router.add_post("/administrators-orders", self._handler("orders", as_administrator))
         self.app.router.add_post("/observe", self._handler("observe", self._observe))
+        self.app.router.add_post(f"{ROUTE}/{{key:[0-9a-f]+}}", self._question)
+
+    async def _question(self, http: web.Request) -> web.Response:
+        if not secrets.compare_digest(http.match_info["key"], self._question_key()):
+            raise web.HTTPNotFound
+        return await self._answer(http)
 
     async def _observe(self, context: Context, request: Request) -> Verdict:
         _, verdict = await observing.rehearse(context, request)

@@ -1,4 +1,4 @@
-"""What the handlers know. It comes from watches, so answering needs no API call, except to ask about `rights`."""
+"""What the handlers know. It comes from watches, so only `rights` and `leader` make requests of their own."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from muster import names
 from muster.admission.identity import is_trusted
+from muster.admission.leader_link import LeaderLink
 from muster.admission.review import Caller, Request
 from muster.admission.rights import Rights
 from muster.catalog.directory import BUILT_IN_CONTROLLERS, Directory, is_opted_in
@@ -63,6 +64,7 @@ class Context:
     job_objects: JobObjects | None = None
     rights: Rights | None = None
     runtimes: Mapping[str, Mirror[Stored]] = field(default_factory=dict)  # Those of TrainJobs, by kind.
+    leader: LeaderLink | None = None
 
     async def catch_up(self, meta: Metadata) -> None:
         """Waits briefly for the watches to bring a namespace, queue file or PodGroup made just before the object."""

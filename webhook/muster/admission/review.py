@@ -22,6 +22,8 @@ _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decode
 class Caller(Slim, frozen=True):
     username: str = ""
     groups: tuple[str, ...] = ()
+    uid: str = ""
+    extra: dict[str, tuple[str, ...]] = {}  # Some authorizers decide by these.
 
 
 class Kind(Slim, frozen=True):

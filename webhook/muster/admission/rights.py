@@ -1,6 +1,5 @@
-"""Tells an operator from a tenant by its rights. It asks the API server, and remembers the answers for a while."""
+"""Tells an operator or a cluster administrator from a tenant, by their rights."""
 
-import time
 from enum import Enum, auto
 
 import msgspec
@@ -8,11 +7,11 @@ import msgspec
 from muster.admission.review import Caller
 from muster.catalog.directory import BUILT_IN_CONTROLLERS, Directory
 from muster.dialects.workloads.kinds import Kind
-from muster.kube.client import Api, Json, path
+from muster.kube.access_review import AccessReviews
+from muster.kube.client import Api, Json
 from muster.settings import Settings
 
 _SERVICE_ACCOUNT = "system:serviceaccount:"
-_YES_LASTS, _NO_LASTS, _ANSWERS_KEPT = 60.0, 2.0, 4096
 
 
 class Standing(Enum):
@@ -23,8 +22,7 @@ class Standing(Enum):
 
 class Rights:
     def __init__(self, api: Api, settings: Settings, directory: Directory) -> None:
-        self._api, self._listed, self._directory = api, settings.trusted_controllers, directory
-        self._answers: dict[tuple[object, ...], tuple[bool, float]] = {}  # Each with the time until which it holds.
+        self._reviews, self._listed, self._directory = AccessReviews(api), settings.trusted_controllers, directory
 
     async def standing(self, caller: Caller, kind: Kind, namespace: str, *, names_its_owner: bool) -> Standing:
         """Returns whether the caller counts as the operator of that kind.
@@ -49,15 +47,9 @@ class Rights:
         owns_the_namespace = await self._may(caller, {"verb": "*", "group": "*", "resource": "*"} | here)
         return Standing.TENANT if owns_the_namespace else Standing.LOCAL_OPERATOR
 
+    async def is_cluster_administrator(self, caller: Caller) -> bool:
+        """As in the admission policies, that is whoever may write QueueUsage records."""
+        return await self._may(caller, {"verb": "patch", "group": "muster.sh", "resource": "queueusages"})
+
     async def _may(self, caller: Caller, attributes: Json) -> bool:
-        key, now = (caller, *attributes.items()), time.monotonic()
-        is_allowed, until = self._answers.get(key, (False, 0))
-        if now >= until:
-            spec = {"user": caller.username, "groups": caller.groups, "resourceAttributes": attributes}
-            url = path("authorization.k8s.io/v1/subjectaccessreviews")
-            answer = await self._api.once("POST", url, {"spec": spec}, timeout=5)
-            is_allowed = bool(msgspec.json.decode(answer, type=Json)["status"]["allowed"])
-            if len(self._answers) >= _ANSWERS_KEPT:
-                self._answers.clear()
-            self._answers[key] = is_allowed, now + (_YES_LASTS if is_allowed else _NO_LASTS)
-        return is_allowed
+        return await self._reviews.may(msgspec.to_builtins(caller), attributes)

@@ -3,10 +3,12 @@
 import asyncio
 from datetime import timedelta
 
-from aiohttp import web
+from aiohttp import ClientSession, TCPConnector, web
 
 from muster.admission.app import Routes
 from muster.admission.context import Context, OptIns
+from muster.admission.leader_link import LeaderLink
+from muster.admission.question_hook import QuestionHook
 from muster.admission.rights import Rights
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
@@ -26,7 +28,8 @@ _DRAIN_SECONDS = 1.0
 async def run_webhook(
     api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
 ) -> None:
-    opt_ins, certificates = OptIns(), Certificates(api, lifetime)
+    opt_ins, hook, session = OptIns(), QuestionHook(api), ClientSession(connector=TCPConnector(limit=0))
+    certificates, leader = Certificates(api, lifetime, hook.keep), LeaderLink(api, session, hook)
     directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.namespace_changed)
     gangs = Mirror(api, path("gangs"), Gang, may_be_absent=True)
     pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
@@ -35,10 +38,9 @@ async def run_webhook(
         kind: Mirror(api, path(resource), Stored, may_be_absent=True, recheck_after=RECHECK_AFTER)
         for kind, resource in RUNTIMES.items()
     }
-    context = Context(
-        settings, directory, pod_groups, gangs, opt_ins, job_objects, Rights(api, settings, directory), runtimes
-    )
-    routes = Routes(context)
+    rights = Rights(api, settings, directory)
+    context = Context(settings, directory, pod_groups, gangs, opt_ins, job_objects, rights, runtimes, leader)
+    routes = Routes(context, lambda: hook.key)
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)
@@ -63,3 +65,4 @@ async def run_webhook(
             await site.stop()
             await asyncio.sleep(_DRAIN_SECONDS)
         await runner.cleanup()
+        await session.close()

@@ -5,6 +5,7 @@ import base64
 import logging
 import ssl
 import tempfile
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -35,7 +36,9 @@ def files_of(secret: Json | None) -> Files:
 
 
 class Certificates:
-    def __init__(self, api: Api, lifetime: timedelta) -> None:
+    def __init__(self, api: Api, lifetime: timedelta, complete_hooks: Callable[[], Awaitable[None]]) -> None:
+        """`complete_hooks` is awaited before each check, so that the webhooks which it adds get their CAs too."""
+        self._complete_hooks = complete_hooks
         self.ready = asyncio.Event()
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.context.sni_callback = self._use_current
@@ -48,6 +51,7 @@ class Certificates:
     async def run(self) -> None:
         while True:
             try:
+                await self._complete_hooks()
                 await self._check()
             except ApiError as error:
                 if error.status == 409:  # Another replica got there first.

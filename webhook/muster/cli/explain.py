@@ -11,7 +11,7 @@ from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.files import read_text
 from muster.cli.options import fail, say
-from muster.core.values.explanation import Explanation
+from muster.core.values.explanation import WAITS, WOULD_WAIT, Explanation
 from muster.core.values.timing import show_duration
 from muster.views import times
 
@@ -27,7 +27,7 @@ def explain(
         Path | None, typer.Option("-f", "--filename", metavar="FILE", help="Work that is not submitted yet.")
     ] = None,
 ) -> None:
-    """Say why something waits, who holds the room, and what would let it start."""
+    """Say why work waits, who holds the room and what would let it start, or what has become of it."""
     from muster.dialects.yaml_nodes import YamlError
     from muster.views.dry_run import objects_of
     from muster.views.explain import as_json, investigate
@@ -53,9 +53,6 @@ def explain(
 
 
 def _show(found: Explanation) -> None:
-    from muster.views.explain import WAITS
-    from muster.views.explain_file import WOULD_WAIT
-
     now, is_waiting = time.time(), found.state in (WAITS, WOULD_WAIT)
     say(f"{found.subject} {found.state}")
     limit = found.limit_to_pass
@@ -67,6 +64,7 @@ def _show(found: Explanation) -> None:
         "In line": found.place,
         "Fair share": found.share,
         "Held by": "; ".join(found.holders),
+        "Kept for": "; ".join(found.kept_for),
         "Preemption": found.preemption,
         "Expected": times.expected(found.expected_start, found.expected_from, now) if is_waiting else "",
         "To start": found.remedy,
@@ -78,3 +76,5 @@ def _show(found: Explanation) -> None:
     for heading, text in lines.items():
         if text:
             say(f"  {heading + ':':12}{text}")
+    for number, line in enumerate(found.story):
+        say(f"  {'' if number else 'Story:':12}{line}")

@@ -94,7 +94,7 @@ def _write(file: Path, text: str, mode: str = "w") -> None:
 
 def _print_snapshot(target: access.Target) -> None:
     from muster.simulator.snapshot import take_snapshot
-    from muster.views.replay import read_cluster
+    from muster.views.whole_cluster import read_cluster
 
     snapshot = take_snapshot(access.with_cluster(read_cluster, target))
     typer.echo(printable_json(msgspec.json.encode(snapshot).decode()))

@@ -1,17 +1,18 @@
 """The one door to the core, for the reconciler, `explain`, the simulator and the tests alike."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from muster.core import explain, explain_bookings, inspection, intake, loop, restart, results
+from muster.core import inspection, intake, loop, restart, results
+from muster.core.explain import limits, naming, nodes, plans, waiting
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values import facts
 from muster.core.values.actions import Charge, Decision, Result
-from muster.core.values.bookings import BookingView
 from muster.core.values.constraints import Node
-from muster.core.values.explanation import Explanation
+from muster.core.values.explanation import Explanation, Viewer
 from muster.core.values.model import Job, Key, Phase, Placeholder, Pod
+from muster.core.values.overview import BookingView, LimitView, NodeView, ReservationView
 from muster.core.values.queues import Tree
 from muster.core.values.records import GangRecord, QueueRecord
 from muster.core.values.timing import HistoryRecord
@@ -91,10 +92,15 @@ class Core:
         """Returns how many gangs and lone pods are set aside after an error."""
         return len(self._state.aside)
 
-    def explain(self, explanation: Explanation, uid: str) -> None:
+    def explain(self, explanation: Explanation, uid: str, viewer: Viewer | None = None) -> None:
         """Adds to the explanation what the core knows about the pod or Job, as of the last decision."""
-        if gang := self._state.gang_of.get(uid):
-            explain.elaborate(explanation, self._state, gang, uid)
+        viewer, gang = viewer or Viewer(), self._state.gang_of.get(uid)
+        if gang and viewer.sees(gang.key.namespace):
+            waiting.elaborate(explanation, self._state, gang, uid, viewer)
+
+    def find_waiting(self, namespace: str, kinds: Sequence[str], name: str) -> tuple[str, str] | None:
+        """Returns the kind of the waiting work that has this name, and a UID for `explain`."""
+        return naming.find_waiting(self._state, namespace, kinds, name)
 
     def is_granted(self, uid: str) -> bool:
         """Whether the pod or Job has its room, or has been promised it."""
@@ -102,6 +108,14 @@ class Core:
         if gang and (member := gang.members.all.get(uid)):
             return member.is_admitted or gang.seats.find(uid) is not None
         return gang is not None and gang.phase in (Phase.PREEMPTING, Phase.RESERVING, Phase.RUNNING)
+
+    def is_opportunistic(self, uid: str) -> bool:
+        """Whether the pod or Job has its room as opportunistic work."""
+        return uid in self._state.gang_of and self._state.gang_of[uid].is_opportunistic
+
+    def time_limit(self, namespace: str, uid: str) -> LimitView | None:
+        """Returns the time limit of a pod, a Job or an operator's object, if that has work that waits or runs."""
+        return limits.limit_view(self._state, namespace, uid)
 
     def wake_all(self) -> None:
         """Makes the next decision look at everything. Tests use it to show that no wake-up was missed."""
@@ -134,9 +148,15 @@ class Core:
         """Returns the leaf queues in which the namespace has work waiting."""
         return {lane.queue for lane in self._state.backlog.lanes.values() if lane.head.owner.namespace == namespace}
 
-    def bookings(self) -> list[BookingView]:
+    def bookings(self, viewer: Viewer | None = None) -> list[BookingView]:
         """Returns the bookings that are not over, soonest first, as of the last decision."""
-        return list(explain_bookings.views(self._state))
+        return list(plans.booking_views(self._state, viewer or Viewer()))
+
+    def reservations(self, viewer: Viewer | None = None) -> list[ReservationView]:
+        return list(plans.reservation_views(self._state, viewer or Viewer()))
+
+    def nodes(self, viewer: Viewer | None = None) -> list[NodeView]:
+        return list(nodes.node_views(self._state, viewer or Viewer()))
 
     def audit(self) -> Audit:
         ledger = self._state.ledger

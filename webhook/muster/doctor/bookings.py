@@ -1,25 +1,26 @@
 """Looks for bookings that the nodes cannot serve, and for running work that a booking will preempt."""
 
-import time
 from collections.abc import AsyncIterator, Iterator
 
-from muster.core.values.bookings import BookingView
 from muster.core.values.dates import rfc3339
+from muster.core.values.overview import BookingView
+from muster.dialects.questions import Plans
 from muster.doctor.finding import Finding, Level, some
 from muster.kube.client import Api
 from muster.settings import Settings
 from muster.text import counted
-from muster.views.replay import read_cluster, tree_in_force
-
-_WORK_SHOWN = 50
+from muster.views.in_force import tree_in_force
+from muster.views.questions import NoAnswer, ask
 
 
 async def bookings(api: Api, _: Settings) -> AsyncIterator[Finding]:
     views = []
     if (await tree_in_force(api)).bookings:
-        core = await read_cluster(api)
-        core.decide(time.time())
-        views = core.bookings()
+        try:
+            views = (await ask(api, Plans())).bookings
+        except NoAnswer as error:
+            yield Finding(Level.WARNING, f"the bookings were not checked: {error}", "run this again once it answers")
+            return
     found = [finding for view in views for finding in findings_about(view)]
     fine = "each booking has its nodes, and no running work will meet one" if views else "no booking is ahead"
     for finding in found or [Finding(Level.OK, fine)]:
@@ -39,6 +40,8 @@ def findings_about(view: BookingView) -> Iterator[Finding]:
         problem = f"{booking} has {counted(len(view.unusable), 'node')} that {record.queue} cannot use"
         fix = "repair or uncordon them, or move the booking that has them at the same time"
         yield Finding(Level.WARNING, f"{problem}: {some(view.unusable)}", fix)
-    if view.meets:
-        problem = f"{booking} will preempt this running work, unless it ends first: {some(view.meets, _WORK_SHOWN)}"
+    if view.meets.count:
+        more = view.meets.count - len(view.meets.names)
+        work = ", ".join([*view.meets.names, f"{more} more"] if more else view.meets.names)
+        problem = f"{booking} will preempt this running work, unless it ends first: {work}"
         yield Finding(Level.WARNING, problem, "tell its owners, or move the booking")

@@ -10,7 +10,7 @@ from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import list_all
 from muster.settings import Settings
-from muster.views.replay import is_autoscaling
+from muster.views.in_force import is_autoscaling
 
 _HIGHEST_USER_PRIORITY = 10**9
 

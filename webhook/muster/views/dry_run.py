@@ -9,8 +9,10 @@ from ruamel.yaml.error import YAMLError
 
 from muster import names
 from muster.admission.workload_acceptance import REFUSED
+from muster.answers import object_pods
 from muster.dialects import jobs
-from muster.dialects.marks import MAX_MEMBERS, Invalid
+from muster.dialects.marks import Invalid
+from muster.dialects.questions import LikePods, Unsubmitted
 from muster.dialects.workloads import job_object, job_set
 from muster.dialects.workloads.gangs import stages_of
 from muster.dialects.workloads.job_object import JobObject, Stored
@@ -18,7 +20,6 @@ from muster.dialects.workloads.kinds import BUILT_IN_KINDS, TRAIN_JOB, Kind, kin
 from muster.dialects.yaml_nodes import YamlError, load_documents, objects_in
 from muster.kube import objects as k8s
 from muster.kube.client import Api, ApiError, Json, path, url_of
-from muster.views import object_pods
 from muster.views.rights import unless_forbidden
 
 _DEPENDENCIES = ("PodGroup", "PersistentVolumeClaim")
@@ -26,12 +27,10 @@ _DEPENDENCIES = ("PodGroup", "PersistentVolumeClaim")
 
 @dataclass
 class Outcome:
-    subject: str
+    work: Unsubmitted
     namespace: str
     refusal: str = ""
     warnings: list[str] = field(default_factory=list)
-    job: k8s.Job | None = None
-    pods: list[k8s.Pod] = field(default_factory=list)
     dependency: Json | None = None  # An object that pods may wait for.
     job_object: JobObject | None = None
     unknown: str = ""  # Why the pods of an operator's object cannot be foreseen.
@@ -66,7 +65,7 @@ async def rehearse(api: Api, body: Json, file: list[Json]) -> Outcome:
     operators = operators_kind(body["apiVersion"], body["kind"])
     kind, meta = body["kind"], body["metadata"]
     namespace, name = str(meta.get("namespace") or api.namespace), meta.get("name") or meta.get("generateName", "")
-    outcome = Outcome(f"{operators.name if operators else kind.lower()} {namespace}/{name}", namespace)
+    outcome = Outcome(Unsubmitted(f"{operators.name if operators else kind.lower()} {namespace}/{name}"), namespace)
     try:
         stored = await _create(api, body, outcome)
         if kind == "CronJob":
@@ -78,7 +77,7 @@ async def rehearse(api: Api, body: Json, file: list[Json]) -> Outcome:
         elif kind in _DEPENDENCIES:
             outcome.dependency = stored
         elif kind == "Pod":
-            outcome.pods = [msgspec.convert(stored, k8s.Pod)]
+            outcome.work.pods = [LikePods(msgspec.convert(stored, k8s.Pod))]
         else:
             await _add_pods(api, stored, outcome)
     except ApiError as error:
@@ -97,8 +96,11 @@ def _cause_of(error: ApiError) -> str:
 async def _add_object(api: Api, kind: Kind, stored: Json, file: list[Json], outcome: Outcome) -> None:
     """Adds an operator's object and its first pods. The caller tries those, and may lack rights of the operator's."""
     runtime = await _runtime_of(api, stored, file) if kind is TRAIN_JOB else None
-    job = job_object.read(kind, stored["apiVersion"], msgspec.convert(stored, Stored), runtime)
-    job = outcome.job_object = object_pods.for_replay(job)
+    work = outcome.work
+    work.kind, work.api_version, work.runtime = kind.name, stored["apiVersion"], runtime
+    work.operators_object = msgspec.convert(stored, Stored)
+    job = job_object.read(kind, work.api_version, work.operators_object, runtime)
+    job = outcome.job_object = object_pods.as_foreseen(job)
     outcome.refusal = next((each for each in outcome.warnings if each.startswith(REFUSED)), "")
     if not job.layout:
         outcome.unknown = job.problem or "its runtime does not exist, or you may not read it"
@@ -107,12 +109,12 @@ async def _add_object(api: Api, kind: Kind, stored: Json, file: list[Json], outc
     try:
         for each in object_pods.first_sets(job):
             # The object's own warnings cover its pods, which would get others for being bare.
-            tried = await _create(api, object_pods.pod_to_try(job, stored, each), Outcome("", outcome.namespace))
-            outcome.pods += object_pods.pods_of_set(job, each, msgspec.convert(tried, k8s.Pod))
+            pod, unheard = object_pods.pod_to_try(job, stored, each), Outcome(work, outcome.namespace)
+            work.pods.append(LikePods(msgspec.convert(await _create(api, pod, unheard), k8s.Pod), pod_set=each.name))
     except ApiError as error:
-        outcome.pods, outcome.unknown = [], f"a dry run of one in your name was refused: {_cause_of(error)}"
+        work.pods, outcome.unknown = [], f"a dry run of one in your name was refused: {_cause_of(error)}"
     except Invalid as error:
-        outcome.pods, outcome.unknown = [], str(error)
+        work.pods, outcome.unknown = [], str(error)
 
 
 async def _runtime_of(api: Api, train_job: Json, file: list[Json]) -> Json | None:
@@ -128,14 +130,12 @@ async def _runtime_of(api: Api, train_job: Json, file: list[Json]) -> Json | Non
 async def _add_pods(api: Api, workload: Json, outcome: Outcome) -> None:
     count, template = workload["spec"].get("replicas", 1), workload["spec"]["template"]
     if workload["kind"] == "Job":
-        outcome.job = msgspec.convert(workload, k8s.Job)
-        count = jobs.size(outcome.job)
+        outcome.work.job = msgspec.convert(workload, k8s.Job)
+        count = jobs.size(outcome.work.job)
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata_from(workload, template), "spec": template["spec"]}
     first = msgspec.convert(await _create(api, pod, outcome), k8s.Pod)
-    for number in range(min(count, MAX_MEMBERS)):
-        meta = first.metadata
-        meta = msgspec.structs.replace(meta, uid=f"{meta.uid}-{number}", name=f"{meta.name}-{number}")
-        outcome.pods.append(msgspec.structs.replace(first, metadata=meta))
+    if count:
+        outcome.work.pods.append(LikePods(first, count))
 
 
 def _metadata_from(owner: Json, template: Json) -> Json:

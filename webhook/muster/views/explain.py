@@ -1,38 +1,85 @@
-"""`muster explain`: finds what was named, and says as much as the caller's rights allow."""
+"""`muster explain`: the leader explains work that waits, and the cluster and the history show any other state."""
 
 import time
+from dataclasses import replace
 
 import msgspec
 
 from muster import names
 from muster.core.values.causes import Cause, Code, remedy
 from muster.core.values.dates import rfc3339
-from muster.core.values.explanation import Explanation
+from muster.core.values.explanation import WAITS, Explanation
 from muster.core.values.timing import show_duration
 from muster.dialects import jobs, timing
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import accepted_earlier, stored_cause, stored_message, submitted
-from muster.dialects.workload_gangs import deployment_of
+from muster.dialects.questions import WhyWaiting
 from muster.dialects.workloads.kinds import KINDS
 from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import Api, Json, path
+from muster.reconciler.history.record import JobRecord, State
 from muster.text import counted
 from muster.views import times
-from muster.views.explain_namespace import add_from_namespace
-from muster.views.lookup import Work, find_work, is_gated
-from muster.views.replay import decide_if_allowed
+from muster.views.history import last_ended
+from muster.views.lookup import NoSuchWork, Work, find_work, is_gated, kinds_and_name
+from muster.views.questions import NoAnswer, ask
 from muster.views.rights import unless_forbidden
 
-WAITS = "waits"  # The state of work that waits for muster, and not for something else.
-_SHORT_OF_ROOM = (Code.AT_MAX, Code.NO_ROOM, Code.BEHIND_SERVICE, Code.AT_RESOURCE_QUOTA)
+_ENDINGS = {
+    State.SUCCEEDED: "has succeeded",
+    State.FAILED: "has failed",
+    State.TIMED_OUT: "has reached its time limit",
+    State.DELETED: "was deleted",
+}
 
 
 async def investigate(api: Api, subject: str) -> Explanation:
-    """Finds the work that `subject` names, and explains why it waits or what else its state is."""
-    work = await find_work(api, subject)
-    found = _of_idle_object(api, work) or await _of_pods(api, work)
+    """Explains why the work that `subject` names waits, or what else its state is."""
+    kinds, name = kinds_and_name(subject)
+    try:
+        # The leader finds waiting work by its name, which spares a list of all pods in the namespace.
+        if explanations := (await ask(api, WhyWaiting(name=name, kinds=kinds))).explanations:
+            return explanations[0]
+        no_answer = ""
+    except NoAnswer as error:
+        no_answer = str(error)
+    try:
+        work = await find_work(api, subject)
+    except NoSuchWork:
+        if record := await _ended(api, subject):
+            return _of_ended(api, record)
+        raise
+    found = _of_idle_object(api, work) or await _of_pods(api, work, no_answer)
+    if _is_over(work) and (record := await _ended(api, work.title)) and record.submitted >= _created(work) - 1:
+        found = _of_ended(api, record)
     found.note = "; ".join(filter(None, (work.note, found.note)))
+    return found
+
+
+async def _ended(api: Api, subject: str) -> JobRecord | None:
+    with unless_forbidden():
+        return await last_ended(api, subject)
+    return None
+
+
+def _is_over(work: Work) -> bool:
+    return all(pod.has_ended for pod in work.pods)
+
+
+def _created(work: Work) -> float:
+    """Returns when the work was made. What the history has from before then is an earlier job of the same name."""
+    found = work.job_object or work.job or min(work.pods, key=lambda pod: pod.metadata.created, default=None)
+    return found.metadata.created if found else 0
+
+
+def _of_ended(api: Api, record: JobRecord) -> Explanation:
+    found = Explanation(f"{record.kind} {api.namespace}/{record.name}", _ENDINGS[record.state], record.queue)
+    found.cause, found.code = record.reason, record.state
+    found.story = [f"{rfc3339(each.at)} {each.text or each.what.lower()}" for each in record.story]
+    found.numbers = f"it ran for {show_duration(round(record.ran))}" if record.started else "it never started"
+    if record.preemptions:
+        found.numbers += f", and was preempted {counted(record.preemptions, 'time')}"
     return found
 
 
@@ -70,7 +117,8 @@ def _of_idle_object(api: Api, work: Work) -> Explanation | None:
     return found
 
 
-async def _of_pods(api: Api, work: Work) -> Explanation:
+async def _of_pods(api: Api, work: Work, no_answer: str) -> Explanation:
+    """`no_answer` is why the leader cannot be asked, if that is known already."""
     pod, job, gang = work.pod, work.job, work.gang
     queue = gang.get("queue") or (pod.metadata.annotations.get(names.ASSIGNED_QUEUE, "") if pod else "")
     found = Explanation(f"{work.kind} {api.namespace}/{work.name}", WAITS, queue)
@@ -89,31 +137,21 @@ async def _of_pods(api: Api, work: Work) -> Explanation:
     else:
         found.state = _state(pod, job)
         found.cause = pod.unschedulable if pod and pod.unschedulable else gang.get("message", "")
-        found.note = "; ".join(filter(None, (_time_left(pod, job), _yielding(pod))))
+        found.note = "; ".join(filter(None, (_time_left(pod, job), _notice(work), _yielding(pod))))
         return found
+    try:
+        if not no_answer and (explanations := (await ask(api, WhyWaiting(meta.uid))).explanations):
+            return replace(explanations[0], subject=found.subject, state=found.state)
+    except NoAnswer as error:
+        no_answer = str(error)
     found.code, found.since = cause.code, submitted(meta)
-    if core := await decide_if_allowed(api):
-        core.explain(found, meta.uid)
-    else:
-        await add_from_namespace(api, found, cause, work)
-    found.cause = found.cause or "muster has given no reason yet; `muster doctor` shows whether its reconciler runs"
-    _add_rollout(found, work)
+    found.cause = found.cause or "muster has given no reason yet"
     found.remedy = remedy(found.code) if found.code else "run `muster doctor`"
-    if found.code == Code.BROKEN and (due := gang.get("repairDeadline")):
-        when = times.moment(times.parse(due), time.time())
-        found.note = f"unless it is whole by {when}, it gives up its lost seats or is evicted"
+    if start := gang.get("expectedStart"):
+        found.expected_start, found.expected_from = times.parse(start), times.RESTS_ON[gang["expectedFrom"]]
+    if no_answer:
+        found.note = f"this is the reason that muster last recorded, because {no_answer}"
     return found
-
-
-def _add_rollout(found: Explanation, work: Work) -> None:
-    """Mentions a Deployment's old pods, which stay until new ones are ready and may take the room for those."""
-    if not (work.pod and found.code in _SHORT_OF_ROOM and (name := deployment_of(work.pod.metadata))):
-        return
-    siblings = (each for each in work.namespace_pods if deployment_of(each.metadata) == name and not each.has_ended)
-    old = [each for each in siblings if each.metadata.controller.uid != work.pod.metadata.controller.uid]
-    if staying := sum(bool(each.spec.node_name and not each.metadata.deletion_timestamp) for each in old):
-        found.code = Code.OWN_OLD_PODS
-        found.cause += f"; its rollout keeps {counted(staying, 'old pod')} running until new ones are ready"
 
 
 def as_json(found: Explanation) -> Json:
@@ -123,6 +161,7 @@ def as_json(found: Explanation) -> Json:
         "expectedStart": None if start is None else rfc3339(start),
         "waitingSince": None if since is None else rfc3339(since),
         "expectedFrom": fields.pop("expected_from"),
+        "keptFor": fields.pop("kept_for"),
         "limitToPassSeconds": fields.pop("limit_to_pass"),
     }
     return fields | timed
@@ -135,6 +174,8 @@ def _state(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
     if pod.has_ended:
         ending = f"has {pod.status.phase.lower()}"
         return f"{ending}: {pod.status.message}" if pod.status.message else ending
+    if pod.metadata.deletion_timestamp:
+        return f"is being stopped: {pod.metadata.name} has until {rfc3339(pod.metadata.deletion_timestamp.timestamp())}"
     if pod.spec.node_name:
         return f"does not wait: {pod.metadata.name} is {pod.status.phase} on node {pod.spec.node_name}"
     if pod.spec.scheduling_gates:
@@ -152,6 +193,12 @@ def _time_left(pod: k8s.Pod | None, job: k8s.Job | None) -> str:
         return ""
     ends = times.moment(run.started + run.limit, time.time())
     return f"its time limit of {show_duration(run.limit)} ends it at {ends}"
+
+
+def _notice(work: Work) -> str:
+    marks = (pod.metadata.annotations.get(names.STOPS_AT) for pod in work.pods if not pod.has_ended)
+    first = min(filter(None, marks), default="")
+    return f"muster has given it notice, and stops it at {first}; its Stopping Event says why" if first else ""
 
 
 def _yielding(pod: k8s.Pod | None) -> str:

@@ -32,6 +32,10 @@ class CannotDo(Exception):
     """A command cannot do what the user asked. The message says why, and is shown as it is."""
 
 
+class NoSuchWork(CannotDo):
+    pass
+
+
 @dataclass(frozen=True)
 class Work:
     kind: str
@@ -76,11 +80,20 @@ def is_gated(pod: k8s.Pod) -> bool:
     return pod.is_gated_by(names.GATE) and not pod.has_ended
 
 
-async def find_work(api: Api, subject: str) -> Work:
-    """Returns the work that `subject` names. For a name without a kind, the first kind that has it counts."""
+def kinds_and_name(subject: str) -> tuple[tuple[str, ...], str]:
+    """Splits NAME or KIND/NAME. The kinds are the known ones that it can mean, in the order in which they count."""
     asked, _, name = subject.rpartition("/")
     if not name or "/" in asked:
         raise CannotDo(f"{subject!r} is not NAME or KIND/NAME; -n gives the namespace")
+    kinds = [kind for kind, spellings in _SPELLINGS.items() if asked.lower() in ("", *spellings)]
+    if asked and kinds and kinds[0] in _SECOND_MEANING:
+        kinds.append(_SECOND_MEANING[kinds[0]])
+    return tuple(kinds), name
+
+
+async def find_work(api: Api, subject: str) -> Work:
+    """Returns the work that `subject` names. For a name without a kind, the first kind that has it counts."""
+    (kinds, name), asked = kinds_and_name(subject), subject.rpartition("/")[0]
     pods = sorted(await list_all(api, path("pods", api.namespace), k8s.Pod), key=lambda pod: submitted(pod.metadata))
     gangs, all_jobs = gang_records(api, api.namespace), []
     with unless_forbidden():
@@ -88,9 +101,6 @@ async def find_work(api: Api, subject: str) -> Work:
     with unless_forbidden():
         all_jobs = await list_all(api, path("jobs", api.namespace), k8s.Job)
     search = _Search(api, pods, {job.metadata.uid: job for job in all_jobs}, gangs_in(gangs))
-    kinds = [kind for kind, spellings in _SPELLINGS.items() if asked.lower() in ("", *spellings)]
-    if asked and kinds and kinds[0] in _SECOND_MEANING:
-        kinds.append(_SECOND_MEANING[kinds[0]])
     tried = []
     for kind in kinds or [asked.lower().partition(".")[0]]:
         tried.append(work := await search.named(kind, name))
@@ -102,7 +112,7 @@ async def find_work(api: Api, subject: str) -> Work:
     what = kinds[0] if kinds else f"pod of a {asked}"
     if not asked:
         what = "pod, gang, Job or other workload"
-    raise CannotDo(f"there is no {what} {name!r} in namespace {api.namespace}; -n names another namespace")
+    raise NoSuchWork(f"there is no {what} {name!r} in namespace {api.namespace}; -n names another namespace")
 
 
 class _Search:

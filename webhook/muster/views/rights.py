@@ -21,7 +21,7 @@ def role_to_ask_for(error: ApiError) -> str:
     verb, resource, group, namespace = match.groups()
     if namespace and any(kind.group == group for kind in OPERATORS_KINDS):  # Few operators add theirs to view or edit.
         return f"ask for a Role that may {verb} {resource}.{group} in namespace {namespace}"
-    if verb in _READING and group == "muster.sh":
+    if group == "muster.sh" and (verb in _READING or resource == "questions"):
         role = "view" if namespace else "muster-viewer"  # view includes muster-viewer, and shows the pods too.
     elif verb in _READING and resource in _IN_VIEW:
         role = "view"

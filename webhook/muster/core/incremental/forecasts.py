@@ -4,6 +4,7 @@ from statistics import median
 
 from muster.core.gangs.aside import guarded
 from muster.core.policy.expected_starts import Forecast
+from muster.core.state.backlog import Ask
 from muster.core.state.whole import State
 from muster.core.values.timing import NEVER, Basis, ExpectedStart
 
@@ -13,12 +14,14 @@ _PAUSE_PART = 0.1  # The part of the median wait that is added to the pause, if 
 _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
 
 
-def forecast(state: State, most: int) -> Forecast:
-    """Returns the expected starts of the first `most` asks."""
+def forecast(state: State, most: int, up_to: Ask | None = None) -> Forecast:
+    """Returns the expected starts of the first `most` asks, or of those up to the given one."""
     result = Forecast(state, most)
     for ask in result.asks:
         if ask.gang not in state.aside:
             guarded(state, ask.gang, lambda _, each: result.place(each), ask)
+        if ask is up_to:
+            break
     return result
 
 

@@ -5,8 +5,8 @@ its size. It decides nothing: work that comes later, or that ends early, moves i
 """
 
 import heapq
-from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -19,6 +19,7 @@ from muster.core.policy.look_ahead import Ending, endings
 from muster.core.policy.reservations import ask_of, place_in_line, share_a_node
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
+from muster.core.room.ledger import Claim
 from muster.core.room.ranking import seats_in
 from muster.core.state.backlog import Ask
 from muster.core.state.timeline import expected_end
@@ -38,23 +39,33 @@ class _Profile:
     def __init__(self, now: float, free: float, use_of: Callable[[Ask], float]) -> None:
         self.times, self.free, self.use_of = [now], [free], use_of
         self._guessed_from = NEVER  # The first end of a waiting ask that rests on an estimate.
-        self._guessed: list[tuple[float, float]] = []  # What running work frees by an estimate, and when.
+        self._first_free: dict[float, float] = {}  # By amount: no earlier moment has that much free.
+        self._guessed: list[tuple[float, float]] = []  # By each moment, what running work has freed by an estimate.
 
     def release(self, ending: Ending, amount: float) -> None:
         if amount:
             self.times.append(ending.at)
             self.free.append(self.free[-1] + amount)
             if ending.basis is not Basis.LIMITS:
-                self._guessed.append((ending.at, amount))
+                self._guessed.append((ending.at, amount + (self._guessed[-1][1] if self._guessed else 0)))
 
     def first_gap(self, start: float, length: float, amount: float) -> float:
         times, free = self.times, self.free
+        start = max(start, self._first_moment_with(amount))
         for index in range(bisect_right(times, start) - 1, len(times)):
             if times[index] >= start + length:
                 break
             if free[index] < amount:
                 start = times[index + 1] if index + 1 < len(times) else NEVER
         return start
+
+    def _first_moment_with(self, amount: float) -> float:
+        """Placing an ask only ever takes room, so each search goes on from where the last one ended."""
+        index = bisect_left(self.times, self._first_free.get(amount, 0))
+        while index < len(self.times) and self.free[index] < amount:
+            index += 1
+        self._first_free[amount] = self.times[index] if index < len(self.times) else NEVER
+        return self._first_free[amount]
 
     def take(self, ask: Ask, start: ExpectedStart, length: float, basis: Basis) -> None:
         if amount := self.use_of(ask):
@@ -65,8 +76,11 @@ class _Profile:
 
     def needs_an_estimate(self, at: float, amount: float) -> bool:
         """Whether that much is free at that time only if some work keeps to its estimate."""
-        guessed = sum(freed for when, freed in self._guessed if when <= at)
-        return self._guessed_from <= at or self.free[bisect_right(self.times, at) - 1] - guessed < amount
+        if self._guessed_from <= at:
+            return True
+        earlier = bisect_right(self._guessed, (at, NEVER))
+        guessed = self._guessed[earlier - 1][1] if earlier else 0
+        return self.free[bisect_right(self.times, at) - 1] - guessed < amount
 
     def _split(self, at: float) -> int:
         index = bisect_right(self.times, at)
@@ -85,17 +99,25 @@ class Forecast:
         self.plain_waits: dict[Ask, float] = {}  # Of the starts that have a margin, without it.
         self._margin = state.history.margin()
         self.asks = dict.fromkeys(islice(_in_order(state), most))
-        self._state, self._profiles = state, dict[Hashable, _Profile]()
+        self._state = state
+        self._of_shapes: dict[Shape, _Profile] = {}
+        self._of_accounts: dict[tuple[Account, str], _Profile] = {}
         self._shapes: set[Shape] = set()
         self._booked_seats: dict[tuple[Shape, frozenset[str]], int] = {}
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
         self._endings = list(known) if self.asks else []
+        self._endings_in: dict[Account, dict[int, list[Claim]]] = {}  # The claims of each ending, by its index.
+        for index, ending in enumerate(self._endings):
+            for claim in ending.claims:
+                for account in state.ledger.accounts.of(claim.owner) if claim.owner else ():
+                    if account.max:
+                        self._endings_in.setdefault(account, {}).setdefault(index, []).append(claim)
 
     @property
     def steps_taken(self) -> int:
         """The cost of the forecast: the number of ends of running work times the number of profiles."""
-        return len(self._endings) * len(self._profiles)
+        return len(self._endings) * (len(self._of_shapes) + len(self._of_accounts))
 
     def place(self, ask: Ask) -> None:
         """Puts the ask into the first gap that fits it, if one is known."""
@@ -115,7 +137,7 @@ class Forecast:
             is_fixed = isinstance(ask.lane.reason, Booked | OverBudget) or (reserved and start.basis is Basis.LIMITS)
             self.starts[ask] = start if is_fixed else self._with_margin(ask, start)
             self._placed.append((chosen, start, length, basis))
-            for profile in self._profiles.values():
+            for profile in (*self._of_shapes.values(), *(each for each, _ in self._quota_needed(chosen))):
                 profile.take(*self._placed[-1])
 
     def _with_margin(self, ask: Ask, start: ExpectedStart) -> ExpectedStart:
@@ -167,29 +189,27 @@ class Forecast:
         return None
 
     def _amounts(self, ask: Ask) -> list[tuple[_Profile, float]]:
-        amounts: list[tuple[_Profile, float]] = [(self._profile(shape), count) for shape, count in ask.shapes.items()]
-        for account in self._state.ledger.accounts.of(ask.owner):
-            limited = (name for name in account.max if name in ask.request)
-            amounts += [(self._profile((account, name)), ask.request[name]) for name in limited]
-        return amounts
+        return [*((self._profile(shape), count) for shape, count in ask.shapes.items()), *self._quota_needed(ask)]
 
-    def _profile(self, key: Shape | tuple[Account, str]) -> _Profile:
-        if key not in self._profiles:
-            profile = self._profiles[key] = self._of_seats(key) if isinstance(key, Shape) else self._of_quota(*key)
+    def _quota_needed(self, ask: Ask) -> Iterator[tuple[_Profile, float]]:
+        """An account gets its profile when the first ask needs it, so no earlier ask has a part in it."""
+        for account in self._state.ledger.accounts.of(ask.owner):
+            for name in (name for name in account.max if name in ask.request):
+                if (account, name) not in self._of_accounts:
+                    self._of_accounts[account, name] = self._of_quota(account, name)
+                yield self._of_accounts[account, name], ask.request[name]
+
+    def _profile(self, shape: Shape) -> _Profile:
+        if shape not in self._of_shapes:
+            profile = self._of_shapes[shape] = self._of_seats(shape)
             for each in self._placed:
                 profile.take(*each)
-        return self._profiles[key]
+        return self._of_shapes[shape]
 
     def _of_quota(self, account: Account, name: str) -> _Profile:
-        accounts_of = self._state.ledger.accounts.of
-
-        def use_of(ask: Ask) -> float:
-            return ask.request.get(name, 0) if account in accounts_of(ask.owner) else 0
-
-        profile = _Profile(self._state.now, account.max[name] - account.used[name], use_of)
-        for ending in self._endings:
-            charges = (c.charged.get(name, 0) for c in ending.claims if c.owner and account in accounts_of(c.owner))
-            profile.release(ending, sum(charges))
+        profile = _Profile(self._state.now, account.max[name] - account.used[name], lambda ask: ask.request[name])
+        for index, claims in self._endings_in.get(account, {}).items():
+            profile.release(self._endings[index], sum(claim.charged.get(name, 0) for claim in claims))
         return profile
 
     def _of_seats(self, shape: Shape) -> _Profile:

@@ -108,13 +108,16 @@ def judged(state: View, ask: Ask, rights: Rights, found: Found | None, *, any_wi
     needs: tuple[Awaited, ...] = (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,)
     if rights.objection:
         return replace(rights.objection, needs=rights.objection.needs + needs, borrower="")
-    return Objection(message, needs, borrower=_borrower(state, ask, rights))
+    gang = protected_borrower(state, ask, rights)
+    if gang and gang.key.namespace != ask.owner.namespace:  # All who may read the ask's pods can read its reason.
+        return Objection(message, needs, borrower="work in another namespace")
+    return Objection(message, needs, borrower=str(party_of(gang)) if gang else "")
 
 
-def _borrower(state: View, ask: Ask, rights: Rights) -> str:
+def protected_borrower(state: View, ask: Ask, rights: Rights) -> Gang | None:
     """Returns work that has room which the ask is owed, and that only `preemption.reclaim: any` could preempt."""
     if not rights.owed or rights.reclaims_any:
-        return ""
+        return None
     accounts, excess = state.ledger.accounts, dict[str, dict[str, int]]()
     for leaf in accounts.queues.values():
         if leaf.applications and not (leaf.children or leaf.properties.shielded) and rights.queues_owed_by(leaf):
@@ -131,8 +134,8 @@ def _borrower(state: View, ask: Ask, rights: Rights) -> str:
             is_too_large = any(size.get(name, 0) > amount for name, amount in over.items())
             is_protected = is_too_large or not rights.allow(gang, gang.priority)
             if is_protected and not over.keys().isdisjoint(size) and any(c.node in n for c in claims for n in usable):
-                return str(party_of(gang))
-    return ""
+                return gang
+    return None
 
 
 def _excess(queues: list[Queue], resources: Iterable[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from muster.core.room.ledger import Ledger, Room
 from muster.core.room.neighbours import Bar, Neighbours
 from muster.core.room.ranking import lacking, rank
 from muster.core.values.causes import Code
-from muster.core.values.constraints import Node, NodeFilter, Shape
+from muster.core.values.constraints import Node, NodeFilter, Shape, is_out_of_service
 from muster.core.values.reasons import NoRoom
 from muster.core.values.resources import Tally, add, covers, total
 
@@ -266,11 +266,17 @@ def _node_obstacle(ledger: Ledger, node_filter: NodeFilter) -> tuple[str, Code |
 
 def _obstacle(nodes: list[Node], node_filter: NodeFilter) -> tuple[str, Code | None]:
     selected = [node for node in nodes if node_filter.selects(node)]
-    taints = sorted({taint.key for node in selected if (taint := node_filter.untolerated(node))})
+    tainted = [node for node in selected if node_filter.untolerated(node)]
+    in_service = [node for node in tainted if not any(map(is_out_of_service, node.taints))]
+    taints = sorted({taint.key for taint in map(node_filter.untolerated, in_service) if taint})
     if not nodes:
         return "the cluster has no nodes", None
     if not selected:
         keys = sorted({r.key for term in node_filter.terms for r in term.labels + term.fields})
         names = ", ".join(keys[:5])
         return f"no node matches its node selector, node affinity or volumes ({names})", Code.NO_NODE_MATCHES
-    return (f"it does not tolerate the taint {taints[0]}", Code.TAINTED) if taints else ("", None)
+    if taints:
+        return f"it does not tolerate the taint {taints[0]}", Code.TAINTED
+    if len(tainted) == len(selected):
+        return "all nodes that it may use are cordoned or down", Code.OUT_OF_SERVICE
+    return ("some nodes that it may use are cordoned or down" if tainted else ""), None

@@ -61,15 +61,6 @@ class BookingRecord:
     picked: tuple[str, ...] = ()  # Their names, if muster has picked them.
 
 
-class BookingView(NamedTuple):
-    record: BookingRecord
-    nodes: list[str]
-    unusable: list[str]  # Those of its nodes that are down or cordoned, or that another booking has at the same time.
-    meets: list[
-        str
-    ]  # Running work that it will preempt unless that ends early, as NAMESPACE/KIND/NAME or NAMESPACE/POD.
-
-
 def can_serve(node: Node | None) -> bool:
     """Whether a queue that has booked the node could start work on it."""
     return node is not None and node.answers and not any(taint.key == CORDONED for taint in node.taints)

@@ -31,6 +31,7 @@ class Code(StrEnum):
     NEVER_FITS = "NeverFits", "ask for fewer or smaller pods, loosen their constraints, or add nodes"
     NO_NODE_MATCHES = "NoNodeMatches", "correct the selector or affinity, or add a node that has those labels"
     TAINTED = "Tainted", "add a toleration for that taint, or wait for room on other nodes"
+    OUT_OF_SERVICE = "OutOfService", "have its nodes uncordoned or repaired, or let it use other nodes"
     ROOM_IS_KEPT = "RoomIsKept", "wait for that gang to start, or set a muster.sh/time-limit that ends before it does"
     BEHIND_SERVICE = (
         "BehindService",

@@ -14,6 +14,7 @@ Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
 CORDONED = "node.kubernetes.io/unschedulable"
+_BEING_REMOVED = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
 _TERMS_MULTIPLIED = 16
 
@@ -73,6 +74,11 @@ class Taint:
     key: str
     value: str
     effect: str
+
+
+def is_out_of_service(taint: Taint) -> bool:
+    """Whether the taint says that its node is cordoned, unwell or about to be removed. Pods should not tolerate it."""
+    return taint.key.startswith("node.kubernetes.io/") or taint.key in _BEING_REMOVED
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,10 @@
-"""The long answer to "why does it wait?"."""
+"""The long answer to "why does it wait?", and who may be told of which work."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from muster.core.values.resources import Tally, show
-
-HOLDERS_SHOWN = 5
+WAITS = "waits"  # The state of work that waits for muster, and not for something else.
+WOULD_WAIT = "would wait"
 
 
 @dataclass(slots=True)
@@ -28,11 +27,24 @@ class Explanation:
     flavors: list[str] = field(default_factory=list)  # Why it waits on each, where it has a choice.
     since: float | None = None  # When it was submitted.
     warnings: list[str] = field(default_factory=list)  # From admission, for work that is not submitted yet.
+    kept_for: list[str] = field(default_factory=list)  # The holders of the reservations that keep it back.
+    story: list[str] = field(default_factory=list)  # What has happened to a job that has ended, each with its time.
 
 
-def largest_holders(held: dict[str, Tally], resources: Iterable[str]) -> list[str]:
-    wanted = list(resources)
-    relevant = {who: {name: amounts[name] for name in wanted if amounts[name]} for who, amounts in held.items()}
-    ranked = sorted(filter(relevant.get, relevant), key=lambda who: ([-held[who][name] for name in wanted], who))
-    more = [f"{len(ranked) - HOLDERS_SHOWN} more"] if ranked[HOLDERS_SHOWN:] else []
-    return [f"{who} holds {show(relevant[who])}" for who in ranked[:HOLDERS_SHOWN]] + more
+class Viewer:
+    """Whoever an answer is for. An answer names a namespace, or anything in it, only if `sees` allows that."""
+
+    def __init__(self, namespaces: Iterable[str] | None = None) -> None:
+        """Without `namespaces`, the viewer sees the whole cluster."""
+        self._namespaces = None if namespaces is None else frozenset(namespaces)
+        self.hidden: dict[str, None] = {}  # The namespaces that were left out, in the order in which they came up.
+
+    @property
+    def sees_all(self) -> bool:
+        return self._namespaces is None
+
+    def sees(self, namespace: str) -> bool:
+        if self._namespaces is None or namespace in self._namespaces:
+            return True
+        self.hidden[namespace] = None
+        return False

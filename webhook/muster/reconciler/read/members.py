@@ -82,7 +82,9 @@ class Members:
         if member.gang and owner.uid:
             workload = owner.uid if owner.kind == "Job" and not member.leader else workload_of(meta)
             origin = meta.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
-            member = replace(member, workload=workload, origin=origin, title=member.title or title_of(meta))
+            member = replace(member, workload=workload, origin=origin)
+        if owner.uid and not member.title:
+            member = replace(member, title=title_of(meta))
         if link:
             member = self._jobs.in_its_job(member, pod, link, gated=gated)
         if gated and (orders := self.orders(meta, depends_on)) != NONE:

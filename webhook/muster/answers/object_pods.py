@@ -1,4 +1,4 @@
-"""The pods that an operator would make for an object which is not submitted yet, and how a replay takes them in."""
+"""The pods that an operator would make for an object which is not submitted yet."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,19 +10,15 @@ from msgspec import structs
 from muster import names
 from muster.admission import parts
 from muster.admission.links import Link
-from muster.core.values.model import TaskGroup
-from muster.dialects import native, spark
+from muster.dialects import spark
 from muster.dialects.marks import MAX_MEMBERS
 from muster.dialects.pods import read_marks
-from muster.dialects.templates import predicted_shape
 from muster.dialects.workloads.gangs import Followed, stages_of
 from muster.dialects.workloads.job_object import JobObject
 from muster.dialects.workloads.layout import Copy, PodSet
 from muster.dialects.workloads.stamp import JobStamp
 from muster.kube import objects as k8s
 from muster.kube.client import Json
-from muster.reconciler.read.facts import Facts
-from muster.reconciler.read.members import wants_inference
 
 # These labels stand in for each operator's own. They are on no real pod.
 _SET, _COPY = "explain.muster.sh/set", "explain.muster.sh/copy"
@@ -34,14 +30,14 @@ _RESTRICTED = {  # With this, a made-up container passes every level of Pod Secu
 }
 
 
-def for_replay(job: JobObject) -> JobObject:
+def as_foreseen(job: JobObject) -> JobObject:
     """Returns the object as if it made its pods itself, labelled them as `pods_of_set` does, and needed no PodGroup."""
     kind = replace(
         job.kind,
         sets_of=lambda pod: (pod.labels.get(_SET, ""),),
         copy_of=lambda pod, layout: Copy(layout, pod.labels.get(_COPY, ""), pod.labels.get(_COPY, "")),
         has_a_gang_for_each_part=False,
-        pods_declare_the_gang=_executors_of(job) is not None,
+        pods_declare_the_gang=executors_of(job) is not None,
     )
     meta = job.metadata
     if job.kind.pods_declare_the_gang:
@@ -49,7 +45,7 @@ def for_replay(job: JobObject) -> JobObject:
     return replace(job, kind=kind, metadata=meta)
 
 
-def _executors_of(job: JobObject) -> PodSet | None:
+def executors_of(job: JobObject) -> PodSet | None:
     return job.layout.named(spark.EXECUTOR) if job.layout and job.kind.pods_declare_the_gang else None
 
 
@@ -58,7 +54,7 @@ def first_sets(job: JobObject) -> list[PodSet]:
     if not (job.layout and job.layout.sets and job.layout.copies):
         return []
     first = stages_of(job.layout)[0]
-    return [each for each in job.layout.sets if each.stage == first and each.size and each is not _executors_of(job)]
+    return [each for each in job.layout.sets if each.stage == first and each.size and each is not executors_of(job)]
 
 
 def _link_to(job: JobObject) -> Link:
@@ -69,7 +65,7 @@ def pod_to_try(job: JobObject, stored: Json, pods: PodSet) -> Json:
     """Returns a pod of the set for a dry run. It has its job's queue and priority, but does not claim to be in it."""
     meta, link = pods.template.metadata, _link_to(job)
     labels = {key: text for key, text in meta.labels.items() if key != names.QUEUE}
-    if _executors_of(job):
+    if executors_of(job):
         labels |= {"spark-role": spark.DRIVER, "spark-app-selector": f"spark-{job.metadata.uid}"}
     annotations = meta.annotations | parts.of_pod(link, meta)
     del annotations[names.JOB]
@@ -105,13 +101,3 @@ def pods_of_set(job: JobObject, pods: PodSet, tried: k8s.Pod) -> Iterator[k8s.Po
         for number in range(min(pods.size, MAX_MEMBERS)):
             own = structs.replace(meta, uid=f"{meta.uid}-{copy}-{number}", name=f"{meta.name}-{copy}-{number}")
             yield structs.replace(tried, metadata=own)
-
-
-def put_object(facts: Facts, job: JobObject, pods: list[k8s.Pod]) -> None:
-    """Gives a replay the object, and the size of a Spark driver's executors, since there is no conf to read yet."""
-    facts.job_objects.put(job)
-    if (executors := _executors_of(job)) and pods and wants_inference(pods[0].metadata):
-        template, defaults = executors.template, facts.pods.surroundings.defaults(job.metadata.namespace)
-        shape = predicted_shape(template.spec, template.metadata.labels, defaults)
-        shape = native.with_flavors(shape, native.flavors(template.metadata))
-        facts.pods.members.inferred[pods[0].metadata.uid] = (TaskGroup(spark.EXECUTOR, executors.size, shape),)
