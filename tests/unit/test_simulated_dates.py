@@ -151,3 +151,12 @@ def test_every_pod_finishes_once_however_nodes_fail_and_come_back(seed):
     leaf = result.queue("root.a")
     assert (leaf.finished, leaf.running, leaf.waiting) == (sum(job["pods"] for job in jobs), 0, 0)
     assert result.seconds == max(job.ended for job in result.jobs)
+
+
+@pytest.mark.parametrize(
+    ("notice", "expected"),
+    [({}, [(0, 8400), (1200, 4800)]), ({"notice": "90s"}, [(0, 7200), (1290, 4890)])],
+)
+def test_a_job_with_notice_delays_its_preemptor_and_goes_on_from_its_checkpoint(notice, expected):
+    filler = {"pods": 4, "runs": "1h", "opportunistic": True, **notice}
+    assert times(play(workload(filler, {"pods": 4, "at": "20m", "runs": "1h"}))) == expected
