@@ -103,7 +103,7 @@ webhooks:
             'muster.sh/queue', 'yunikorn.apache.org/queue', 'queue', 'scheduling.volcano.sh/queue-name',
             'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue',
             'scheduling.volcano.sh/group-min-member', 'kai.scheduler/batch-min-member', 'muster.sh/flavor',
-            'muster.sh/opportunistic'].exists(key,
+            'muster.sh/opportunistic', 'muster.sh/notice'].exists(key,
             object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]
             || object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   # Fails open, so that a user can always suspend and resume.

@@ -14,7 +14,7 @@ from muster.admission.parts import declares_a_gang
 from muster.admission.review import Request, Verdict
 from muster.admission.rights import Standing
 from muster.admission.workload_objects import submitter_of
-from muster.dialects import kueue, opportunistic, unhonoured
+from muster.dialects import kueue, notice, opportunistic, unhonoured
 from muster.dialects.workloads.job_object import JobObject, Stored
 from muster.dialects.workloads.kinds import Kind
 
@@ -59,6 +59,7 @@ async def _created(
     annotations = annotations | stamps(submitter) | {names.SUBMITTED: f"{time.time():.6f}"}
     job = await context.read_object(request, kind, annotations)
     opportunistic.check(job.metadata, *job.templates)
+    notice.check(job.metadata, *job.templates)
     if kind.policy_at is not None and not meta.controller.uid:
         annotations |= suspension.queue_at_creation(meta, stored.spec, kind.policy_at, verdict)
     if _can_become_a_gang(job):
@@ -94,6 +95,7 @@ async def _updated(
     if kind.policy_at is not None:
         annotations = suspension.follow_wishes(request, kind.policy_at, annotations, verdict)
     job = await context.read_object(request, kind, annotations)
+    notice.check_edit([old.metadata, *old.templates], [job.metadata, *job.templates])
     opportunistic.check_edit([old.metadata, *old.templates], [job.metadata, *job.templates])
     earlier_stamps.keep(old, job, verdict)
     submitter = before = submitter_of(old.metadata)

@@ -18,7 +18,7 @@ from muster.core.quota.acceptance import TimeLimit
 from muster.core.quota.placement import Unplaced
 from muster.core.values.bounds import gang_excess
 from muster.core.values.model import GangSpec
-from muster.dialects import jobs, kueue, opportunistic, workload_gangs
+from muster.dialects import jobs, kueue, notice, opportunistic, workload_gangs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import accepted_earlier, read_declared, requested_queue
 from muster.dialects.templates import Defaults
@@ -81,6 +81,7 @@ async def _created(review: WorkloadReview, annotations: dict[str, str]) -> dict[
     request, workload, verdict = review.request, review.workload, review.verdict
     kind, template = request.kind.kind, workload.pod.metadata
     opportunistic.check(*workload.written())
+    notice.check(*workload.written())
     annotations.pop(names.JOB_GANG, None)
     meta = replace(template, namespace=request.namespace, annotations=annotations)
     await review.context.catch_up(meta)
@@ -118,6 +119,11 @@ def _updated(review: WorkloadReview, annotations: dict[str, str], *, is_copy: bo
     opportunistic.check_edit(old.written(), workload.written())
     if opportunistic.is_set(*workload.written()) != opportunistic.is_set(*old.written()):
         review.warn_of_running_pods(names.OPPORTUNISTIC)
+    notice.check_edit(old.written(), workload.written())
+    if notice.asked(*workload.written()) != notice.asked(*old.written()):
+        review.warn_of_running_pods(names.NOTICE)
+        if earlier and not has_new_pods:
+            review.verdict.warnings += terms.notice_warnings(review.context.directory, earlier.queue, workload.metadata)
     if has_new_pods:
         annotations = annotations | review.accept_or_warn(meta, earlier)
     return annotations

@@ -7,8 +7,8 @@ from functools import lru_cache
 import msgspec
 
 from muster import names
-from muster.core.values.timing import Run, Timing, shortest
-from muster.dialects import kueue, opportunistic, spark, time_limits
+from muster.core.values.timing import Run, Timing, longest, shortest
+from muster.dialects import kueue, notice, opportunistic, spark, time_limits
 from muster.dialects.durations import LONGEST_LIMIT
 from muster.dialects.workloads.job_object import JobObject
 from muster.kube import objects as k8s
@@ -50,9 +50,8 @@ def of_workload(job: k8s.Job) -> Timing:
     meta = job.metadata
     series = meta.controller.name if meta.controller.kind == "CronJob" else _series(meta)
     deadline = _deadline(meta, job.spec.active_deadline_seconds)
-    return _timing(
-        time_limits.readable(meta), False, series, _total_limit(meta), deadline, None, opportunistic.is_set(meta)
-    )
+    limit, is_opportunistic = time_limits.readable(meta), opportunistic.is_set(meta)
+    return _timing(limit, False, series, _total_limit(meta), deadline, None, is_opportunistic, notice.asked(meta))
 
 
 def of_job(job: k8s.Job) -> Timing:
@@ -65,12 +64,14 @@ def of_pod(pod: k8s.Pod, job: Timing | None = None) -> Timing:
     limit = time_limits.readable(meta, stamped=job is None)
     pod_deadline = _deadline(meta, pod.spec.active_deadline_seconds)
     is_opportunistic = opportunistic.is_set(meta, stamped=job is None)
+    asked = notice.asked(meta, stamped=job is None)
     if job:
+        asked = longest(asked, job.notice)
         total_limit = shortest(job.total_limit, _total_limit(meta))
         limit, is_opportunistic = shortest(limit, job.limit), is_opportunistic or job.opportunistic
-        return _timing(limit, False, job.series, total_limit, job.deadline, pod_deadline, is_opportunistic)
+        return _timing(limit, False, job.series, total_limit, job.deadline, pod_deadline, is_opportunistic, asked)
     deadline = time_limits.readable_seconds(meta.annotations.get(names.WORKLOAD_DEADLINE, ""))
-    return _timing(limit, is_service(pod.spec), _series(meta), None, deadline, pod_deadline, is_opportunistic)
+    return _timing(limit, is_service(pod.spec), _series(meta), None, deadline, pod_deadline, is_opportunistic, asked)
 
 
 def of_part_of(pod: k8s.Pod, batch_job: Timing | None, job: JobObject) -> Timing:
@@ -79,7 +80,8 @@ def of_part_of(pod: k8s.Pod, batch_job: Timing | None, job: JobObject) -> Timing
     limit, series = shortest(own.limit, time_limits.readable(meta, stamped=False)), _series(meta)
     deadline = job.deadline and min(job.deadline, LONGEST_LIMIT)
     is_opportunistic = own.opportunistic or job.is_opportunistic
-    return _timing(limit, job.kind.is_service, series, None, deadline, own.pod_deadline, is_opportunistic)
+    asked = longest(own.notice, notice.asked(meta, stamped=False))
+    return _timing(limit, job.kind.is_service, series, None, deadline, own.pod_deadline, is_opportunistic, asked)
 
 
 def _series(meta: k8s.Metadata) -> str:

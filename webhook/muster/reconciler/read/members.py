@@ -27,7 +27,7 @@ from muster.reconciler.read.surroundings import Surroundings
 
 READING_CONF = Waiting("reading the Spark conf to size the gang", Code.READING_CONF)
 _UNKNOWN = "nobody"
-_PER_POD_ANNOTATIONS = dict.fromkeys((names.RUN, names.SUBMITTED, names.CAUSE), "")
+_PER_POD_ANNOTATIONS = dict.fromkeys((names.RUN, names.STOPS_AT, names.SUBMITTED, names.CAUSE), "")
 _owner = lru_cache(maxsize=4096)(Owner)
 
 
