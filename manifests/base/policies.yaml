@@ -141,12 +141,12 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gangs, usagereports]}
+      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [gangs, usagereports, jobhistories]}
   matchConditions:
     - name: not-muster
       expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
   validations:
-    - message: only muster writes Gang records and UsageReports
+    - message: only muster writes Gang records, UsageReports and JobHistories
       reason: Forbidden
       expression: |-
         authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()

@@ -104,7 +104,7 @@ rules:
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
   # END
-  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports], verbs: [list, create, patch, delete]}
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports, jobhistories], verbs: [list, create, patch, delete]}
   # Whose token a scraper sends, and whether it may read the metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -185,7 +185,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports], verbs: [get, list, watch]}
+  - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports, jobhistories], verbs: [get, list, watch]}
 ---
 # The Lease tells anyone whether the records are being kept up.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -226,3 +226,30 @@ spec:
               properties:
                 days: {type: object, additionalProperties: {type: string}, description: "JSON, by day in UTC. A month's sum is under its last day."}
                 queues: {type: string, description: "The records of the namespace's queues, as JSON."}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobhistories.muster.sh
+  annotations:
+    helm.sh/resource-policy: keep # Its objects are the history of jobs.
+spec:
+  group: muster.sh
+  scope: Namespaced
+  names: {kind: JobHistory, plural: jobhistories, singular: jobhistory}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: Up to 100 of the namespace's jobs, which `muster jobs` reads. Only muster writes it.
+          type: object
+          properties:
+            status:
+              type: object
+              properties:
+                jobs:
+                  type: array
+                  description: Times are in seconds since the epoch.
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -65,7 +65,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [muster-history], verbs: [delete]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [usagereports.muster.sh, queueusages.muster.sh]
+    resourceNames: [usagereports.muster.sh, queueusages.muster.sh, jobhistories.muster.sh]
     verbs: [get, delete]
   {{- end }}
 ---

@@ -5,7 +5,6 @@ import pytest
 
 from muster.core.values.resources import parse_amount, show, show_amount, show_roughly
 from muster.dashboard.selection import Contents, Query, select
-from muster.kube import objects as k8s
 from muster.kube.client import ApiError
 from muster.reconciler.usage.reports import DAY, Sheet, Submitter
 from muster.reconciler.usage.reports import Row as Used
@@ -16,7 +15,7 @@ from muster.views.queues import flags, named
 from muster.views.records import bars
 from muster.views.rights import role_to_ask_for
 from muster.views.usage import by_day
-from muster.views.work import Row, subject_of
+from muster.views.work import Row
 
 GPU = "nvidia.com/gpu"
 
@@ -92,23 +91,6 @@ def test_a_queue_is_named_by_the_end_of_its_path():
         assert [each["path"] for each in named(TREE, name)] == ["root", "root.ml", "root.ml.nlp"]
     with pytest.raises(CannotDo, match="did you mean nlp"):
         named(TREE, "lp")
-
-
-@pytest.mark.parametrize(
-    ("owner", "labels", "notes", "subject"),
-    [
-        (None, {}, {}, "pod/p"),
-        (("Job", "j"), {}, {}, "job/j"),
-        (("Job", "j"), {"muster.sh/gang": "g-12345678"}, {"muster.sh/job-gang": "g"}, "job/j"),
-        (("Job", "j"), {"muster.sh/gang": "set"}, {}, "gang/set"),
-        (("ReplicaSet", "web-abc"), {"pod-template-hash": "abc"}, {}, "deployment/web"),
-        (("Workflow", "w"), {}, {}, "workflow/w"),
-    ],
-)
-def test_a_pod_is_in_the_row_of_its_job_gang_or_owner(owner, labels, notes, subject):
-    owners = (k8s.OwnerReference(*owner, "uid", True),) if owner else ()
-    meta = k8s.Metadata("p", "ns", labels=labels, annotations=notes, owner_references=owners)
-    assert str(subject_of(meta)) == f"ns/{subject}"
 
 
 def event(name, kind="Pod", **note):

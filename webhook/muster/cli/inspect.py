@@ -62,7 +62,7 @@ def queues(
             else:
                 typer.echo("No queues yet.")
 
-        await _show(api, source.watches, show, changed if watch else None)
+        await show_with_age(api, source.watches, show, changed if watch else None)
 
     with_cluster(work, target, namespace)
 
@@ -106,12 +106,12 @@ def gangs(
             if "pods" in source.hidden:
                 warn(f"what waits outside gangs is unknown, as you may not list pods; {source.hidden['pods']}")
 
-        await _show(api, source.watches, show, changed if watch else None)
+        await show_with_age(api, source.watches, show, changed if watch else None)
 
     with_cluster(work, target, namespace)
 
 
-async def _show(
+async def show_with_age(
     api: "Api", watches: Sequence["Watch[Any]"], show: Callable[[], None], changed: asyncio.Event | None
 ) -> None:
     """Calls `show` once. With `changed`, calls it again whenever the data or the warnings about its age change."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from muster.cli import access, explain, files, inspect, operate, orders, sandbox, simulate, usage
+from muster.cli import access, explain, files, inspect, jobs, operate, orders, sandbox, simulate, usage
 from muster.cli.help import Command, Group
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ importers.command("kueue", cls=Command)(files.import_kueue)
 
 _PANELS: dict[str, list[Any]] = {
     "Try": [sandbox.demo, sandbox.sandbox],
-    "Look": [explain.explain, inspect.queues, inspect.gangs, usage.usage, inspect.dashboard],
+    "Look": [jobs.jobs, explain.explain, inspect.queues, inspect.gangs, usage.usage, inspect.dashboard],
     "Waiting work": [orders.hold, orders.release, orders.move, orders.priority],
     "Operate": [operate.manifests, operate.serve, operate.doctor, operate.uninstall],
     "Queue files": [files.check, simulate.simulate],

@@ -251,10 +251,13 @@ class Status(Slim, frozen=True):
 
 class Run(Slim, frozen=True):
     finished_at: str | None = None
+    exit_code: int = 0
+    reason: str = ""
 
 
 class NotStarted(Slim, frozen=True):
     reason: str = ""
+    message: str = ""
 
 
 class ContainerState(Slim, frozen=True):

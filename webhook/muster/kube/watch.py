@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -66,6 +67,15 @@ def aside_message(error: Exception) -> str:
     return f"muster could not read it, and has set it aside to try again later: {error!r:.200}"
 
 
+@dataclass(frozen=True)
+class Follower(Generic[T]):
+    """A second reader of a watch. It gets each version of an object once, and must raise no error."""
+
+    put: Callable[[T], None]
+    drop: Callable[[str], None]
+    listed: Callable[[set[str]], None]
+
+
 class Watch(Generic[T]):
     """Calls `on_change` with every object, and `on_delete` with its UID and its last state, if that was seen.
 
@@ -96,6 +106,7 @@ class Watch(Generic[T]):
         self.aside: dict[str, str] = {}  # The cause, by UID.
         self._retries: dict[str, asyncio.TimerHandle] = {}
         self.on_aside: Callable[[Metadata, str], None] = lambda *_: None
+        self.follower: Follower[T] | None = None
         self._aside_gauge = metrics.SET_ASIDE.labels(url.rpartition("/")[2])
         self._aside_gauge.set(0)
         self.kind = "", ""  # Its objects' apiVersion and kind, once they have been listed.
@@ -196,6 +207,8 @@ class Watch(Generic[T]):
             self._gone(uid, None)
         self.is_listing = False
         self._on_listed(seen)
+        if self.follower:
+            self.follower.listed(seen)
         self.synced.set()
 
     async def pages(self, url: str, **first: str) -> AsyncIterator[tuple[str, Sequence[T]]]:
@@ -248,6 +261,8 @@ class Watch(Generic[T]):
             self._put(item)
 
     def _put(self, item: T) -> None:
+        if self.follower:
+            self.follower.put(item)
         if self._is_over(item):
             self.versions.pop(item.metadata.uid, None)
         else:
@@ -255,6 +270,10 @@ class Watch(Generic[T]):
         self.report(item)
 
     def _gone(self, uid: str, last: T | None) -> None:
+        if self.follower:
+            if last:
+                self.follower.put(last)
+            self.follower.drop(uid)
         self.versions.pop(uid, None)
         self._clear_aside(uid)
         try:

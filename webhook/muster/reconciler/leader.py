@@ -23,6 +23,7 @@ from muster.reconciler.read import audit
 from muster.reconciler.read.facts import Facts
 from muster.reconciler.usage.accounting import Accounting
 from muster.reconciler.write import suspending
+from muster.reconciler.write.history import HistoryWriter
 from muster.reconciler.write.writer import Writer
 from muster.settings import Settings
 
@@ -42,6 +43,8 @@ class Leader:
         self._image = settings.placeholder_image
         self._writer = Writer(self._api, facts, self._image, tasks)
         self._accounting = Accounting(self._api, facts, self._writer.outbox, lease.is_leading)
+        self._history = HistoryWriter(self._api, facts.history.tracker, self._writer.outbox)
+        self._writer.notices.listeners.append(self._history.note_event)
         self._releasing: set[str] = set()
 
     async def run(self, audit_every: float) -> None:
@@ -54,6 +57,7 @@ class Leader:
         self._accounting.start(usage, queues, self._lease.last_led)
         self._tasks.create_task(self._accounting.run())
         self._tasks.create_task(self._accounting.keep_months())
+        self._tasks.create_task(self._history.run())
         self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))
         log.info("leading")

@@ -49,6 +49,7 @@ async def _one_term(api: Api, lease: Lease, settings: Settings, audit_every: flo
         elected = tasks.create_task(lease.until_leading())
         while not (await asyncio.wait([elected], timeout=_TIDY_EVERY))[0]:
             facts.core.tidy()
+            facts.history.tracker.settle(time.time())
             facts.pods.pending.announcements.clear()
             facts.pods.ended.forget_before(lease.last_led - EVERY_WRITE_WITHIN)
             facts.unopened = set(filter(facts.unopened_pod_group, facts.unopened))

@@ -9,8 +9,9 @@ from muster.kube.client import Api, Json, path
 _DEFINITIONS = "apiextensions.k8s.io/v1/customresourcedefinitions"
 _REPORTS = path(_DEFINITIONS, name="usagereports.muster.sh")
 _QUEUE_RECORDS = path(_DEFINITIONS, name="queueusages.muster.sh")
+_JOBS = path(_DEFINITIONS, name="jobhistories.muster.sh")
 _RUN_TIMES = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
-USAGE_HISTORY = (_REPORTS, _QUEUE_RECORDS, _RUN_TIMES)
+USAGE_HISTORY = (_REPORTS, _QUEUE_RECORDS, _JOBS, _RUN_TIMES)
 LAST_GOOD_QUEUES = path("configmaps", names.SYSTEM_NAMESPACE, names.LAST_GOOD_CONFIGMAP)
 _SCRAPERS_TOKEN = path("secrets", names.SYSTEM_NAMESPACE, "muster-metrics-token")  # It goes with its ServiceAccount.
 _MUSTERS_OWN = (_RUN_TIMES, LAST_GOOD_QUEUES, SECRET, _SCRAPERS_TOKEN)
@@ -52,6 +53,8 @@ async def _usage_history(api: Api) -> dict[str, str]:
         kept[_REPORTS] = "the usage history, in the UsageReports and their CRD"
     if any(each.get("status", {}).get("pastUsage") for each in await _items(api, path("queueusages"))):
         kept[_QUEUE_RECORDS] = "the past usage that fair share goes by, in the QueueUsages and their CRD"
+    if await _items(api, f"{path('jobhistories')}?limit=1"):
+        kept[_JOBS] = "the history of jobs, in the JobHistories and their CRD"
     if await api.find(_RUN_TIMES):
         kept[_RUN_TIMES] = f"the history of run times, in ConfigMap {names.SYSTEM_NAMESPACE}/{names.HISTORY_CONFIGMAP}"
     return kept

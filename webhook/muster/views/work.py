@@ -1,6 +1,5 @@
-"""One row for each gang, Job or other workload, made from its pods, its Job and its Gang record."""
+"""One row for each job, made from its record, its live pods and its Gang records."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
@@ -8,39 +7,33 @@ from msgspec.structs import replace
 
 from muster import names
 from muster.core.values.causes import Code
-from muster.core.values.resources import Resources, show_roughly, total
+from muster.core.values.dates import rfc3339
 from muster.core.values.timing import Run
-from muster.dialects import jobs, spark, timing
-from muster.dialects.pods import assigned_gang, stored_cause, stored_message, submitted
-from muster.dialects.workload_gangs import deployment_of
-from muster.dialects.workloads.stamp import job_stamp
+from muster.dialects import spark, timing
+from muster.dialects.pods import assigned_gang, stored_cause, stored_message
 from muster.kube import objects as k8s
 from muster.kube.client import Json
-from muster.kube.shapes import request_of
-from muster.reconciler.history.record import Moment, State, Subject
+from muster.reconciler.history.progress import last_interruption
+from muster.reconciler.history.record import JobRecord, Moment, State, Subject
+from muster.reconciler.history.sightings import SUSPENDED, Member, size_of_pods
+from muster.text import counted
 from muster.views import times
-from muster.views.titles import title_of
 
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
+_ON_THE_WAY = ("", "ContainerCreating", "PodInitializing")
+_NO_REASON_YET = "muster has given no reason yet"
 
 
-class Member(NamedTuple):
-    """The little that a row needs to know of a pod."""
+class Detail(NamedTuple):
+    """What a row shows of a live pod, beyond what its job's record is made from."""
 
-    subject: Subject
     gang: str
-    queue: str
-    user: str
     aliases: str
-    submitted: float
-    request: Resources
-    gated: bool
-    bound: bool
-    message: str
-    code: str
-    limit: float | None
-    run: Run | None
-    job: str
+    phase: str = "Running"
+    message: str = ""
+    code: str = ""
+    limit: float | None = None
+    rank: int = 0  # A row gives the reason of its waiting pod with the lowest rank.
 
 
 class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -99,120 +92,161 @@ class Row(msgspec.Struct, rename="camel", frozen=True, gc=False):
         return max((self.ended or now) - (self.submitted or now) - self.run_time(now), 0)
 
 
-def member_of(pod: k8s.Pod) -> Member | None:
-    """Returns None for a pod that muster does not manage, and for one that has ended or is being deleted."""
-    meta, annotations, gated = pod.metadata, pod.metadata.annotations, pod.is_gated_by(names.GATE)
-    is_managed = (gated or names.ASSIGNED_QUEUE in annotations) and meta.namespace != names.PLACEHOLDER_NAMESPACE
-    if not is_managed or pod.has_ended or meta.deletion_timestamp:
-        return None
-    return Member(
-        subject_of(meta),
-        assigned_gang(meta),
-        annotations.get(names.ASSIGNED_QUEUE, ""),
-        annotations.get(names.USER, ""),
-        f"{meta.name} {meta.controller.name} {spark.app_name(meta)}",
-        submitted(meta),
-        request_of(pod.spec),
-        gated,
-        bool(pod.spec.node_name),
-        stored_message(pod) if gated else pod.unschedulable,
-        stored_cause(pod).code if gated else "",
-        timing.of_pod(pod).limit if gated else None,
-        timing.run_of(pod),
-        title_of(meta),
+def detail_of(pod: k8s.Pod) -> Detail:
+    meta = pod.metadata
+    gang, aliases = assigned_gang(meta), f"{meta.name} {meta.controller.name} {spark.app_name(meta)}"
+    if pod.is_gated_by(names.GATE):
+        message, code = stored_message(pod), stored_cause(pod).code
+        phase = "On hold" if code == Code.ON_HOLD else "Queued"
+        return Detail(gang, aliases, phase, message or _NO_REASON_YET, code, timing.of_pod(pod).limit, int(not message))
+    if pod.spec.scheduling_gates:
+        gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
+        message = f"it waits behind another controller's scheduling gate: {gates}"
+        return Detail(gang, aliases, "Queued", message, Code.OTHER_GATE, rank=2)
+    if not pod.spec.node_name:
+        message = pod.unschedulable or "admitted; waiting for kube-scheduler to bind it"
+        return Detail(gang, aliases, "Starting", message, rank=3 if pod.unschedulable else 4)
+    for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if (waiting := status.state.waiting) and waiting.reason not in _ON_THE_WAY:
+            cause = ": ".join(filter(None, (waiting.reason, waiting.message)))
+            return Detail(gang, aliases, "Starting", f"container {status.name} cannot start: {cause}", rank=2)
+    return Detail(gang, aliases, "Starting", "it has a node, and its containers are being created", rank=5)
+
+
+def row_of(subject: Subject, record: JobRecord, live: list[Member], details: dict[str, Detail]) -> Row:
+    """Returns the row of a job. `live` has its pods that have not ended, and `details` has them by UID."""
+    row = Row(
+        str(subject),
+        *subject,
+        job="" if subject.kind in ("pod", "gang") else record.title,
+        **{name: getattr(record, name) for name in _FROM_THE_RECORD},
+    )
+    if record.ended:
+        return replace(row, phase="Ended", message=record.reason)
+    if not live:
+        return _without_pods(row, record)
+    running = [each for each in live if each.started]
+    waiting = [each for each in live if not (each.started or each.leaving)]
+    row = replace(
+        row,
+        gang=details[live[0].uid].gang,
+        aliases=" ".join([details[each.uid].aliases for each in live]),
+        waiting=len(waiting),
+        running=len(running),
+    )
+    if waiting:
+        row = _with_waiting(row, waiting, details)
+    if running:
+        row = _with_running(row, running)
+    return _with_stopping(row, record, running or live)
+
+
+_FROM_THE_RECORD = (
+    *("uid", "queue", "user", "state", "reason", "pods", "size", "preemptions", "story"),
+    *("submitted", "started", "ended", "ran", "running_since"),
+)
+
+
+def _without_pods(row: Row, record: JobRecord) -> Row:
+    if record.state is State.RUNNING:  # The viewer may not read its pods.
+        return replace(row, running=record.pods, uses=record.size)
+    message = record.reason or "its controller has not made its pods yet"
+    return replace(
+        row,
+        phase="Suspended" if record.reason == SUSPENDED else "Queued",
+        waiting=record.pods,
+        asks=record.size,
+        message=message,
+        reason=message,
+        since=record.ran_until or record.submitted,
     )
 
 
-def subject_of(meta: k8s.Metadata) -> Subject:
-    owner = meta.controller
-    if (gang := assigned_gang(meta)) and not (owner.kind == "Job" and names.JOB_GANG in meta.annotations):
-        return Subject(meta.namespace, "gang", gang)
-    if stamp := job_stamp(meta):
-        return Subject(meta.namespace, stamp.kind, stamp.name)
-    if deployment := deployment_of(meta):
-        return Subject(meta.namespace, "deployment", deployment)
-    return Subject(meta.namespace, owner.kind.lower() or "pod", owner.name or meta.name)
-
-
-def row_of_pods(subject: Subject, members: Collection[Member]) -> Row:
-    waiting, running = [each for each in members if not each.bound], [each for each in members if each.bound]
-    first = min(waiting or running, key=lambda each: (not each.gated, not each.message, each.submitted))
-    row = Row(str(subject), *subject, first.gang, first.queue, first.user, waiting=len(waiting), running=len(running))
-    row = replace(row, job=first.job, aliases=" ".join(each.aliases for each in members))
-    if running:
-        runs = [each.run or Run(each.submitted) for each in running]
-        row = replace(
-            row,
-            uses=_amounts(total(each.request for each in running)),
-            started=min(run.started for run in runs),
-            limit_ends=_last_end([(run.started, run.limit) for run in runs]),
-            estimate_ends=_last_end([(run.started, run.estimate) for run in runs]),
-        )
-    if not waiting:
-        return row
-    phase, message = "Starting", "admitted; waiting for kube-scheduler to bind it"
-    if first.gated:
-        phase, message = "On hold" if first.code == Code.ON_HOLD else "Queued", "muster has given no reason yet"
+def _with_waiting(row: Row, waiting: list[Member], details: dict[str, Detail]) -> Row:
+    first = details[min(waiting, key=lambda each: (details[each.uid].rank, each.submitted)).uid]
     return replace(
         row,
-        phase=phase,
-        asks=_amounts(total(each.request for each in waiting)),
-        message=first.message or message,
+        gang=first.gang,
+        phase=first.phase,
+        asks=size_of_pods(waiting),
+        message=first.message,
+        reason=first.message,
         code=first.code,
         since=min(each.submitted for each in waiting),
         limit=first.limit,
     )
 
 
-def row_without_pods(gang: Json, job: k8s.Job | None) -> Row:
-    """Returns the row of a Job that waits suspended, or of a gang whose pods the viewer may not read."""
-    subject = Subject(gang["namespace"], *(("job", job.metadata.name) if job else ("gang", gang["name"])))
-    started, limit = _seconds(gang.get("started")), gang.get("timeLimitSeconds")
-    waiting = gang["waiting"] or (gang["minimum"] if gang["phase"] in _BEFORE_RUNNING else 0)
-    row = Row(str(subject), *subject, gang["name"], gang["queue"], gang["user"], "Queued" if waiting else "Running")
-    row = replace(row, waiting=waiting, running=gang["running"], since=gang["created"].timestamp())
-    row = replace(row, started=started, limit_ends=started + limit if started and limit else None)
-    if not job:
-        return row
-    suspended = job.status.condition("Suspended")
-    suspended_at = _seconds(suspended.last_transition_time) if suspended.status == "True" else None
-    request = request_of(job.spec.template.spec)
+def _with_running(row: Row, running: list[Member]) -> Row:
+    runs = [each.run or Run(each.submitted) for each in running]
     return replace(
         row,
-        asks=_amounts({name: amount * jobs.size(job) for name, amount in request.items()}),
-        since=suspended_at or job.metadata.created,
-        limit=timing.of_job(job).limit,
-        aliases=job.metadata.controller.name,
+        uses=size_of_pods(running),
+        limit_ends=_last_end([(run.started, run.limit) for run in runs]),
+        estimate_ends=_last_end([(run.started, run.estimate) for run in runs]),
+        stops_at=min((each.stops_at for each in running if each.stops_at), default=None),
     )
 
 
-def with_record(row: Row, gang: Json) -> Row:
+def _with_stopping(row: Row, record: JobRecord, members: list[Member]) -> Row:
+    """Says so if the job, or a part of it, is in its grace period or has been given notice."""
+    stopping = [each for each in members if each.leaving or each.stops_at]
+    is_ending = record.state is State.RUNNING and bool(record.reason)
+    when = f" at {rfc3339(row.stops_at)}" if row.stops_at else ""
+    if not is_ending and len(stopping) < len(members):
+        if stopping and not row.waits:
+            return replace(row, reason=f"it is losing {counted(len(stopping), 'pod')}{when}")
+        return row
+    own = next((each.leaving for each in stopping if each.leaving), None)
+    why = record.reason or last_interruption(record) or (own.reason if own else "")
+    message = f"it is being stopped{when}: {why}" if why else f"it is being stopped{when}"
+    return replace(row, phase="Stopping", message=message, reason=message, code="")
+
+
+def row_of_gang(subject: Subject, gang: Json) -> Row:
+    """Returns the row of a gang of which the viewer sees nothing but its Gang record."""
+    started, limit, created = _seconds(gang.get("started")), gang.get("timeLimitSeconds"), gang["created"].timestamp()
+    state = State.RUNNING if gang["running"] else State.WAITING
+    record = JobRecord("", subject.kind, subject.name, created, state, queue=gang["queue"], user=gang["user"])
+    record = replace(record, pods=gang["minimum"], started=started, running_since=started)
+    row = replace(row_of(subject, record, [], {}), running=gang["running"])
+    return replace(row, limit_ends=started + limit if started and limit else None)
+
+
+def with_gang(row: Row, gang: Json) -> Row:
+    """Adds one of the job's Gang records. Of several, the first that has a reason gives it."""
+    row = replace(row, minimum=row.minimum + gang["minimum"], held=row.held + gang["held"])
     code, phase = gang.get("cause", {}).get("code", ""), row.phase
+    if row.phase == "Stopping" or row.minimum > gang["minimum"]:
+        return row
+    if gang.get("evicting"):
+        return replace(row, phase="Stopping", message=gang["message"], reason=gang["message"])
     if gang["phase"] in _BEFORE_RUNNING:
         phase = "On hold" if code == Code.ON_HOLD else gang["phase"]
-    elif gang.get("evicting") or gang.get("repairDeadline"):
-        phase = "Evicting" if gang.get("evicting") else "Repairing"
+        row = replace(row, waiting=row.waiting or gang["minimum"], since=row.since or gang["created"].timestamp())
+    elif gang.get("repairDeadline"):
+        phase = "Repairing"
     return replace(
         row,
+        gang=gang["name"],
         phase=phase,
-        job=gang.get("job") or row.job,
-        minimum=gang["minimum"],
-        held=gang["held"],
         message=gang["message"] or row.message,
+        reason=gang["message"] or row.reason,
         code=code or row.code,
         expected_start=_seconds(gang.get("expectedStart")),
         expected_from=gang.get("expectedFrom", ""),
     )
 
 
+def with_refusal(row: Row, refusal: str) -> Row:
+    message = f"its pods are refused: {refusal}"
+    return replace(row, phase="Refused", message=message, reason=message, code=Code.PODS_REFUSED)
+
+
 def as_json(row: Row) -> Json:
     fields: Json = msgspec.to_builtins(row)
     del fields["aliases"]
     return fields
-
-
-def _amounts(amounts: dict[str, int]) -> str:
-    return ", ".join(f"{show_roughly(name, n)} {name}" for name, n in sorted(amounts.items()) if name != "pods")
 
 
 def _last_end(runs: list[tuple[float, float | None]]) -> float | None:

@@ -40,6 +40,7 @@ class JobObject:
     can_be_suspended: bool = False
     has_ended: bool = False
     deadline: float | None = None  # Its activeDeadlineSeconds, which its operator enforces.
+    last_status: Status | None = None  # Kept only once it has ended, since it changes all the while before that.
 
     @property
     def title(self) -> str:
@@ -120,6 +121,8 @@ def read(kind: Kind, api_version: str, stored: Stored, runtime: Json | None = No
     annotations = {key: text for key, text in stored.metadata.annotations.items() if key != LAST_APPLIED}
     meta = msgspec.structs.replace(stored.metadata, annotations=annotations, resource_version="", finalizers=())
     found = JobObject(kind, api_version, meta, has_ended=kind.has_ended(stored.status))
+    if found.has_ended:
+        found = replace(found, last_status=stored.status)
     with suppress(*_MALFORMED):
         if kind.policy_at is not None:
             found = replace(

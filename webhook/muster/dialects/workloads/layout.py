@@ -48,11 +48,16 @@ class Copy(NamedTuple):
 
 
 class Status(k8s.Status, frozen=True):
-    """The fields in which operators say that a job has ended."""
+    """The fields in which operators say that a job has ended, and how."""
 
     job_deployment_status: str = ""
     application_state: Json = {}
     state: Any = None
+    job_status: Any = None
+    reason: Any = None
+    message: Any = None
+    end_time: Any = None
+    termination_time: Any = None
 
     def has_condition(self, *types: str) -> bool:
         return any(self.condition(name).status == "True" for name in types)

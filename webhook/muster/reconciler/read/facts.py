@@ -23,8 +23,10 @@ from muster.kube.events import Event
 from muster.kube.shapes import quota_left, selector_of
 from muster.kube.watch import Mirror, Watch
 from muster.reconciler import records
+from muster.reconciler.history import sightings
 from muster.reconciler.read import workload_facts
 from muster.reconciler.read.dependencies import QUEUE_TREE, Dependency
+from muster.reconciler.read.history_facts import HistoryFacts
 from muster.reconciler.read.job_facts import JobFacts
 from muster.reconciler.read.node_facts import NodeFacts
 from muster.reconciler.read.pod_facts import PodFacts
@@ -41,6 +43,8 @@ class Facts:
         self.directory = Directory(api, settings.queues_from, self._tree, self._namespace, self._priority_class)
         self.pods = PodFacts(api, self.core, self.directory, tasks, self.changed.set)
         self.jobs = JobFacts(api, self.core, self.directory, self.pods, tasks, self.changed.set)
+        self.history = HistoryFacts(self.directory)
+        self.pods.watch.follower, self.jobs.watch.follower = self.history.pods, self.history.jobs
         self.unopened: set[model.Key] = set()  # Volcano PodGroups that may be waiting for Volcano's scheduler.
         self.pods.surroundings.listeners.append(self._note_pod_group)
         nodes = NodeFacts(api, self.pods.surroundings, self._observe)
@@ -55,7 +59,7 @@ class Facts:
             *(devices.inventory.classes, devices.inventory.slices, devices.claims, devices.templates),
             nodes.nodes,
             nodes.storage,
-            *workload_facts.watches(api, self._observe, self.pods.members.owners),
+            *workload_facts.watches(api, self._observe, self.pods.members.owners, self.history),
             Mirror(api, path("resourcequotas"), k8s.ResourceQuota, self._resource_quota),
             Mirror(api, path("poddisruptionbudgets"), k8s.DisruptionBudget, self._budget),
             *self.pods.surroundings.mirrors.values(),
@@ -64,6 +68,7 @@ class Facts:
         self._watches: list[Watch[Any]] = [self.pods.watch, self.jobs.watch, *self._context]
         self.job_objects = self.pods.objects.objects
         self._watches += self.job_objects.watches
+        self.pods.objects.listeners.append(self._note_object)
         for watch in self._watches:
             watch.on_aside = partial(self._note_aside, watch)
 
@@ -108,6 +113,12 @@ class Facts:
         about = k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid)
         self.pods.pending.add(Event(about, "SetAside", message, time.time()))
 
+    def _note_object(self, uid: str) -> None:
+        if found := self.job_objects.by_uid.get(uid):
+            self.history.put_workload(found.metadata, partial(sightings.of_object, found))
+        else:
+            self.history.drop(uid)
+
     def _tree(self, tree: Tree) -> None:
         self._observe(tree)
         self.pods.dependants.changed(QUEUE_TREE)
@@ -124,6 +135,8 @@ class Facts:
         except Invalid as error:
             log.error("namespace %s: %s", name, error)
         self._observe(NamespaceSeen(name, model.Namespace(FrozenMap(found.metadata.labels), quota) if found else None))
+        if not found:  # A later namespace of that name must not get this one's history.
+            self.history.tracker.forget_namespace(name)
         now = opted_in, self.directory.observes(name)
         if now != (name in self.opted_in, name in self._observed):
             for members, is_in in zip((self.opted_in, self._observed), now, strict=True):

@@ -8,6 +8,8 @@ from muster.dialects.pods import accepted_earlier, requested_queue
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.watch import Watch
+from muster.reconciler.history.sightings import of_service
+from muster.reconciler.read.history_facts import HistoryFacts
 from muster.reconciler.read.owners import SCALED_KINDS, Owners, Workload, owner_of
 
 
@@ -20,12 +22,13 @@ class _Workload(k8s.Object, frozen=True):
     spec: _Spec = _Spec()
 
 
-def watches(api: Api, observe: Callable[[Fact], None], owners: Owners) -> list[Watch[_Workload]]:
+def watches(api: Api, observe: Callable[[Fact], None], owners: Owners, history: HistoryFacts) -> list[Watch[_Workload]]:
     named: dict[str, str] = {}  # By UID, for those that want pods.
     current: dict[str, str] = {}  # The reverse. After a new list, the name may belong to a successor.
 
     def put(kind: str, workload: _Workload) -> None:
-        meta = workload.metadata
+        meta, spec = workload.metadata, workload.spec
+        history.put_workload(meta, lambda: of_service(kind.lower(), meta, spec.template.metadata, spec.replicas))
         makes_no_pods = meta.deletion_timestamp or meta.controller.kind == "Deployment"
         accepted = None if makes_no_pods else accepted_earlier(workload.spec.template.metadata)
         observe(WorkloadAccepted(meta.uid, accepted.queue if accepted else ""))
@@ -38,6 +41,7 @@ def watches(api: Api, observe: Callable[[Fact], None], owners: Owners) -> list[W
             owners.set(name, Workload(owner_of(meta), requested_queue(meta)))
 
     def remove(uid: str, _: object) -> None:
+        history.drop(uid)
         observe(WorkloadAccepted(uid, ""))
         scale_to_zero(uid)
 

@@ -52,6 +52,7 @@ class Notices:
         self._api, self._outbox, self._gated, self._report = api, outbox, gated, report
         self._serial = itertools.count()
         self._reasons: dict[str, Reason] = {}  # Not written yet.
+        self.listeners: list[Callable[[Pod | Job, str, str, Preemption | None], None]] = []  # Told of each Event.
 
     def explain(self, pod: Pod, reason: Reason) -> None:
         self._reasons[pod.uid] = reason
@@ -62,6 +63,8 @@ class Notices:
         self._outbox.cancel("reason", pod.uid, pod.namespace)
 
     def announce(self, about: Pod | Job, reason: str, message: str, preemption: Preemption | None = None) -> None:
+        for listener in self.listeners:
+            listener(about, reason, message, preemption)
         annotations = {names.PREEMPTION: msgspec.json.encode(preemption).decode()} if preemption else None
         event = Event(_reference(about), reason, message, time.time(), annotations=annotations)
         write = partial(write_event, self._api, event)
