@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := UV_PYTHON_DOWNLOADS=never $(BIN)/uv
 PYTEST := $(BIN)/pytest --tb=short
 
 .PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench manifests
+.PHONY: platforms lowest lock
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -28,6 +30,24 @@ lint: .venv/has-dev
 # After a change in the table of kinds, which the webhook's rules and muster's rights follow.
 manifests: .venv/has-dev
 	$(BIN)/python -m tests.generate_manifests
+
+# Whether each platform and Python has the wheels that muster needs.
+platforms: .venv/has-dev
+	$(PYTEST) -n 4 tests/packaging
+
+# The tests that go through a library, at the lowest versions that pyproject.toml allows.
+lowest: .venv/has-dev
+	$(UV) venv --quiet --clear --python $(BIN)/python .lowest
+	$(UV) pip install --quiet --python .lowest --resolution lowest-direct --editable '.[sandbox,server,test]'
+	.lowest/bin/pytest --tb=short -n 3 --dist worksteal -m 'not slow' tests/unit \
+		$(patsubst %,tests/cluster/test_%.py,admission devices gangs status_port)
+
+# After a change of the dependencies. ARGS=--upgrade also moves the pins that still fit.
+LOCK = $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate $(ARGS)
+lock: .venv/has-dev
+	$(LOCK) pyproject.toml --extra server --output-file requirements/image.txt
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
+		| $(LOCK) - --output-file requirements/build.txt
 
 # The chart's life cycle, with Helm 3 and Helm 4.
 helm: .venv/has-dev

@@ -1,4 +1,5 @@
 """Matches the patterns that only Python's `re` accepts, which a queue file stored by the first release may have.
+Where RE2 is not installed, it matches the others too.
 
 `re` itself does the matching, so that such a pattern means what it always did. But `re` backtracks, and can take years
 over one name. It has no timeout, and only a signal interrupts it, so this module works in the main thread alone.
@@ -18,6 +19,8 @@ _TICKS_ALLOWED = 5
 def search(pattern: str, names: tuple[str, ...]) -> bool | None:
     """Returns whether the pattern is found in any of the names, or None if that takes too long to tell."""
     compiled = re.compile(pattern)
+    if not hasattr(signal, "setitimer"):  # On Windows no server runs, and a command can be stopped with Ctrl-C.
+        return any(map(compiled.search, names))
     ticks, is_matching = 0, True
 
     def on_tick(*_: object) -> None:

@@ -1,5 +1,6 @@
 """`muster`, which is also `kubectl muster`. Commands import what they need, so that each starts quickly."""
 
+import io
 import sys
 from typing import Annotated, Any
 
@@ -49,7 +50,10 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    # On Windows a pipe has a code page that lacks most characters. kubectl writes and reads UTF-8 there too.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def complete_for_kubectl() -> None:

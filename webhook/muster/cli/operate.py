@@ -5,6 +5,7 @@ import sys
 from dataclasses import asdict
 from datetime import timedelta
 from enum import StrEnum
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
@@ -18,6 +19,11 @@ from muster.text import printable
 
 if TYPE_CHECKING:
     from muster.kube.client import Api
+
+_WITHOUT = {
+    "cel_expr_python": "DRA selectors are left to kube-scheduler, and a gang that needs such devices can start in part",
+    "re2": "placement rules can use only the patterns that Python reads as RE2 does",
+}
 
 
 class Role(StrEnum):
@@ -68,6 +74,7 @@ def serve(
     ] = "10m",
 ) -> None:
     """Run the webhook, the reconciler or both. It finds its cluster and credentials as kubectl does."""
+    options.require_posix("muster serve")
     import uvloop
 
     from muster import server
@@ -83,6 +90,9 @@ def serve(
     handler = logging.StreamHandler()
     handler.setFormatter(server.JsonLines())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    for module, effect in _WITHOUT.items():
+        if not find_spec(module):
+            logging.warning("%s is not installed, so %s; install muster with its extra, [server]", module, effect)
     try:
         uvloop.run(server.serve(settings, process))
     except* (NoCluster, OSError) as errors:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -25,6 +26,11 @@ def warn(message: object) -> None:
 def fail(message: object) -> NoReturn:
     warn(message)
     raise typer.Exit(1)
+
+
+def require_posix(what: str) -> None:
+    if not find_spec("fcntl"):
+        fail(f"{what} needs Linux or macOS; on Windows, run it in WSL")
 
 
 def first_error(error: BaseException) -> BaseException:

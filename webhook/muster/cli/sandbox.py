@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from muster.bundled import bundled
-from muster.cli.options import warn
+from muster.cli.options import require_posix, warn
 from muster.sandbox.binaries import DEFAULT_VERSION, SandboxError, minor_version
 from muster.text import printable
 
@@ -43,6 +43,7 @@ def demo(
     which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = None, binaries: Binaries = None
 ) -> None:
     """Watch gangs, preemption or backfill on a real control plane that runs on this machine."""
+    require_posix("muster demo")
     from muster.cli import demo_backfill, demo_gangs, demo_preemption
 
     async def play_example(box: "Sandbox") -> None:
@@ -67,6 +68,7 @@ def sandbox(
     binaries: Binaries = None,
 ) -> None:
     """Keep a real control plane up on this machine, with simulated nodes and muster installed."""
+    require_posix("muster sandbox")
     from muster.sandbox.spark import SparkRuntime, spark_home
 
     async def keep_up(box: "Sandbox") -> None:

@@ -15,7 +15,7 @@ _TEXTS = re.compile(r"""["']([\w.-]+)["']""")
 
 
 class Undecided(ValueError):
-    """The expression fails, or uses a function that only Kubernetes has."""
+    """The expression fails, or uses a function that only Kubernetes has, or the CEL library is not installed."""
 
 
 def selects(expression: str, driver: str, device: Device) -> bool:
@@ -39,7 +39,7 @@ def _evaluate(expression: str, driver: str, described: bytes) -> bool:
                 domain, _, field = name.rpartition("/")
                 device[key].setdefault(domain or driver, {})[field] = read(value)
         result = _compiled(expression).eval(data={"device": device}).plain_value()
-    except (RuntimeError, ValueError, KeyError) as error:
+    except (RuntimeError, ValueError, KeyError, ImportError) as error:
         raise Undecided(str(error)) from None
     if not isinstance(result, bool):
         raise Undecided(str(result))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 from contextlib import suppress
 from datetime import datetime
@@ -39,7 +40,7 @@ async def run(plugin: Plugin, cluster: Cluster, authority: bytes) -> Status:
     env = os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": request.decode()}
     try:
         child = await asyncio.create_subprocess_exec(
-            plugin.command,
+            shutil.which(plugin.command) or plugin.command,  # Windows would not find az.cmd by the name az.
             *plugin.args,
             env=env,
             stdin=None if is_interactive else asyncio.subprocess.DEVNULL,

@@ -1,6 +1,5 @@
 """Kubernetes' own programs, from a directory of the user's, or fetched from conda-forge once and then cached."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -72,6 +71,8 @@ def _output_of(program: Path, *arguments: str) -> str:
 
 async def fetch(name: str, packages: list[str]) -> Path:
     """Returns the directory that holds the packages' programs."""
+    import fcntl  # Every command imports this module, also on Windows.
+
     prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "muster", name)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{prefix}.lock").open("w") as lock:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from muster.catalog import python_patterns
 from muster.core.quota.placement import Placer, Submission, Unplaced
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import Tree
@@ -14,7 +15,7 @@ from muster.simulator.jobs import Arrival, SlurmJob
 class Placing:
     def __init__(self, tree: Tree, warnings: dict[str, str]) -> None:
         """Each warning is added to `warnings`, with the name of the first job that gets it."""
-        self._placer, self._warnings = Placer(tree), warnings
+        self._placer, self._warnings = Placer(tree, python_patterns.search), warnings
         self._flavors = [each.name for each in tree.flavors]
         self._leaves = [path for path, spec in tree.queues.items() if not spec.is_parent]
 

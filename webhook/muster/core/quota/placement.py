@@ -7,18 +7,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-
-import re2
+from typing import Any
 
 from muster.core.values.queues import ROOT, Filter, Rule, Tree, lineage
+
+try:
+    import re2
+except ImportError:  # It is in the extra `server`, because it has no wheels for Alpine.
+    re2 = None
 
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 MAX_DEPTH = 16
 QUEUE_PATH = re.compile(rf"root(\.{QUEUE_NAME.pattern}){{0,{MAX_DEPTH}}}")
 _FALLBACK = "root.default"
-_QUIET = re2.Options()
-_QUIET.log_errors = False
 _REPEAT_WITHOUT_MINIMUM = re.compile(r"(?<!\\)\{,\d+\}")
+# Escapes are matched whole, so that an escaped character starts nothing.
+_SYNTAX = re.compile(
+    r"(?P<re2_only>\\[pPQCz]|\\x\{|\[:\^?[a-z]+:\]|\(\?<\w|\(\?[ims]*U|(?<=.)\(\?[ims-]+\))"
+    r"|(?P<python_only>\\[1-9ZuUN]|\(\?(?:[=!>#(]|<[=!]|P=|[ims]*[aLux])|[*+?]\+)"
+    r"|\\."
+)
 # Says whether a pattern in Python's syntax is found in any of the names, or None if it cannot tell.
 PythonSearch = Callable[[str, tuple[str, ...]], bool | None]
 
@@ -52,24 +60,48 @@ def is_pattern(entries: tuple[str, ...]) -> bool:
 
 def pattern_problem(pattern: str) -> str:
     """Returns why the pattern is not in RE2's syntax, which is YuniKorn's too and is matched in linear time."""
-    try:
-        re2.compile(pattern, _QUIET)
-    except re2.error as error:
-        return str(error.args[0].decode(errors="replace"))[:200]
+    if re2 is None:
+        if problem := _problem_without_re2(pattern):
+            return problem
+    else:
+        try:
+            _compiled(pattern)
+        except re2.error as error:
+            return str(error.args[0].decode(errors="replace"))[:200]
     if found := _REPEAT_WITHOUT_MINIMUM.search(pattern):
         return f"RE2 would take {found[0][:20]} for plain text; write the 0 before the comma"
     return ""
 
 
+def _problem_without_re2(pattern: str) -> str:
+    """Accepts only the syntax that RE2 and Python's `re` have in common."""
+    for found in _SYNTAX.finditer(pattern):
+        if found["re2_only"]:
+            return f"{found[0]} cannot be read without google-re2; install muster with its extra, [server]"
+        if found["python_only"]:
+            return f"RE2 does not have {found[0]}"
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        return str(error)[:200]
+    return ""
+
+
+def _compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
 @lru_cache(maxsize=1024)
 def _re2_search(pattern: str) -> Callable[[str], object] | None:
-    """Returns None for a pattern that is not in RE2's syntax."""
-    return None if pattern_problem(pattern) else re2.compile(pattern, _QUIET).search
+    """Returns None for a pattern that is not in RE2's syntax, and for all if RE2 is not installed."""
+    return None if re2 is None or pattern_problem(pattern) else _compiled(pattern).search
 
 
 class Placer:
     def __init__(self, tree: Tree, python_search: PythonSearch = lambda *_: None) -> None:
-        """Only a queue file that the first release stored can have patterns that need `python_search`."""
+        """`python_search` serves the patterns that only the first release accepted, and all if RE2 is missing."""
         self._python_search = python_search
         self.tree = tree
         self._leaves: dict[str, list[str]] = defaultdict(list)
@@ -136,7 +168,8 @@ class Placer:
             return any(name in entries for name in names)
         if search := _re2_search(entries[0]):
             return any(map(search, names))
-        found = self._python_search(entries[0], names)
+        as_in_re2 = "" if pattern_problem(entries[0]) else "(?a)"  # RE2's \w, \d and \b know only ASCII.
+        found = self._python_search(as_in_re2 + entries[0], names)
         if found is None:  # Either guess could send the pod to a queue that the rules keep it out of.
             raise Unplaced(
                 f"the pattern {entries[0][:200]!r} in a placement rule takes too long to match this user; "
