@@ -1,7 +1,7 @@
 # An empty value leaves the default.
 
 # Each of these is the flag of `muster manifests` that has its name.
-image: muster:0.1.0 # None is published: build one from the Dockerfile.
+image: muster:0.2.0 # None is published: build one from the Dockerfile.
 url: "" # https://HOST:PORT, if muster runs outside the cluster.
 queuesFrom: "" # NAMESPACE/CONFIGMAP
 autoscaling: false

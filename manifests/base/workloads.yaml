@@ -37,7 +37,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: muster, app.kubernetes.io/component: webhook}
       containers:
         - name: muster
-          image: muster:0.1.0
+          image: muster:0.2.0
           args: [serve, --role=webhook]
           ports:
             - {name: status, containerPort: 8080}
@@ -96,7 +96,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: muster, app.kubernetes.io/component: reconciler}
       containers:
         - name: muster
-          image: muster:0.1.0
+          image: muster:0.2.0
           args: [serve, --role=reconciler]
           ports:
             - {name: status, containerPort: 8080}

@@ -33,6 +33,7 @@ from tests.unit.test_credentials import answer, kubeconfig
 pytestmark = pytest.mark.slow
 
 CHART = bundled("manifests")
+IMAGE = YAML(typ="safe").load(CHART / "values.yaml")["image"]
 USAGE_CRDS = ("usagereports.muster.sh", "queueusages.muster.sh")
 
 
@@ -50,14 +51,14 @@ def by_name(text):
 
 
 async def test_kustomize_renders_what_muster_manifests_prints(lab):
-    _, printed = await lab.muster("manifests", "--image=muster:0.1.0")
+    _, printed = await lab.muster("manifests", f"--image={IMAGE}")
     assert by_name(await lab.box.kubectl("kustomize", CHART)) == by_name(printed)
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"image": ("--image", "muster:0.1.0")},
+        {"image": ("--image", IMAGE)},
         {"url": ("--url", "https://127.0.0.1:8443/")},
         {
             "image": ("--image", "own/muster:2"),

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 from muster.sandbox import binaries
@@ -37,12 +36,9 @@ def _fetch(folder):
     base = folder / "base"
     run("debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", base, stdout=subprocess.DEVNULL)
     wheels = ("download", "--quiet", "--python-version=3.11", "--only-binary=:all:", f"--dest={base / 'wheels'}")
-    run(sys.executable, "-m", "pip", *wheels, "hatchling", *_dependencies())
+    for lock in ("build", "image"):
+        run(sys.executable, "-m", "pip", *wheels, f"--requirement=requirements/{lock}.txt")
     (base / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
-
-
-def _dependencies():
-    return tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
 
 
 def outside(command):
