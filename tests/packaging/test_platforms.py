@@ -21,15 +21,17 @@ def uv_pip(*arguments, platform, python):
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("processor", PROCESSORS)
 @pytest.mark.parametrize("system", [GLIBC, MACOS, ALPINE, WINDOWS])
-def test_the_command_and_the_sandbox_resolve(system, processor, python):
-    resolved = uv_pip("compile", "pyproject.toml", "--extra=sandbox", platform=f"{processor}-{system}", python=python)
+def test_the_command_resolves(system, processor, python):
+    resolved = uv_pip("compile", "pyproject.toml", platform=f"{processor}-{system}", python=python)
     assert "typer==" in resolved and ("uvloop==" in resolved) == (system != WINDOWS)
 
 
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("processor", PROCESSORS)
-def test_the_server_resolves(processor, python):
-    resolved = uv_pip("compile", "pyproject.toml", "--extra=server", platform=f"{processor}-{GLIBC}", python=python)
+@pytest.mark.parametrize("system", [GLIBC, MACOS])
+def test_the_server_and_the_sandbox_resolve(system, processor, python, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "15.0")  # google-re2 has no wheel for Python 3.15 before it.
+    resolved = uv_pip("compile", "pyproject.toml", "--extra=sandbox", platform=f"{processor}-{system}", python=python)
     assert "google-re2==" in resolved and ("cel-expr-python==" in resolved) == (python != "3.15")
 
 

@@ -68,6 +68,14 @@ def test_a_pattern_that_only_re2_reads_names_the_missing_library(monkeypatch, pa
     assert "google-re2" in pattern_problem(pattern)
 
 
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+def test_a_stored_pattern_that_only_re2_reads_is_not_given_pythons_meaning(monkeypatch):
+    monkeypatch.setattr(placement, "re2", None)
+    placer = Placer(filtered("^[[:lower:]]*$", is_stored=True).tree, python_patterns.search)
+    with pytest.raises(Unplaced, match="google-re2"):
+        placer.place(Submission("a"))
+
+
 def test_without_cel_a_selector_is_left_to_the_scheduler(monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     device_selectors._environment.cache_clear()

@@ -75,15 +75,22 @@ def pattern_problem(pattern: str) -> str:
 
 def _problem_without_re2(pattern: str) -> str:
     """Accepts only the syntax that RE2 and Python's `re` have in common."""
+    if problem := _need_of_re2(pattern):
+        return problem
     for found in _SYNTAX.finditer(pattern):
-        if found["re2_only"]:
-            return f"{found[0]} cannot be read without google-re2; install muster with its extra, [server]"
         if found["python_only"]:
             return f"RE2 does not have {found[0]}"
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         return str(error)[:200]
+    return ""
+
+
+def _need_of_re2(pattern: str) -> str:
+    for found in _SYNTAX.finditer(pattern):
+        if found["re2_only"]:
+            return f"{found[0]} cannot be read without google-re2; install muster with its extra, [server]"
     return ""
 
 
@@ -168,6 +175,8 @@ class Placer:
             return any(name in entries for name in names)
         if search := _re2_search(entries[0]):
             return any(map(search, names))
+        if re2 is None and (problem := _need_of_re2(entries[0])):  # Python would give it another meaning.
+            raise Unplaced(f"in a placement rule's pattern, {problem}")
         as_in_re2 = "" if pattern_problem(entries[0]) else "(?a)"  # RE2's \w, \d and \b know only ASCII.
         found = self._python_search(as_in_re2 + entries[0], names)
         if found is None:  # Either guess could send the pod to a queue that the rules keep it out of.
