@@ -6,4 +6,5 @@ resources:
   - base/rbac.yaml
   - base/workloads.yaml
   - base/policies.yaml
+  - base/questions.yaml
   - base/webhooks.yaml

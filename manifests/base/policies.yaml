@@ -51,14 +51,15 @@ spec:
             'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue', 'kueue.x-k8s.io/priority-class',
             'muster.sh/priority'].all(key, pair[0][?key] == pair[1][?key]
             || !(key.startsWith('muster.sh/') || has(oldObject.spec.schedulingGates))))
-    # The webhook judges orders, which it sees only with their label and not through a subresource.
+    # The webhook judges orders and time limits, but does not see an edit through a subresource.
     - message: muster.sh/ labels and annotations cannot change once a pod exists; use `muster move`, or create a new pod
       reason: Forbidden
       expression: |-
         variables.marks.all(pair, pair[0] == pair[1] || pair.all(side, side.all(key,
           !key.startsWith('muster.sh/') || (key in pair[0] && key in pair[1] && pair[0][key] == pair[1][key])
-          || (key in ['muster.sh/orders', 'muster.sh/ordered'] && 'muster.sh/ordered' in variables.marks[0][0]
-            && request.?subResource.orValue('') == ''))))
+          || (key in ['muster.sh/orders', 'muster.sh/time-limit'] && request.?subResource.orValue('') == ''))
+          && (request.?subResource.orValue('') == ''
+            || pair[0][?'kueue.x-k8s.io/max-exec-time-seconds'] == pair[1][?'kueue.x-k8s.io/max-exec-time-seconds'])))
         || variables.exempt
     - message: only nodes and the cluster's controllers set a pod's phase, node, start, container states and scheduling
       reason: Forbidden
@@ -251,11 +252,13 @@ spec:
             'volcano.sh/queue-name', 'kueue.x-k8s.io/queue-name', 'kai.scheduler/queue', 'kueue.x-k8s.io/priority-class',
             'muster.sh/priority'].all(key, pair[0].?metadata.?labels[?key] == pair[1].?metadata.?labels[?key]
             && pair[0].?metadata.?annotations[?key] == pair[1].?metadata.?annotations[?key]))
-    - message: muster.sh/orders is set by `muster hold`, `release`, `move` and `priority`
+    - message: a Job's orders and time limit cannot change through its status
       reason: Forbidden
       expression: |-
-        object.metadata.?annotations[?'muster.sh/orders'] == oldObject.metadata.?annotations[?'muster.sh/orders']
-        || (request.?subResource.orValue('') == '' && 'muster.sh/ordered' in object.metadata.?labels.orValue({}))
+        request.?subResource.orValue('') == ''
+        || ['muster.sh/orders', 'muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds'].all(key,
+          object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]
+          && object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -129,7 +129,7 @@ webhooks:
           || (object.spec.?suspend.orValue(false) && !oldObject.spec.?suspend.orValue(false))
           || ('kueue.x-k8s.io/queue-name' in object.metadata.?labels.orValue({})
             && !('muster.sh/applied-resumed' in object.metadata.?annotations.orValue({})))
-  # Only hold, release, move and priority come to these two. The API server tells an administrator from a user.
+  # Only hold, release, move, priority, extend and an edit of the time limit come here.
   - name: orders.muster.sh
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -153,45 +153,13 @@ webhooks:
       - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [UPDATE]}
       - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [UPDATE]}
       # END
-    objectSelector:
-      matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
     matchConditions:
-      - name: has-new-orders
+      - name: has-new-orders-or-a-new-limit
         expression: |-
-          object.metadata.?annotations[?'muster.sh/orders'].orValue('')
-            != oldObject.metadata.?annotations[?'muster.sh/orders'].orValue('')
-          && !authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
-  - name: administrators-orders.muster.sh
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    clientConfig:
-      service: {namespace: muster-system, name: muster-webhook, path: /administrators-orders}
-    namespaceSelector:
-      matchLabels: {muster.sh/enabled: "true"}
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
-      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs]}
-      # BEGIN ordered, written by `make manifests`
-      - {apiGroups: [sparkoperator.k8s.io], apiVersions: [v1beta2], resources: [sparkapplications], operations: [UPDATE]}
-      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [UPDATE]}
-      - {apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [UPDATE]}
-      - {apiGroups: [kubeflow.org], apiVersions: [v1, v2beta1], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs], operations: [UPDATE]}
-      - {apiGroups: [ray.io], apiVersions: [v1], resources: [rayclusters, rayjobs, rayservices], operations: [UPDATE]}
-      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [UPDATE]}
-      - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [UPDATE]}
-      # END
-    objectSelector:
-      matchExpressions: [{key: muster.sh/ordered, operator: Exists}]
-    matchConditions:
-      - name: has-new-orders
-        expression: |-
-          object.metadata.?annotations[?'muster.sh/orders'].orValue('')
-            != oldObject.metadata.?annotations[?'muster.sh/orders'].orValue('')
-          && authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()
+          request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+          && ['muster.sh/orders', 'muster.sh/time-limit', 'kueue.x-k8s.io/max-exec-time-seconds'].exists(key,
+            object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]
+            || object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   - name: operators.muster.sh
     admissionReviewVersions: [v1]
     sideEffects: None

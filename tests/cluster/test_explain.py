@@ -131,7 +131,11 @@ async def test_a_user_with_rights_in_one_namespace_learns_no_names_from_others(l
     kubeconfig = await lab.viewer()
 
     found = await explained(lab, "g", "max of 3 cpu", kubeconfig=kubeconfig)
-    assert found["holders"] == [f"{lab.ns}/own holds 1 cpu"] and found["place"].startswith("1 of")
+    assert found["holders"] == [f"{lab.ns}/own holds 1 cpu", "work in other namespaces holds 2 cpu"]
+    as_administrator = await explained(lab, "g", "max of 3 cpu")
+    assert f"{theirs}/secret-project holds 2 cpu" in as_administrator["holders"]
+    for field in ("cause", "numbers", "place", "preemption", "remedy", "expectedStart"):
+        assert found[field] and found[field] == as_administrator[field]
     assert theirs not in json.dumps(found) and "secret-project" not in json.dumps(found)
     code, output = await lab.muster("gangs", "-A", kubeconfig=kubeconfig)
     assert (code, output.count("\n")) == (1, 1) and "you lack the right" in output
@@ -140,7 +144,7 @@ async def test_a_user_with_rights_in_one_namespace_learns_no_names_from_others(l
 async def test_such_a_user_sees_the_line_in_the_order_of_submission_and_not_of_names(lab):
     await lab.create(*(pod(name) for name in "dcba"))
     found = await explained(lab, "a", "", kubeconfig=await lab.viewer())
-    assert found["place"].startswith("4 of the 4")
+    assert found["place"].startswith("4 of 4")
 
 
 async def test_the_reason_on_a_pod_is_written_only_when_its_cause_changes(lab):
@@ -205,4 +209,4 @@ async def test_a_file_is_explained_before_it_is_submitted_and_then_goes_that_way
     await lab.grant(f"system:serviceaccount:{lab.ns}:default", {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]})
     kubeconfig = await lab.box.kubeconfig_of(lab.ns, "default")
     output = (await lab.muster("explain", "-f", file, "-n", lab.ns, kubeconfig=kubeconfig))[1]
-    assert f"job {lab.ns}/train would be accepted\n  Queue:      root.ml" in output
+    assert f"job {lab.ns}/train would wait\n  Queue:      root.ml" in output

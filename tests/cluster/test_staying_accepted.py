@@ -97,7 +97,7 @@ async def test_a_marker_that_has_no_effect_gets_a_warning(lab):
     said = await apply(body)
     assert "did you mean muster.sh/time-limit?" in said and "put it on the pod template" in said
     body["metadata"]["annotations"] = {LIMIT: "7d"}
-    assert "a run keeps the one it began with" in await apply(body)
+    assert "Warning" not in await apply(body)
 
 
 async def test_no_pod_is_refused_at_the_instant_of_the_opt_in(lab):
@@ -147,7 +147,6 @@ async def test_a_change_of_priority_starts_from_the_class_that_kueues_label_name
     await lab.create(priority_class(value))
     await lab.create_as("ann", body)
     order = {
-        "labels": {"muster.sh/ordered": "true"},
         "annotations": {"muster.sh/orders": json.dumps({"priority": asked})},
     }
     patch = lab.kubectl("--as=ann", "patch", "job", "train", "--type=merge", "-p", json.dumps({"metadata": order}))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster.kube.client import MERGE, ApiError, path
+from muster.kube.client import ApiError
 from tests.cluster.objects import KUEUE_LIMIT, LIMIT, cron_job, executor, job, limited, pod, queue, replicated
 
 COPY = "muster.sh/workload-time-limit"
@@ -30,12 +30,9 @@ async def test_a_malformed_limit_and_one_above_the_max_are_refused_with_the_caus
         limited(replicated("Deployment", "service", 1), "2d"),
         limited(executor("app", 1), "2d"),
         limited(executor("app", 2), "soon"),
-        limited(job("edited", 1), "1h"),
     )
     for body in (pod("late", activeDeadlineSeconds=86401), job("late", 1, job_spec={"activeDeadlineSeconds": 90000})):
         assert "it will be stopped after 1d" in await lab.kubectl("create", "-f", "-", stdin=body)
-    with pytest.raises(ApiError, match=too_long):
-        await lab.api.patch(path("jobs", lab.ns, "edited"), {"metadata": {"annotations": {LIMIT: "2d"}}}, MERGE)
 
 
 async def test_a_workloads_limit_reaches_its_pods_and_so_does_an_edit(lab):

@@ -110,12 +110,12 @@ async def test_no_edit_by_kubectl_is_accepted_and_ignored(lab, member):
         (("label", "pod", "p", "muster.sh/queue=rich"), "muster move"),
         (("annotate", "pod", "p", "--overwrite", "muster.sh/priority=9"), "muster priority"),
         (("label", "job", "j", "kueue.x-k8s.io/queue-name=rich"), "muster move"),
-        (("annotate", "job", "j", f"muster.sh/orders={forged}"), "muster hold"),
-        (("annotate", "pod", "p", f"muster.sh/orders={forged}"), "muster move"),
+        (("annotate", "job", "j", f"muster.sh/orders={forged}"), "may not submit"),
+        (("annotate", "pod", "p", f"muster.sh/orders={forged}"), "may not submit"),
     ):
         with pytest.raises(SandboxError, match=words):
             await lab.kubectl("--as=eve", *arguments)
-    marks = {"metadata": {"labels": {"muster.sh/ordered": "true"}, "annotations": {"muster.sh/orders": forged}}}
+    marks = {"metadata": {"annotations": {"muster.sh/orders": forged}}}
     for part, words in (("", "may not submit"), ("status", "cannot change")):
         with pytest.raises(SandboxError, match=words):
             await lab.kubectl("--as=eve", "patch", "pod", "p", f"--subresource={part}", "-p", json.dumps(marks))

@@ -58,7 +58,6 @@ ACCEPTED_QUEUE = "muster.sh/accepted-queue"  # The queue in which a workload or 
 REWRITTEN = "muster.sh/rewritten"  # The pod's schedulerName or nodeName was replaced, or it was tied to a flavor.
 HELD = "muster.sh/held"  # muster has suspended the job.
 APPLIED_RESUMED = "muster.sh/applied-resumed"  # The manifest of a job with Kueue's label has lacked `suspend: true`.
-ORDERED = "muster.sh/ordered"  # A label that goes with ORDERS, so that the webhook need not see other updates.
 ORDERS = "muster.sh/orders"  # Set by hold, release, move, priority and extend. The webhook checks and signs it.
 
 # Written by the reconciler.

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import ipaddress
 import json
 import logging
 import signal
@@ -11,18 +12,21 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from muster.kube.client import connect, connect_to
+from muster.kube.client import Api, connect, connect_to
 from muster.kube.lease import Lease
+from muster.kube.proxies import proxy_for
 from muster.kube.side_thread import SideThread
 from muster.kube.token_review import TokenReviewer
 from muster.settings import Address, Settings
 
 log = logging.getLogger(__name__)
 
+_LARGEST_QUESTION = 8 * 2**20
 _READS_METRICS = {"nonResourceAttributes": {"verb": "get", "path": "/metrics"}}
 
 
@@ -63,13 +67,20 @@ async def serve(settings: Settings, process: Process) -> None:
         stack.push_async_callback(lambda: side.run(side_stack.aclose()))
         api = await stack.enter_async_context(connect())
         side_api = await side.run(side_stack.enter_async_context(connect_to(api.selection)))
-        status = web.AppRunner(_status_app(readiness, side, TokenReviewer(side_api, _READS_METRICS)), access_log=None)
+        app = _status_app(readiness, side, TokenReviewer(side_api, _READS_METRICS))
+        if process.reconciler:  # Each role loads its own code only.
+            from muster.answers.desk import Desk
+            from muster.reconciler.role import Term
+
+            term = Term()
+            Desk(api, term.leaders_facts).listen_on(app)
+        status = web.AppRunner(app, access_log=None)
         await side.run(status.setup())
         side_stack.push_async_callback(status.cleanup)
         await side.run(web.TCPSite(status, *process.status_address).start())
         log.info("serving the cluster at %s", api.selection)
         roles = []
-        if process.webhook:  # Each role loads its own code only.
+        if process.webhook:
             from muster.admission.role import run_webhook
 
             address, lifetime = process.webhook_address, process.certificate_lifetime
@@ -80,7 +91,8 @@ async def serve(settings: Settings, process: Process) -> None:
             # No two live processes have the same port, so one that restarts can take its own Lease back at once.
             identity = f"{socket.gethostname()}_{uuid.getnode():x}_{status.addresses[0][0]}:{status.addresses[0][1]}"
             lease = Lease(side_api, identity, side)
-            roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"]))
+            term.address = await _address_for_others(api, status.addresses)
+            roles.append(run_reconciler(api, lease, settings, process.audit_every, readiness["reconciler"], term))
         tune_collector()
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(role) for role in roles]
@@ -88,6 +100,19 @@ async def serve(settings: Settings, process: Process) -> None:
             log.info("stopping")
             for task in running:
                 task.cancel()
+
+
+async def _address_for_others(api: Api, listening: list[tuple[str, int]]) -> str:
+    """Returns the status port as HOST:PORT. If it is open on every address, the one towards the API server counts."""
+    host, port, *_ = listening[0]
+    if ipaddress.ip_address(host).is_unspecified:
+        server = urlsplit(proxy_for(api.selection.cluster) or api.selection.cluster.server)
+        route = await asyncio.get_running_loop().getaddrinfo(server.hostname, 443, type=socket.SOCK_DGRAM)
+        family, *_, target = route[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(target)  # This sends nothing.
+            host = probe.getsockname()[0]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _status_app(readiness: dict[str, asyncio.Event], side: SideThread, scrapers: TokenReviewer) -> web.Application:
@@ -107,6 +132,6 @@ def _status_app(readiness: dict[str, asyncio.Event], side: SideThread, scrapers:
         body = await asyncio.to_thread(generate_latest)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    app = web.Application()
+    app = web.Application(client_max_size=_LARGEST_QUESTION)
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
     return app

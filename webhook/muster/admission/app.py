@@ -4,7 +4,6 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -49,8 +48,6 @@ class Routes:
         self.app.router.add_post("/system-priority", self._handler("priority", system_priority.refuse_system_priority))
         self.app.router.add_post("/suspension", self._handler("suspension", suspension.mutate))
         self.app.router.add_post("/orders", self._handler("orders", orders.judge))
-        as_administrator = partial(orders.judge, is_administrator=True)
-        self.app.router.add_post("/administrators-orders", self._handler("orders", as_administrator))
         self.app.router.add_post("/observe", self._handler("observe", self._observe))
         self.app.router.add_post(f"{ROUTE}/{{key:[0-9a-f]+}}", self._question)
 

@@ -89,7 +89,7 @@ async def _updated(
     annotations |= {key: text for key, text in old.metadata.annotations.items() if key in _STAMPS}
     if old.parent:
         return annotations
-    if names.ORDERED in new.labels | old.metadata.labels:  # The webhook for orders has judged any change in them.
+    if not kind.is_schedule:  # The webhook for orders has judged any change in them.
         annotations.pop(names.ORDERS, None)
         annotations |= {key: text for key, text in new.annotations.items() if key == names.ORDERS}
     if kind.policy_at is not None:

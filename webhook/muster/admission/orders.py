@@ -1,5 +1,6 @@
-"""Judges a hold, release, move or change of priority, and signs it with the caller's name."""
+"""Judges a hold, a release, a move, or a change of priority or time limit, and signs it with the caller's name."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,15 +9,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster import names
-from muster.admission import terms
+from muster.admission import limit_orders, terms
 from muster.admission.context import Context
 from muster.admission.object_acceptance import ObjectReview
 from muster.admission.review import Caller, Request, Verdict
 from muster.admission.workload_objects import submitter_of
 from muster.catalog import priority
-from muster.core.quota.acceptance import Terms
+from muster.core.quota.acceptance import Terms, TimeLimit
 from muster.core.quota.placement import Unplaced
+from muster.core.values.overview import LimitView
 from muster.core.values.queues import ROOT, lineage
+from muster.core.values.timing import OrderedLimit, Timing, shortest, show_duration
 from muster.dialects import jobs, kueue, spark, time_limits, timing
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.orders import LogEntry, Orders, orders_of
@@ -39,11 +42,14 @@ class _Work(NamedTuple):
     priority_class: str
     check_move: Callable[[str], list[str]]  # Judges the work as if it were submitted to a queue, and returns warnings.
     check_that_it_waits: Callable[[], None]
+    limit: LimitView  # Its time limit as far as the object shows it, for work that the leader has nothing of.
+    has_ended: bool
 
 
-async def judge(context: Context, request: Request, *, is_administrator: bool = False) -> Verdict:
-    meta, caller = request.read(k8s.Object).metadata, request.user_info
-    before, asked = orders_of(request.read(k8s.Object, old=True).metadata), orders_of(meta)
+async def judge(context: Context, request: Request) -> Verdict:
+    meta, old = request.read(k8s.Object).metadata, request.read(k8s.Object, old=True).metadata
+    before, asked, caller = orders_of(old), orders_of(meta), request.user_info
+    is_administrator = context.rights is not None and await context.rights.is_cluster_administrator(caller)
     await context.catch_up(k8s.Metadata(namespace=request.namespace))
     kind = operators_kind(request.kind.api_version, request.kind.kind)
     job = await context.read_object(request, kind, old=True) if kind else None
@@ -65,6 +71,8 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
         class_name = work.priority_class or context.directory.default_class(submitted_to or ROOT)
         if priority.is_kept_from(context.directory, queue, class_name) and not is_administrator:
             raise Invalid(f"it cannot move to queue {queue}, whose priority.class is not {quoted(class_name)}")
+        if before.limit and not (work.limit.is_service or administers(queue)):
+            context.directory.check(request.namespace, queue, Terms(TimeLimit(before.limit.seconds, "as it was set")))
         after = replace(after, queue=queue)
         if after.priority is not None and after.priority > original and not administers(queue):
             after = replace(after, priority=None)  # A raise in one queue does not carry over to another.
@@ -78,9 +86,37 @@ async def judge(context: Context, request: Request, *, is_administrator: bool = 
     entries = [LogEntry(time.time(), reason, f"{caller.username} {did}") for reason, did in changes]
     if any(entry.reason != "Released" for entry in entries):
         work.check_that_it_waits()
+    if asked.extend_by is not None or (limit_orders.is_edited(old, meta) and not work.has_ended):
+        view = await _limit_of(context, request, work, queue)
+        limit = limit_orders.judge(context, old, meta, view, is_administrator=administers(view.queue))
+        entries.append(_limit_entry(caller, before.limit.seconds if before.limit else view.limit, limit))
+        after = replace(after, limit=limit)
     signed = replace(after, log=(*before.log, *entries)[-_LOG_ENTRIES_KEPT:]).encode()
-    verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
+    if entries or names.ORDERS in meta.annotations | old.annotations:
+        verdict.change("/metadata/annotations", meta.annotations, meta.annotations | {names.ORDERS: signed})
     return verdict
+
+
+async def _limit_of(context: Context, request: Request, work: _Work, queue: str) -> LimitView:
+    if work.has_ended:
+        raise Invalid("it has ended")
+    meta = request.read(k8s.Object).metadata
+    if request.kind.kind == "Pod" and spark.role(meta) == spark.EXECUTOR:
+        raise Invalid("a Spark executor has the time limit of its driver")
+    if view := await limit_orders.current_limit(context, request, meta.uid):
+        # The queue's max binds a bare pod even if it restarts for ever.
+        return dataclasses.replace(view, is_service=work.limit.is_service)
+    if work.limit.has_run_for is not None:
+        raise Invalid("muster did not start it, or does not know its pods yet, and so cannot change its time limit")
+    default = Timing(work.limit.limit, work.limit.is_service).limit_in(context.directory.tree.spec(queue).properties)
+    return dataclasses.replace(work.limit, queue=queue, limit=default)
+
+
+def _limit_entry(caller: Caller, was: float | None, limit: OrderedLimit | None) -> LogEntry:
+    if not limit:
+        return LogEntry(time.time(), "TimeLimitChanged", f"{caller.username} removed its time limit")
+    change = f"from {show_duration(was) if was else 'none'} to {show_duration(limit.seconds)}"
+    return LogEntry(limit.at, "TimeLimitChanged", f"{caller.username} changed its time limit {change}")
 
 
 def _pod_or_job(context: Context, request: Request) -> _Work:
@@ -93,7 +129,14 @@ def _pod_or_job(context: Context, request: Request) -> _Work:
     else:
         queue, value = meta.annotations.get(names.ASSIGNED_QUEUE, ""), priority.of_existing_pod(pod)
     check_move = partial(_check_move, context, meta, pod, job)
-    return _Work(queue, value, pod.spec.priority_class_name, check_move, partial(_check_that_it_waits, pod, job))
+    check_that_it_waits = partial(_check_that_it_waits, pod, job)
+    limit = LimitView(
+        queue, (timing.of_job(job) if job else timing.of_pod(pod)).limit, not timing.is_bound_by_queue(pod)
+    )
+    if not (job or pod.is_gated_by(names.GATE)):
+        limit = dataclasses.replace(limit, has_run_for=0)
+    has_ended = jobs.is_finished(job) if job else pod.has_ended
+    return _Work(queue, value, pod.spec.priority_class_name, check_move, check_that_it_waits, limit, has_ended)
 
 
 def _operators_object(context: Context, job: JobObject) -> _Work:
@@ -113,7 +156,10 @@ def _operators_object(context: Context, job: JobObject) -> _Work:
             raise Invalid(f"{job.title} has started, and {_ONLY_WAITING}")
 
     highest = max(pods, key=lambda pod: pod.spec.priority_class_name.startswith(priority.SYSTEM_PREFIX))
-    return _Work(queue, lowest.value, highest.spec.priority_class_name, check_move, check_that_it_waits)
+    declared = shortest(*(time_limits.readable(each, stamped=False) for each in (meta, *job.templates)))
+    limit = LimitView(queue, declared, job.kind.is_service, has_run_for=0 if context.is_running(job) else None)
+    class_name = highest.spec.priority_class_name
+    return _Work(queue, lowest.value, class_name, check_move, check_that_it_waits, limit, job.has_ended)
 
 
 def _check_move(context: Context, meta: k8s.Metadata, pod: k8s.Pod, job: k8s.Job | None, queue: str) -> list[str]:

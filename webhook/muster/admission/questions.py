@@ -15,8 +15,8 @@ class _Asking(Object, frozen=True):
 
 async def answer(context: Context, request: Request) -> Verdict:
     assert context.leader
-    if not request.dry_run:
-        raise Invalid("a Question is never stored; create it with dryRun=All")
+    if not request.dry_run:  # An admission policy refuses it.
+        return Verdict()
     try:
         question = msgspec.json.decode(request.read(_Asking).question, type=Question)
     except (msgspec.DecodeError, RecursionError) as error:

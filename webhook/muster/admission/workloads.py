@@ -18,7 +18,7 @@ from muster.core.quota.acceptance import TimeLimit
 from muster.core.quota.placement import Unplaced
 from muster.core.values.bounds import gang_excess
 from muster.core.values.model import GangSpec
-from muster.dialects import jobs, kueue, notice, opportunistic, workload_gangs
+from muster.dialects import jobs, kueue, notice, opportunistic, time_limits, workload_gangs
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import accepted_earlier, read_declared, requested_queue
 from muster.dialects.templates import Defaults
@@ -114,7 +114,9 @@ def _updated(review: WorkloadReview, annotations: dict[str, str], *, is_copy: bo
             raise Invalid(f"whoever changes its pods becomes their submitter, and then {error}") from None
     if is_copy:
         return annotations
-    if workload.limit() != _readable_limit(old):
+    # The webhook for orders judges an edit of a Job's own limit.
+    is_judged = request.kind.kind == "Job" and time_limits.markers(before) == time_limits.markers(template)
+    if workload.limit() != _readable_limit(old) and not is_judged:
         review.check_new_limit(meta, earlier)
     opportunistic.check_edit(old.written(), workload.written())
     if opportunistic.is_set(*workload.written()) != opportunistic.is_set(*old.written()):

@@ -1,12 +1,14 @@
 """Takes the questions that reach the leader, and gives each namespace its turn."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
+from aiohttp import web
 from cryptography.fernet import Fernet, InvalidToken
 
 from muster.answers.answering import answer
@@ -15,9 +17,10 @@ from muster.catalog import question_key
 from muster.core.values.explanation import Viewer
 from muster.dialects.questions import NO_LEADER, Answer, Asked, Limit
 from muster.kube.access_review import AccessReviews
-from muster.kube.client import Api
+from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError
 from muster.reconciler.read.facts import Facts
 
+log = logging.getLogger(__name__)
 _COPIES_AT_ONCE = 2
 _PAUSE_FACTOR = 10  # Making a copy stops the leader, so the next is made only after this many times as long.
 _TIMEOUT = 8.0
@@ -41,7 +44,23 @@ class Desk:
         self._copies = asyncio.Semaphore(_COPIES_AT_ONCE)
         self._next_copy_at = 0.0
 
-    async def take(self, sealed: bytes) -> bytes:
+    def listen_on(self, app: web.Application) -> None:
+        """The application runs on another thread, and the state may be copied only between two steps of this one."""
+        loop = asyncio.get_running_loop()
+
+        async def handle(request: web.Request) -> web.Response:
+            taking = asyncio.run_coroutine_threadsafe(self._take(await request.read()), loop)
+            try:
+                return web.Response(body=await asyncio.wrap_future(taking))
+            except InvalidToken:
+                raise web.HTTPForbidden(text="Only muster's webhook may ask here.\n") from None
+            except (ApiError, *TRANSPORT_ERRORS) as error:
+                log.warning("could not answer a question: %r", error)
+                raise web.HTTPServiceUnavailable from None
+
+        app.router.add_post(question_key.ROUTE, handle)
+
+    async def _take(self, sealed: bytes) -> bytes:
         """Returns the encrypted answer. Raises `InvalidToken` for a question that did not come from the webhook."""
         cipher, opened = await self._open(sealed)
         try:

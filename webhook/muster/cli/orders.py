@@ -1,11 +1,12 @@
-"""hold, release, move and priority. Each is an edit with the caller's own rights, which the webhook judges."""
+"""hold, release, move, priority and extend. Each is an edit with the caller's rights, which the webhook judges."""
 
 from typing import Annotated, Any
 
 import typer
 
 from muster.cli import access
-from muster.cli.options import say
+from muster.cli.options import say, seconds_of
+from muster.core.values.timing import show_duration
 
 Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: NAME, or KIND/NAME such as job/train.")]
 
@@ -40,6 +41,21 @@ def priority(
 ) -> None:
     """Change the priority of waiting work. Raising it needs the queue's adminacl, or a cluster administrator."""
     _order(work, f"has priority {number}", namespace, target, priority=number)
+
+
+def extend(
+    target: access.Target,
+    work: Annotated[str, typer.Argument(metavar="WORK", help="Waiting or running work: NAME, or KIND/NAME.")],
+    duration: Annotated[str, typer.Argument(metavar="DURATION", help="How much longer it may run, such as 2h or 1d.")],
+    namespace: access.Namespace = None,
+) -> None:
+    """Add to the time limit of waiting or running work. A refusal says how much is possible."""
+    from muster.dialects.durations import parse_limit
+    from muster.views import orders
+
+    seconds = seconds_of(duration, "DURATION", parse_limit)
+    name, limit = access.with_cluster(lambda api: orders.extend(api, work, seconds), target, namespace)
+    say(f"{name} now has a time limit of {show_duration(limit)}")
 
 
 def _order(work: str, result: str, namespace: str | None, target: access.Target, **change: Any) -> None:

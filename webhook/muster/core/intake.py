@@ -53,9 +53,12 @@ def set_node(state: State, name: str, node: Node | None) -> bool:
 
 
 def set_job(state: State, uid: str, job: Job | None) -> bool:
-    if state.cluster.jobs.get(uid) == job:
+    if (before := state.cluster.jobs.get(uid)) == job:
         return False
     state.cluster.set_job(uid, job)
+    if job and job.ordered_limit != (before and before.ordered_limit):
+        for each in filter(None, map(state.gang_of.get, state.cluster.pods_of_job(job))):
+            each.touch()
     if gang := state.gang_of.pop(uid, None):
         if not (job and job.member):
             gang.status.reported.pop(uid, None)

@@ -48,8 +48,8 @@ def take_result(state: State, result: actions.Result, now: float) -> None:
                 if each.uid in refused:
                     refusal = Refused(refused[each.uid], "stop it at its time limit")
                     _back_off(state, (actions.Expire.__name__, each.uid), each, refusal)
-        case actions.Notify(pod):
-            _repeat_if_refused(state, action, pod.uid, pod, "write on it when it stops", message)
+        case actions.Notify(pod) | actions.RewriteRun(pod):
+            _repeat_if_refused(state, action, pod.uid, pod, "write its end on it", message)
         case actions.SaveHistory():
             _repeat_if_refused(state, action, "", None, "write the history", message)
         case actions.Resume(job):
@@ -84,6 +84,8 @@ def ask_again(state: State, key: Hashable) -> None:
             gang.touch(pod.uid)
         case actions.Notify(pod) if (gang := state.gang_of.get(pod.uid)) and pod.uid in gang.status.marks:
             state.do(gang.status.marks[pod.uid])
+        case actions.RewriteRun(pod) if (gang := state.gang_of.get(pod.uid)) and gang.clock.run:
+            state.do(actions.RewriteRun(pod, gang.clock.run))
         case actions.Save(gang_key):
             gang = state.gang(gang_key)
             note_saved(gang, _UNKNOWN)

@@ -1,4 +1,4 @@
-"""What hold, release, move and priority have asked of a pod or Job. The webhook checks and signs each change."""
+"""What hold, release, move, priority and extend have asked of work. The webhook checks and signs each change."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from muster.core.quota.placement import QUEUE_PATH
 from muster.core.values.causes import Code
 from muster.core.values.model import Membership
 from muster.core.values.reasons import Waiting
+from muster.core.values.timing import OrderedLimit, latest
 from muster.dialects.marks import json_annotation
 from muster.kube.objects import Metadata
 
@@ -24,13 +25,16 @@ class Orders(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     queue: str = ""
     priority: int | None = None
     log: tuple[LogEntry, ...] = ()
+    limit: OrderedLimit | None = None
+    extend_by: float | None = None  # In seconds. The webhook turns this into a `limit`, so it is never stored.
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
 
     def over(self, other: "Orders") -> "Orders":
         priority = other.priority if self.priority is None else self.priority
-        return Orders(self.held_by or other.held_by, self.queue or other.queue, priority, self.log or other.log)
+        limit = latest((self.limit, other.limit))
+        return Orders(self.held_by or other.held_by, self.queue or other.queue, priority, self.log or other.log, limit)
 
     def applied_to(self, member: Membership) -> Membership:
         """Returns the membership of waiting work, moved and put on hold as these orders say."""
@@ -43,5 +47,5 @@ NONE = Orders()
 
 
 def orders_of(meta: Metadata) -> Orders:
-    complaint = names.ORDERS + " is set by muster hold, release, move and priority ({})"
+    complaint = names.ORDERS + " is set by muster hold, release, move, priority and extend ({})"
     return json_annotation(meta, names.ORDERS, Orders, complaint) or NONE

@@ -27,6 +27,11 @@ def _written(meta: Metadata, stamped: bool) -> Iterator[tuple[str, str, Callable
         yield names.WORKLOAD_TIME_LIMIT, text, parse_limit
 
 
+def markers(meta: Metadata) -> list[tuple[str, str]]:
+    """Returns the key and the text of each limit that a user has written on the object."""
+    return [(key, text) for key, text, _ in _written(meta, stamped=False)]
+
+
 def declared(*places: Metadata, stamped: bool = True) -> TimeLimit | None:
     """Returns the shortest limit on a pod, a workload or its templates. Raises `Invalid` for a malformed one."""
     found = []

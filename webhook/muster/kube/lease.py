@@ -110,7 +110,7 @@ class Lease:
             meta = found["metadata"] | {"annotations": self.annotations()}
             await self._api.once("PUT", LEASE, found | {"metadata": meta, "spec": spec}, timeout=_REQUEST_TIMEOUT)
         else:
-            body = {"metadata": {"name": names.LEASE}, "spec": spec}
+            body = {"metadata": {"name": names.LEASE, "annotations": self.annotations()}, "spec": spec}
             await self._api.once("POST", path("leases", names.SYSTEM_NAMESPACE), body, timeout=_REQUEST_TIMEOUT)
         self._term = spec.get("leaseTransitions", 0)
         return True

@@ -46,6 +46,12 @@ class Leader:
         self._history = HistoryWriter(self._api, facts.history.tracker, self._writer.outbox)
         self._writer.notices.listeners.append(self._history.note_event)
         self._releasing: set[str] = set()
+        self._has_recovered = False
+
+    @property
+    def facts(self) -> Facts | None:
+        """What it decides by. It is None until the state is whole, and whenever another process may be leading."""
+        return self._facts if self._has_recovered and self._lease.is_leading() else None
 
     async def run(self, audit_every: float) -> None:
         facts, loop = self._facts, asyncio.get_running_loop()
@@ -61,6 +67,7 @@ class Leader:
         self._tasks.create_task(self._writer.outbox.run())
         self._tasks.create_task(self._audit(audit_every))
         log.info("leading")
+        self._has_recovered = True
         metrics.LEADER.set(1)
         while True:
             await self._decide()

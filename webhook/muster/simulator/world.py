@@ -23,6 +23,7 @@ from muster.core.values.actions import (
     Reserve,
     Result,
     Resume,
+    RewriteRun,
     Save,
     SaveHistory,
     SaveQueue,
@@ -175,6 +176,9 @@ class World(Store):
                 yield from self._expire(action, may)
             case Notify(pod, at) if pod.uid in self.pods and may(Write.NOTIFY, pod.uid, pod.uid):
                 self.put_pod(replace(self.pods[pod.uid], stops_at=at))
+                yield
+            case RewriteRun(pod, run) if pod.uid in self.pods and may(Write.NOTIFY, pod.uid, pod.uid):
+                self.put_pod(replace(self.pods[pod.uid], run=run))
                 yield
             case SaveHistory(history) if may(Write.HISTORY, "", RECORD):
                 self.history = history

@@ -1,14 +1,16 @@
-"""Gives an order to waiting work. A Job or an operator's object takes it for all its pods, other work pod by pod."""
+"""Gives an order to work. A Job or an operator's object takes it for all its pods, other work pod by pod."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from muster import names
 from muster.dialects import spark
-from muster.dialects.orders import orders_of
+from muster.dialects.orders import NONE, Orders, orders_of
 from muster.dialects.pods import assigned_gang
+from muster.dialects.workloads.kinds import KINDS
 from muster.dialects.workloads.stamp import job_stamp
 from muster.kube import objects as k8s
 from muster.kube.client import MERGE, Api, ApiError, path
@@ -36,17 +38,51 @@ async def order(api: Api, subject: str, change: Mapping[str, Any]) -> str:
     elif _object_takes_orders(work) and (not targets or await _may_patch(api, on_object[0])):
         # An earlier order on a pod would go before the one on its object.
         targets = on_object + [(resource, meta) for resource, meta in targets if names.ORDERS in meta.annotations]
+    await _give(api, name, targets, change)
+    return name
+
+
+async def extend(api: Api, subject: str, seconds: float) -> tuple[str, float]:
+    """Adds to the time limit of the work that `subject` names. Returns the work's full name and its new limit."""
+    work = await find_work(api, subject)
+    name, job = f"{work.kind} {api.namespace}/{work.name}", work.whole_object
+    if work.kind in KINDS and KINDS[work.kind].is_schedule:
+        raise CannotDo(f"{name} is a schedule; extend one of its runs, or edit its {names.TIME_LIMIT} for later ones")
+    if job and job.is_stamped:
+        targets = [(job.kind.resource(job.api_version), job.metadata)]
+    elif work.job and all(each.metadata.controller.uid == work.job.metadata.uid for each in work.pods):
+        targets = [("jobs", work.job.metadata)]
+    elif not (targets := _one_pod_of_each_gang(work)):
+        raise CannotDo(f"{name} has no pod that waits or runs")
+    signed = await _give(api, name, targets, {"extend_by": seconds})
+    if not signed.limit:  # Only the webhook sets that.
+        raise CannotDo(f"muster does not manage namespace {api.namespace}, so {name} has no time limit")
+    return name, signed.limit.seconds
+
+
+def _one_pod_of_each_gang(work: Work) -> list[Target]:
+    """A gang has one limit, so one member takes the order: the one that has the latest, or else the oldest."""
+    live = [pod.metadata for pod in work.namespace_pods if not pod.has_ended and not pod.metadata.deletion_timestamp]
+    named = {assigned_gang(pod.metadata) or pod.metadata.uid for pod in work.pods}
+    found: dict[str, k8s.Metadata] = {}
+    for meta in sorted(live, key=lambda each: -limit.at if (limit := orders_of(each).limit) else 0):
+        if (gang := assigned_gang(meta) or meta.uid) in named and spark.role(meta) != spark.EXECUTOR:
+            found.setdefault(gang, meta)
+    return [("pods", meta) for meta in found.values()]
+
+
+async def _give(api: Api, name: str, targets: list[Target], change: Mapping[str, Any]) -> Orders:
+    """Returns the orders as the webhook has signed them."""
     try:
         if len(targets) > 1:  # A dry run comes first, so that a refusal does not leave a gang half changed.
             await _patch(api, targets, change, dryRun="All")
-        await _patch(api, targets, change)
+        return await _patch(api, targets, change)
     except ApiError as error:
         if "failed calling webhook" in error.message:
             raise CannotDo("muster's webhook does not answer, and has to judge this; try `muster doctor`") from None
         if refusal := error.message.partition("denied the request: ")[2]:
             raise CannotDo(f"{name}: {refusal}") from None
         raise
-    return name
 
 
 def _waits(work: Work) -> bool:
@@ -75,12 +111,15 @@ async def _may_patch(api: Api, target: Target) -> bool:
     return bool((await api.create(url, {"spec": {"resourceAttributes": right}}))["status"]["allowed"])
 
 
-async def _patch(api: Api, targets: list[Target], change: Mapping[str, Any], **params: str) -> None:
+async def _patch(api: Api, targets: list[Target], change: Mapping[str, Any], **params: str) -> Orders:
+    signed = NONE
     for resource, meta in targets:
         wanted = replace(orders_of(meta), **change).encode()
-        patch = {"uid": meta.uid, "labels": {names.ORDERED: "true"}, "annotations": {names.ORDERS: wanted}}
+        patch = {"uid": meta.uid, "annotations": {names.ORDERS: wanted}}
         url = path(resource, meta.namespace, meta.name)
-        await api.call("PATCH", url, {"metadata": patch}, content_type=MERGE, params=params)
+        stored = await api.call("PATCH", url, {"metadata": patch}, content_type=MERGE, params=params)
+        signed = orders_of(msgspec.json.decode(stored, type=k8s.Object).metadata)
+    return signed
 
 
 async def _targets(api: Api, work: Work) -> list[Target]:

@@ -12,12 +12,13 @@ from muster.core.state.gang import Gang
 from muster.core.state.reservations import Reservation
 from muster.core.state.whole import State
 from muster.core.values.dates import rfc3339
+from muster.core.values.model import membership
 from muster.core.values.overview import LimitView
 from muster.core.values.timing import NEVER, Run, shortest
 
 
 def limit_view(state: State, namespace: str, uid: str) -> LimitView | None:
-    gangs = [gang for gang in _gangs_of(state, uid) if gang.key.namespace == namespace]
+    gangs = [gang for gang in _gangs_of(state, uid) if gang.key.namespace == namespace and not _is_adopted(gang)]
     if not gangs:
         return None
     runs = {gang: gang.clock.run for gang in gangs if gang.clock.run}
@@ -55,6 +56,11 @@ def _gangs_of(state: State, uid: str) -> list[Gang]:
     return list(dict.fromkeys(filter(None, map(state.gang_of.get, (uid, *pods)))))
 
 
+def _is_adopted(gang: Gang) -> bool:
+    founder = gang.founder()
+    return founder is None or membership(founder).adopted
+
+
 def _into_a_booking(gang: Gang) -> str:
     start = gang.clock.booked_from
     return f"run into a booking of its nodes, which starts at {rfc3339(start)}" if start < NEVER else ""
@@ -78,7 +84,7 @@ def _promised_starts(state: State, runs: dict[Gang, Run]) -> Iterator[tuple[Rese
 
 def _delayed_by(gang: Gang) -> tuple[tuple[int, float], ...]:
     run = gang.clock.run
-    return run.passed if run else ()
+    return (*run.passed, *(run.ordered.reservations if run.ordered else ())) if run else ()
 
 
 def _start_without_end_of(state: State, runs: dict[Gang, Run], reservation: Reservation) -> float:

@@ -22,7 +22,7 @@ from muster.core.values.constraints import kinds_of
 from muster.core.values.model import Job, OnTimeout, Pod, age, membership
 from muster.core.values.reasons import UNDECLARED, MissingMembers, Reason, Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, add, tally, total
-from muster.core.values.timing import Timing
+from muster.core.values.timing import Timing, latest, shortest
 
 
 def declared_minimum(gang: Gang) -> dict[str, int]:
@@ -139,8 +139,8 @@ def _is_as_asked(state: State, ask: Ask, uid: str) -> bool:
                 youngest = gang.members.all.get(ask.seats[end - 1].pod)
                 return youngest is not None and age(youngest.pod) < age(pod)
         return True
-    seat = ask.seats[place]
-    if (seat.shape, seat.group) != (pod.shape, group):
+    seat, order = ask.seats[place], membership(pod).timing.ordered
+    if (seat.shape, seat.group) != (pod.shape, group) or latest((ask.timing.ordered, order)) != ask.timing.ordered:
         return False
     if seat.labels != pod.labels:
         if ask.by_labels or state.ledger.repelling or ask.variants:
@@ -203,11 +203,11 @@ def quota_to_repair(state: State, seats: list[Seat]) -> Resources:
 
 
 def _timing(gang: Gang, seats: list[Seat]) -> Timing:
-    """Returns the gang's timing, with the shortest limit that any member on these seats declares."""
-    timing = timing_of(gang)
-    limits = (membership(gang.members.all[seat.pod].pod).timing.limit for seat in seats if seat.pod)
-    least = min(filter(None, (timing.limit, *limits)), default=None)
-    return timing if least == timing.limit else dataclasses.replace(timing, limit=least)
+    """Returns the gang's timing, with the latest order for a member on these seats, or else their shortest limit."""
+    own = [membership(gang.members.all[seat.pod].pod).timing for seat in seats if seat.pod]
+    timing = timing_of(gang, latest(each.ordered for each in own))
+    least = shortest(timing.limit, *(each.limit for each in own))
+    return timing if timing.ordered or least == timing.limit else dataclasses.replace(timing, limit=least)
 
 
 def moves_to_another_lane(state: State, ask: Ask) -> bool:

@@ -13,11 +13,11 @@ from muster.core.state.gang import Gang
 from muster.core.state.history import key_of_like_runs
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
-from muster.core.values.actions import Announce, Expire, SaveHistory
+from muster.core.values.actions import Announce, Expire, RewriteRun, SaveHistory
 from muster.core.values.model import Job, Owner, Phase, membership
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Resources, total
-from muster.core.values.timing import NEVER, Run, Timing, shortest, show_duration
+from muster.core.values.timing import NEVER, OrderedLimit, Run, Timing, latest, shortest, show_duration
 
 _ASK_AGAIN_AFTER = 30.0
 _SAVE_HISTORY_EVERY = 5.0
@@ -62,7 +62,7 @@ def _new_run(state: View, owner: Owner, timing: Timing, request: Resources, *, i
     longest = shortest(limit, timing.deadline)
     like = "" if timing.service else key_of_like_runs(owner.user, request, longest)
     estimate = state.history.estimate(owner, timing, like, longest).seconds
-    return Run(state.now, limit, estimate, deadline=timing.deadline, opportunistic=is_opportunistic, like=like)
+    return Run(state.now, limit, estimate, (), timing.deadline, is_opportunistic, like, timing.ordered)
 
 
 def _set_run(gang: Gang, run: Run | None) -> None:
@@ -70,9 +70,9 @@ def _set_run(gang: Gang, run: Run | None) -> None:
     gang.set_opportunistic(run is not None and run.opportunistic)
 
 
-def timing_of(gang: Gang) -> Timing:
+def timing_of(gang: Gang, order: OrderedLimit | None = None) -> Timing:
     """Returns the timing of the gang's next run. Its earlier runs count against a limit that adds up."""
-    timing = gang.declared.timing
+    timing = gang.declared.timing.after(order)
     if timing.total_limit and gang.clock.ran_before:
         left = max(timing.total_limit - gang.clock.ran_before, 1)
         timing = dataclasses.replace(timing, limit=shortest(timing.limit, left))
@@ -96,6 +96,25 @@ def _follow_deadline(state: State, gang: Gang, run: Run) -> None:
     if deadline != run.deadline:
         estimate = shortest(run.limit, deadline) if run.estimate == run.longest else run.estimate
         gang.clock.run = dataclasses.replace(run, deadline=deadline, estimate=estimate)
+
+
+def _follow_ordered_limit(state: State, gang: Gang, touched: Iterable[str]) -> None:
+    """Gives the run a time limit that has been ordered since it began, on its job or on one of the touched members."""
+    run, founder = gang.clock.run, gang.members.founder()
+    if not run or (founder and membership(founder).adopted) or (gang.evicting and gang.evicting.expired):
+        return
+    jobs = filter(None, (gang.job, *(state.cluster.jobs_of(founder) if founder else ())))
+    pods = filter(None, map(state.cluster.pods.get, touched))  # A member keeps the membership that it started with.
+    orders = (*(job.ordered_limit for job in jobs), *(membership(pod).timing.ordered for pod in pods))
+    order = latest((run.ordered, *orders))
+    if order and order is not run.ordered:
+        limit = max(order.seconds - gang.clock.ran_before, 1)
+        longest = shortest(limit, run.deadline)
+        estimate = longest if run.estimate == run.longest else shortest(run.estimate, longest)
+        gang.clock.run = dataclasses.replace(run, limit=limit, estimate=estimate, ordered=order)
+        for member in gang.members:
+            if member.is_admitted:
+                state.do(RewriteRun(member.pod, gang.clock.run))
 
 
 def note_has_run(gang: Gang) -> None:
@@ -173,10 +192,11 @@ def _notice_run(state: State, gang: Gang) -> None:
         _find_run(state, gang)
 
 
-def follow_clock(state: State, gang: Gang) -> None:
+def follow_clock(state: State, gang: Gang, touched: Iterable[str]) -> None:
     if gang.clock.ended_itself_at == NEVER:
         gang.clock.ended_itself_at = state.now
     _notice_run(state, gang)
+    _follow_ordered_limit(state, gang, touched)
     if gang.clock.run:
         _follow_deadline(state, gang, gang.clock.run)
     if gang.evicting and gang.evicting.expired:
@@ -215,7 +235,7 @@ def _find_run(state: State, gang: Gang) -> None:
     runs = [pod.run for pod in pods if pod.run]
     gang.clock.is_timed = bool(runs) and not any(membership(pod).orphan for pod in pods)
     first_pod = min((pod.created for pod in pods), default=state.now)
-    run = max(runs, key=lambda run: run.started, default=Run(first_pod))
+    run = max(runs, key=lambda run: (run.started, run.ordered.at if run.ordered else 0), default=Run(first_pod))
     if run.estimate is None:
         estimate = state.history.estimate(gang.owner, gang.declared.timing, run.like, run.longest)
         run = dataclasses.replace(run, estimate=estimate.seconds)

@@ -33,7 +33,7 @@ def step(state: State, gang: Gang) -> None:
     losses.note_stranded(state, gang, touched)
     _end_or_begin_run(state, gang)
     if gang.phase is Phase.RUNNING:
-        clock.follow_clock(state, gang)
+        clock.follow_clock(state, gang, touched)
         clock.follow_protection(state, gang)
     _follow_granted_room(state, gang, touched)
     if gang.phase is Phase.QUEUED and _stands_in_line(state, gang):

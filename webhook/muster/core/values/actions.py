@@ -140,6 +140,14 @@ class Notify:
 
 
 @dataclass(frozen=True, slots=True)
+class RewriteRun:
+    """Write its run on a released pod again, because the time limit has changed."""
+
+    pod: Pod
+    run: Run
+
+
+@dataclass(frozen=True, slots=True)
 class Resume:
     job: Job
 
@@ -191,6 +199,7 @@ Action = (
     | Preempt
     | Expire
     | Notify
+    | RewriteRun
     | Resume
     | Fail
     | Explain
@@ -223,7 +232,7 @@ def refused_whole(action: Action, message: str) -> Result:
             names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.suspend)]
         case Expire():
             names = [*(pod.uid for pod in action.pods), *(job.uid for job in action.jobs)]
-        case Nominate(pod) | Notify(pod) | Fail(pod) | Explain(pod):
+        case Nominate(pod) | Notify(pod) | RewriteRun(pod) | Fail(pod) | Explain(pod):
             names = [pod.uid]
         case Resume(job):
             names = [job.uid]

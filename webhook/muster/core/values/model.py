@@ -8,7 +8,7 @@ from typing import NamedTuple
 from muster.core.values.constraints import NO_LABELS, Selector, Shape
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources
-from muster.core.values.timing import Run, Timing
+from muster.core.values.timing import OrderedLimit, Run, Timing
 
 # A lone pod counts as a gang whose name is this prefix and the pod's UID. No label value has a colon, so no real gang
 # can have such a name.
@@ -197,6 +197,7 @@ class Job:
     kind: str = BATCH_JOB  # As in KIND/NAME.
     api_version: str = "batch/v1"
     can_be_suspended: bool = True
+    ordered_limit: OrderedLimit | None = None  # For all its pods, also those that run.
 
 
 @dataclass(frozen=True, slots=True)

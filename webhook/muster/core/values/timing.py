@@ -1,6 +1,7 @@
 """How long work may run, how long it has run before, and when it is expected to start."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from muster.core.values.queues import Properties
@@ -8,6 +9,19 @@ from muster.core.values.queues import Properties
 NEVER = float("inf")
 DEFAULT_NOTICE = 300.0  # Before a time limit or a booking stops work that asks for no notice.
 FIRST_GUESS = 3600.0  # How long work is expected to run if it has no limit, and nothing like it has run before.
+
+
+@dataclass(frozen=True, slots=True)
+class OrderedLimit:
+    """A time limit that was set by `muster extend` or by an edit. It replaces all that the work declares."""
+
+    seconds: float
+    at: float  # When it was set. Of several, the latest counts.
+    reservations: tuple[tuple[int, float], ...] = ()  # The number and the start of each that waited for the work then.
+
+
+def latest(orders: Iterable[OrderedLimit | None]) -> OrderedLimit | None:
+    return max(filter(None, orders), key=lambda order: order.at, default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +36,13 @@ class Timing:
     pod_deadline: float | None = None  # The activeDeadlineSeconds of each pod, which a controller may then replace.
     opportunistic: bool = False  # It runs only on room that no other work wants.
     notice: float | None = None  # How long before a stop it wants to be told.
+    ordered: OrderedLimit | None = None  # The order that `limit` comes from, if any.
+
+    def after(self, order: OrderedLimit | None) -> "Timing":
+        """Returns the timing with the limit of that order, unless it has a later one."""
+        if order is None or latest((self.ordered, order)) is self.ordered:
+            return self
+        return replace(self, limit=order.seconds, total_limit=self.total_limit and order.seconds, ordered=order)
 
     def limit_in(self, queue: Properties) -> float | None:
         """Returns the limit that muster enforces on a run that starts in the queue.
@@ -83,6 +104,7 @@ class Run:
     deadline: float | None = None  # Kubernetes stops the gang after this long at the latest.
     opportunistic: bool = False  # It counts towards no guarantee or fair share, and yields to all other work.
     like: str = ""  # The key in the history of the runs that have the same user, size and limit.
+    ordered: OrderedLimit | None = None  # As in `Timing`.
 
     @property
     def longest(self) -> float | None:

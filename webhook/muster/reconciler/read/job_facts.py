@@ -101,6 +101,7 @@ class JobFacts:
                 self._owners.set(meta.uid)
             return
         orders = orders_of(meta)
+        fact = replace(fact, ordered_limit=orders.limit)
         self._owners.set(meta.uid, Workload(owner_of(meta), orders=orders))
         self._pods.pending.add_orders(k8s.Reference("batch/v1", "Job", meta.namespace, meta.name, meta.uid), orders)
         self.abandoned.pop(meta.uid, None)
@@ -163,7 +164,7 @@ class JobFacts:
             member = orders.applied_to(member)
         return replace(
             fact,
-            member=replace(member, timing=timing.of_job(job)),
+            member=replace(member, timing=timing.of_job(job).after(orders.limit)),
             priority=own.value if orders.priority is None else orders.priority,
             may_preempt=own.priority_class.preemption_policy != "Never",
             waits_as_pods=jobs.waits_as_pods(job),

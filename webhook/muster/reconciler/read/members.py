@@ -11,7 +11,7 @@ from muster.core.quota.placement import QUEUE_PATH, Unplaced
 from muster.core.values.causes import Code
 from muster.core.values.model import GangSpec, Key, Membership, Owner, TaskGroup
 from muster.core.values.reasons import Waiting
-from muster.core.values.timing import Timing, shortest
+from muster.core.values.timing import OrderedLimit, Timing, shortest
 from muster.dialects import native, spark, spark_operator, timing, yunikorn
 from muster.dialects.marks import MEMBERS, Invalid, Marks, quoted
 from muster.dialects.orders import NONE, Orders, orders_of
@@ -93,7 +93,13 @@ class Members:
             found = replace(found, limit=None)
         elif (timing.is_bare_service(pod) and not link) or (spark.role(meta) == spark.EXECUTOR and not member.gang):
             found = self._bound_by_its_queue(pod, found, member.owner.queue, depends_on)
+        if not member.adopted:
+            found = found.after(self._ordered_limit(meta, gated=gated))
         return member if member.timing is found else replace(member, timing=found)
+
+    def _ordered_limit(self, meta: k8s.Metadata, *, gated: bool) -> OrderedLimit | None:
+        """A pod that runs needs only the order on itself, since the core takes one on its job from the job."""
+        return self.orders(meta, []).limit if gated or names.ORDERS in meta.annotations else None
 
     def _bound_by_its_queue(self, pod: k8s.Pod, found: Timing, queue: str, depends_on: Dependencies) -> Timing:
         """Applies time.limit.max to a bare pod that restarts for ever, and to an executor, whose limit is unchecked."""

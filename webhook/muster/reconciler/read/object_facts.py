@@ -125,6 +125,7 @@ def _fact_of(job: JobObject) -> Job:
         kind=kind.name,
         api_version=job.api_version,
         can_be_suspended=job.can_be_suspended,
+        ordered_limit=orders_of(meta).limit,
     )
 
 

@@ -4,11 +4,12 @@ from muster import names
 from muster.core.values.actions import Move
 from muster.core.values.flavors import Pinning
 from muster.core.values.model import Pod
+from muster.core.values.timing import Run
 from muster.dialects import spark
 from muster.dialects.pods import stamps
 from muster.dialects.timing import run_annotation
 from muster.kube import objects as k8s
-from muster.kube.client import Json
+from muster.kube.client import MERGE, Api, Json, path
 from muster.reconciler.write.notices import waiting_label
 
 
@@ -31,6 +32,11 @@ def final_marks(pod: Pod, move: Move | None) -> Json:
         annotations[names.ASSIGNED_FLAVOR] = move.pinning.flavor
         labels[names.REWRITTEN] = "true"
     return marks | {"labels": labels} if labels else marks
+
+
+async def rewrite_run(api: Api, pod: Pod, run: Run) -> None:
+    patch = {"metadata": {"uid": pod.uid, "annotations": {names.RUN: run_annotation(pod.uid, run)}}}
+    await api.unless({404, 409}, "PATCH", path("pods", pod.namespace, pod.name), patch, content_type=MERGE)
 
 
 def tied_to_flavor(pinning: Pinning, tolerations: tuple[k8s.Toleration, ...], affinity: k8s.Affinity | None) -> Json:

@@ -28,6 +28,7 @@ from muster.core.values.actions import (
     Reserve,
     Result,
     Resume,
+    RewriteRun,
     Save,
     SaveHistory,
     SaveQueue,
@@ -44,7 +45,7 @@ from muster.reconciler.write import suspending
 from muster.reconciler.write.evictions import TRACKING, Evictions, keys_of
 from muster.reconciler.write.notices import Notices, waiting_label
 from muster.reconciler.write.ordering import WRITES_AT_ONCE, Outbox, Slots, WriteOrder, message_of
-from muster.reconciler.write.release import final_marks, tied_to_flavor
+from muster.reconciler.write.release import final_marks, rewrite_run, tied_to_flavor
 from muster.text import printable
 
 log = logging.getLogger(__name__)
@@ -110,6 +111,9 @@ class Writer:
             case Notify(pod):
                 mark = partial(self.evictions.notify, action)
                 self._start(action, [(TRACKING, pod.uid)], partial(self._one, action, pod, mark))
+            case RewriteRun(pod, run):
+                rewrite = partial(rewrite_run, self._api, pod, run)
+                self._start(action, [pod.uid], partial(self._one, action, pod, rewrite))
             case Resume(job):
                 resume = partial(suspending.resume, self._api, job)
                 self._start(action, [job.uid], partial(self._one, action, job, resume))

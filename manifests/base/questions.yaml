@@ -1,0 +1,59 @@
+# Commands ask the leader by the dry run of a Question, and muster's webhook patches the answer into it.
+# muster adds that webhook, questions.muster.sh, to its configuration itself, because the path holds a random key.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: questions.muster.sh
+spec:
+  group: muster.sh
+  scope: Namespaced
+  names: {kind: Question, plural: questions, singular: question}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: A question to muster's leader, such as why a job waits. It is never stored.
+          type: object
+          properties:
+            question: {type: string}
+            answer: {type: string}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: muster-questions}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [muster.sh], apiVersions: ["*"], operations: [CREATE], resources: [questions]}
+  validations:
+    - message: a Question is never stored; create it with dryRun=All
+      reason: Forbidden
+      expression: request.?dryRun.orValue(false)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: muster-questions}
+spec: {policyName: muster-questions, validationActions: [Deny]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-questions
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - {apiGroups: [muster.sh], resources: [questions], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: muster-question-key}
+rules:
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [muster], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: muster-question-key}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-question-key}
+subjects: [{kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}]
