@@ -1,4 +1,4 @@
-# Two workers on spot if it has room, and else on A100s. muster adds the selector and the toleration.
+# Two workers on the A100s that the queue is guaranteed, or else on spot. muster adds the selector and the toleration.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,7 +7,7 @@ metadata:
     muster.sh/gang: sweep
     muster.sh/queue: research
   annotations:
-    muster.sh/flavor: spot,a100
+    muster.sh/flavor: a100,spot
 spec:
   parallelism: 2
   completions: 2

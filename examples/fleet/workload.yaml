@@ -14,7 +14,12 @@ nodes:
     labels: {example.com/gpu: a100, example.com/capacity: spot}
     taints: [{key: example.com/spot}]
   - {count: 1, resources: {cpu: 32}}
+  - count: 3
+    resources: {cpu: 16, nvidia.com/gpu: 1}
+    shared: [nvidia.com/gpu]
+    labels: {example.com/gpu: l40, example.com/capacity: reserved}
 jobs:
+  - {name: notebook, queue: notebooks, pods: 4, gang: false, resources: {cpu: 1, nvidia.com/gpu: 0.25}, runs: 3h}
   - {name: sweep, queue: research, pods: 2, resources: {cpu: 8, nvidia.com/gpu: 8}, runs: 2h, count: 3, every: 5m}
   - name: pretrain
     queue: training

@@ -172,7 +172,7 @@ spec:
                       whenSpent: {type: string, enum: [opportunistic, wait]}
                       at: {type: string, format: date-time}
                       spentHours: {type: number, description: From the start of the period until `at`.}
-                      using: {type: integer, format: int64, description: "In use since `at`, in millicores, bytes or units."}
+                      using: {type: number, description: "In use since `at`, in millicores, bytes or units."}
                 bookings:
                   description: In the root's record, the current or next occurrence of each booking, soonest first.
                   type: array

@@ -15,8 +15,9 @@ from aiohttp import web
 
 from muster.admission import issuing
 from muster.core.values.queues import lineage
+from muster.core.values.resources import parse_quota
 from muster.kube.client import MERGE, path, url_of
-from muster.kube.shapes import amounts, request_of
+from muster.kube.shapes import request_of
 from muster.sandbox.kubelet import sleeper
 from muster.sandbox.processes import free_port, until
 from tests.cluster.checker import Checker, gang_of, is_gated, is_placeholder, seats_of
@@ -277,7 +278,11 @@ class Lab:
 
     async def usage(self):
         found = (await self.api.get(path("queueusages")))["items"]
-        return {each["spec"]["path"]: amounts(each["status"]["used"]) for each in found if each["status"]["used"]}
+        return {
+            each["spec"]["path"]: {n: parse_quota(n, a) for n, a in each["status"]["used"].items()}
+            for each in found
+            if each["status"]["used"]
+        }
 
     async def used(self, queue="root", resource="cpu"):
         amount = (await self.usage()).get(queue, {}).get(resource, 0)

@@ -15,13 +15,16 @@ import pytest
 from muster.core.room.demand import Demand, Want
 from muster.core.room.fit import plan
 from muster.dialects.templates import predicted_shape
-from muster.kube import edits
+from muster.kube import dra, edits
 from muster.kube import objects as k8s
 from muster.kube.client import MERGE, path
 from muster.reconciler.read.facts import Facts
 from muster.sandbox.kubelet import STOP_SECONDS
 from muster.settings import Settings
-from tests.cluster.objects import container, pod, thing
+from tests.cluster.conftest import MINOR
+from tests.cluster.objects import GPU, container, pod, thing
+from tests.cluster.test_devices import API, LARGE, behind_a_decoy, device_class, selectors
+from tests.cluster.test_devices import DRIVER as GPU_DRIVER
 
 pytestmark = pytest.mark.slow
 
@@ -142,16 +145,21 @@ class Trial:
 
     async def where_it_fits(self, template, stored):
         """By the pod, and by its template. Both are read as the reconciler reads them."""
+        stored = await self.lab.api.get(path("pods", self.ns, stored["metadata"]["name"]))
         async with asyncio.TaskGroup() as tasks:
             facts = Facts(self.lab.api, Settings(), tasks)
             await facts.read_once()
         ledger, around = facts.core._state.ledger, facts.pods.surroundings
         template, stored = (msgspec.convert(each, k8s.Pod) for each in (template, stored))
         labels = template.metadata.labels
-        _, real, hold = facts.pods.reader.shapes(stored, [])
+        hold, real = facts.pods.reader.shapes(stored, [])[2], facts.pods.reader.read(stored, []).shape
+        if len(stored.status.resource_claim_statuses) < len(stored.spec.resource_claims):
+            return None
         predicted = around.with_volumes(
             predicted_shape(template.spec, labels, around.defaults(self.ns)), template.spec, self.ns, []
         )
+        if not hold:
+            predicted = around.devices.predicted(predicted, template.spec, self.ns, [])
 
         def nodes_for(shape):
             demands = (Demand(self.ns, [Want(shape, labels)], avoid=frozenset(self.nodes) - {n}) for n in self.nodes)
@@ -190,15 +198,94 @@ class Trial:
             await lab.api.patch(f"{url}/status", {"status": {"containerStatuses": [status]}}, MERGE)
 
 
+class DeviceTrial(Trial):
+    """Whole, shared, tainted and partitioned devices, and a device plugin, with every way to ask for them."""
+
+    async def build(self):
+        if not await self.lab.api.find(path(dra.SLICES)):
+            pytest.skip("this Kubernetes has no resource.k8s.io/v1")
+        self.lab.cleanups.append(lambda: self.lab.api.delete(path(dra.SLICES)))
+        # The plan counts a limit as whole devices, even where a policy would give it a share.
+        served = device_class("served", f'!device.attributes["{GPU_DRIVER}"].policy', extendedResourceName=GPU)
+        await self.lab.create(device_class("gpu"), device_class("large", LARGE), served)
+        for name in self.nodes:
+            await self.lab.kubelets.add_node(name, {"cpu": 64} | ({GPU: 2} if self.maybe(0.3) else {}))
+            await self.add_pool(name)
+
+    async def add_pool(self, node):
+        devices = [self.random_device(f"d{index}") for index in range(self.random.choice([2, 4, 6]))]
+        counters = {"sharedCounters": [{"name": "chip", "counters": {"cores": {"value": "3"}}}]}
+        listed = {"devices": behind_a_decoy(devices)}
+        parts = [listed | counters] if MINOR == 34 else [listed, counters]
+        pool = {"name": node, "generation": 1, "resourceSliceCount": len(parts)}
+        for index, part in enumerate(parts):
+            spec = {"driver": GPU_DRIVER, "nodeName": node, "pool": pool, **part}
+            await self.lab.api.create(path(dra.SLICES), thing(API, "ResourceSlice", f"{node}-{index}", spec=spec))
+
+    def random_device(self, name):
+        pick = self.random.choice
+        memory = {"value": pick(["40Gi", "80Gi"])}
+        device = {"name": name, "capacity": {"memory": memory}}
+        if self.maybe(0.5):
+            device["allowMultipleAllocations"] = True
+            steps, sizes = {"validRange": {"min": "10Gi", "step": "10Gi"}}, {"validValues": ["10Gi", "40Gi"]}
+            memory |= pick([{}, {}, *({"requestPolicy": {"default": "10Gi", **each}} for each in (steps, sizes))])
+        elif self.maybe(0.5):
+            device["consumesCounters"] = [{"counterSet": "chip", "counters": {"cores": {"value": pick("123")}}}]
+        if self.maybe(0.2):
+            device["taints"] = [{"key": "example.com/sick", "effect": "NoSchedule"}]
+        return device | {"attributes": {"policy": {"bool": "requestPolicy" in memory}}}
+
+    def random_count(self):
+        # Before 1.36 a request for two devices can get two shares of one, which the plan does not count on.
+        return self.random.choice([1, 1, 1, 2]) if MINOR >= 36 else 1
+
+    def random_request(self):
+        pick = self.random.choice
+        request = {"deviceClassName": pick(["gpu", "gpu", "large"]), "count": self.random_count()}
+        if self.maybe(0.6):
+            request["capacity"] = {"requests": {"memory": pick(["8Gi", "20Gi", "25Gi", "50Gi"])}}
+        if self.maybe(0.2):
+            request["selectors"] = selectors(f"!({LARGE})")
+        if self.maybe(0.2):
+            request["tolerations"] = [{"key": "example.com/sick", "operator": "Exists"}]
+        return request
+
+    async def random_pod(self, name):
+        if self.maybe(0.2):
+            return pod(name, gpu=self.random_count())
+        requests = []
+        for each in "ab"[: self.random.choice([1, 1, 1, 2])]:
+            options = [{"name": option, **self.random_request()} for option in "xy"]
+            wanted = {"firstAvailable": options} if self.maybe(0.25) else {"exactly": self.random_request()}
+            requests.append({"name": each, **wanted})
+        spec = {"spec": {"devices": {"requests": requests}}}
+        await self.lab.create(thing(API, "ResourceClaimTemplate", name, spec=spec), ns=self.ns)
+        return pod(name, resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": name}])
+
+    async def disturb(self, name):
+        """Deletes a pod now and then, so that gaps open, and waits until its claims are gone."""
+
+        async def has_no_claim():
+            claims = (await self.lab.api.get(path(dra.CLAIMS, self.ns)))["items"]
+            return not any(each["metadata"]["name"].startswith(f"{leaving}-") for each in claims)
+
+        if self.maybe(0.5):
+            leaving = self.random.choice(sorted(each.metadata.name for each in self.lab.running()))
+            await self.lab.api.delete(path("pods", self.ns, leaving), gracePeriodSeconds=0)
+            await self.lab.until(has_no_claim)
+
+
 def claim_spec(**spec):
     return {"accessModes": ["ReadWriteOnce"], "resources": {"requests": SIZE}, **spec}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_the_plan_and_kube_scheduler_agree(lab, seed):
+@pytest.mark.parametrize("kind", [Trial, DeviceTrial])
+async def test_the_plan_and_kube_scheduler_agree(lab, kind, seed):
     if int((await lab.api.get("/version"))["minor"].rstrip("+")) < 33:
         pytest.skip("resizing and matchLabelKeys are not both on in this Kubernetes")
-    trial, asked = Trial(lab, int(seed)), Counter()
+    trial, asked = kind(lab, int(seed)), Counter()
     await trial.build()
     for name in (f"p{index}" for index in range(PODS)):
         template = await trial.random_pod(name)

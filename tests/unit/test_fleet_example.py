@@ -29,6 +29,7 @@ def test_a_borrower_has_its_minimum_run_and_then_moves_to_spot(tmp_path):
     rows = csv.DictReader((tmp_path / "jobs.csv").read_text().splitlines())
     minutes = {row["name"]: (int(row["started"]) / 60, int(row["ended"]) / 60) for row in rows}
     assert minutes == {
+        "notebook": (0, 180),
         "prepare": (0, 60),
         "sweep#1": (0, 120),
         "sweep#2": (5, 125),
@@ -39,12 +40,12 @@ def test_a_borrower_has_its_minimum_run_and_then_moves_to_spot(tmp_path):
         each["path"]: {name.partition("@")[2] for name, share in each["shares"].items() if share and "@" in name}
         for each in run["queues"]
     }
-    assert used == {"root.training": {"h100"}, "root.research": {"h100", "a100", "spot"}}
+    assert used == {"root.training": {"h100"}, "root.research": {"h100", "a100", "spot"}, "root.notebooks": {"l40"}}
 
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("pretrain", (("h100",), "example.com/block", ("example.com/rack",))), ("sweep", (("spot", "a100"), "", ()))],
+    [("pretrain", (("h100",), "example.com/block", ("example.com/rack",))), ("sweep", (("a100", "spot"), "", ()))],
 )
 def test_the_jobs_say_where_they_run(name, expected):
     job = msgspec.convert(yaml.safe_load((EXAMPLE / f"{name}.yaml").read_text()), k8s.Job)

@@ -76,7 +76,9 @@ class _Queues(Collector):
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue", "resource"])
             for record in records:
                 for name, amount in getattr(record, field).items():
-                    family.add_metric([record.path, name], amount / 1000 if unflavored(name) == "cpu" else amount)
+                    family.add_metric(
+                        [record.path, name], amount / 1000 if unflavored(name) == "cpu" else round(amount, 4)
+                    )
             yield family
         for field, text in (("waiting", "Gangs and single pods in line."), ("applications", "Applications with room.")):
             family = GaugeMetricFamily(f"muster_queue_{field}", text, labels=["queue"])

@@ -11,7 +11,7 @@ from muster.admission.workload_acceptance import REFUSED
 from muster.catalog import priority
 from muster.core.quota.acceptance import LimitTooLong, NotAccepted, Terms, TimeLimit
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import kueue, opportunistic, unhonoured
+from muster.dialects import gpu_fractions, kueue, opportunistic, unhonoured
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import accepted_earlier
@@ -101,6 +101,8 @@ class ObjectReview:
         job, limit = self.job, self._limit()
         self.context.check(job.metadata.namespace, queue, self.submitter, Terms(limit))
         self._check_size(queue)
+        for each in job.layout.sets if job.layout else ():
+            gpu_fractions.check(each.template, self.context.settings.replaced_schedulers)
         self.verdict.warnings += terms.opportunistic_queue_warnings(
             self.context.directory, queue, job.metadata, *job.templates
         )

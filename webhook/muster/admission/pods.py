@@ -13,7 +13,7 @@ from muster.admission.review import Caller, Request, Verdict
 from muster.catalog import priority
 from muster.core.quota.acceptance import Accepted
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import native, opportunistic, spark, time_limits, timing, unhonoured, yunikorn
+from muster.dialects import gpu_fractions, native, opportunistic, spark, time_limits, timing, unhonoured, yunikorn
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_marks
 from muster.dialects.workloads.stamp import is_kept_for_jobs, job_stamp
@@ -210,6 +210,7 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
     check_size(pod.spec)
     opportunistic.check(meta)
+    gpu_fractions.check(pod)
     own = terms.readable_request(pod.spec)
     limit, is_bounded = (
         time_limits.declared(meta),

@@ -11,7 +11,7 @@ from muster.admission.workload_objects import Workload, submitter_of
 from muster.core.quota.acceptance import Accepted, LimitTooLong, Terms, TimeLimit
 from muster.core.quota.placement import Unplaced
 from muster.core.values.model import GangSpec
-from muster.dialects import timing
+from muster.dialects import gpu_fractions, timing
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import read_marks
 from muster.dialects.templates import Defaults, predicted_shape
@@ -33,6 +33,7 @@ class WorkloadReview:
         """Returns the stamp by which the workload's pods will be accepted. Raises the cause if they cannot be."""
         context, namespace, workload = self.context, self.request.namespace, self.workload
         submitter, limit, spec = submitter_of(meta), self._bounded_limit(), workload.pod.spec
+        gpu_fractions.check(workload.pod, context.settings.replaced_schedulers)
         placed = context.place(meta, submitter, earlier)
         context.check(namespace, placed.queue, submitter, Terms(limit), earlier)
         if gang:

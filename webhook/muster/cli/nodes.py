@@ -8,7 +8,7 @@ from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.options import fail
 from muster.core.values.overview import NodeView
-from muster.core.values.resources import show_roughly
+from muster.core.values.resources import Amount, show_roughly
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -69,5 +69,5 @@ def _flavor_table(found: list[NodeView], now: float) -> "Table":
     return table(headings, rows, without=None if any(node.flavor for node in found) else "FLAVOR")
 
 
-def _out_of(resource: str, free: int, allocatable: int) -> str:
+def _out_of(resource: str, free: Amount, allocatable: Amount) -> str:
     return f"{show_roughly(resource, free)} of {show_roughly(resource, allocatable)}" if allocatable else "-"

@@ -93,7 +93,9 @@ def put_pod(state: State, pod: Pod) -> bool:
     if pod.member is None:
         node = "" if pod.outcome else pod.node or pod.nominated
         leaves_by = pod.gone_by if pod.is_leaving else None
-        claim = Claim(pod.shape, pod.namespace, node, pod.labels, leaves_by=leaves_by, daemon=pod.daemon)
+        claim = Claim(
+            pod.shape, pod.namespace, node, pod.labels, leaves_by=leaves_by, daemon=pod.daemon, devices=pod.devices
+        )
         is_news = state.observed.put(pod.uid, pod if pod.observed and not pod.outcome else None)
         return _put_unmanaged(state, pod.uid, claim if node else None) or is_news or gang is not None
     state.observed.put(pod.uid, None)

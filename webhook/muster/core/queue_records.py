@@ -9,7 +9,7 @@ from muster.core.values.actions import SaveQueue
 from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.queues import lineage
 from muster.core.values.records import PastUsage, QueueRecord
-from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, is_for_fit_alone, tally
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, tally
 from muster.core.values.timing import NEVER
 
 _CONTROLLERS_STORED = 10_000  # Keeps a record under the size limit of an object. A restart recounts the rest.
@@ -71,7 +71,7 @@ def _record_of(state: State, queue: Queue, promised: Amounts, past: tuple[PastUs
         observed=_worth_storing(state, queue, _real(state.observed.shown.get(path, NOTHING))),
         past=past,
         capacity=NOTHING if queue.parent else _real(state.ledger.capacity),
-        running_at_pause=FrozenMap(islice(state.running_at_pause.get(path, NOTHING).items(), _CONTROLLERS_STORED)),
+        running_at_pause=FrozenMap(islice(state.running_at_pause.get(path, {}).items(), _CONTROLLERS_STORED)),
         opportunistic=_worth_storing(state, queue, queue.opportunistic),
         budgets=state.spending.records.get(path, ()),
         bookings=() if queue.parent else state.calendar.records,
@@ -87,4 +87,4 @@ def _worth_storing(state: State, queue: Queue, used: Amounts) -> Resources:
 
 
 def _real(amounts: Amounts) -> Resources:
-    return FrozenMap({name: amount for name, amount in amounts.items() if amount and not is_for_fit_alone(name)})
+    return FrozenMap({name: amount for name, amount in amounts.items() if amount})

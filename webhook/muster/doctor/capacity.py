@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from muster.core.values.constraints import Node
 from muster.core.values.flavors import flavor_of
 from muster.core.values.queues import ROOT, QueueSpec, Tree, parent_of
-from muster.core.values.resources import Amounts, is_for_fit_alone, on_flavor, show_roughly, total, unflavored
+from muster.core.values.resources import Amounts, on_flavor, show_roughly, total, unflavored
 from muster.dialects.queue_file.reader import suggestion
 from muster.doctor.finding import Finding, Level, some
 from muster.doctor.limits import may_get_nodes
@@ -29,7 +29,7 @@ def compare(tree: Tree, nodes: list[Node], *, may_grow: bool) -> list[Finding]:
     level = Level.WARNING if may_grow or not nodes else Level.FAULT
     unless = "unless nodes that have it are still to come, " if level is Level.WARNING else ""
     capacity = total(on_flavor(node.allocatable, flavor_of(tree.flavors, node.labels)) for node in nodes)
-    present = [name for name, amount in capacity.items() if amount and not is_for_fit_alone(name)]
+    present = [name for name, amount in capacity.items() if amount]
     users: dict[str, list[str]] = defaultdict(list)
     is_wanted = set()
     for spec in tree.queues.values():

@@ -1,12 +1,12 @@
-"""Slim views of the objects of dynamic resource allocation, resource.k8s.io/v1."""
+"""Slim views of the objects of dynamic resource allocation, in every version of resource.k8s.io since 1.32."""
 
 from typing import Any
 
-from muster.kube.objects import NodeSelector, Object, Slim
+from muster.kube.objects import NodeSelector, Object, Slim, Taint, Toleration
 
-CLASSES, SLICES, CLAIMS, TEMPLATES = (
+CLASSES, SLICES, CLAIMS, TEMPLATES, TAINT_RULES = (
     f"resource.k8s.io/v1/{plural}"
-    for plural in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates")
+    for plural in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates", "devicetaintrules")
 )
 
 
@@ -27,11 +27,20 @@ class DeviceClass(Object, frozen=True):
     spec: ClassSpec = ClassSpec()
 
 
+class CounterSet(Slim, frozen=True):
+    name: str = ""  # In a slice, which defines the set.
+    counter_set: str = ""  # In a device, which takes from it.
+    counters: dict[str, dict[str, Any]] = {}
+
+
 class Device(Slim, frozen=True):
     name: str = ""
+    basic: "Device | None" = None  # v1beta1 has all the other fields in here.
+    node_name: str = ""
+    taints: tuple[Taint, ...] = ()
     attributes: dict[str, dict[str, Any]] = {}
     capacity: dict[str, dict[str, Any]] = {}
-    consumes_counters: Any = None
+    consumes_counters: tuple[CounterSet, ...] = ()
     allow_multiple_allocations: bool = False
 
 
@@ -45,10 +54,32 @@ class SliceSpec(Slim, frozen=True):
     pool: Pool = Pool()
     node_name: str = ""
     devices: tuple[Device, ...] | None = None
+    shared_counters: tuple[CounterSet, ...] = ()
 
 
 class Slice(Object, frozen=True):
     spec: SliceSpec = SliceSpec()
+
+
+class TaintSelector(Slim, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    device_class_name: str = ""  # Kubernetes 1.35 dropped this field and the next.
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class TaintRuleSpec(Slim, frozen=True):
+    taint: Taint
+    device_selector: TaintSelector | None = None  # Without one, the rule taints nothing.
+
+
+class TaintRule(Object, frozen=True):
+    spec: TaintRuleSpec | None = None
+
+
+class CapacityWanted(Slim, frozen=True):
+    requests: dict[str, str | float] = {}
 
 
 class Wanted(Slim, frozen=True):
@@ -58,12 +89,19 @@ class Wanted(Slim, frozen=True):
     allocation_mode: str = "ExactCount"
     count: int = 1
     admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityWanted = CapacityWanted()
 
 
-class Request(Slim, frozen=True):
-    name: str = ""
+class Request(Wanted, frozen=True):
+    """v1beta1 has the fields of `exactly` on the request itself."""
+
     exactly: Wanted | None = None
     first_available: tuple[Wanted, ...] = ()
+
+    @property
+    def alternatives(self) -> tuple[Wanted, ...]:
+        return self.first_available or (self.exactly or self,)
 
 
 class Requests(Slim, frozen=True):
@@ -80,6 +118,7 @@ class Given(Slim, frozen=True):
     pool: str = ""
     device: str = ""
     admin_access: bool | None = None
+    consumed_capacity: dict[str, str | float] = {}
 
 
 class Results(Slim, frozen=True):

@@ -85,7 +85,7 @@ def build(gang: Key, seats: Sequence[NewPlaceholder], image: str, now: float, se
     new, shape = seats[0], seats[0].shape
     numbers = tuple(int(number) for each in seats if (number := each.name.partition("#")[2]))
     left_out = (name for name in shape.request if name in served_by_dra or name.startswith(DEVICE_CLASS))
-    held = shape.request.keys() - {"pods", *shape.uncharged, *left_out}
+    held = shape.request.keys() - {"pods", *left_out}
     pod = idle_pod(pod_of(new.name), image, quantities({name: shape.request[name] * len(seats) for name in held}))
     seat_of = hashlib.sha256(str(gang).encode()).hexdigest()[:16]
     seat = _Seat(*gang, new.group, new.node, new.deadline, numbers)

@@ -24,12 +24,11 @@ from muster.core.values.records import (
     QueueRecord,
     ReservationRecord,
 )
-from muster.core.values.resources import FrozenMap, decode_frozen, quantities
+from muster.core.values.resources import Amount, FrozenMap, Resources, decode_frozen, parse_quota, quantities
 from muster.core.values.timing import Basis, ExpectedStart, HistoryRecord, Run
 from muster.dialects.durations import LONGEST_LIMIT
 from muster.kube.client import Api, ApiError, Json, path
 from muster.kube.objects import Metadata, Quantities
-from muster.kube.shapes import amounts
 from muster.text import printable
 
 Spec = TypeVar("Spec")
@@ -105,7 +104,7 @@ class _Budget(_Fields):
     when_spent: Literal["opportunistic", "wait"]
     at: datetime
     spent: float = msgspec.field(name="spentHours")
-    using: int = 0
+    using: Amount = 0
 
 
 class _Booking(_Fields):
@@ -194,6 +193,10 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
     )
 
 
+def _amounts(written: Quantities) -> Resources:
+    return FrozenMap({name: parse_quota(name, str(quantity)) for name, quantity in written.items()})
+
+
 def _stored_promise(promise: PromiseRecord, most: int) -> _Promise:
     """Keeps at most `most` victims, since an object has 1.5 MB. After a restart, a new search finds the rest."""
     victims, is_long = promise.victims[:most], len(promise.nodes) > _NODES_LISTED
@@ -245,15 +248,15 @@ def queue_record(found: Json) -> QueueRecord:
         QueueRecord,
         spec,
         status,
-        used=amounts(status.used),
-        max=amounts(spec.max),
-        guaranteed=amounts(spec.guaranteed),
+        used=_amounts(status.used),
+        max=_amounts(spec.max),
+        guaranteed=_amounts(spec.guaranteed),
         over_max_since=_seconds(status.over_max_since),
         reservations=tuple(status.reservations),
-        observed=amounts(status.observed),
-        capacity=amounts(status.capacity),
+        observed=_amounts(status.observed),
+        capacity=_amounts(status.capacity),
         running_at_pause=FrozenMap(status.running_at_pause),
-        opportunistic=amounts(status.opportunistic),
+        opportunistic=_amounts(status.opportunistic),
         budgets=tuple(map(_budget_record, status.budgets)),
         bookings=tuple(
             _copy(BookingRecord, each, start=_seconds(each.start), end=_seconds(each.end)) for each in status.bookings

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from muster.admission import issuing
 from muster.kube.client import TRANSPORT_ERRORS, ApiError, connect
-from muster.sandbox.binaries import SandboxError, feature_gates
+from muster.sandbox.binaries import SandboxError, feature_gates, minor_version
 from muster.sandbox.processes import Process, free_port, until
 
 API_SERVICE = "10.96.0.1"  # Where pods on a real node look for the API server.
@@ -27,6 +27,13 @@ _CONTROLLERS = (
 _GATES = {  # Each is set in the versions that have it.
     "WatchList": False,  # conda-forge's etcd cannot serve streaming lists.
     "DRAExtendedResource": True,
+}
+_SHARING = ("DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices")
+_DRA = {  # By minor version: the gates and the API that bring its DRA closest to that of 1.36.
+    32: (("DynamicResourceAllocation",), "v1beta1"),
+    33: (("DynamicResourceAllocation",), "v1beta1"),
+    34: (_SHARING, "v1alpha3"),
+    35: (_SHARING, "v1alpha3"),
 }
 # The default of 50 requests a second would hide every other cost.
 _CLIENT_FLAGS = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=2000")
@@ -63,6 +70,9 @@ class ControlPlane:
     async def start(self, api_flags: Sequence[str], common_flags: Sequence[str]) -> None:
         known = feature_gates(self.programs / "kube-apiserver")
         gates = [f"--feature-gates={name}={str(is_on).lower()}" for name, is_on in _GATES.items() if name in known]
+        if dra := _DRA.get(minor_version(self.programs)):
+            gates += (f"--feature-gates={name}=true" for name in dra[0])
+            api_flags = [f"--runtime-config=resource.k8s.io/{dra[1]}=true", *api_flags]
         common_flags = [*gates, *common_flags]
         self._write_credentials()
         self._start_api_server(self._start_etcd(), [*api_flags, *common_flags])

@@ -6,7 +6,9 @@ from typing import TypeVar
 
 from muster.core.values import facts
 from muster.core.values.actions import pod_of
+from muster.core.values.allocator import Allocator
 from muster.core.values.constraints import Node
+from muster.core.values.devices import Allocation
 from muster.core.values.indexes import discard_under
 from muster.core.values.model import DisruptionBudget, Job, Key, Namespace, Placeholder, Pod
 from muster.core.values.queues import Tree
@@ -38,6 +40,7 @@ class Store:
         self.pending: dict[str, Pod | Placeholder] = {}  # What kube-scheduler has to place.
         self.unseen: dict[Hashable, facts.Fact] = {}  # The latest fact about each object, oldest first.
         self._taken: dict[str, Tally] = {}
+        self._devices: dict[str, dict[str, tuple[Allocation, ...]]] = {}  # By node and pod.
 
     def publish(self, key: Hashable, fact: facts.Fact) -> None:
         self.unseen.pop(key, None)
@@ -71,6 +74,8 @@ class Store:
         self.publish(("job", uid), facts.JobGone(uid))
 
     def put_pod(self, pod: Pod) -> None:
+        if pod.devices and not pod.node:  # It is a copy of a pod that ran.
+            pod = replace(pod, devices=())
         self._replace(pod.uid, self.pods.get(pod.uid), pod)
         self.pods[pod.uid] = pod
         for owner in _owners_of(pod):
@@ -99,15 +104,25 @@ class Store:
         self.publish(placeholder.name, facts.PlaceholderGone(placeholder))
 
     def fits(self, each: Pod | Placeholder, name: str) -> bool:
-        """Checks resources, selectors and taints. kube-scheduler keeps room for a nominated pod, even a gated one."""
+        """Checks resources, devices, selectors and taints. kube-scheduler keeps room for a gated pod's nomination."""
         node, taken = self.nodes.get(name), self._taken.get(name, NOTHING)
         if node is None or not each.shape.nodes.allows(node):
+            return False
+        if isinstance(each, Pod) and self._allocate(each, name) is None:
             return False
         own = _node_of(each) == name
         return all(
             taken.get(resource, 0) + (0 if own else amount) <= node.allocatable.get(resource, 0)
             for resource, amount in each.shape.request.items()
         )
+
+    def _allocate(self, pod: Pod, node: str) -> tuple[Allocation, ...] | None:
+        """Returns the DRA devices that the pod would get on the node, or None if there are too few."""
+        if not (pod.shape.devices and node):
+            return ()
+        allocated = (each for devices in self._devices.get(node, {}).values() for each in devices)
+        found = Allocator(self.nodes[node], allocated).allocate(pod.shape.devices)
+        return None if found is None else tuple(found)
 
     def schedule(self, each: Pod | Placeholder) -> bool:
         """Binds a pod or placeholder, or marks it Unschedulable. Returns whether that changed anything."""
@@ -118,7 +133,8 @@ class Store:
         if isinstance(each, Placeholder) and (found or not each.refusal):
             self.put_placeholder(replace(each, node=found or wanted, bound=bool(found), refusal=refusal))
         elif isinstance(each, Pod) and (found or not each.unschedulable):
-            self.put_pod(replace(each, node=found, nominated="", unschedulable=refusal))
+            devices = self._allocate(each, found) or ()
+            self.put_pod(replace(each, node=found, nominated="", unschedulable=refusal, devices=devices))
         else:
             return False
         return True
@@ -127,6 +143,8 @@ class Store:
         for each, sign in ((before, -1), (after, 1)):
             if each and (node := _node_of(each)):
                 add(self._taken.get(node) or self._taken.setdefault(node, tally()), each.shape.request, sign)
+                if isinstance(each, Pod) and each.devices:
+                    keep(self._devices.setdefault(node, {}), name, each.devices if sign > 0 else None)
         if isinstance(after, Pod):
             is_pending = not (after.gated or after.node or after.other_gates or after.outcome)
         else:

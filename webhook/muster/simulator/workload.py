@@ -1,7 +1,7 @@
 """The workload file: nodes, and the jobs that arrive."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from muster.dialects import durations, yaml_nodes
 from muster.dialects.yaml_nodes import YamlError, load_documents
 from muster.kube.shapes import amounts
 from muster.simulator.jobs import Arrival, Count, JobSpec, SlurmJob, Strict, arrivals_of, in_kubernetes_names
+from muster.simulator.sharing import with_shared_devices, with_shares
 from muster.simulator.trace import read_trace
 
 MAX_NODES, MAX_PODS = 10_000, 1_000_000
@@ -35,6 +36,7 @@ class _Nodes(Strict):
     count: Count = 1
     labels: dict[str, str] = {}
     taints: tuple[_Taint, ...] = ()
+    shared: tuple[str, ...] = ()
     failures: tuple[_Failure, ...] = ()
 
 
@@ -70,20 +72,23 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
     arrivals: list[Arrival] = []
     failures: list[Failure] = []
     where, taken = "", set[tuple[str, str]]()
+    shared = {name for like in file.nodes for name in like.shared}
     try:
         for index, like in enumerate(file.nodes):
             where = f"`$.nodes[{index}]"
             room = amounts({"pods": 110, **in_kubernetes_names(like.resources)})
             taints = tuple(Taint(each.key, each.value, each.effect) for each in like.taints)
             names = [f"node-{len(nodes) + number}" for number in range(like.count)]
-            group = [Node(name, room, FrozenMap(like.labels), taints) for name in names]
+            group = [
+                with_shared_devices(Node(name, room, FrozenMap(like.labels), taints), like.shared) for name in names
+            ]
             nodes += group
             for number, failure in enumerate(like.failures):
                 where = f"`$.nodes[{index}].failures[{number}]"
                 failures.append(_failure(failure, group))
         for index, job in enumerate(file.jobs or ()):
             where = f"`$.jobs[{index}]"
-            own = list(arrivals_of(job))
+            own = _sharing(list(arrivals_of(job)), shared)
             keys = {(job.namespace, name) for name in (job.name, *(each.name for each in own))}
             if clash := keys & taken:
                 raise ValueError(f"the name {min(clash)[1][:80]!r} is taken by an earlier job")
@@ -98,9 +103,19 @@ def parse_workload(text: str, folder: Path = Path()) -> Workload:
     if not file.trace:
         return Workload(nodes, arrivals, until, start=start, failures=tuple(failures))
     traced, notes = read_trace(folder / file.trace, {name for node in nodes for name in node.allocatable}, taken)
+    try:
+        traced = _sharing(traced, shared)
+    except ValueError as error:
+        raise YamlError(_line_of(top, "`$.trace"), str(error)) from None
     if start is None and isinstance(logged := traced[0].job, SlurmJob):
         start = logged.log_begins
     return Workload(nodes, arrivals + traced, until, folder / file.trace, tuple(notes), start, tuple(failures))
+
+
+def _sharing(arrivals: list[Arrival], shared: set[str]) -> list[Arrival]:
+    if not shared:
+        return arrivals
+    return [replace(each, shape=with_shares(each.shape, each.job.resources, shared)) for each in arrivals]
 
 
 def _failure(written: _Failure, group: list[Node]) -> Failure:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from muster.core.values.dates import rfc3339
 from muster.core.values.overview import NodeView
-from muster.core.values.resources import quantities, total
+from muster.core.values.resources import Amount, quantities, total
 from muster.kube.client import Json
 
 
@@ -25,7 +25,7 @@ def _summary(flavor: str, nodes: list[NodeView], now: float) -> Json:
     shown = resources_shown(nodes)
     usable = [node for node in nodes if node.is_open(now) and node.free.get("pods")]
 
-    def added_up(amounts: list[dict[str, int]]) -> dict[str, int]:
+    def added_up(amounts: list[dict[str, Amount]]) -> dict[str, Amount]:
         sums = total(amounts)
         return {name: sums.get(name, 0) for name in shown}
 

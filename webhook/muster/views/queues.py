@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from muster.core.values.queues import lineage
-from muster.core.values.resources import parse_amount
+from muster.core.values.resources import parse_quota
 from muster.dialects.queue_file.reader import suggestion
 from muster.kube.client import Api, Json, path
 from muster.kube.watch import Mirror
@@ -63,7 +63,7 @@ def named(queues: list[Json], name: str) -> list[Json]:
 def flags(queue: Json) -> list[str]:
     used, limits = queue["used"], queue["max"]
     applies = {
-        "over its max": any(parse_amount(n, used[n]) > parse_amount(n, limits[n]) for n in limits if n in used),
+        "over its max": any(parse_quota(n, used[n]) > parse_quota(n, limits[n]) for n in limits if n in used),
         "over maxapplications": 0 < queue["maxApplications"] < queue["applications"],
         "budget spent": any(not each["leftHours"] for each in queue.get("budgets", ())),
         "paused": queue.get("paused"),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from muster.core.values.dates import rfc3339
-from muster.core.values.resources import is_for_fit_alone, parse_amount, show_roughly, unflavored
+from muster.core.values.resources import parse_quota, show_roughly, unflavored
 from muster.kube.client import Api, Json, path
 from muster.kube.objects import Object
 from muster.kube.watch import Mirror
@@ -64,7 +64,7 @@ def bars(queue: Json, root: Json) -> list[Json]:
     """Returns a bar for each resource that the queue uses or limits. Its full length is the max or the capacity."""
     capacity, limited = root.get("capacity", {}), {*queue["max"], *queue["guaranteed"]}
     seen = {*queue["used"], *queue.get("observed", ()), *filter(_is_scarce, queue.get("capacity", ()))}
-    shown = limited | {name for name in seen if unflavored(name) != "pods" and not is_for_fit_alone(name)}
+    shown = limited | {name for name in seen if unflavored(name) != "pods"}
     ordered = sorted(shown or {"cpu"}, key=lambda name: (unflavored(name) != "cpu", unflavored(name), name))
     return [_bar(name, queue, capacity) for name in ordered]
 
@@ -77,7 +77,7 @@ def _is_scarce(resource: str) -> bool:
 def _bar(name: str, queue: Json, capacity: Json) -> Json:
     written = {key: queue.get(key, {}).get(name) for key in ("used", "guaranteed", "max", "observed")}
     written |= {"used": written["used"] or "0", "capacity": capacity.get(name)}
-    amounts = {key: parse_amount(name, text) for key, text in written.items() if text is not None}
+    amounts = {key: parse_quota(name, text) for key, text in written.items() if text is not None}
     used, whole = amounts["used"], min((amounts[key] for key in ("max", "capacity") if key in amounts), default=None)
     return {
         "resource": name,

@@ -21,7 +21,7 @@ from muster.core.values.reasons import (
     Reason,
     TooManyApplications,
 )
-from muster.core.values.resources import Amounts, Tally, add, covers, on_flavor, show, tally, total
+from muster.core.values.resources import Amount, Amounts, Tally, add, covers, on_flavor, show, tally, total
 
 SHOWN = 5
 
@@ -122,7 +122,7 @@ def _whose(account: Account) -> str:
     return f"{account.holder} in {account.path}" if account.holder else account.path
 
 
-def _left(account: Account, name: str, needs: int) -> str:
+def _left(account: Account, name: str, needs: Amount) -> str:
     amounts = account.max[name] - account.used[name], account.max[name]
     left, most = (show({name: max(each, 0)}).partition(" ")[0] for each in amounts)
     return f"needs {show({name: needs})}; {_whose(account)} has {left} left under its max of {most}"

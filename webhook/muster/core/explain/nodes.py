@@ -10,7 +10,6 @@ from muster.core.values.bookings import Window
 from muster.core.values.constraints import CORDONED, NOT_READY, UNREACHABLE
 from muster.core.values.explanation import Viewer
 from muster.core.values.overview import NodeView
-from muster.core.values.resources import is_for_fit_alone
 
 _WORK_NAMED = 5
 
@@ -24,9 +23,7 @@ def node_views(state: State, viewer: Viewer) -> Iterator[NodeView]:
     for name, room in sorted(state.ledger.rooms.items()):
         if not (node := room.node):
             continue
-        allocatable = {
-            each: amount for each, amount in node.allocatable.items() if amount and not is_for_fit_alone(each)
-        }
+        allocatable = {each: amount for each, amount in node.allocatable.items() if amount}
         gangs = (state.gangs[claim.gang] for claim in room.claims.values() if claim.gang)
         taints, booking = dict.fromkeys(taint.key for taint in node.taints), first_booking.get(name)
         yield NodeView(

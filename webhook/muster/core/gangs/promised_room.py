@@ -104,7 +104,9 @@ def _as_promised(state: State, gang: Gang, promised: PromisedRoom, seats: list[S
             ledger.put(name, None)
         places = {(seat.node, seat.shape) for seat in seats}
         is_free = not ledger.exceeded(gang.owner, promised.quota) and all(
-            (room := ledger.matching(shape.nodes).get(node)) and all(room.free[name] >= 0 for name in shape.request)
+            (room := ledger.matching(shape.nodes).get(node))
+            and all(room.free[name] >= 0 for name in shape.request)
+            and (not shape.devices or room.devices_needed(lambda _: True) is not None)
             for node, shape in places
         )
     return [(seat, seat.node) for seat in seats] if is_free else []
@@ -133,5 +135,5 @@ def _lacks_seats(ledger: Ledger, seats: list[Seat]) -> bool:
     for node, own in Counter(seat.node for seat in seats).items():
         if room := rooms.get(node):
             short = min(room.free[name] // amount for name, amount in shape.request.items())
-            found += max(own + min(short, 0), 0)
+            found += int(max(own + min(short, 0), 0))
     return found < len(seats)

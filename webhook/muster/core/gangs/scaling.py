@@ -20,7 +20,9 @@ def is_scaling(gang: Gang) -> bool:
 
 def may_scale_for(shape: Shape) -> bool:
     """Whether a placeholder can ask an autoscaler for this shape. It carries no DRA claim, so any node takes it."""
-    return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge) and not shape.uncharged
+    if shape.devices:
+        return all(each.is_extended for each in shape.devices)
+    return not any(name.startswith(DEVICE_CLASS) for name in shape.plain_charge)
 
 
 def paused_until(state: View, gang: Gang, seats: Iterable[Seat]) -> float:

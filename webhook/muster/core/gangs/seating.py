@@ -65,7 +65,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
 
 def _rules_for_neighbours(shape: Shape) -> object:
     """Returns what the shape asks of its neighbours. Volumes go by kind, as one made for the pod has no name yet."""
-    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes
+    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes, shape.devices
 
 
 def check_seats(state: State, gang: Gang, touched: Iterable[str]) -> None:

@@ -47,7 +47,7 @@ def _fits_by_count(ask: Ask) -> bool:
 def _has_seats(state: View, ask: Ask, flavor: str) -> bool:
     ledger, (shape, count) = state.ledger, ask.size
     shape = ledger.flavors.apply(shape, flavor)
-    if not (devices := FrozenMap({name: 1 for name in shape.request if "/" in name})):
+    if not (devices := FrozenMap({name: min(n, 1) for name, n in shape.request.items() if "/" in name})):
         return ledger.seats_for(shape) >= count
     # All pod sizes share one ranking of nodes with a free device. One for each size would overflow the ledger's cache.
     nodes = reversed(ledger.ranking(Shape(devices, shape.nodes)).with_room)

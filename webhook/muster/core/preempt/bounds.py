@@ -14,7 +14,7 @@ from muster.core.state.cluster import Cluster
 from muster.core.state.gang import Gang
 from muster.core.values.constraints import selects
 from muster.core.values.model import Pod
-from muster.core.values.resources import Tally, add, tally, total, unflavored
+from muster.core.values.resources import Amount, Tally, add, tally, total, unflavored
 
 _SEVERAL = "", ""  # The Eviction API refuses a pod that more than one budget selects.
 
@@ -170,7 +170,7 @@ class Bounds:
             toll.largest.update((queue, Counter(amounts)) for queue, amounts in toll.room.items())
         return toll
 
-    def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, int], shapes: set[frozenset[str]]) -> bool:
+    def _keeps_guarantee(self, queue: Queue, taken: Mapping[str, Amount], shapes: set[frozenset[str]]) -> bool:
         used = self._usage.get(queue, queue.regular)
         below = {name for name, floor in queue.guaranteed.items() if name in taken and used[name] - taken[name] < floor}
         if any(_is_among(name, self._short) for name in below):

@@ -21,7 +21,7 @@ from muster.core.state.whole import View
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import NoRoom
-from muster.core.values.resources import total, unflavored
+from muster.core.values.resources import Amount, total, unflavored
 from muster.core.values.steps import Steps
 
 
@@ -46,7 +46,8 @@ def _opportunistic_room_could_do(ledger: Ledger, ask: Ask) -> bool:
     spare = total(
         [ledger.free, ledger.accounts.queues[ROOT].opportunistic, *(c.charged for c in ledger.leaving.values())]
     )
-    wanted = ((name, amount) for name, amount in ask.request.items() if ledger.capacity.get(name))
+    on_nodes = total(want.shape.request for want in ask.demand.wants) if ask.size[0].devices else ask.request
+    wanted = ((name, amount) for name, amount in on_nodes.items() if ledger.capacity.get(name))
     return all(spare.get(name, 0) >= amount for name, amount in wanted)
 
 
@@ -118,7 +119,7 @@ def protected_borrower(state: View, ask: Ask, rights: Rights) -> Gang | None:
     """Returns work that has room which the ask is owed, and that only `preemption.reclaim: any` could preempt."""
     if not rights.owed or rights.reclaims_any:
         return None
-    accounts, excess = state.ledger.accounts, dict[str, dict[str, int]]()
+    accounts, excess = state.ledger.accounts, dict[str, dict[str, Amount]]()
     for leaf in accounts.queues.values():
         if leaf.applications and not (leaf.children or leaf.properties.shielded) and rights.queues_owed_by(leaf):
             excess[leaf.path] = _excess(rights.floors(leaf), ask.uses.keys() & rights.owed.guaranteed.keys())
@@ -138,7 +139,7 @@ def protected_borrower(state: View, ask: Ask, rights: Rights) -> Gang | None:
     return None
 
 
-def _excess(queues: list[Queue], resources: Iterable[str]) -> dict[str, int]:
+def _excess(queues: list[Queue], resources: Iterable[str]) -> dict[str, Amount]:
     """Returns by how much all of these queues are over their guarantees."""
     over = {name: min(queue.regular[name] - queue.guaranteed.get(name, 0) for queue in queues) for name in resources}
     return {name: amount for name, amount in over.items() if amount > 0}

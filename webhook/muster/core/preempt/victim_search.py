@@ -13,7 +13,7 @@ from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.state.backlog import Ask
 from muster.core.values.constraints import Shape
 from muster.core.values.reasons import NoRoom, OverMax, TooManyApplications
-from muster.core.values.resources import add, covers
+from muster.core.values.resources import Amount, add, covers
 from muster.core.values.steps import Steps, finish
 
 # Up to this many candidates, every choice that could be cheaper is tried.
@@ -269,7 +269,7 @@ class VictimSearch:
             finish(self._release(victims))
             return isinstance(plan_within(self._ledger, single, {room.name: room}), dict)
 
-    def _free_without(self, room: Room, victims: list[Victim]) -> dict[str, int]:
+    def _free_without(self, room: Room, victims: list[Victim]) -> dict[str, Amount]:
         free, here = room.free.copy(), self._on_node[room.name]
         for name in {name for victim in victims for name in here[victim]} & room.claims.keys():
             add(free, room.claims[name].shape.request)

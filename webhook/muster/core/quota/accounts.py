@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from muster.core.values.model import Namespace, Owner
 from muster.core.values.queues import EVERYONE, Acl, Limit, QueueSpec, Tree, parent_of
 from muster.core.values.reasons import OverMax, TooManyApplications
-from muster.core.values.resources import Amounts, Resources, Tally, add, tally
+from muster.core.values.resources import Amount, Amounts, Resources, Tally, add, tally
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +19,7 @@ class Account:
     used: Tally = field(default_factory=tally)
     applications: Counter[str] = field(default_factory=Counter)  # Claims by application.
     lasting: Tally = field(default_factory=tally)  # What services with no time limit use.
-    opportunistic: dict[str, int] = field(default_factory=dict)  # The part of `used` that opportunistic work has.
+    opportunistic: dict[str, Amount] = field(default_factory=dict)  # The part of `used` that opportunistic work has.
 
     @property
     def regular(self) -> Tally:

@@ -3,7 +3,7 @@
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.room.ranking import seats_in
 from muster.core.values.constraints import Shape
-from muster.core.values.resources import LARGEST, Resources, Tally, add
+from muster.core.values.resources import LARGEST, Amount, Resources, Tally, add
 
 
 class Freed:
@@ -14,7 +14,7 @@ class Freed:
         if avoid:
             self._rooms = {name: room for name, room in self._rooms.items() if name not in avoid}
             self.seats = sum(seats_in(room.free, shape.request) for room in self._rooms.values())
-        self._free: dict[str, list[int]] = {}  # In the order of the request.
+        self._free: dict[str, list[Amount]] = {}  # In the order of the request.
 
     def release(self, claim: Claim) -> bool:
         """Counts the claim's room as free. Returns whether the claim is on a node that such a pod may use."""
@@ -25,7 +25,8 @@ class Freed:
             free = self._free[node] = [room.free.get(name, 0) for name, _ in self._request]
             self.on[node] = []
         self.on[node].append(freed)
-        had = has = LARGEST
+        had: Amount = LARGEST
+        has: Amount = LARGEST
         for index, (name, amount) in enumerate(self._request):
             if (seats := free[index] // amount) < had:
                 had = seats
@@ -33,7 +34,7 @@ class Freed:
             if (seats := free[index] // amount) < has:
                 has = seats
         if has > 0:
-            self.seats += has - had if had > 0 else has
+            self.seats += int(has - had if had > 0 else has)
         return True
 
 

@@ -1,20 +1,33 @@
 """Who holds which room, on nodes and in quota. Everything that takes room is one `Claim`."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from muster.core.quota.accounts import Accounts, over_any_max
 from muster.core.room.flavoring import Flavors
 from muster.core.room.ranking import Ranking
+from muster.core.values.allocator import Requests, devices_needed
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NO_LABELS, Labels, Node, NodeFilter, PodTerm, Shape, selects
+from muster.core.values.devices import Allocation
 from muster.core.values.indexes import add_under, count, discard_under
 from muster.core.values.model import Key, Namespace, Owner
 from muster.core.values.queues import QUEUE_PER_NAMESPACE, QueueSpec, Tree
 from muster.core.values.reasons import OverMax, OverResourceQuota, Reason
-from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources, Tally, add, covers, on_flavor, tally
+from muster.core.values.resources import (
+    NOTHING,
+    Amount,
+    Amounts,
+    FrozenMap,
+    Resources,
+    Tally,
+    add,
+    covers,
+    on_flavor,
+    tally,
+)
 
 _FILTERS_REMEMBERED = 512
 _RANKINGS_REMEMBERED = 256
@@ -39,6 +52,7 @@ class Claim:
     service: bool = False  # It is a service with no time limit.
     flavor: str = ""  # The flavor of its node, if that is known.
     opportunistic: bool = False
+    devices: tuple[Allocation, ...] = ()  # Empty until its pod is bound.
 
     @property
     def is_lasting(self) -> bool:
@@ -60,6 +74,13 @@ class Room:
     claims: dict[str, Claim] = field(default_factory=dict)
     flavor: str = ""
 
+    def devices_needed(self, stays: Callable[[Claim], bool], more: Iterable[Requests] = ()) -> int | None:
+        """Returns how many DRA devices the claims that stay and these further pods use, or None if they do not fit."""
+        claims = [each for each in self.claims.values() if (each.devices or each.shape.devices) and stays(each)]
+        allocated = [device for each in claims for device in each.devices]
+        coming = [each.shape.devices for each in claims if not each.devices]
+        return devices_needed(self.node, allocated, [*coming, *more]) if self.node else None
+
 
 class Ledger:
     def __init__(self) -> None:
@@ -75,6 +96,7 @@ class Ledger:
         self.leaving: dict[str, Claim] = {}
         self.promised: dict[str, Claim] = {}
         self.opportunistic: dict[str, Claim] = {}
+        self.sharing: dict[str, Claim] = {}  # Those with part of a device.
         self.lasting = 0  # How many claims are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
@@ -151,7 +173,7 @@ class Ledger:
 
         return sorted(filter(may_serve, (*flavors.all, "")), key=lambda name: flavors.is_last_resort(shape, name))
 
-    def _capacity_of(self, resource: str, flavor: str) -> int:
+    def _capacity_of(self, resource: str, flavor: str) -> Amount:
         if flavor:
             return self.capacity.get(f"{resource}@{flavor}", 0)
         return self.capacity.get(resource, 0) - sum(self._capacity_of(resource, each) for each in self.flavors.all)
@@ -295,6 +317,8 @@ class Ledger:
             return False
         promises = [claim.shape.request for claim in room.claims.values() if claim.promised] if self.promised else []
         shortfall = {name: -sum(promise.get(name, 0) for promise in promises) for name in shape.request}
+        if shape.minds_devices and room.devices_needed(lambda claim: not claim.promised) is None:
+            return False
         return covers(room.free, shortfall)
 
     def in_term(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
@@ -327,6 +351,8 @@ class Ledger:
             indexes.append(self.promised)
         if claim.opportunistic:
             indexes.append(self.opportunistic)
+        if claim.shape.devices and claim.shape.takes_a_share:
+            indexes.append(self.sharing)
         if claim.uncreated:
             add_under(self._uncreated, claim.namespace, request, sign)
         if claim.node:

@@ -1,4 +1,4 @@
-"""Constraints that depend on other pods: affinity, anti-affinity, topology spread, host ports and volumes."""
+"""Constraints that depend on other pods: affinity, anti-affinity, topology spread, host ports, volumes and devices."""
 
 import math
 from collections import Counter
@@ -6,9 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 
 from muster.core.room.ledger import Claim, Ledger
+from muster.core.values.allocator import Requests
 from muster.core.values.constraints import HostPort, Labels, Node, PodTerm, Shape, Spread, Volume, selects
 
 Bar = tuple[Hashable, Hashable]  # A rule, and the domain that it keeps a pod out of.
+
+NO_DEVICE = "no free device suits its claims"
 
 
 class _Skew:
@@ -81,6 +84,7 @@ class Neighbours:
     def __init__(self, ledger: Ledger, namespace: str, shapes: Iterable[Shape], stays: Callable[[Claim], bool]) -> None:
         self._ledger, self._namespace, self._stays = ledger, namespace, stays
         self._ports: dict[str, list[HostPort]] = {}
+        self._devices: dict[str, list[Requests]] = {}  # By node.
         self._storage = _Storage(ledger, stays)
         self._matches: dict[PodTerm, Counter[str]] = {}  # By topology domain.
         # One pod has to match all the terms of an affinity. This has the domains of such pods, for each term.
@@ -122,7 +126,17 @@ class Neighbours:
             if domain is None or not skew.allows(domain, self._is_in(skew.spread.term, labels)):
                 self.bar = skew, domain
                 return "its topology spread rules nodes out"
+        if shape.devices and self._devices_needed(node.name, shape.devices) is None:
+            return NO_DEVICE
         return self._storage.objection(shape.volumes, node) if shape.volumes else ""
+
+    def joins_others(self, shape: Shape, node: str) -> bool:
+        """Whether such a pod would share devices that are in use on the node, and take no idle one."""
+        needed = self._devices_needed(node, shape.devices)
+        return needed is not None and needed == self._devices_needed(node)
+
+    def _devices_needed(self, node: str, *more: Requests) -> int | None:
+        return self._ledger.rooms[node].devices_needed(self._stays, (*self._devices.get(node, ()), *more))
 
     def note(self, shape: Shape, labels: Labels, node: Node, sign: int) -> None:
         """Adds a planned seat, or takes it back."""
@@ -131,6 +145,10 @@ class Neighbours:
                 self._ports.setdefault(node.name, []).append(port)
             else:
                 self._ports[node.name].remove(port)
+        if shape.devices and sign > 0:
+            self._devices.setdefault(node.name, []).append(shape.devices)
+        elif shape.devices:
+            self._devices[node.name].remove(shape.devices)
         if shape.volumes:
             self._storage.note(shape.volumes, node, sign)
         counters = [(t, self._repelling.setdefault(t, Counter())) for t in shape.anti_affinity]

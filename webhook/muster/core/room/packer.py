@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from muster.core.room.demand import Demand, Domain, Plan, Stays, domains_of_parts, room_in
 from muster.core.room.ledger import Ledger, Room
-from muster.core.room.neighbours import Bar, Neighbours
+from muster.core.room.neighbours import NO_DEVICE, Bar, Neighbours
 from muster.core.room.ranking import lacking, rank
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Node, NodeFilter, Shape, is_out_of_service
@@ -18,6 +18,7 @@ from muster.core.values.resources import Tally, add, covers, total
 _SEARCH_SEATS = 32
 _SEARCH_STEPS = 2000
 _OBSTACLES_REMEMBERED = 512
+_NODES_TO_SHARE_ON = 32  # The most that are looked at for a device that is in use and has room.
 
 
 class _Candidates:
@@ -66,7 +67,7 @@ class Packer:
             alike.append(index)
         self.by_shape = sorted(grouped.items(), key=lambda item: self._difficulty(item[0]))
         self.neighbours = None
-        if any(shape.minds_neighbours for shape in grouped) or (
+        if any(shape.minds_neighbours or shape.devices for shape in grouped) or (
             ledger.repelling and ledger.repels(demand.namespace, (want.labels for want in demand.wants))
         ):
             self.neighbours = Neighbours(ledger, demand.namespace, grouped, stays or (lambda _: True))
@@ -166,16 +167,41 @@ class Packer:
         if self.stays:
             return (room.name for room in self._rooms(shape) if self._has_room(room, shape))
         matching, booked = self.ledger.matching(shape.nodes), self.demand.booked
-        apart = {prefer, *booked, *(self.free.keys() & matching.keys())} if self.domain is None else self.domain.keys()
+        in_use = self._nodes_to_share_on(shape)
+        apart = (
+            {prefer, *booked, *in_use, *(self.free.keys() & matching.keys())}
+            if self.domain is None
+            else self.domain.keys()
+        )
         usable = (matching[name] for name in apart if name in matching and name not in avoid)
         own = [
-            (room.name != prefer and room.name not in booked, rank(self._free(room), request), room.name)
+            (
+                room.name != prefer and room.name not in booked,
+                room.name not in in_use,
+                rank(self._free(room), request),
+                room.name,
+            )
             for room in usable
             if self._has_room(room, shape)
         ]
         ranked = self.ledger.ranking(shape).with_room if self.domain is None else ()
-        rest = ((True, place, name) for place, name in ranked if name not in apart and name not in avoid)
-        return (name for _, _, name in (heapq.merge(sorted(own), rest) if own else rest))
+        rest = ((True, True, place, name) for place, name in ranked if name not in apart and name not in avoid)
+        return (name for *_, name in (heapq.merge(sorted(own), rest) if own else rest))
+
+    def _nodes_to_share_on(self, shape: Shape) -> set[str]:
+        """Returns some nodes where a share of a device would leave all idle devices whole."""
+        if not (self.neighbours and shape.devices and shape.takes_a_share):
+            return set()
+        rooms = self.ledger.matching(shape.nodes)
+        nodes = {claim.node for claim in self.ledger.sharing.values()}.union(self.free) & rooms.keys()
+        with_room = [name for name in nodes if self._has_room(rooms[name], shape)]
+
+        def spare_parts(name: str) -> tuple[float, str]:
+            free = self._free(rooms[name])
+            return sum(free[resource] % 1 for resource in shape.request), name
+
+        likely = heapq.nlargest(_NODES_TO_SHARE_ON, with_room, key=spare_parts)
+        return {name for name in likely if self.neighbours.joins_others(shape, name)}
 
     def _accepts(self, index: int, name: str) -> bool:
         node = self.ledger.node(name)
@@ -237,7 +263,9 @@ class Packer:
     def _explain(self, shape: Shape, count: int) -> NoRoom:
         nodes, short = self._shortages(shape)
         # What every node lacks is the cause. Otherwise each node lacks something else, and all of them count.
-        causes = [name for name, some in short.items() if some == nodes] or short
+        causes = [name for name, some in short.items() if some == nodes] or list(short)
+        if self.obstacle == NO_DEVICE:
+            causes = list({*causes, *(name for name in shape.plain_charge if "/" in name)})
         obstacle, code = (self.obstacle, None) if self.obstacle else _node_obstacle(self.ledger, shape.nodes)
         if not (obstacle or nodes):
             obstacle = "the matching nodes have refused it"

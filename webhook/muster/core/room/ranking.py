@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 
-from muster.core.values.resources import LARGEST, Amounts
+from muster.core.values.resources import LARGEST, Amount, Amounts
 
 Rank = tuple[bool, float]
 
@@ -14,11 +14,11 @@ def slack(free: Amounts, request: Amounts) -> float:
 
 
 def seats_in(free: Amounts, request: Amounts) -> int:
-    fewest = LARGEST
+    fewest: Amount = LARGEST
     for name, amount in request.items():
         if (seats := free.get(name, 0) // amount) < fewest:
             fewest = seats
-    return fewest if fewest > 0 else 0
+    return int(fewest) if fewest > 0 else 0
 
 
 def rank(free: Amounts, request: Amounts) -> Rank:

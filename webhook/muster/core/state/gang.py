@@ -418,6 +418,7 @@ class Gang:
             self.app,
             self.key,
             planned=not pod.node,
+            devices=pod.devices,
             leaves_by=pod.gone_by if pod.is_leaving else NEVER if member.eviction else None,
             charge=None if member.is_charged else NOTHING,
             flavor=ledger.flavor_at(node, before.flavor if before else pod.flavor),

@@ -10,7 +10,7 @@ from muster.core.values.constraints import NodeFilter, Shape
 from muster.core.values.indexes import discard_under
 from muster.core.values.model import Key
 from muster.core.values.records import ReservationRecord
-from muster.core.values.resources import Resources, Tally
+from muster.core.values.resources import Amount, Resources, Tally
 from muster.core.values.timing import NEVER, Basis
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ class ReservationPlan:
     basis: Basis = Basis.LIMITS
     review_at: float = NEVER  # When the first piece of work that the plan counts on should end.
     gone: set[Key] = field(default_factory=set)
-    quota_left: dict[AccountKey, dict[str, int]] = field(default_factory=dict)  # What is left once the ask has started.
+    quota_left: dict[AccountKey, dict[str, Amount]] = field(
+        default_factory=dict
+    )  # What is left once the ask has started.
     avoid: frozenset[str] = frozenset()  # The nodes that bookings keep from the ask at that time.
     freed: dict[str, list[Resources]] = field(default_factory=dict)  # What comes free on each node by `at`.
     spare_seats: int | None = None  # Seats that the ask leaves free, if counting seats is enough to place it.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypeVar
 
+from muster.core.values.devices import NO_CAPACITY, Device, DeviceRequest
 from muster.core.values.resources import NOTHING, FrozenMap, Resources, on_flavor, total
 
 T = TypeVar("T")
@@ -102,7 +103,9 @@ class Node:
     allocatable: Resources
     labels: FrozenMap[str] = NO_LABELS
     taints: tuple[Taint, ...] = ()  # Only those that keep pods off. A cordon is one of them.
-    attach_limits: FrozenMap[int] = NOTHING  # By CSI driver.
+    attach_limits: Resources = NOTHING  # By CSI driver.
+    devices: tuple[Device, ...] = ()  # Its DRA devices, in the order in which kube-scheduler tries them.
+    device_counters: FrozenMap[int] = NO_CAPACITY  # What the partitions of a device have between them.
 
     @property
     def answers(self) -> bool:
@@ -209,6 +212,7 @@ class Shape(_Remembering):
     uncharged: tuple[str, ...] = ()  # Resources of the request that count on nodes, but not against quota.
     flavors: tuple[str, ...] = ()  # The flavors that the pod asks for, in order. With none, muster chooses.
     flavor: str | None = None  # The chosen flavor, which `nodes` then includes. Empty for nodes without one.
+    devices: tuple[DeviceRequest, ...] = ()
 
     def __hash__(self) -> int:
         return getattr(self, "_derived", 0) or self._remember(
@@ -233,7 +237,18 @@ class Shape(_Remembering):
 
     @property
     def minds_neighbours(self) -> bool:
-        return bool(self.affinity or self.anti_affinity or self.spread or self.ports or self.volumes)
+        return bool(
+            self.affinity or self.anti_affinity or self.spread or self.ports or self.volumes or self.minds_devices
+        )
+
+    @property
+    def minds_devices(self) -> bool:
+        """Whether it matters which of a node's devices are free, and not only how many."""
+        return bool(self.devices) and not all(each.is_counted for each in self.devices)
+
+    @property
+    def takes_a_share(self) -> bool:
+        return any(isinstance(amount, float) for amount in self.request.values())
 
     @property
     def order_matters(self) -> bool:

@@ -2,12 +2,13 @@
 
 from typing import Any, TypeVar
 
-from muster.core.values.resources import Amounts, Tally, add, tally
+from muster.core.values.resources import Amount, Amounts, Tally, add, tally
 
 K = TypeVar("K")
+N = TypeVar("N", int, Amount)
 
 
-def count(counts: dict[K, int], key: K, change: int) -> int:
+def count(counts: dict[K, N], key: K, change: N) -> N:
     """Adds `change` to the key's count, and returns the new count."""
     if result := counts.get(key, 0) + change:
         counts[key] = result

@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from muster.core.values.constraints import NO_LABELS, Selector, Shape
+from muster.core.values.devices import Allocation
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import NOTHING, FrozenMap, Resources
 from muster.core.values.timing import OrderedLimit, Run, Timing
@@ -133,6 +134,7 @@ class Pod:
     lingers: bool = False  # Its grace period is longer than `LONGEST_GRACE`.
     flavor: str = ""  # As it was written on the pod at its release.
     shares_devices: bool = False  # Other work uses its devices too, so evicting it would not free them.
+    devices: tuple[Allocation, ...] = ()  # Its DRA devices, once it is bound.
     observed: Membership | None = None  # The membership that it would have, if its namespace is only observed.
     start_error: str = ""  # Why the kubelet cannot start a gang's member, such as ImagePullBackOff.
     bound_at: float | None = None  # When it got its node, rounded down to a second.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from muster.core.values.bookings import BookingRecord, Window
+from muster.core.values.resources import Amount
 from muster.core.values.timing import Basis
 
 
@@ -16,8 +17,8 @@ class SomeWork:
 class NodeView:
     name: str
     flavor: str
-    allocatable: dict[str, int]
-    free: dict[str, int]  # What nothing has claimed, whether or not new work may go to the node.
+    allocatable: dict[str, Amount]
+    free: dict[str, Amount]  # What nothing has claimed, whether or not new work may go to the node.
     work: SomeWork
     is_cordoned: bool = False
     is_down: bool = False

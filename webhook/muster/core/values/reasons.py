@@ -14,7 +14,7 @@ from muster.core.values.causes import Cause, Code
 from muster.core.values.dates import rfc3339
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import Budget
-from muster.core.values.resources import Resources, show
+from muster.core.values.resources import Amount, Resources, show
 from muster.core.values.timing import show_duration
 
 _HOLD_A_SEAT = "hold a seat"
@@ -79,8 +79,8 @@ def _whose(queue: str, holder: str) -> str:
 class OverMax(BaseReason):
     queue: str  # The queue whose limit binds, which may be an ancestor.
     resource: str
-    needs: int
-    limit: int
+    needs: Amount
+    limit: Amount
     holder: str = ""  # "user ann" or "group ml" for such a limit; empty for the queue's own max.
     behind_service: bool = False
     borrower: str = ""  # Work that has room which the queue is guaranteed, and that the three laws protect.

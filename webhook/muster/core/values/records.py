@@ -6,9 +6,10 @@ from muster.core.values.bookings import BookingRecord
 from muster.core.values.causes import Cause
 from muster.core.values.model import OnTimeout, Phase
 from muster.core.values.queues import Budget, QueueSpec
-from muster.core.values.resources import NOTHING, FrozenMap, Resources, unit_size
+from muster.core.values.resources import NOTHING, Amount, FrozenMap, Resources, unit_size
 from muster.core.values.timing import ExpectedStart, Run
 
+_NO_PODS: FrozenMap[int] = FrozenMap()
 _NO_AVERAGE: FrozenMap[float] = FrozenMap()
 
 
@@ -87,7 +88,7 @@ class BudgetRecord:
     budget: Budget
     at: float
     spent: float = 0  # In hours, like the budget, since the start of the period that has `at`.
-    using: int = 0  # What has been in use since `at`.
+    using: Amount = 0  # What has been in use since `at`.
 
     def spent_by(self, now: float) -> float:
         """Returns the hours that are spent in the period that has `now`."""
@@ -114,7 +115,7 @@ class QueueRecord:
     observed: Resources = NOTHING  # In use in namespaces that muster only observes.
     past: tuple[PastUsage, ...] = ()
     capacity: Resources = NOTHING  # For the root: the capacity of all nodes.
-    running_at_pause: FrozenMap[int] = NOTHING  # In a paused leaf: how many pods each controller may keep, by its UID.
+    running_at_pause: FrozenMap[int] = _NO_PODS  # In a paused leaf: how many pods each controller may keep, by its UID.
     opportunistic: Resources = NOTHING  # The part of `used` that opportunistic work has.
     budgets: tuple[BudgetRecord, ...] = ()
     bookings: tuple[BookingRecord, ...] = ()  # For the root: the bookings that are not over, soonest first.

@@ -1,4 +1,8 @@
-"""Amounts of resources, as integers so that sums can be undone exactly: millicores for CPU, else whole units."""
+"""Amounts of resources: millicores for CPU, else whole units.
+
+Sums have to be undone exactly, so amounts are integers. The exception is a share of a device. It is a multiple of
+2**-24, which floats add and subtract without error.
+"""
 
 import math
 import re
@@ -36,13 +40,16 @@ def decode_frozen(kind: Any, value: object) -> FrozenMap[Any]:
         raise ValueError(str(error).partition(" - at ")[0]) from None
 
 
-Resources = FrozenMap[int]
-Amounts = Mapping[str, int]
-Tally = defaultdict[str, int]
+Amount = int | float
+Resources = FrozenMap[Amount]
+Amounts = Mapping[str, Amount]
+Tally = defaultdict[str, Amount]
 
 NOTHING: Resources = FrozenMap()
 DEVICE_CLASS = "deviceclass/"
+IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"  # Kubernetes' own name for the devices of a class.
 LARGEST = 2**63 - 1
+_PARTS_OF_A_DEVICE = 2**24
 _BEYOND_ANY_SUM = 10**30  # The API server takes quantities of any size.
 
 _BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
@@ -55,17 +62,37 @@ _QUANTITY = re.compile(
 
 def parse_amount(resource: str, quantity: str) -> int:
     """Reads a Kubernetes quantity, rounding up as kube-scheduler does."""
+    return min(math.ceil(_exactly(quantity) * (1000 if unflavored(resource) == "cpu" else 1)), _BEYOND_ANY_SUM)
+
+
+def parse_quota(resource: str, quantity: str) -> Amount:
+    """Reads a limit, or an amount that counts against one. Unlike a pod's request, it can be part of a device."""
+    if "/" in resource and (exact := _exactly(quantity)) < _PARTS_OF_A_DEVICE:
+        return share(exact.numerator, exact.denominator)
+    return parse_amount(resource, quantity)
+
+
+def share(part: int, whole: int) -> Amount:
+    """Returns the fraction of a device. It is rounded down, so that three thirds fit in one, but never to nothing."""
+    if part % whole == 0:
+        return part // whole
+    return max(part * _PARTS_OF_A_DEVICE // whole, 1) / _PARTS_OF_A_DEVICE
+
+
+def _exactly(quantity: str) -> Fraction:
     match = _QUANTITY.fullmatch(quantity.strip())
     if not match:
         raise ValueError(f"{quantity[:40]!r} is not a quantity such as 2, 1.5, 500m or 4Gi")
     number, exponent, suffix = match.groups()
     power = max(-500, min(int(exponent) if exponent else _DECIMAL.get(suffix, 0), 500))
     scale = _BINARY.get(suffix) or Fraction(10) ** power
-    return min(math.ceil(Fraction(number) * scale * (1000 if unflavored(resource) == "cpu" else 1)), _BEYOND_ANY_SUM)
+    return Fraction(number) * scale
 
 
-def show_amount(resource: str, amount: int) -> str:
-    """Returns the quantity that `parse_amount` reads back as the same amount, in the largest unit that fits."""
+def show_amount(resource: str, amount: Amount) -> str:
+    """Returns the amount as a quantity, in the largest unit that fits. Only a share of a device is rounded."""
+    if isinstance(amount, float):
+        return f"{amount:.4f}".rstrip("0").rstrip(".")
     if unflavored(resource) == "cpu":
         if amount % 1000 == 0:
             return str(amount // 1000)
@@ -77,7 +104,7 @@ def show_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
-def show_roughly(resource: str, amount: int) -> str:
+def show_roughly(resource: str, amount: Amount) -> str:
     """Returns the amount rounded for display. A sum of decimal and binary amounts has no short exact form."""
     exact = show_amount(resource, amount)
     if not is_in_bytes(resource) or len(exact.rstrip("KMGTPEi")) <= 4:
@@ -107,20 +134,13 @@ def unflavored(name: str) -> str:
     return name.partition("@")[0]
 
 
-def is_for_fit_alone(name: str) -> bool:
-    """Whether the name stands for a selection of DRA devices. No real resource has a space in its name."""
-    return " " in name
-
-
 def quantities(amounts: Amounts) -> dict[str, str]:
     return {name: show_amount(name, amount) for name, amount in sorted(amounts.items())}
 
 
 def show(amounts: Amounts) -> str:
     """Returns the amounts as text for a message. The `pods` resource is left out, unless it is all there is."""
-    wanted = {
-        name: amount for name, amount in amounts.items() if name != "pods" and not is_for_fit_alone(name)
-    } or amounts
+    wanted = {name: amount for name, amount in amounts.items() if name != "pods"} or amounts
     named = (f"{quantity} {name}" for name, quantity in quantities(wanted).items())
     return ", ".join("1 pod" if each == "1 pods" else each for each in named)
 

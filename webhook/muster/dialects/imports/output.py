@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
 from muster.core.values.queues import ROOT
-from muster.core.values.resources import quantities
+from muster.core.values.resources import Amount, quantities
 from muster.dialects.queue_file.parse import parse_queues
 from muster.dialects.queue_file.reader import Finding, Reader
 from muster.dialects.yaml_nodes import Node, YamlError, load_documents, objects_in
@@ -66,7 +66,7 @@ def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-def written_amounts(amounts: Mapping[str, int]) -> dict[str, str | int]:
+def written_amounts(amounts: Mapping[str, Amount]) -> dict[str, str | int]:
     return {name: int(text) if text.isdigit() else text for name, text in quantities(amounts).items()}
 
 

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from muster import names
 from muster.core.values.queues import Acl
-from muster.core.values.resources import LARGEST, NOTHING, FrozenMap, Resources, parse_amount, unflavored
+from muster.core.values.resources import (
+    DEVICE_CLASS,
+    IMPLICIT_RESOURCE,
+    LARGEST,
+    NOTHING,
+    Amount,
+    FrozenMap,
+    Resources,
+    parse_quota,
+    unflavored,
+)
 from muster.dialects.marks import STANDARD_RESOURCES, is_pod_resource, quoted
 from muster.dialects.yaml_nodes import Node, YamlError
 
@@ -32,6 +42,8 @@ def suggestion(word: str, known: Collection[str]) -> str:
 
 
 def _kubernetes_name(key: str) -> str:
+    if key.startswith(IMPLICIT_RESOURCE):
+        return DEVICE_CLASS + key.removeprefix(IMPLICIT_RESOURCE)
     return "cpu" + key.removeprefix("vcore") if unflavored(key) == "vcore" else key
 
 
@@ -140,12 +152,12 @@ class Reader:
             self.warn(node, f"{what} is not a resource that pods use{meant}")
         return _kubernetes_name(key)
 
-    def _amount(self, key: str, node: Node, what: str) -> int | None:
+    def _amount(self, key: str, node: Node, what: str) -> Amount | None:
         text, what = self.text(node, f"a quantity in {what}").strip(), f"{quoted(key)} in {what}"
         if not (name := unflavored(self.resource_name(key, node, what) or "")):
             return None
         try:
-            amount = parse_amount(name, text)
+            amount = parse_quota(name, text)
         except ValueError as error:
             self.error(node, f"{what}: {error}")
             return None

@@ -145,7 +145,7 @@ def as_one_group(spec: GangSpec, layout: Layout, gang: str, namespace: str) -> G
     groups, request = [group for group in spec.groups if group.name not in helpers], tally()
     for group in groups:
         add(request, group.shape.request if group.shape else {}, group.minimum)
-    size = max(request.pop("pods", 0), 1)
+    size = max(int(request.pop("pods", 0)), 1)
     members = TaskGroup(MEMBERS, size, workload=workload_name(namespace, gang, MEMBERS))
     topology = spec.topology or next((group.topology for group in groups if group.topology), "")
     return replace(spec, groups=(members,), resources=FrozenMap(request), topology=topology)

@@ -9,7 +9,7 @@ from sys import intern
 from typing import NamedTuple
 
 from muster import names
-from muster.core.values.resources import Resources, show_roughly
+from muster.core.values.resources import Resources, show_roughly, tally
 from muster.core.values.timing import Run
 from muster.dialects import jobs, spark, timing
 from muster.dialects.marks import Invalid
@@ -271,7 +271,7 @@ def _stopped(meta: k8s.Metadata) -> Ending | None:
 
 def size_of(requests: Iterable[tuple[Resources, int]]) -> str:
     """Takes requests, each with its number of pods, and describes their sum."""
-    amounts = Counter[str]()
+    amounts = tally()
     for request, count in requests:
         for name, amount in request.items():
             amounts[name] += amount * count

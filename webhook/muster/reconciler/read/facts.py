@@ -56,7 +56,8 @@ class Facts:
         devices = self.pods.surroundings.devices
         devices.observe = self._observe
         self._context: list[Watch[Any]] = [
-            *(devices.inventory.classes, devices.inventory.slices, devices.claims, devices.templates),
+            *(devices.inventory.classes, devices.inventory.taint_rules, devices.inventory.slices),
+            *(devices.claims, devices.templates),
             nodes.nodes,
             nodes.storage,
             *workload_facts.watches(api, self._observe, self.pods.members.owners, self.history),
@@ -103,7 +104,7 @@ class Facts:
         return next((why[:300] for since, why in found if time.time() > since + _FAILING_AFTER), "")
 
     def served_by_dra(self, node: str) -> Container[str]:
-        return self.pods.surroundings.devices.inventory.on(node) if node else ()
+        return self.pods.surroundings.devices.inventory.counts_on(node) if node else ()
 
     def _observe(self, fact: Fact) -> None:
         if self.core.observe(fact):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from muster.core.values.facts import Fact, NodeGone
-from muster.core.values.resources import NOTHING, FrozenMap, total
+from muster.core.values.resources import NOTHING, FrozenMap
 from muster.kube import objects as k8s
 from muster.kube.client import Api, path
 from muster.kube.shapes import node_of
@@ -38,8 +38,11 @@ class NodeFacts:
         drivers = (storage.spec.drivers if storage and found else None) or ()
         limits = {each.name: each.allocatable["count"] for each in drivers if "count" in each.allocatable}
         node = node_of(found) if found else None
-        room = total((node.allocatable, self._surroundings.devices.inventory.on(name))) if node else NOTHING
-        self._observe(replace(node, allocatable=room, attach_limits=FrozenMap(limits)) if node else NodeGone(name))
+        inventory = self._surroundings.devices.inventory
+        inventory.note_plugins(name, node.allocatable if node else NOTHING)
+        node = inventory.added_to(node) if node else None
+        room = node.allocatable if node else NOTHING
+        self._observe(replace(node, attach_limits=FrozenMap(limits)) if node else NodeGone(name))
         before, after = self._offers.pop(name, ((), ())), (tuple(room), tuple(limits))
         if found:
             self._offers[name] = after

@@ -13,7 +13,7 @@ from muster.core.values.constraints import Shape
 from muster.core.values.model import LONGEST_GRACE, Membership, Outcome, Pod
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
-from muster.dialects import native, notice, timing, yunikorn
+from muster.dialects import gpu_fractions, native, notice, timing, yunikorn
 from muster.dialects.orders import NONE, orders_of
 from muster.dialects.pods import submitted
 from muster.kube import edits
@@ -35,6 +35,8 @@ class PodReader:
         meta, gated = pod.metadata, pod.is_gated_by(names.GATE)
         member = self._members.of(pod, gated, depends_on) if self._directory.manages(meta.namespace) else None
         bare, shape, blocker = self.shapes(pod, depends_on)
+        if gated and (problem := gpu_fractions.problem_of(pod)):  # The webhook never refuses a Spark executor.
+            blocker = Waiting(problem, Code.INVALID)
         if member and blocker and not member.hold:
             member = replace(member, hold=blocker)
         if member and member.gang and gated and shape is not bare and meta.controller.uid:
@@ -49,7 +51,19 @@ class PodReader:
             fact = replace(fact, observed=self._members.observed(pod, depends_on))
         if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
             fact = self._with_devices(pod, fact, depends_on)
-        return fact
+        return self._with_extended_resources(pod, fact, depends_on)
+
+    def _with_extended_resources(self, pod: k8s.Pod, fact: Pod, depends_on: Dependencies) -> Pod:
+        """Adds the devices behind extended resources, to the pod and to the members that its gang expects."""
+        devices, member, shape = self._surroundings.devices, fact.member, fact.shape
+        # A pod that was bound without a claim has its devices from a device plugin.
+        if not (pod.spec.node_name or pod.spec.resource_claims or pod.status.extended_resource_claim_status):
+            shape = devices.with_extended_resources(shape, depends_on)
+        if member and member.spec and (spec := devices.for_gang(member.spec, depends_on)) is not member.spec:
+            member = replace(member, spec=spec)
+        if member and member.coming:
+            member = replace(member, coming=tuple(devices.with_extended_resources(s, []) for s in member.coming))
+        return fact if shape is fact.shape and member is fact.member else replace(fact, shape=shape, member=member)
 
     def read_size_alone(self, pod: k8s.Pod, blocker: Waiting) -> Pod:
         """Returns just enough of a fact to count the room of a pod that `read` has failed on."""
@@ -86,7 +100,9 @@ class PodReader:
             if spec and 1 < sum(group.minimum for group in spec.groups) <= found.sharers:
                 spec = replace(spec, topology="kubernetes.io/hostname")  # The whole gang shares one node's devices.
             member = replace(member, hold=member.hold or found.blocker, spec=spec, coming=coming)
-        return replace(fact, shape=found.shape, member=member, shares_devices=found.shared_with_others)
+        return replace(
+            fact, shape=found.shape, member=member, shares_devices=found.shared_with_others, devices=found.allocations
+        )
 
 
 def _size_alone(spec: k8s.PodSpec) -> Shape:

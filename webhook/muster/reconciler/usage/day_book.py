@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from muster.core.values.resources import Amount
 from muster.reconciler.usage.reports import DAY, OTHERS, Row, Sheet, Submitter
 
 SHEET_BYTES = 1_200_000  # etcd takes objects of 1.5 MiB.
@@ -44,8 +45,8 @@ class Entry:
     used: float = 0
     seats: float = 0
     preempted: float = 0
-    using: int = 0
-    holding: int = 0
+    using: Amount = 0
+    holding: Amount = 0
 
     def count_until(self, moment: float) -> None:
         if moment > self.as_of:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 from muster.core.values.actions import Charge
 from muster.core.values.model import Owner
-from muster.core.values.resources import Amounts, Resources
+from muster.core.values.resources import Amount, Amounts, Resources
 from muster.reconciler.usage.day_book import DayBook, Entry
 from muster.reconciler.usage.reports import DAY, DAYS_KEPT, Sheet, Submitter, day_of
 
@@ -24,7 +24,8 @@ class Meter:
         self.changed_sheets: dict[tuple[int, int], None] = {}  # The day, and the number of the sheet.
         self.changed_namespaces: dict[tuple[int, str], None] = {}  # The day, and the namespace.
         self._today = 0
-        self._charged: Counter[tuple[Submitter, str, bool]] = Counter()  # Now, by user, resource, and whether by seats.
+        # What is charged now, by user, resource, and whether to seats.
+        self._charged: dict[tuple[Submitter, str, bool], Amount] = defaultdict(int)
         # What preemptions have lost, on days that are not in `books`.
         self._losses: dict[int, Counter[tuple[Submitter, str]]] = defaultdict(Counter)
 
@@ -128,7 +129,7 @@ class Meter:
             for (submitter, resource, is_seat), amount in self._charged.items():
                 self._change_rate(submitter, resource, amount, self._today * DAY, is_seat)
 
-    def _change_rate(self, submitter: Submitter, resource: str, amount: int, now: float, is_seat: bool) -> None:
+    def _change_rate(self, submitter: Submitter, resource: str, amount: Amount, now: float, is_seat: bool) -> None:
         book = self.books[self._today]
         entry = book.entry(submitter, resource)
         entry.count_until(now)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from muster import names
+from muster.core.values.resources import Amount
 from muster.kube.client import Api, Json, path
 
 DAY = 86400
@@ -42,8 +43,8 @@ class Row(msgspec.Struct, omit_defaults=True):
     used: dict[str, float] = {}  # By pods that were bound to a node.
     seats: dict[str, float] = {}  # Held for members that were not running.
     preempted: dict[str, float] = {}  # The part of `used` that was used by pods that were later preempted.
-    using: dict[str, int] = {}  # What pods had at the sheet's time. A reader counts it on from then.
-    holding: dict[str, int] = {}  # The same for seats.
+    using: dict[str, Amount] = {}  # What pods had at the sheet's time. A reader counts it on from then.
+    holding: dict[str, Amount] = {}  # The same for seats.
 
 
 class Sheet(msgspec.Struct, rename="camel"):
