@@ -9,8 +9,9 @@ placeholderImage: ""
 replaceSchedulers: []
 trustedControllers: []
 webhookPort: 0 # The default is 8443. A private GKE cluster needs 10250.
+hostedDashboard: false # The Service muster-dashboard, for your OIDC proxy to pass each viewer's token to.
 
-# For the webhook, the reconciler and the Job that runs at `helm uninstall`, as in a pod's spec.
+# For the webhook, the reconciler, the dashboard and the Job that runs at `helm uninstall`, as in a pod's spec.
 imagePullSecrets: [] # With placeholderImage, for placeholders too. Put the Secrets in muster-placeholders as well.
 nodeSelector: {}
 tolerations: []
@@ -19,6 +20,7 @@ tolerations: []
 resources:
   webhook: {}
   reconciler: {}
+  dashboard: {}
   uninstall: {}
 
 # What `helm uninstall` deletes for good. It reads the release's values, so set these with `helm upgrade` beforehand.

@@ -9,14 +9,16 @@
 {{- $port := int .Values.webhookPort }}
 {{- if and $port .Values.url }}{{ fail "webhookPort: with url, give the port in the URL" }}{{ end }}
 
-{{- range $file := (.Files.Get "kustomization.yaml" | fromYaml).resources }}
+{{- $files := (.Files.Get "kustomization.yaml" | fromYaml).resources }}
+{{- if .Values.hostedDashboard }}{{ $files = append $files "optional/dashboard.yaml" }}{{ end }}
+{{- range $file := $files }}
 {{- range $text := $.Files.Get $file | splitList "\n---\n" }}
   {{- $object := fromYaml $text }}
   {{- if eq $object.kind "Deployment" }}
     {{- $pod := $object.spec.template.spec }}
     {{- $container := first $pod.containers }}
     {{- $_ := set $container "image" $.Values.image }}
-    {{- $_ = set $container "args" (concat $container.args $flags) }}
+    {{- if eq (first $container.args) "serve" }}{{ $_ = set $container "args" (concat $container.args $flags) }}{{ end }}
     {{- $_ = merge $pod (include "muster.podValues" $ | fromYaml) }}
     {{- with get ($.Values.resources | default dict) (trimPrefix "muster-" $object.metadata.name) }}
       {{- $_ = mergeOverwrite $container.resources . }}

@@ -7,9 +7,24 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.cluster.conftest import box, lab  # noqa: F401
+from muster.sandbox.cluster import sandbox
+from tests.browser.sign_in import Issuer
+from tests.cluster.conftest import VERSION, lab  # noqa: F401
 
 expect.set_options(timeout=25_000)
+
+
+@pytest.fixture(scope="session")
+async def issuer(tmp_path_factory):
+    async with Issuer(tmp_path_factory.mktemp("issuer")).running() as issuer:
+        yield issuer
+
+
+@pytest.fixture(scope="session")
+async def box(issuer):
+    async with sandbox(VERSION, issuer.api_server_flags()) as box:
+        await box.start_muster()
+        yield box
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +46,7 @@ async def dashboard(lab, browser):  # noqa: F811
         started.append(server := lab.box.plane.run(name, command, KUBECONFIG=str(kubeconfig)))
         stack.callback(server.kill)
         url = (await lab.until(lambda: re.search(r"(?<=is at )\S+", server.output()), 120))[0]
-        page = await browser.new_page(viewport={"width": 1280, "height": 800})
+        page = await browser.new_page(viewport={"width": 1280, "height": 800}, timezone_id="Asia/Kolkata")
         stack.push_async_callback(page.close)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda said: said.type != "error" or "net::" in said.text or problems.append(said.text))

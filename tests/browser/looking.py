@@ -3,13 +3,17 @@ from pathlib import Path
 
 _OFF_SCREEN = """[...document.querySelectorAll("body *")].filter((each) => {
   const box = each.getBoundingClientRect();
-  const spills = each.matches("td, dd") && each.scrollWidth > each.clientWidth + 1;
+  const spills = each.matches("td, dd, section") && each.scrollWidth > each.clientWidth + 1;
   return spills || (box.width && (box.left < 0 || box.right > innerWidth));
 }).map((each) => each.outerHTML.slice(0, 200))"""
 
 
-def row(page, table, text):
-    return page.locator(f"#{table} > tr", has_text=text).first
+def item(page, name, text):
+    return page.locator(f"#{name} > li", has_text=text).first
+
+
+def tab(page, name):
+    return page.get_by_role("navigation").get_by_role("link", name=name)
 
 
 def queue_row(page, path):
@@ -17,7 +21,7 @@ def queue_row(page, path):
 
 
 def total(page, name):
-    return page.locator("#totals > div", has_text=name).locator("dd")
+    return page.locator(".tile", has_text=name)
 
 
 async def assert_fits_every_screen(page, name):

@@ -3,9 +3,10 @@
 import asyncio
 import signal
 
+from aiohttp import web
 from playwright.async_api import expect
 
-from tests.browser.looking import assert_fits_every_screen, row
+from tests.browser.looking import assert_fits_every_screen, item
 from tests.cluster.objects import pod
 from tests.cluster.relay import refusal, relayed
 
@@ -25,12 +26,26 @@ async def refuse_pod_watches(request):
     return refusal(403, "pods are forbidden") if request.path.endswith("/pods") and "watch" in request.query else None
 
 
+async def sign_in_page(_):
+    return web.Response(text="<html>Sign in</html>", content_type="text/html")
+
+
+async def test_with_the_reconcilers_records_refused(lab, page):
+    await until_live(page)
+    lift = await lab.forbid("queueusages", "false", "frozen", operation="*")
+    await lab.nodes(4)
+    await until_stale(page, "may not write its records (queueusages)")
+    assert "may not write its records" in (await lab.muster("queues"))[1]
+    await lift()
+    await until_live(page)
+
+
 async def test_with_the_reconciler_stopped(lab, page):
     await until_live(page)
     lab.box.reconciler.process.kill()
     await lab.create(pod("p"))
     await until_stale(page, "reconciler has stopped", "muster doctor")
-    await expect(row(page, "waiting", "pod in")).to_contain_text("no reason yet")
+    await expect(item(page, "waiting", "pod in")).to_contain_text("no reason yet")
     await assert_fits_every_screen(page, "stale")
     await lab.start_reconciler()
     await until_live(page)
@@ -58,9 +73,12 @@ async def test_with_its_own_watches_refused_or_the_cluster_silent(lab, dashboard
         (tmp_path / "config").write_text(config)
         relay.rules.append(refuse_pod_watches)
         page = (await dashboard(kubeconfig=tmp_path / "config")).page
-        await until_stale(page, "Changes are not arriving", "pods are forbidden")
+        await until_stale(page, "Changes to pods are not arriving", "refuses to let them be watched")
+        since = await page.locator("#problems strong").inner_text()
         relay.rules[:] = [lambda _: asyncio.Event().wait()]
         await until_stale(page, "The cluster does not answer")
+        relay.rules[:] = [sign_in_page]
+        await until_stale(page, "answer cannot be read", since)
         relay.rules.clear()
         await until_live(page)
 

@@ -68,6 +68,7 @@ async def test_kustomize_renders_what_muster_manifests_prints(lab):
             "trustedControllers[0]": ("--trusted-controller", "system:serviceaccount:a:b"),
             "autoscaling": ("--autoscaling", True),
             "webhookPort": ("--webhook-port", 10250),
+            "hostedDashboard": ("--hosted-dashboard", True),
         },
         {"image": ("--image", "muster"), "webhookPort": ("--webhook-port", 443)},
         {"image": ("--image", "muster"), "webhookPort": ("--webhook-port", 8443)},

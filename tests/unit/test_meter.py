@@ -150,7 +150,7 @@ def test_a_reader_counts_what_has_run_since_the_last_write_and_splits_days():
     leader.start(ANN, FrozenMap({f"{GPU}@h100": 8}))
     leader.write(NOON + DAY / 2 + 60)
     assert leader.hours(NOON + DAY, "day", f"{GPU}@h100") == {"2024-10-04": 96, "2024-10-05": 96}
-    assert len(days_since(7 * DAY, NOON)) == 8 and len(days_since(1000 * DAY, NOON)) == 41
+    assert len(days_since(7 * DAY, NOON)) == 7 and len(days_since(1000 * DAY, NOON)) == 41
 
 
 def test_a_preempted_pods_hours_are_lost_on_the_days_on_which_it_ran():

@@ -4,7 +4,9 @@ import msgspec
 import pytest
 
 from muster.core.values.resources import parse_amount, show, show_amount, show_roughly
-from muster.dashboard.selection import Contents, Query, select
+from muster.dashboard.contents import Contents
+from muster.dashboard.search import Search
+from muster.dashboard.selection import Query, jobs_page, queues_page
 from muster.kube.client import ApiError
 from muster.reconciler.usage.reports import DAY, Sheet, Submitter
 from muster.reconciler.usage.reports import Row as Used
@@ -153,24 +155,41 @@ def work(name, queue="root.ml.nlp", **fields):
     [
         (Query(), ["train", "load"], ["root", "data", "ml", "nlp"]),
         (Query(folded={"root.ml"}), ["train", "load"], ["root", "data", "ml"]),
-        (Query("ANN queued", folded={"root.ml"}), ["train"], ["root", "ml", "nlp"]),
-        (Query("load-x7"), ["load"], ["root", "data"]),
-        (Query("paused data"), [], ["root", "data"]),
-        (Query(rows={"waiting": 0, "queues": 1}, opened="ns/job/load"), ["load"], ["root"]),
+        (Query(Search("ANN queued"), folded={"root.ml"}), ["train"], ["root", "ml", "nlp"]),
+        (Query(Search("load-x7")), ["load"], ["root", "data"]),
+        (Query(Search("paused data")), [], ["root", "data"]),
+        (Query(Search("queue:ml")), ["train"], ["root", "ml", "nlp"]),
+        (Query(Search("user:an")), [], []),
+        (Query(rows={"waiting": 1, "queues": 1}), ["train"], ["root"]),
     ],
 )
-def test_a_view_keeps_the_tree_and_the_open_row(query, waiting, queues):
+def test_a_search_keeps_the_way_to_the_queues_of_what_it_finds(query, waiting, queues):
     rows = [work("train", user="ann"), work("load", "root.data", aliases="load-x7k2p")]
-    view = select(Contents(TREE, rows, []), query)
-    assert [each["name"] for each in view["waiting"]["rows"]] == waiting
-    assert [each["path"].rpartition(".")[2] for each in view["queues"]["rows"]] == queues
-    assert view["totals"]["waiting"] == 2
+    contents = Contents(rows, lambda: TREE)
+    assert [each["name"] for each in jobs_page(contents, query, "")["waiting"]["rows"]] == waiting
+    assert [each["path"].rpartition(".")[2] for each in queues_page(contents, query)["queues"]["rows"]] == queues
 
 
-def test_a_search_finds_a_victims_queue_and_a_fold_hides_no_trouble():
-    contents = Contents(TREE, [], preemptions_of([event("a", at=1), event("b")]))
-    assert select(contents, Query("root.a"))["preemptions"]["total"] == 1
-    assert select(contents, Query(folded={"root"}))["queues"]["rows"][0]["flags"] == ["2 paused below"]
+@pytest.mark.parametrize(
+    ("search", "found"),
+    [("team-1", ["team-1"]), ("tea", ["team-1", "team-10"]), ("team-10", ["team-10"]), ("over", []), ("(", [])],
+)
+def test_a_word_matches_whole_or_else_a_beginning(search, found):
+    texts = ["team-1", "team-10", "discovery"]
+    assert Search(search).among(texts, texts) == found
+
+
+@pytest.mark.parametrize("search", ["root.a", "ns/job/train", "ann", "user:ann"])
+def test_a_search_finds_a_victim_by_its_queue_its_printed_name_and_its_user(search):
+    victim = {"namespace": "ns", "name": "g", "queue": "root.a", "job": "job/train"}
+    found = [each | {"namespace": "ns"} for each in preemptions_of([event("a", at=1, victim=victim), event("b")])]
+    contents = Contents([work("train", user="ann")], lambda: TREE, lambda: found)
+    assert queues_page(contents, Query(Search(search)))["preemptions"]["total"] == 1
+
+
+def test_a_fold_hides_no_trouble():
+    (root,) = queues_page(Contents([], lambda: TREE), Query(folded={"root"}))["queues"]["rows"]
+    assert root["flags"] == ["2 paused below"]
 
 
 def test_usage_is_split_where_the_tree_forks_and_small_branches_are_summed():

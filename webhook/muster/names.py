@@ -77,6 +77,7 @@ PREEMPTION = "muster.sh/preemption"
 AUTOSCALING = "muster.sh/autoscaling"
 LEADER_ADDRESS = "muster.sh/leader-address"  # Where the webhook sends questions, as HOST:PORT.
 BLIND_TO = "muster.sh/failing-watch"
+REFUSED_RECORDS = "muster.sh/refused-records"
 
 # On placeholders.
 PLACEHOLDER = "muster.sh/placeholder"

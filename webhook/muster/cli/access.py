@@ -131,6 +131,8 @@ def _report(error: BaseException) -> NoReturn:
         fail(f"no cluster to talk to ({error}); set KUBECONFIG, or start one with `muster sandbox`")
     if isinstance(error, TRANSPORT_ERRORS):
         fail(f"cannot reach the cluster: {str(error) or 'it did not answer in time'}")
+    if isinstance(error, msgspec.DecodeError):
+        fail(f"the cluster's answer cannot be read, so a proxy or a sign-in page may be in the way: {error}")
     if not isinstance(error, ApiError):
         raise error
     if error.status == 404:

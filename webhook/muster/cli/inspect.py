@@ -10,7 +10,7 @@ import typer
 
 from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
-from muster.cli.options import fail, warn
+from muster.cli.options import warn
 from muster.core.values.dates import rfc3339
 from muster.views.times import roughly
 
@@ -144,20 +144,3 @@ def _warn_of(problems: list["Stale"]) -> None:
         if each.since:
             state = f"is out of date since {rfc3339(each.since)} ({roughly(time.time() - each.since)} ago)"
         warn(f"this {state}: {each.why}")
-
-
-def dashboard(
-    target: access.Target,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. With 0, any free port.")] = 8765,
-    namespace: access.OnlyNamespace = None,
-) -> None:
-    """Serve a live, read-only page of waiting work, queues, usage and preemptions to this machine alone."""
-    from muster.dashboard.server import serve
-
-    def announce(url: str) -> None:
-        typer.echo(f"The dashboard is at {url} (Ctrl-C stops it)")
-
-    try:
-        with_cluster(lambda api: serve(api, namespace or "", port, announce), target, namespace)
-    except OSError as error:
-        fail(f"cannot listen on port {port}: {error.strerror}; choose another with --port")

@@ -6,7 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from muster.cli import access, explain, files, inspect, jobs, nodes, operate, orders, sandbox, simulate, usage
+from muster.cli import (
+    access,
+    dashboard,
+    explain,
+    files,
+    inspect,
+    jobs,
+    nodes,
+    operate,
+    orders,
+    sandbox,
+    simulate,
+    usage,
+)
 from muster.cli.help import Command, Group
 
 app = typer.Typer(
@@ -23,7 +36,7 @@ importers.command("kueue", cls=Command)(files.import_kueue)
 
 _PANELS: dict[str, list[Any]] = {
     "Try": [sandbox.demo, sandbox.sandbox],
-    "Look": [jobs.jobs, explain.explain, inspect.queues, inspect.gangs, nodes.nodes, usage.usage, inspect.dashboard],
+    "Look": [jobs.jobs, explain.explain, inspect.queues, inspect.gangs, nodes.nodes, usage.usage, dashboard.dashboard],
     "Change work": [orders.hold, orders.release, orders.move, orders.priority, orders.extend],
     "Operate": [operate.manifests, operate.serve, operate.doctor, operate.uninstall],
     "Queue files": [files.check, simulate.simulate],

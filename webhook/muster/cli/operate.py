@@ -44,6 +44,9 @@ def manifests(
             metavar="PORT", min=1, max=65535, help="Of the webhook's pods: 8443, or 10250 for a private GKE cluster."
         ),
     ] = None,
+    hosted_dashboard: Annotated[
+        bool, typer.Option("--hosted-dashboard", help="Add the dashboard, for your OIDC proxy to put before viewers.")
+    ] = False,
 ) -> None:
     """Print the YAML that installs muster, for `kubectl apply -f -`."""
     from muster.setup import install
@@ -56,7 +59,8 @@ def manifests(
         raise typer.BadParameter("with --url, give the port in the URL", param_hint="--webhook-port")
     if not image and not url:
         options.warn("no image is published; build one from the Dockerfile and pass it as --image")
-    typer.echo(install.as_yaml(install.manifests(settings, image, url, webhook_port)), nl=False)
+    objects = install.manifests(settings, image, url, webhook_port, hosted_dashboard=hosted_dashboard)
+    typer.echo(install.as_yaml(objects), nl=False)
 
 
 def serve(

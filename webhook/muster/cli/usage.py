@@ -26,7 +26,7 @@ def usage(
     target: access.Target,
     since: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="Rounded up to whole days in UTC, of 40 at most. Default: 7d"),
+        typer.Option(metavar="DURATION", help="In whole days in UTC, of which today is one. Default: 7d"),
     ] = None,
     month: Annotated[
         str | None, typer.Option(metavar="YYYY-MM", help="A calendar month in UTC: this one, or one of the 13 before.")

@@ -1,145 +1,141 @@
-"""The part of a cluster that one view of the page shows, so that an answer is small however large the cluster is."""
+"""The part of a cluster that one page shows, so that an answer is small however large the cluster is."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import inf
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from muster.core.values.queues import ROOT, lineage, parent_of
+from muster.dashboard.contents import Contents, address_of
+from muster.dashboard.search import Search, searchable
 from muster.kube.client import Json
 from muster.views import work
-from muster.views.queues import flags
 from muster.views.records import bars
 from muster.views.work import Row
 
 T = TypeVar("T")
-ROWS_AT_FIRST = {"waiting": 10, "queues": 100, "running": 10, "planned": 10, "bookings": 5, "preemptions": 5}
+ROWS_AT_FIRST = {
+    "waiting": 10,
+    "running": 10,
+    "ended": 10,
+    "planned": 10,
+    "queues": 100,
+    "budgets": 6,
+    "preemptions": 5,
+}
 _OPEN_UP_TO = 60  # A larger tree starts folded.
+_OF_A_PREEMPTION = ("name", "queue", "user", "for", "forJob", "forQueue", "booking", "message")
 
 
 @dataclass(frozen=True)
 class Query:
-    """The search, the folded queues, the open row and the lengths of the lists, as the page's address gives them."""
+    """What the page's address says."""
 
-    search: str = ""
+    search: Search = field(default_factory=Search)
+    who: str = ""  # "me" or "all". Without it, a viewer gets their own jobs unless they have none or are searching.
     folded: Collection[str] = ()
     unfolded: Collection[str] = ()
-    opened: str = ""
     rows: dict[str, int] = field(default_factory=dict)
 
-    @cached_property
-    def words(self) -> list[str]:
-        return self.search.lower().split()
-
-    def finds(self, *texts: str | None) -> bool:
-        return all(map(_searchable(*texts).__contains__, self.words))
+    def length_of(self, name: str) -> int:
+        return self.rows.get(name, ROWS_AT_FIRST[name])
 
 
-@dataclass(frozen=True)
-class Contents:
-    queues: list[Json]
-    rows: list[Row]
-    preemptions: list[Json]
-
-    @cached_property
-    def flags(self) -> dict[str, list[str]]:
-        return {each["path"]: flags(each) for each in self.queues}
-
-    @cached_property
-    def texts(self) -> list[str]:
-        return [_searchable(*_texts(row)) for row in self.rows]
-
-    @cached_property
-    def totals(self) -> Json:
-        since = (row.since for row in self.rows if row.waits and row.since)
-        return {
-            "waiting": sum(row.waiting for row in self.rows),
-            "running": sum(row.running for row in self.rows),
-            "held": sum(row.held for row in self.rows),
-            "oldest": min(since, default=None),
-            "preemptions": len(self.preemptions),
-            "cluster": bars(self.queues[0], self.queues[0]) if self.queues else [],
-        }
+def row_as_json(row: Row) -> Json:
+    return work.as_json(row) | {"address": address_of(row), "waits": row.waits, "story": ()}
 
 
-def select(contents: Contents, query: Query) -> Json:
-    rows, preemptions = contents.rows, contents.preemptions
-    if query.words:
-        rows = [row for row, text in zip(rows, contents.texts, strict=True) if all(map(text.__contains__, query.words))]
-        keys = ("namespace", "victim", "victimJob", "name", "queue", "for", "forJob", "forQueue", "booking", "message")
-        preemptions = [each for each in preemptions if query.finds(*map(each.__getitem__, keys))]
-    waiting = [row for row in rows if row.waits]
-    lists = {
-        "waiting": waiting,
-        "running": sorted((row for row in rows if row.running), key=_soonest_end),
-        "planned": sorted((row for row in waiting if row.reserved or row.expected_start), key=_soonest_start),
-    }
-    involved = {row.queue for row in rows} | {each["queue"] or "" for each in preemptions} if query.words else set()
+def job_page(contents: Contents, address: str) -> Json:
+    row = contents.job(address)
+    return {"job": row_as_json(row) | {"story": row.story} if row else None}
+
+
+def jobs_page(contents: Contents, query: Query, user: str) -> Json:
+    own, rows = contents.by_user.get(user, []) if user else [], contents.found_by(query.search)
+    who = query.who or ("me" if own and not query.search.text else "all")
+    if who == "me":
+        rows = [row for row in rows if row.user == user] if query.search.text else own
+    live = [row for row in rows if not row.ended]
+    waiting = [row for row in live if row.waits]
+    running = [row for row in live if not row.waits]
+    ended = [row for row in rows if row.ended]
     return {
-        "totals": contents.totals,
-        **{name: _work(each, name, query) for name, each in lists.items()},
-        "queues": _tree(contents, query, involved),
-        "bookings": _first(_bookings(contents, query), "bookings", query, dict),
+        "who": who,
+        "hasOwn": bool(own),
+        "hasAny": bool(contents.rows),
+        "waiting": _jobs(waiting, "waiting", query, lambda row: row.since or inf)
+        | {"pods": sum(row.waiting for row in live)},
+        "running": _jobs(running, "running", query, lambda row: (row.phase != "Stopping", -(row.started or 0)))
+        | {"pods": sum(row.running for row in live)},
+        "ended": _jobs(ended, "ended", query, lambda row: -(row.ended or 0))
+        | {"states": Counter(row.state.value for row in ended)},
+    }
+
+
+def timeline_page(contents: Contents, query: Query) -> Json:
+    live = [row for row in contents.found_by(query.search) if not row.ended]
+    planned = [row for row in live if row.waits and row.expected_start]
+    root: Json = contents.queues[0] if contents.queues else {}
+    return {
+        "running": _jobs([row for row in live if row.running], "running", query, _soonest_end),
+        "planned": _jobs(planned, "planned", query, lambda row: row.expected_start),
+        "bookings": root.get("bookings", ()),  # The page shows these while the leader does not answer.
+    }
+
+
+def queues_page(contents: Contents, query: Query) -> Json:
+    search, preemptions = query.search, contents.preemptions
+    preemptions = [
+        each
+        for each in search.among(preemptions, [*map(_text_of_preemption, preemptions)])
+        if search.allows(each["namespace"], each["queue"] or "", each["user"] or "")
+    ]
+    found = None
+    if search.text:
+        found = {row.queue for row in contents.found_by(search)} | {each["queue"] or "" for each in preemptions}
+        if search.exact.keys() <= {"queue"}:
+            texts = [searchable(path, *flags) for path, flags in contents.flags.items()]
+            found |= {path for path in search.among([*contents.flags], texts) if search.allows(queue=path)}
+        found = {step for path in found for step in lineage(path)}
+    budgets = [
+        budget | {"queue": queue["path"]}
+        for queue in contents.queues
+        for budget in queue.get("budgets", ())
+        if found is None or queue["path"] in found
+    ]
+    budgets.sort(key=lambda each: each["leftHours"] / (each["hours"] or 1))
+    return {
+        "queues": _tree(contents, query, found),
+        "budgets": _first(budgets, "budgets", query, dict),
         "preemptions": _first(preemptions, "preemptions", query, dict),
     }
 
 
-def _bookings(contents: Contents, query: Query) -> list[Json]:
-    found = contents.queues[0].get("bookings", ()) if contents.queues else ()
-    return [
-        each
-        for each in found
-        if query.finds("booking", each["name"], each.get("queue") or "maintenance", *each.get("picked", ()))
-    ]
-
-
-def _searchable(*texts: str | None) -> str:
-    return " ".join(filter(None, texts)).lower()
-
-
-def _texts(row: Row) -> tuple[str, ...]:
-    applies = {"waiting": row.waits, "running": row.running, "reserved": row.reserved}
-    states = (state for state, is_so in applies.items() if is_so)
-    return (
-        f"{row.namespace}/{row.name}",
-        row.id,
-        row.job,
-        row.gang,
-        row.queue,
-        row.user,
-        row.phase,
-        row.aliases,
-        *states,
-    )
+def _text_of_preemption(each: Json) -> str:
+    victims = (f"{each['namespace']}/{each[key]}" for key in ("victim", "victimJob") if each[key])
+    return searchable(*victims, *(each[key] for key in _OF_A_PREEMPTION))
 
 
 def _soonest_end(row: Row) -> tuple[float, float]:
-    return row.estimate_ends or row.limit_ends or inf, row.started or 0
+    return row.stops_at or row.estimate_ends or row.limit_ends or inf, row.started or 0
 
 
-def _soonest_start(row: Row) -> tuple[bool, float]:
-    return not row.reserved, row.expected_start or inf
+def _jobs(rows: list[Row], name: str, query: Query, order: Callable[[Row], Any]) -> Json:
+    first = heapq.nsmallest(query.length_of(name), rows, key=order)
+    return {"rows": [*map(row_as_json, first)], "total": len(rows)}
 
 
 def _first(items: Sequence[T], name: str, query: Query, shown: Callable[[T], Json]) -> Json:
-    return {"rows": [*map(shown, items[: query.rows.get(name, ROWS_AT_FIRST[name])])], "total": len(items)}
+    return {"rows": [*map(shown, items[: query.length_of(name)])], "total": len(items)}
 
 
-def _work(rows: list[Row], name: str, query: Query) -> Json:
-    """Returns the first rows of a list, and the open row however far down it is."""
-    found = _first(rows, name, query, work.as_json)
-    found["rows"] += [work.as_json(row) for row in rows[len(found["rows"]) :] if row.id == query.opened]
-    return found
-
-
-def _tree(contents: Contents, query: Query, involved: set[str]) -> Json:
+def _tree(contents: Contents, query: Query, found: set[str] | None) -> Json:
     queues, flags_of = contents.queues, contents.flags
     parents = set(map(parent_of, flags_of))
-    if query.words:  # A search looks into folded branches, and shows the ancestors of what it finds.
-        found = (path for path in flags_of if path in involved or query.finds(path, *flags_of[path]))
-        kept, unfolded = {step for path in found for step in lineage(path)}, dict[str, bool]()
+    if found is not None:  # A search looks into folded branches, and shows the ancestors of what it finds.
+        kept, unfolded = found, dict[str, bool]()
     else:
         by_default = len(queues) <= _OPEN_UP_TO
         unfolded = {p: p not in query.folded and (by_default or p == ROOT or p in query.unfolded) for p in parents}
@@ -150,7 +146,7 @@ def _tree(contents: Contents, query: Query, involved: set[str]) -> Json:
     def shown(queue: Json) -> Json:
         path = queue["path"]
         hidden = [f"{below[path, flag]} {flag} below" for flag in kinds if below[path, flag]]
-        own = {key: value for key, value in queue.items() if key != "bookings"}  # They have a list of their own.
+        own = {key: value for key, value in queue.items() if key not in ("bookings", "budgets")}
         return own | {
             "bars": bars(queue, queues[0]),
             "flags": flags_of[path] + hidden if unfolded.get(path) is False else flags_of[path],

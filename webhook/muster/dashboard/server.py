@@ -1,106 +1,84 @@
-"""Serves the page, and the answers that it asks for."""
+"""Serves the page and its routes: to this machine with the user's own credentials, or to anyone with a token."""
 
 import asyncio
-import time
+import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from muster.dashboard.bookings import BookingDetails
-from muster.dashboard.explainer import Explainer
+from muster.dashboard import viewers
 from muster.dashboard.live import Live
-from muster.dashboard.selection import ROWS_AT_FIRST, Query, select
-from muster.kube.client import Api, Json
-from muster.views import records
+from muster.dashboard.routes import Routes
+from muster.dashboard.search import Search
+from muster.dashboard.viewers import NotSignedIn, Viewer, Viewers
+from muster.kube.client import Api, ApiError
+from muster.views.lookup import CannotDo
 
+log = logging.getLogger(__name__)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Route = Callable[[web.Request, Viewer], Awaitable[web.Response]]
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}  # A system's MIME table may lack these.
 _FILES = {f"/{each.name}".removesuffix("index.html"): each for each in _STATIC.iterdir() if each.suffix in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; frame-ancestors 'none'",
+    "img-src data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
+    "Cache-Control": "no-store",
 }
+_LONGEST_HEADER = 65536  # A token with many groups, or a proxy's cookies, can be long.
 
 
-class _Answers:
-    def __init__(self, live: Live, explainer: Explainer, tasks: asyncio.TaskGroup) -> None:
-        self._live, self._explainer = live, explainer
-        self._bookings = BookingDetails(explainer, tasks)
-        self.ready = asyncio.Event()
+class Site(NamedTuple):
+    host: str
+    port: int
+    rights_last: float | None = None  # Only a hosted page has this.
 
-    async def view(self, request: web.Request) -> web.Response:
-        """Answers the page's poll. The request has the same query as the page's own address."""
-        await self.ready.wait()
-        live, query = self._live, request.query
-        counts = {name: query.get(name, "") for name in ROWS_AT_FIRST}
-        wanted = Query(
-            query.get("q", ""),
-            set(query.getall("fold", ())),
-            set(query.getall("unfold", ())),
-            query.get("open", ""),
-            {name: int(count) for name, count in counts.items() if count.isdecimal() and len(count) < 9},
-        )
-        about = {
-            "now": time.time(),
-            "cluster": self._explainer.context,
-            "namespace": live.namespace,
-            "queuesOf": live.queues.namespace,
-            "knowsReservations": not live.queues.is_copy,
-            "hidden": live.hidden,
-            "stale": live.problems(),
-            "usage": live.usage,
-        }
-        shown = select(live.contents(), wanted)
-        return _json(about | shown | {"bookings": self._bookings.added_to(shown["bookings"], live.namespace)})
 
-    async def state(self, request: web.Request) -> web.Response:
-        """Returns all queues, gangs and preemptions, for programs."""
-        await self.ready.wait()
-        live, stale = self._live, self._live.problems()
-        if any(each["code"] == "cluster" for each in stale):
-            raise web.HTTPBadGateway(text="The cluster does not answer.")
-        contents = live.contents()
-        version = "".join([live.version, *(each["code"] for each in stale)])
-        if request.query.get("since") == version:
-            return web.Response(status=204)
-        state = {
-            "version": version,
-            "namespace": live.namespace,
-            "hidden": [*live.hidden],
-            "stale": stale,
-            "queues": [queue | {"bars": records.bars(queue, contents.queues[0])} for queue in contents.queues],
-            "gangs": records.gangs_in(live.work.gangs),
-            "preemptions": contents.preemptions,
-        }
-        return _json(state)
+class _Door:
+    """Finds out whom a request is from, before any route sees it."""
 
-    async def explain(self, request: web.Request) -> web.Response:
-        # A foreign site cannot read the answer, but could have the cluster listed again and again.
-        if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+    def __init__(self, live: Live) -> None:
+        self._live, self.ready = live, asyncio.Event()
+        self.viewers: Viewer | Viewers
+
+    async def let_in(self, route: Route, request: web.Request) -> web.Response:
+        # A foreign site cannot read an answer, but could have the leader asked again and again.
+        if request.path != "/state" and request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
             raise web.HTTPForbidden(text="Only the dashboard's own page may ask this.")
         await self.ready.wait()
-        row = next((row for row in self._live.contents().rows if row.id == request.query.get("open")), None)
-        answer = await self._explainer.explain(row) if row else {"problem": "it neither waits nor runs any more"}
-        return _json(answer | {"asOf": time.time()})
+        if isinstance(self.viewers, Viewer):
+            return await route(request, self.viewers)
+        named = [request.query.get("open", "").partition("/")[0]]
+        named.append(Search(request.query.get("q", "")).exact.get("namespace", ""))
+        try:
+            viewer = await self.viewers.viewer(viewers.token_in(request.headers), self._live.known(named))
+        except NotSignedIn as error:
+            raise web.HTTPUnauthorized(text=str(error), headers={"WWW-Authenticate": "Bearer"}) from None
+        except viewers.FAILURES as error:
+            log.warning("a viewer's rights could not be reviewed: %s", type(error).__name__)
+            raise web.HTTPServiceUnavailable(text="the cluster cannot say what you may read") from None
+        return await route(request, viewer)
 
-
-def _json(value: Json) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), content_type="application/json")
+    async def readiness(self, _: web.Request) -> web.Response:
+        return web.Response(status=200 if self.ready.is_set() else 503)
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _only_this_machine(request: web.Request, handler: Handler) -> web.StreamResponse:
     # A foreign site can point its own name at 127.0.0.1, and would then read the cluster with the user's rights.
     if request.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
         raise web.HTTPForbidden(text="The dashboard answers only to 127.0.0.1 and localhost.")
-    response = await handler(request)
+    return await handler(request)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
-    return response
 
 
 async def _file(request: web.Request) -> web.Response:
@@ -108,19 +86,49 @@ async def _file(request: web.Request) -> web.Response:
     return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
 
-async def serve(api: Api, namespace: str, port: int, announce: Callable[[str], None]) -> None:
-    live, app = Live(api, namespace), web.Application(middlewares=[_guard])
-    tasks = asyncio.TaskGroup()
-    answers = _Answers(live, Explainer(api.selection.target), tasks)
-    routes: dict[str, Handler] = {"/view": answers.view, "/state": answers.state, "/explain": answers.explain}
-    app.add_routes(web.get(route, handler) for route, handler in (routes | dict.fromkeys(_FILES, _file)).items())
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", port).start()
-        async with tasks:
-            await live.start(tasks)
-            answers.ready.set()
-            announce(f"http://127.0.0.1:{runner.addresses[0][1]}/")
-    finally:
-        await runner.cleanup()
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with the offending line, which can hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+async def _own_viewer(api: Api, live: Live) -> Viewer:
+    name = ""
+    with suppress(ApiError):  # Without a name, the page opens on all jobs.
+        name = (await viewers.identity_of(api)).get("username", "")
+    return Viewer(name, api, asks_in=live.namespace or api.namespace)
+
+
+async def serve(api: Api, namespace: str, site: Site, announce: Callable[[str], None]) -> None:
+    live = Live(api, namespace, is_hosted=site.rights_last is not None)
+    door, routes = _Door(live), Routes(api, live)
+    app = web.Application(middlewares=[] if live.is_hosted else [_only_this_machine])
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([web.get("/readyz", door.readiness), *(web.get(name, _file) for name in _FILES)])
+    for route in (routes.view, routes.state, routes.explain, routes.room, routes.nodes, routes.plans, routes.usage):
+        app.router.add_get(f"/{route.__name__}", partial(door.let_in, route))
+    log.addFilter(_quotes_no_request)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=log,
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+        max_field_size=_LONGEST_HEADER,
+    )
+    async with AsyncExitStack() as stack:
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, site.host or None, site.port).start()
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        await live.start(tasks)
+        if site.rights_last is None:
+            door.viewers = await _own_viewer(api, live)
+        elif live.hidden:
+            raise CannotDo(f"a hosted page needs the ClusterRole muster-dashboard, to read {', '.join(live.hidden)}")
+        else:
+            connect = await stack.enter_async_context(viewers.connections_for_viewers(api))
+            door.viewers = Viewers(connect, live.candidates, site.rights_last)
+            tasks.create_task(door.viewers.forget_idle())
+        door.ready.set()
+        announce(f"http://{site.host or '0.0.0.0'}:{runner.addresses[0][1]}/")
+        await asyncio.Event().wait()

@@ -109,11 +109,12 @@ class Api:
         self.selection, self.namespace = login.selection, login.selection.namespace
         self._login, self._session = login, session
         self._may_write: Callable[[], Awaitable[None]] | None = None
+        self.on_write: Callable[[str, ApiError | None], None] = lambda *_: None  # Gets each answered write's URL.
 
     def guarded(self, may_write: Callable[[], Awaitable[None]]) -> "Api":
         """Returns the leader's client. Each try awaits `may_write`, and a write that keeps failing is given up."""
         api = Api(self._login, self._session)
-        api._may_write = may_write
+        api._may_write, api.on_write = may_write, self.on_write
         return api
 
     @asynccontextmanager
@@ -148,8 +149,13 @@ class Api:
         ) as response:
             if response.status == 401:  # The token has expired or been replaced, so the next try needs the new one.
                 await self._login.renew(credential)
+            error = None
             if response.status >= 300:
-                raise ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                error = ApiError(response.status, await response.read(), response.headers.get("Retry-After", ""))
+            if method != "GET":
+                self.on_write(url, error)
+            if error:
+                raise error
             yield response
 
     async def once(self, method: str, url: str, body: object = None, **options: Any) -> bytes:

@@ -22,6 +22,8 @@ T = TypeVar("T", bound=Object)
 RETRY_AFTER = 10.0  # For an object that is set aside.
 _ABSENT_RECHECK = 5
 _WATCH_SECONDS, _WATCH_SLACK = (20, 30), 5  # A watch that dies in silence is only noticed at its end.
+_TRIAL_SECONDS = 2  # The length of a watch after a failure. It has to show soon that watches work again.
+_SHORTEST_WATCH = 1.0
 _FAILURES = (ApiError, msgspec.DecodeError, *TRANSPORT_ERRORS)
 
 
@@ -103,11 +105,14 @@ class Watch(Generic[T]):
         self.version = ""
         self.versions: dict[str, str] = {}  # By UID.
         self.failing: tuple[float, str] | None = None  # Since when, and why.
+        self.last_error: Exception | None = None
+        self._heard_at = time.time()  # When the objects were last known to be current.
         self.aside: dict[str, str] = {}  # The cause, by UID.
         self._retries: dict[str, asyncio.TimerHandle] = {}
         self.on_aside: Callable[[Metadata, str], None] = lambda *_: None
         self.follower: Follower[T] | None = None
-        self._aside_gauge = metrics.SET_ASIDE.labels(url.rpartition("/")[2])
+        self.resource = url.rpartition("/")[2]
+        self._aside_gauge = metrics.SET_ASIDE.labels(self.resource)
         self._aside_gauge.set(0)
         self.kind = "", ""  # Its objects' apiVersion and kind, once they have been listed.
         self._is_over, self._on_listed = is_over, on_listed
@@ -147,8 +152,9 @@ class Watch(Generic[T]):
             self.version = ""
         if status != 410:
             log.warning("watching %s failed: %r", self._url, error)
-            since = self.failing[0] if self.failing else time.time()
-            self.failing = since, f"{self._url}: {str(error) or 'no answer'}"
+            began = self._heard_at if isinstance(error, TimeoutError) else time.time()
+            since = self.failing[0] if self.failing else began
+            self.failing, self.last_error = (since, f"{self._url}: {str(error) or 'no answer'}"), error
 
     def _cancel_retry(self, uid: str) -> None:
         if retry := self._retries.pop(uid, None):
@@ -205,7 +211,7 @@ class Watch(Generic[T]):
             self.is_served, self.failing = False, None
         for uid in self.versions.keys() - seen:
             self._gone(uid, None)
-        self.is_listing = False
+        self.is_listing, self._heard_at = False, time.time()
         self._on_listed(seen)
         if self.follower:
             self.follower.listed(seen)
@@ -237,13 +243,18 @@ class Watch(Generic[T]):
                 await asyncio.sleep(pause_after(error, failures := failures + 1))
 
     async def _watch(self) -> None:
-        seconds = random.randint(*_WATCH_SECONDS)
+        """Only an event or an orderly end shows that a watch works. A proxy can accept one and pass nothing on."""
+        seconds = _TRIAL_SECONDS if self.failing else random.randint(*_WATCH_SECONDS)
+        began, has_events = time.monotonic(), False
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         params |= {**self._selectors, "resourceVersion": self.version}
         async with self._api.open("GET", self._url, params=params, timeout=seconds + _WATCH_SLACK) as stream:
-            self.failing = None
             async for line in _lines(stream):
                 self._handle(decode(_EVENTS, line))
+                self.failing, self._heard_at, has_events = None, time.time(), True
+        if not has_events and time.monotonic() - began < _SHORTEST_WATCH:
+            raise aiohttp.ServerDisconnectedError("the watch is closed as soon as it is opened")
+        self.failing, self._heard_at = None, time.time()
 
     def _handle(self, event: _Event) -> None:
         if event.type in ("ERROR", "BOOKMARK"):

@@ -11,6 +11,7 @@ from muster.kube.lease import Deposed, Lease
 from muster.reconciler.leader import Leader
 from muster.reconciler.read.facts import Facts
 from muster.reconciler.usage.meter import EVERY_WRITE_WITHIN
+from muster.reconciler.write.refused_records import RefusedRecords
 from muster.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -56,10 +57,13 @@ async def _one_term(
 ) -> None:
     async with asyncio.TaskGroup() as tasks:
         facts = Facts(api, settings, tasks)
+        refused = RefusedRecords()
+        api.on_write = refused.note
         lease.annotations = lambda: {
             names.AUTOSCALING: str(settings.autoscaling).lower(),
             names.LEADER_ADDRESS: term.address,
             names.BLIND_TO: facts.failing_watch(),
+            names.REFUSED_RECORDS: refused.lasting(),
         }
         await facts.start()
         tasks.create_task(lease.run())

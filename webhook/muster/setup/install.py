@@ -18,16 +18,24 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def manifests(
-    settings: Settings, image: str | None = None, url: str | None = None, webhook_port: int | None = None
+    settings: Settings,
+    image: str | None = None,
+    url: str | None = None,
+    webhook_port: int | None = None,
+    *,
+    hosted_dashboard: bool = False,
 ) -> list[Json]:
     folder, yaml = bundled("manifests"), YAML(typ="safe")
     files = yaml.load(folder / "kustomization.yaml")["resources"]
+    if hosted_dashboard:
+        files.append("optional/dashboard.yaml")
     objects: list[Json] = [each for name in files for each in yaml.load_all(folder / name)]
     for each in objects:
         if each["kind"] == "Deployment":
             (container,) = each["spec"]["template"]["spec"]["containers"]
             container["image"] = image or container["image"]
-            container["args"] += settings.flags()
+            if container["args"][0] == "serve":
+                container["args"] += settings.flags()
             if webhook_port:
                 _listen_on(each["spec"]["template"]["spec"], webhook_port)
         if each["metadata"]["name"] == names.QUEUES_CONFIGMAP:

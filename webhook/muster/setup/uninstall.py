@@ -40,7 +40,8 @@ class Removal(NamedTuple):
 
 
 async def uninstall(api: Api, settings: Settings, removal: Removal, say: Callable[[str], None]) -> None:
-    objects, queue_file = manifests(settings), settings.queues_from
+    # Helm removes the dashboard by itself, and gives its removal Job no right to.
+    objects, queue_file = manifests(settings, hosted_dashboard=not removal.release_only), settings.queues_from
     await _stop_and_release(api, objects, say)
     if removal.deletes_queue_file:
         await api.delete(kept.LAST_GOOD_QUEUES)

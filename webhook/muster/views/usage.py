@@ -22,8 +22,9 @@ _SERIES = 5
 
 
 def days_since(seconds: float, now: float) -> range:
-    """Returns the numbers of the whole UTC days that cover the last `seconds`, up to today."""
-    return range(int(now // DAY) - min(math.ceil(seconds / DAY), DAYS_KEPT), int(now // DAY) + 1)
+    """Returns the numbers of as many UTC days as `seconds` is long, rounded up. Today is the last of them."""
+    earlier_days = min(max(math.ceil(seconds / DAY) - 1, 0), DAYS_KEPT)
+    return range(day_of(now) - earlier_days, day_of(now) + 1)
 
 
 def days_of_month(month: str, now: float) -> range:

@@ -2,25 +2,36 @@
 
 export const chosen = () => new URLSearchParams(location.search);
 
-export function choose(change) {
-  const query = chosen();
-  change(query);
+function written(query) {
   for (const name of [...query.keys()]) if (!query.get(name)) query.delete(name);
-  history.replaceState(null, "", `${location.pathname}${query.size ? "?" : ""}${query}`.replaceAll("%2F", "/"));
+  return `?${query}`.replaceAll("%2F", "/").replaceAll("%3A", ":");
 }
 
-/** By the `data-action` of what was clicked. Each gets its other data. */
-export const actions = {
-  open(query, { id, list, isOpen }) {
-    const wasOpen = isOpen === "true";
-    query.set("open", wasOpen ? "" : id);
-    query.set("in", wasOpen || list === "waiting" ? "" : list);
-  },
-  fold(query, { path, to }) {
-    query.delete("fold", path);
-    query.delete("unfold", path);
-    query.append(to, path);
-  },
-  more: (query, { list, rows }) => query.set(list, rows),
-  usage: (query, { resource }) => query.set("usage", resource),
-};
+/** The address of another page. */
+export const addressOf = (values) => written(new URLSearchParams(values));
+
+/** The address of this page, with some choices changed. */
+export function changed(values) {
+  const query = chosen();
+  for (const [name, value] of Object.entries(values)) query.set(name, value);
+  return written(query);
+}
+
+export function folded(path, isFolded) {
+  const query = chosen();
+  query.delete("fold", path);
+  query.delete("unfold", path);
+  query.append(isFolded ? "fold" : "unfold", path);
+  return written(query);
+}
+
+export const pageName = () => (chosen().get("open") ? "job" : (chosen().get("page") ?? "jobs"));
+
+/** A search for exactly this user, queue or namespace. */
+export const exactly = (field, value) => (/\s/.test(value) ? `${field}:"${value}"` : `${field}:${value}`);
+
+/** A number from the address, or `otherwise` if it is missing or out of bounds. */
+export function chosenNumber(name, otherwise, least = 0, most = Infinity) {
+  const value = Number.parseFloat(chosen().get(name));
+  return Number.isFinite(value) && value >= least && value <= most ? value : otherwise;
+}

@@ -11,7 +11,7 @@ export function h(what, ...children) {
     for (const [name, value] of Object.entries(style)) made.style.setProperty(name, value);
     for (const [name, value] of Object.entries(attributes)) if (value != null) made.setAttribute(name, value);
   }
-  made.append(...children.flat(2).filter((child) => child || child === 0));
+  made.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return made;
 }
 
@@ -64,3 +64,15 @@ function update(node, wanted) {
 }
 
 const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+
+/** If `change` removes what has the focus, that goes to the element with the same `data-focus`, or else to a heading. */
+export function keepingFocus(parent, change) {
+  const before = document.activeElement;
+  const [name, sectionId] = [before?.dataset.focus, before?.closest("section")?.id];
+  const wasInside = parent.contains(before);
+  change();
+  if (!wasInside || before.isConnected && document.activeElement === before) return;
+  const twin = name && parent.querySelector(`[data-focus="${CSS.escape(name)}"]`);
+  const heading = document.getElementById(sectionId)?.querySelector("h2") ?? parent.querySelector("h1");
+  (twin || heading)?.focus({ preventScroll: true });
+}

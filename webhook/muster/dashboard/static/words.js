@@ -1,6 +1,7 @@
-// Times and counts, in words.
+// Times and counts, in words. Every time of day is in the viewer's own zone.
 
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const RFC_3339 = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 
 /** Its two largest units, and no seconds beyond a minute unless `exact`. */
 export function duration(seconds, exact = false) {
@@ -16,16 +17,21 @@ export function duration(seconds, exact = false) {
 }
 
 export const fromNow = (time, now) => (time > now ? `in ${duration(time - now)}` : "any moment");
+export const ago = (time, now) => `${duration(now - time)} ago`;
+export const seconds = (text) => Date.parse(text) / 1000;
 
-export function clock(seconds) {
-  const time = new Date(1000 * seconds);
-  const isToday = time.toDateString() === new Date().toDateString();
-  return isToday ? time.toLocaleTimeString() : time.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export function clock(time) {
+  const date = new Date(1000 * time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? date.toLocaleTimeString() : date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
-export const number = (n) => n.toLocaleString("en");
+/** muster writes the times in its sentences in UTC. */
+export const inLocalTime = (sentence) => sentence.replace(RFC_3339, (text) => (Number.isNaN(seconds(text)) ? text : clock(seconds(text))));
+
+const [FINE, COARSE] = [2, 1].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+export const number = (n) => (n < 10 ? FINE : COARSE).format(n < 100 ? n : Math.round(n));
 export const count = (n, thing) => `${number(n)} ${thing}${n === 1 ? "" : "s"}`;
-/** A generated name differs from its like at the end, so the middle goes. */
-export const shortened = (name) => (name.length > 64 ? `${name.slice(0, 40)}…${name.slice(-16)}` : name);
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capital = (text) => (text.startsWith("muster") ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
