@@ -11,7 +11,7 @@ from muster.admission.workload_acceptance import REFUSED
 from muster.catalog import priority
 from muster.core.quota.acceptance import LimitTooLong, NotAccepted, Terms, TimeLimit
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import gpu_fractions, kueue, opportunistic, unhonoured
+from muster.dialects import gpu_fractions, kueue, notice, opportunistic, unhonoured
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import accepted_earlier
@@ -82,6 +82,10 @@ class ObjectReview:
             self.verdict.warnings.append(
                 f"the new {names.OPPORTUNISTIC} is for its next run; a run keeps the one it began with"
             )
+        if notice.asked(job.metadata, *job.templates) != notice.asked(old.metadata, *old.templates):
+            self.verdict.warnings += terms.notice_warnings(self.context.directory, queue, job.metadata, *job.templates)
+            if self.context.is_running(job):
+                self.verdict.warnings.append(f"the new {names.NOTICE} applies to pods that have not started yet")
         if _sizes_of(job) != _sizes_of(old):
             try:
                 self._check_size(queue)
@@ -106,6 +110,7 @@ class ObjectReview:
         self.verdict.warnings += terms.opportunistic_queue_warnings(
             self.context.directory, queue, job.metadata, *job.templates
         )
+        self.verdict.warnings += terms.notice_warnings(self.context.directory, queue, job.metadata, *job.templates)
         if not (limit or job.kind.is_service):
             self.verdict.warnings += terms.queue_max_warnings(self.context.directory, queue, job.deadline)
 

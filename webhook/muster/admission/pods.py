@@ -13,7 +13,17 @@ from muster.admission.review import Caller, Request, Verdict
 from muster.catalog import priority
 from muster.core.quota.acceptance import Accepted
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import gpu_fractions, native, opportunistic, spark, time_limits, timing, unhonoured, yunikorn
+from muster.dialects import (
+    gpu_fractions,
+    native,
+    notice,
+    opportunistic,
+    spark,
+    time_limits,
+    timing,
+    unhonoured,
+    yunikorn,
+)
 from muster.dialects.marks import Invalid, quoted
 from muster.dialects.pods import read_marks
 from muster.dialects.workloads.stamp import is_kept_for_jobs, job_stamp
@@ -24,7 +34,7 @@ from muster.kube.shapes import check_size
 _DEFAULT_SCHEDULER = "default-scheduler"
 _NEVER_COPIED = (  # Annotations that a new pod cannot bring with it.
     *(names.ASSIGNED_QUEUE, names.ASSIGNED_GANG, names.ASSIGNED_FLAVOR),
-    *(names.RUN, names.EXPIRED, names.UNTRACKED, names.ORDERS),
+    *(names.RUN, names.EXPIRED, names.UNTRACKED, names.STOPS_AT, names.ORDERS),
 )
 
 
@@ -210,6 +220,7 @@ async def validate(context: Context, request: Request) -> Verdict:
         raise Invalid(f"{names.USER} and {names.GROUPS} are not as muster's mutating webhook writes them")
     check_size(pod.spec)
     opportunistic.check(meta)
+    notice.check(meta)
     gpu_fractions.check(pod)
     own = terms.readable_request(pod.spec)
     limit, is_bounded = (
@@ -219,6 +230,7 @@ async def validate(context: Context, request: Request) -> Verdict:
     asked = terms.of_pod(meta, marks, own, limit if is_bounded else None)
     warnings = context.check(meta.namespace, queue, submitter, asked, earlier)
     warnings += terms.opportunistic_queue_warnings(context.directory, queue, meta)
+    warnings += terms.notice_warnings(context.directory, queue, meta)
     if is_bounded and not (limit or link):
         deadline = pod.spec.active_deadline_seconds
         warnings += terms.queue_max_warnings(context.directory, queue, deadline, is_bare=timing.is_bare_service(pod))

@@ -48,6 +48,7 @@ class WorkloadReview:
         self.verdict.warnings += terms.opportunistic_queue_warnings(
             context.directory, placed.queue, *workload.written()
         )
+        self.verdict.warnings += terms.notice_warnings(context.directory, placed.queue, *workload.written())
         if not (limit or timing.is_service(spec)):
             deadlines = workload.maker.spec.active_deadline_seconds, spec.active_deadline_seconds
             self.verdict.warnings += terms.queue_max_warnings(context.directory, placed.queue, *deadlines)
