@@ -276,3 +276,27 @@ def test_a_row_says_what_its_job_is_doing(seen, state, phase, reason):
     row = row_of(subject, record, list(found.members.values()), details)
     assert (row.state, row.phase, bool(row.running)) == (state, phase, state == "Running")
     assert reason in row.reason
+
+
+def test_a_pod_that_is_orphaned_runs_on_as_a_job_of_its_own():
+    tracker = Tracker()
+    see(tracker, 6, job(), pod("a", 1, start=5, **OF_JOB))
+    records = see(tracker, 20, pod("a", 1, start=5), gone=["j"])
+    assert [(each.title, each.state) for each in records] == [("job/j", "Deleted"), ("pod/a", "Running")]
+
+
+def test_a_deleted_spark_application_is_not_blamed_on_an_earlier_preemption_or_on_its_slow_executors():
+    tracker, app = Tracker(), {"spark-app-selector": "spark-1", "spark-app-name": "etl"}
+    roles = {"driver": "driver", "one": "executor", "two": "executor"}
+    see(tracker, 5, *(pod(name, start=1, labels=app | {"spark-role": role}) for name, role in roles.items()))
+    tracker.note_interruption("one@0", "preempted", T + 6, preempted_at=T + 6)
+    see(tracker, 7, gone=["one@0"])
+    see(tracker, 100, gone=["driver@0"])
+    see(tracker, 120)
+    (record,) = see(tracker, 130, gone=["two@0"])
+    assert (record.state, record.reason, record.preemptions) == ("Deleted", "it was deleted", 1)
+
+
+def test_a_job_that_was_stopped_long_ago_does_not_seem_to_end_at_each_restart():
+    (record,) = see(Tracker(), 5000, job(notes={"muster.sh/expired": "out of time"}))
+    assert (record.state, times(record)) == ("TimedOut", [0, None, 0])

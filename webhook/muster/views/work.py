@@ -21,6 +21,7 @@ from muster.views import times
 
 _BEFORE_RUNNING = ("Queued", "Preempting", "Reserving")
 _ON_THE_WAY = ("", "ContainerCreating", "PodInitializing")
+_EVICTION_TAKES = 60.0  # At most, from the order to stop a job to the deletion of its pods.
 _NO_REASON_YET = "muster has given no reason yet"
 
 
@@ -198,7 +199,9 @@ def _with_stopping(row: Row, record: JobRecord, members: list[Member]) -> Row:
             return replace(row, reason=f"it is losing {counted(len(stopping), 'pod')}{when}")
         return row
     own = next((each.leaving for each in stopping if each.leaving), None)
-    why = record.reason or last_interruption(record) or (own.reason if own else "")
+    why = record.reason
+    if own and not why:
+        why = (last_interruption(record, since=own.at - _EVICTION_TAKES) if own.at else "") or own.reason
     message = f"it is being stopped{when}: {why}" if why else f"it is being stopped{when}"
     return replace(row, phase="Stopping", message=message, reason=message, code="")
 

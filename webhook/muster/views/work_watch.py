@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,6 +23,16 @@ from muster.views.work import Detail, Row, detail_of, row_of, row_of_gang, with_
 _WAITING = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName="
 
 
+class _Refusal(Event, frozen=True):
+    """A controller's Event that it could not create a pod. A repeat changes only its time."""
+
+    last_timestamp: datetime | None = None
+
+    @property
+    def at(self) -> float:
+        return self.last_timestamp.timestamp() if self.last_timestamp else self.metadata.created
+
+
 class WorkWatch:
     def __init__(self, api: Api, namespace: str, changed: Changed, *, running: bool) -> None:
         """With `running` false, only pods with no node are listed, and only jobs that have such pods get a row."""
@@ -33,7 +44,7 @@ class WorkWatch:
             "pods": Watch(api, path("pods", namespace), k8s.Pod, self._put_pod, self._drop_pod, only=only),
             "jobs": Watch(api, path("jobs", namespace), k8s.Job, self._put_job, self._drop_job),
         }
-        self._refusals = Mirror(api, path("events", namespace), Event, changed, only="reason=FailedCreate")
+        self._refusals = Mirror(api, path("events", namespace), _Refusal, changed, only="reason=FailedCreate")
         if running:
             pages = Watch(api, path(RESOURCE, namespace), Page, self._put_page, self._drop_page, may_be_absent=True)
             self._sources |= {"history": pages, "refusals": self._refusals}
@@ -124,14 +135,14 @@ class WorkWatch:
 
     def _add_refusals(self, rows: dict[str, Row]) -> None:
         """Says why a job has no pods, from the Events of its controller."""
-        for event in sorted(self._refusals.everything(), key=lambda each: each.metadata.created):
+        for event in sorted(self._refusals.everything(), key=lambda each: each.at):
             about, meta = event.involved_object, event.metadata
             titles = [f"{about.kind.lower()}/{about.name}"]
             if about.kind == "ReplicaSet":
                 titles.append(f"deployment/{about.name.rpartition('-')[0]}")
             for row in filter(None, (rows.get(f"{meta.namespace}/{title}") for title in titles)):
                 has_no_pods = row.phase in ("Queued", "Refused") and not self._has_pods(row)
-                if has_no_pods and meta.created + 1 >= (row.since or 0):
+                if has_no_pods and event.at + 1 >= (row.since or 0):
                     rows[row.id] = with_refusal(row, event.message.removeprefix("Error creating: "))
 
     def _has_pods(self, row: Row) -> bool:

@@ -39,15 +39,20 @@ def ending_of_pods(members: list[Member], record: JobRecord) -> Ending | None:
     endings = [each.ending for each in members if each.ending and not each.is_executor]
     if record.failure and not endings:
         return Ending(State.FAILED, record.failure)
-    worst = min(endings, key=lambda each: (_WORST_FIRST.index(each.state), each.at or 0), default=VANISHED)
-    return worst._replace(at=None)
+    return min(endings, key=_precedence, default=VANISHED)._replace(at=None)
 
 
-def last_interruption(record: JobRecord) -> str:
-    """Returns why muster last took pods from the job, unless the job has started again since."""
+def _precedence(ending: Ending) -> tuple[int, float]:
+    """The first failure says why a job failed, and the last deletion says why it was deleted."""
+    at = ending.at or 0
+    return _WORST_FIRST.index(ending.state), -at if ending.state is State.DELETED else at
+
+
+def last_interruption(record: JobRecord, since: float = 0) -> str:
+    """Returns why muster last took pods from the job, unless that was before `since` or the job has started again."""
     for moment in reversed(record.moments):
         if moment.what in (*INTERRUPTIONS, "Started"):
-            return "" if moment.what == "Started" else moment.text
+            return "" if moment.what == "Started" or moment.at < since else moment.text
     return ""
 
 

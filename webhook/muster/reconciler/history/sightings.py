@@ -27,8 +27,9 @@ from muster.reconciler.history.record import State, Subject, clipped
 _LABELLED_KINDS = tuple(kind for kind in KINDS.values() if kind.name_label)
 _TEKTON_RUN = "tekton.dev/pipelineRunUID"
 _LATEST = 2.0**37
+WAS_EVICTED = "was evicted"
 _DISRUPTIONS = {
-    "EvictionByEvictionAPI": "was evicted",
+    "EvictionByEvictionAPI": WAS_EVICTED,
     "PreemptionByScheduler": "was preempted by kube-scheduler for a pod of higher priority",
     "DeletionByTaintManager": "was removed from a tainted or unreachable node",
     "DeletionByPodGC": "was lost with its node",
@@ -54,7 +55,7 @@ class Member(NamedTuple):
     started: float | None
     run: Run | None
     stops_at: float | None
-    leaving: Ending | None  # How it will end, if it is being stopped.
+    leaving: Ending | None  # How it will end, if it is being stopped, and when it was deleted.
     ending: Ending | None
     is_executor: bool  # A Spark application can succeed whatever becomes of it.
 
@@ -159,7 +160,8 @@ def _leaving(pod: k8s.Pod) -> Ending | None:
     if not meta.deletion_timestamp:
         return None
     how = _DISRUPTIONS.get(pod.status.condition("DisruptionTarget").reason, "was deleted")
-    return Ending(State.DELETED, f"pod {meta.name} {how}")
+    asked_at = meta.deletion_timestamp.timestamp() - (meta.deletion_grace_period_seconds or 0)
+    return Ending(State.DELETED, f"pod {meta.name} {how}", asked_at)
 
 
 def _ending_of_pod(pod: k8s.Pod, now: float) -> Ending:

@@ -12,7 +12,7 @@ from muster.dialects.workloads.kinds import OPERATORS_KINDS
 from muster.kube import objects as k8s
 from muster.reconciler.history import progress
 from muster.reconciler.history.record import KEPT_JOBS, KEPT_SECONDS, JobRecord, State, Subject, clipped
-from muster.reconciler.history.sightings import DELETED, Ending, Member, Workload, member_of
+from muster.reconciler.history.sightings import DELETED, WAS_EVICTED, Ending, Member, Workload, member_of
 
 log = logging.getLogger(__name__)
 # A job of one of these kinds ends when its object says so. Any other ends with its last pod.
@@ -36,6 +36,10 @@ class Namesakes:
         if unsure := found.pop("", None):
             self._assign_by_time(unsure, found)
         return found
+
+    def job_of(self, uid: str) -> str:
+        """Takes the UID of a pod or a workload, and returns that of its job if it shows one."""
+        return self.members[uid].job_uid if uid in self.members else uid
 
     def _assign_by_time(self, members: list[Member], found: dict[str, list[Member]]) -> None:
         """A pod that does not name its job is part of the one that was under way when the pod was made."""
@@ -70,7 +74,9 @@ class Tracker:
         if before and before.ending:  # Deleting a pod that has ended does not change how it ended.
             return
         if member := member_of(pod, now):
-            if before:  # A pod stays in its job, even if it loses its owner or a label.
+            if before and before.subject != member.subject and before.subject.kind in KINDS_WITH_OBJECTS:
+                del self._touch(uid, before.subject).members[uid]  # It has been orphaned, and runs on by itself.
+            elif before:  # Otherwise a pod stays in its job, even if it loses a label.
                 started = before.started or member.started
                 member = member._replace(subject=before.subject, job_uid=before.job_uid, started=started)
             self._touch(uid, member.subject).members[uid] = member
@@ -143,8 +149,8 @@ class Tracker:
             self._settle_guarded(subject, now)
             self._stale.discard(subject)
         found = self.jobs[subject]
-        job_uid = found.members[uid].job_uid if uid in found.members else uid
-        record = found.records.get(job_uid) or max(found.records.values(), key=lambda r: r.submitted, default=None)
+        latest = max(found.records.values(), key=lambda each: each.submitted, default=None)
+        record = found.records.get(found.job_of(uid), latest)
         if record and preempted_at is not None and preempted_at > record.last_preempted:
             record = replace(record, preemptions=record.preemptions + 1, last_preempted=preempted_at)
             self._keep(subject, _with_cause(record.with_moment(now, "Preempted", text)))
@@ -203,6 +209,10 @@ class Tracker:
                 first = workload.submitted if workload else min(each.submitted for each in own)
                 record = JobRecord(uid, subject.kind, subject.name, first)
             ending = self._ending(record, own, workload)
+            if ending and not (ending.at or own or uid in found.records):
+                ending = ending._replace(
+                    at=record.submitted
+                )  # It ended long ago, and must not look new at each restart.
             self._keep(subject, _with_cause(progress.advance(record, own, workload, ending, now)))
 
     def _ending(self, record: JobRecord, members: list[Member], workload: Workload | None) -> Ending | None:
@@ -231,7 +241,8 @@ class Tracker:
         for uid in [uid for uid, at in self._gone.items() if at < now - _LINGER]:
             subject = self._subjects[uid]
             found = self.jobs[subject]
-            if uid in found.workloads and not all(each.ending for each in found.members.values()):
+            decides_the_end = uid in found.workloads or (subject.kind == "spark" and not found.members[uid].is_executor)
+            if decides_the_end and any(not each.ending for each in found.members_by_job()[found.job_of(uid)]):
                 continue  # Its pods are still being stopped.
             del self._gone[uid], self._subjects[uid]
             found.members.pop(uid, None)
@@ -269,6 +280,6 @@ def _has_news(record: JobRecord, members: list[Member], workload: Workload | Non
 
 def _with_cause(record: JobRecord) -> JobRecord:
     """Bare pods do not come back, so if muster has evicted them, that is why their job ended."""
-    if record.state is State.DELETED and record.kind not in KINDS_WITH_OBJECTS:
+    if record.state is State.DELETED and record.reason.endswith(WAS_EVICTED):
         return replace(record, reason=progress.last_interruption(record) or record.reason)
     return record
