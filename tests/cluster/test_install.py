@@ -34,7 +34,7 @@ pytestmark = pytest.mark.slow
 
 CHART = bundled("manifests")
 IMAGE = YAML(typ="safe").load(CHART / "values.yaml")["image"]
-USAGE_CRDS = ("usagereports.muster.sh", "queueusages.muster.sh")
+USAGE_CRDS = ("usagereports.muster.sh", "queueusages.muster.sh", "jobhistories.muster.sh")
 
 
 async def helm(box, *arguments, exit_code=0):
