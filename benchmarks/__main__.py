@@ -20,6 +20,7 @@ from benchmarks import (
     maintenance,
     mixed,
     openb,
+    questions,
     scale,
     steady,
     trace,
@@ -40,6 +41,7 @@ SUITES = {
     "failover": failover,
     "backlog": backlog,
     "isolation": isolation,
+    "questions": questions,
 }
 _OF_TRACES = {
     "maintenance": (Path.is_file, "the path of an SWF log"),

@@ -29,13 +29,10 @@ spec:
         [object, oldObject].map(pod, [
           dyn(pod.?status.?phase), dyn(pod.?status.?nominatedNodeName), dyn(pod.?status.?startTime),
           dyn(pod.?status.?resourceClaimStatuses), dyn(pod.?status.?extendedResourceClaimStatus),
+          dyn(pod.?status.?resources), dyn(pod.?status.?allocatedResources),
           dyn(pod.?status.?containerStatuses), dyn(pod.?status.?initContainerStatuses),
           dyn(pod.?status.?conditions.orValue([]).filter(c,
             c.type in ['PodScheduled', 'DisruptionTarget', 'PodResizePending']))])
-    - name: requests
-      expression: |-
-        [object.spec, oldObject.spec].map(s,
-          (s.containers + s.?initContainers.orValue([]) + [s]).map(c, c.?resources.?requests.orValue({})))
   validations:
     - message: only muster lifts the scheduling gate muster.sh/admission; the pod's PodScheduled condition says why it waits
       reason: Forbidden
@@ -75,15 +72,15 @@ spec:
         variables.marks[0][1][?'spark-role'].orValue('') != 'executor'
         || ['spark-role', 'spark-app-selector'].all(key, variables.marks[0][0][?key] == variables.marks[0][1][?key])
         || variables.exempt
-    - message: a pod that muster admitted cannot grow in place, which could pass its queue's max; create a larger pod instead
+    # An alpha feature of 1.30 and 1.31 resizes by an ordinary update, which the webhook for growth does not see.
+    - message: a pod in this namespace can grow only through its resize subresource, which needs Kubernetes 1.32
       reason: Forbidden
       expression: |-
-        object.spec == oldObject.spec || variables.requests[0] == variables.requests[1]
+        request.?subResource.orValue('') != '' || object.spec == oldObject.spec
         || (object.spec.containers + object.spec.?initContainers.orValue([])).all(c,
           (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).exists(o, o.name == c.name
             && c.?resources.?requests.orValue({}).all(r, !quantity(string(c.resources.requests[r]))
               .isGreaterThan(quantity(string(o.?resources.?requests[?r].orValue('0')))))))
-        && object.spec.?resources.?requests.orValue({}) == oldObject.spec.?resources.?requests.orValue({})
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

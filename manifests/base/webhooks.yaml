@@ -275,6 +275,47 @@ webhooks:
           && (!authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
             || (has(object.metadata.ownerReferences) && request.userInfo.username.startsWith('system:serviceaccount:')
               && !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')))
+  # While muster is up, it judges every resize.
+  - name: growth.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /growth}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize]}
+    matchConditions:
+      - name: muster-admitted-it
+        expression: "'muster.sh/assigned-queue' in object.metadata.?annotations.orValue({})"
+  # While it is down, this refuses growth under a max. muster adds a condition that says where one applies.
+  - name: limited-growth.muster.sh
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service: {namespace: muster-system, name: muster-webhook, path: /growth}
+    namespaceSelector:
+      matchLabels: {muster.sh/enabled: "true"}
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, muster-system, muster-placeholders]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize]}
+    matchConditions:
+      - name: muster-admitted-it
+        expression: "'muster.sh/assigned-queue' in object.metadata.?annotations.orValue({})"
+      - name: a-request-grows
+        expression: |-
+          (object.spec.containers + object.spec.?initContainers.orValue([]) + [object.spec]).exists(new,
+            (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([]) + [oldObject.spec]).exists(old,
+              old.?name == new.?name && new.?resources.?requests.orValue({}).exists(resource,
+                quantity(string(new.resources.requests[resource]))
+                  .isGreaterThan(quantity(string(old.?resources.?requests[?resource].orValue('0')))))))
   # It only warns, of an edit whose marker has no effect.
   - name: markers.muster.sh
     admissionReviewVersions: [v1]

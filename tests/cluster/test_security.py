@@ -7,7 +7,7 @@ import pytest
 
 from muster.kube.client import ApiError, path
 from muster.sandbox.binaries import SandboxError
-from tests.cluster.objects import YK, container, driver, executor, gang, member, pod, queue, replicated, thing
+from tests.cluster.objects import YK, driver, executor, gang, member, pod, queue, replicated, thing
 
 
 @pytest.fixture
@@ -36,8 +36,6 @@ async def test_what_muster_wrote_cannot_be_changed(lab, full):
         {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "1m"}}}]},
     ):
         attempts.append(("waiting", {"status": status}, "status", "only nodes and the cluster's controllers"))
-    if "pods/resize" in json.dumps(await lab.api.get("/api/v1")):
-        attempts.append(("running", {"spec": {"containers": [container(8)]}}, "resize", "cannot grow"))
     for name, patch, part, cause in attempts:
         with pytest.raises(SandboxError, match=cause):
             await lab.kubectl("--as=eve", "patch", "pod", name, f"--subresource={part}", "-p", json.dumps(patch))

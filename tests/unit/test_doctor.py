@@ -5,7 +5,7 @@ import pytest
 from muster.core.values.bookings import BookingRecord
 from muster.core.values.constraints import Node
 from muster.core.values.overview import BookingView, SomeWork
-from muster.core.values.resources import FrozenMap
+from muster.core.values.resources import FrozenMap, on_flavor, total
 from muster.dialects.queue_file.parse import parse_queues
 from muster.doctor.bookings import findings_about
 from muster.doctor.capacity import compare
@@ -19,7 +19,8 @@ MEANT = f"no node has {GPU}s (did you mean {GPU}?), which is in"
 
 def found_in(*queues, nodes=NODES, may_grow=False):
     tree = parse_queues(queue_file(*queues, flavors=FLAVORS)).tree
-    return [f"{each.level}: {each.message}" for each in compare(tree, nodes, may_grow=may_grow)]
+    capacity = total(on_flavor(node.allocatable, node.labels["gpu"]) for node in nodes)
+    return [f"{each.level}: {each.message}" for each in compare(tree, capacity, may_grow=may_grow)]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ WEBHOOK_SECONDS = Histogram(
     ["route", "allowed"],
     buckets=(0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5),
 )
+QUESTIONS = Counter("muster_questions", "Questions for the leader, by what the webhook did with them.", ["outcome"])
 CERTIFICATE_EXPIRY = Gauge(
     "muster_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", ["secret"]
 )

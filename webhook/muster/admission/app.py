@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from muster import metrics
-from muster.admission import dispatch, markers, observing, orders, questions, suspension, system_priority
+from muster.admission import dispatch, markers, observing, orders, questions, resizing, suspension, system_priority
 from muster.admission.context import Context
 from muster.admission.review import Request, Verdict
 from muster.catalog.question_key import ROUTE
@@ -48,6 +48,7 @@ class Routes:
         self.app.router.add_post("/system-priority", self._handler("priority", system_priority.refuse_system_priority))
         self.app.router.add_post("/suspension", self._handler("suspension", suspension.mutate))
         self.app.router.add_post("/orders", self._handler("orders", orders.judge))
+        self.app.router.add_post("/growth", self._handler("growth", resizing.judge))
         self.app.router.add_post("/observe", self._handler("observe", self._observe))
         self.app.router.add_post(f"{ROUTE}/{{key:[0-9a-f]+}}", self._question)
 

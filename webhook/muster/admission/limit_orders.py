@@ -3,8 +3,6 @@
 import math
 import time
 
-import msgspec
-
 from muster import names
 from muster.admission.context import Context
 from muster.admission.review import Request
@@ -28,9 +26,7 @@ def is_edited(old: k8s.Metadata, new: k8s.Metadata) -> bool:
 
 async def current_limit(context: Context, request: Request, uid: str) -> LimitView | None:
     """Returns what the leader knows of the work's limit, or None if it has no work that waits or runs."""
-    answer = Answer(NO_LEADER)
-    if context.leader:
-        answer = msgspec.json.decode(await context.leader.ask(request, Limit(uid)), type=Answer)
+    answer = await context.leader.answer(request, Limit(uid)) if context.leader else Answer(NO_LEADER)
     if answer.problem:
         raise Invalid(f"its time limit cannot change now, because {answer.problem}")
     return answer.limit

@@ -11,7 +11,7 @@ from muster.admission.workload_acceptance import REFUSED
 from muster.catalog import priority
 from muster.core.quota.acceptance import LimitTooLong, NotAccepted, Terms, TimeLimit
 from muster.core.quota.placement import Placed, Unplaced
-from muster.dialects import gpu_fractions, kueue, notice, opportunistic, unhonoured
+from muster.dialects import gpu_fractions, kueue, notice, opportunistic, time_limits, unhonoured
 from muster.dialects.marks import Invalid
 from muster.dialects.orders import orders_of
 from muster.dialects.pods import accepted_earlier
@@ -72,9 +72,15 @@ class ObjectReview:
             queue = queue or (earlier.queue if earlier else self._place().queue)
         if not queue:
             return
-        if job.limit() != _readable_limit(old):
+        # The webhook for orders judges an edit of the limit on a job itself.
+        is_judged = not job.kind.is_schedule and _limits_on_templates(job) == _limits_on_templates(old)
+        if job.limit() != _readable_limit(old) and not is_judged:
             self.context.directory.check(job.metadata.namespace, queue, Terms(self._limit()))
-            if self.context.is_running(job):
+            if orders_of(job.metadata).limit:
+                self.verdict.warnings.append(
+                    "its templates' limits have no effect, since one was set on the job itself"
+                )
+            elif self.context.is_running(job):
                 self.verdict.warnings.append(
                     "the new time limit is for its next run; a run keeps the one it began with"
                 )
@@ -165,6 +171,10 @@ def _is_opportunistic(job: JobObject) -> bool:
 
 def _sizes_of(job: JobObject) -> object:
     return job.layout, job.metadata.marker(names.GANG_SIZE), job.metadata.marker(names.FLAVOR)
+
+
+def _limits_on_templates(job: JobObject) -> object:
+    return [time_limits.markers(each) for each in job.templates]
 
 
 def _readable_limit(job: JobObject) -> TimeLimit | None:

@@ -7,8 +7,8 @@ from aiohttp import ClientSession, TCPConnector, web
 
 from muster.admission.app import Routes
 from muster.admission.context import Context, OptIns
+from muster.admission.hook_keeper import HookKeeper
 from muster.admission.leader_link import LeaderLink
-from muster.admission.question_hook import QuestionHook
 from muster.admission.rights import Rights
 from muster.admission.serving import Certificates
 from muster.catalog.directory import Directory
@@ -28,9 +28,10 @@ _DRAIN_SECONDS = 1.0
 async def run_webhook(
     api: Api, settings: Settings, address: Address, lifetime: timedelta, ready: asyncio.Event
 ) -> None:
-    opt_ins, hook, session = OptIns(), QuestionHook(api), ClientSession(connector=TCPConnector(limit=0))
-    certificates, leader = Certificates(api, lifetime, hook.keep), LeaderLink(api, session, hook)
+    opt_ins, session = OptIns(), ClientSession(connector=TCPConnector(limit=0))
     directory = Directory(api, settings.queues_from, namespace_changed=opt_ins.namespace_changed)
+    hooks = HookKeeper(api, directory)
+    certificates, leader = Certificates(api, lifetime, hooks.keep), LeaderLink(api, session, hooks)
     gangs = Mirror(api, path("gangs"), Gang, may_be_absent=True)
     pod_groups = {each: Mirror(api, path(each), PodGroup, may_be_absent=True) for each in POD_GROUP_RESOURCES}
     job_objects = JobObjects(api, OPERATORS_KINDS)
@@ -40,7 +41,7 @@ async def run_webhook(
     }
     rights = Rights(api, settings, directory)
     context = Context(settings, directory, pod_groups, gangs, opt_ins, job_objects, rights, runtimes, leader)
-    routes = Routes(context, lambda: hook.key)
+    routes = Routes(context, lambda: hooks.key)
     runner = web.AppRunner(routes.app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     site = web.TCPSite(runner, *address, ssl_context=certificates.context, backlog=1024)

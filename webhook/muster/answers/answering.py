@@ -4,12 +4,13 @@ from muster.answers import unsubmitted
 from muster.core.door import Core
 from muster.core.values.explanation import WAITS, Explanation, Viewer
 from muster.dialects.marks import Invalid
-from muster.dialects.questions import Answer, Asked, Limit, Nodes, Plans, WhatIf, WhyWaiting
+from muster.dialects.questions import Answer, Asked, Grow, Limit, Nodes, Plans, WhatIf, WhyWaiting
 from muster.reconciler.read.facts import Facts
 
 
 def answer(facts: Facts, asked: Asked, viewer: Viewer, now: float) -> Answer:
     core, question = facts.core, asked.question
+    assert not isinstance(question, Grow)
     core.decide(now)  # The leader may have facts that it has not decided on yet.
     match question:
         case WhyWaiting():

@@ -15,7 +15,7 @@ from muster.answers.answering import answer
 from muster.answers.forking import Copy
 from muster.catalog import question_key
 from muster.core.values.explanation import Viewer
-from muster.dialects.questions import NO_LEADER, Answer, Asked, Limit
+from muster.dialects.questions import NO_LEADER, Answer, Asked, Grow, Limit
 from muster.kube.access_review import AccessReviews
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError
 from muster.reconciler.read.facts import Facts
@@ -86,16 +86,29 @@ class Desk:
 
     async def _answer(self, asked: Asked) -> bytes:
         """Answers with the caller's own namespace in sight, and again if it turns out that they may see more."""
+        if isinstance(asked.question, Grow):
+            return self._answer_growth(asked.namespace, asked.question)
         may = partial(self._reviews.may, asked.user)
         is_limit = isinstance(asked.question, Limit)  # That answer names no work.
         # A namespace has one question in the line for a copy, so namespaces take turns.
-        async with self._turns.setdefault((asked.namespace, is_limit), asyncio.Lock()):
+        async with self._turns.setdefault(asked.tenant, asyncio.Lock()):
             sees_all = not is_limit and await may(_SEES_WORK)
             reply = await self._in_a_copy(asked, Viewer(None if sees_all else [asked.namespace]))
             verdicts = await asyncio.gather(*(may(_SEES_WORK | {"namespace": each}) for each in reply.hidden))
             if also := [each for each, is_allowed in zip(reply.hidden, verdicts, strict=True) if is_allowed]:
                 reply = await self._in_a_copy(asked, Viewer([asked.namespace, *also]))
         return bytes(reply.answer)
+
+    def _answer_growth(self, namespace: str, question: Grow) -> bytes:
+        """The leader itself answers this, because it charges the pod."""
+        if not (facts := self._leaders_facts()):
+            return _problem(NO_LEADER)
+        pod = facts.core.pod(question.uid)
+        if not pod or pod.namespace != namespace:
+            return _problem("muster's reconciler has not seen the pod yet")
+        over = facts.core.ask_to_grow(pod.uid, question.request, time.time(), is_dry_run=question.is_dry_run)
+        facts.changed.set()
+        return msgspec.json.encode(Answer(refusal=str(over or "")))
 
     async def _in_a_copy(self, asked: Asked, viewer: Viewer) -> _Reply:
         async with self._copies:

@@ -88,14 +88,14 @@ class Directory:
         return acceptance.place(self.queues.placer, submission, earlier)
 
     def check(self, namespace: str, queue: str, terms: Terms, earlier: Accepted | None = None) -> None:
-        acceptance.check(self.tree, queue, terms, earlier, self._namespace_max(namespace))
+        acceptance.check(self.tree, queue, terms, earlier, self.namespace_max(namespace))
 
     def exceeded_max(
         self, namespace: str, queue: str, request: Amounts, flavors: tuple[str, ...] = ()
     ) -> OverMax | None:
-        return acceptance.exceeded_max(self.tree, queue, request, flavors, self._namespace_max(namespace))
+        return acceptance.exceeded_max(self.tree, queue, request, flavors, self.namespace_max(namespace))
 
-    def _namespace_max(self, namespace: str) -> Resources:
+    def namespace_max(self, namespace: str) -> Resources:
         try:
             quota = yunikorn.namespace_quota(self.namespace(namespace))
         except Invalid:  # The reconciler reports a bad annotation, and goes on without it.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 
 from muster.core import inspection, intake, loop, restart, results
 from muster.core.explain import limits, naming, nodes, plans, waiting
+from muster.core.gangs import growth
 from muster.core.gangs.retention import tidy
 from muster.core.state.agenda import Change
 from muster.core.state.whole import State
@@ -14,7 +15,9 @@ from muster.core.values.explanation import Explanation, Viewer
 from muster.core.values.model import Job, Key, Phase, Placeholder, Pod
 from muster.core.values.overview import BookingView, LimitView, NodeView, ReservationView
 from muster.core.values.queues import Tree
+from muster.core.values.reasons import OverMax
 from muster.core.values.records import GangRecord, QueueRecord
+from muster.core.values.resources import Amounts
 from muster.core.values.timing import HistoryRecord
 from muster.core.values.views import Audit, Contents
 
@@ -84,6 +87,10 @@ class Core:
 
     def report(self, result: Result, now: float) -> None:
         results.take_result(self._state, result, now)
+
+    def ask_to_grow(self, uid: str, request: Amounts, now: float, *, is_dry_run: bool = False) -> OverMax | None:
+        """Charges a running pod for a larger request at once, or returns the max that forbids it."""
+        return growth.ask_to_grow(self._state, uid, request, now, is_dry_run=is_dry_run)
 
     def next_timer(self) -> float | None:
         return self._state.now if self._state.is_unfinished else self._state.agenda.next_timer()

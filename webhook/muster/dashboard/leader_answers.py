@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from muster.core.values.overview import NodeView, SomeWork
-from muster.core.values.resources import is_in_bytes, unit_size
+from muster.core.values.resources import Amounts, is_in_bytes, unit_size
 from muster.dashboard.contents import Contents
 from muster.dashboard.selection import row_as_json
 from muster.dialects.questions import Answer
@@ -51,7 +51,7 @@ def _some(names: list[str]) -> SomeWork:
     return SomeWork(names[:_NODES_NAMED], len(names))
 
 
-def _in_units(amounts: dict[str, int] | None, resources: list[str]) -> list[float]:
+def _in_units(amounts: Amounts | None, resources: list[str]) -> list[float]:
     """Returns the amounts in cores, GiB or devices, in the order of `resources`."""
     return [round((amounts or {}).get(name, 0) / unit_size(name), 2) for name in resources]
 

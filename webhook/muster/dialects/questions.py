@@ -6,6 +6,7 @@ import msgspec
 
 from muster.core.values.explanation import Explanation
 from muster.core.values.overview import BookingView, LimitView, NodeView, ReservationView
+from muster.core.values.resources import Amount
 from muster.dialects.workloads.job_object import Stored
 from muster.kube import objects as k8s
 
@@ -65,6 +66,14 @@ class Limit(_Question, frozen=True):
     uid: str
 
 
+class Grow(_Question, frozen=True):
+    """Asks for the quota that a running pod needs for this request. Only the webhook may ask it."""
+
+    uid: str
+    request: dict[str, Amount]
+    is_dry_run: bool = False
+
+
 Question = WhyWaiting | WhatIf | Nodes | Plans | Limit
 
 
@@ -73,7 +82,12 @@ class Asked(msgspec.Struct, frozen=True):
 
     namespace: str
     user: Json
-    question: Question
+    question: Question | Grow
+
+    @property
+    def tenant(self) -> tuple[str, bool]:
+        """Whose budget it counts against. Viewers' questions must not crowd out the edits in their namespace."""
+        return self.namespace, isinstance(self.question, Limit | Grow)
 
 
 class Answer(msgspec.Struct, omit_defaults=True):
@@ -84,3 +98,4 @@ class Answer(msgspec.Struct, omit_defaults=True):
     reservations: list[ReservationView] = []
     bookings: list[BookingView] = []
     limit: LimitView | None = None
+    refusal: str = ""  # Why a pod may not grow.

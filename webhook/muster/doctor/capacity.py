@@ -3,32 +3,36 @@
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from muster.core.values.constraints import Node
-from muster.core.values.flavors import flavor_of
 from muster.core.values.queues import ROOT, QueueSpec, Tree, parent_of
-from muster.core.values.resources import Amounts, on_flavor, show_roughly, total, unflavored
+from muster.core.values.resources import Amounts, FrozenMap, on_flavor, show_roughly, total, unflavored
+from muster.dialects.questions import Nodes
 from muster.dialects.queue_file.reader import suggestion
 from muster.doctor.finding import Finding, Level, some
 from muster.doctor.limits import may_get_nodes
 from muster.kube.client import Api
 from muster.settings import Settings
-from muster.views.replay import read_cluster, tree_in_force
+from muster.views.in_force import tree_in_force
+from muster.views.questions import NoAnswer, ask
 
 
 async def queues_against_nodes(api: Api, _: Settings) -> AsyncIterator[Finding]:
     tree, found = await tree_in_force(api), []
     if any(any(_resources_named(spec)) for spec in tree.queues.values()):
-        nodes = (await read_cluster(api)).contents().nodes
-        found = compare(tree, nodes, may_grow=await may_get_nodes(api))
+        try:
+            nodes = (await ask(api, Nodes())).nodes
+        except NoAnswer as error:
+            yield Finding(Level.WARNING, f"the nodes were not checked: {error}", "run this again once it answers")
+            return
+        capacity = total(on_flavor(FrozenMap(node.allocatable), node.flavor) for node in nodes)
+        found = compare(tree, capacity, may_grow=await may_get_nodes(api))
     for finding in found or [Finding(Level.OK, "the nodes have what the queue file limits and guarantees")]:
         yield finding
 
 
-def compare(tree: Tree, nodes: list[Node], *, may_grow: bool) -> list[Finding]:
+def compare(tree: Tree, capacity: Amounts, *, may_grow: bool) -> list[Finding]:
     """Nodes that are down or cordoned count too. Where nodes may still come, no finding is a fault."""
-    level = Level.WARNING if may_grow or not nodes else Level.FAULT
+    level = Level.WARNING if may_grow or not capacity else Level.FAULT
     unless = "unless nodes that have it are still to come, " if level is Level.WARNING else ""
-    capacity = total(on_flavor(node.allocatable, flavor_of(tree.flavors, node.labels)) for node in nodes)
     present = [name for name, amount in capacity.items() if amount]
     users: dict[str, list[str]] = defaultdict(list)
     is_wanted = set()

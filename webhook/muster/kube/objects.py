@@ -286,6 +286,8 @@ class PodStatus(Status, frozen=True):
     init_container_statuses: tuple[InitStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     extended_resource_claim_status: PodClaim | None = None
+    resources: Requirements | None = None  # This and the next are for the pod as a whole.
+    allocated_resources: Quantities = {}
 
 
 class Pod(Object, frozen=True):

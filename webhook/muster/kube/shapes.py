@@ -77,22 +77,29 @@ def _requested(resources: k8s.Requirements) -> Resources:
 
 def as_counted(pod: k8s.Pod) -> k8s.PodSpec:
     """Returns the pod's spec as kube-scheduler counts it: during a resize, the larger of asked and allocated."""
-    statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    spec, statuses = pod.spec, (*pod.status.container_statuses, *pod.status.init_container_statuses)
     has = {each.name: each for each in statuses if each.resources and each.resources.requests}
-    if not has:
-        return pod.spec
+    if not (has or pod.status.resources):
+        return spec
     is_refused = pod.status.condition("PodResizePending").reason == "Infeasible"
+
+    def largest(wanted: k8s.Quantities, applied: k8s.Quantities, allocated: k8s.Quantities) -> k8s.Quantities:
+        found: k8s.Quantities = {}
+        for each in ({} if is_refused else wanted, applied, allocated):
+            found |= {n: q for n, q in each.items() if _parse(n, str(q)) >= _parse(n, str(found.get(n, 0)))}
+        return found
 
     def counted(container: k8s.Container) -> k8s.Container:
         status, wanted = has.get(container.name), container.resources.requests
         if not (status and status.resources) or status.resources.requests == wanted:
             return container
-        largest: k8s.Quantities = {}
-        for each in ({} if is_refused else wanted, status.resources.requests, status.allocated_resources):
-            largest |= {n: q for n, q in each.items() if _parse(n, str(q)) >= _parse(n, str(largest.get(n, 0)))}
-        return replace(container, resources=k8s.Requirements(largest))
+        requests = largest(wanted, status.resources.requests, status.allocated_resources)
+        return replace(container, resources=k8s.Requirements(requests))
 
-    spec = pod.spec
+    if spec.resources and pod.status.resources:
+        found = largest(spec.resources.requests, pod.status.resources.requests, pod.status.allocated_resources)
+        requests = {name: found.get(name, wanted) for name, wanted in spec.resources.requests.items()}
+        spec = replace(spec, resources=replace(spec.resources, requests=requests))
     return replace(
         spec, containers=tuple(map(counted, spec.containers)), init_containers=tuple(map(counted, spec.init_containers))
     )

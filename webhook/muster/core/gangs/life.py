@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from muster.core.gangs import asks, breaking_up, clock, handover, losses, promised_room, repair, scaling, seating
 from muster.core.gangs.eviction import evict, follow_evictions, is_stopping
+from muster.core.gangs.growth import follow_growth
 from muster.core.gangs.holding import give_back, remove_seats, write_placeholders
 from muster.core.gangs.jobs import follow_resource_quota, start_job
 from muster.core.gangs.notice import told_from
@@ -86,6 +87,7 @@ def _clean_up(state: State, gang: Gang, touched: dict[str, None]) -> None:
         gang.take_lost()
     if gang.members.in_transition or gang.evicting:
         follow_evictions(state, gang, touched)
+        follow_growth(state, gang, touched)
     if gang.placeholders.seen:
         seating.drop_strays(gang, touched)
     if gang.members.waiting:

@@ -420,7 +420,7 @@ class Gang:
             planned=not pod.node,
             devices=pod.devices,
             leaves_by=pod.gone_by if pod.is_leaving else NEVER if member.eviction else None,
-            charge=None if member.is_charged else NOTHING,
+            charge=member.charge,
             flavor=ledger.flavor_at(node, before.flavor if before else pod.flavor),
             service=self.declared.is_lasting and not self.is_opportunistic,
             opportunistic=self.is_opportunistic,

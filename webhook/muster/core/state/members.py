@@ -10,6 +10,7 @@ from muster.core.values.actions import Party
 from muster.core.values.indexes import mark
 from muster.core.values.model import Pod, age, membership
 from muster.core.values.reasons import OTHER_GATE, Waiting
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources
 
 
 class Release(Struct, frozen=True, gc=False):
@@ -36,6 +37,13 @@ class Eviction(Struct, frozen=True, gc=False):
     stops_at: float | None = None  # The end of that notice. None for a victim that gets none.
 
 
+class Growth(Struct, frozen=True, gc=False):
+    """A resize that muster has allowed, and that the watch has not shown yet."""
+
+    request: Resources
+    until: float  # By then the API server has stored it or given up.
+
+
 class Member(Struct, frozen=True, gc=False):
     pod: Pod
     release: Release | None = None
@@ -46,6 +54,7 @@ class Member(Struct, frozen=True, gc=False):
     stuck: bool = False  # It has used up its time to start, and so counts as lost.
     is_slow: bool = False  # It has not started within one timeout, and that has been reported.
     failing_since: float | None = None  # When it began to report the error that keeps it from starting.
+    growth: Growth | None = None
 
     @property
     def group(self) -> str:
@@ -63,6 +72,13 @@ class Member(Struct, frozen=True, gc=False):
     def is_charged(self) -> bool:
         """Whether it uses quota. A stranded member does, as its node may return, until it is deleted there."""
         return self.is_admitted and not (self.stranded and self.pod.gone_by is not None and not self.overdue)
+
+    @property
+    def charge(self) -> Resources | None:
+        """What it costs in quota, if that is not its pod's request."""
+        if not self.is_charged:
+            return NOTHING
+        return larger_of(self.pod.shape.plain_charge, self.growth.request) if self.growth else None
 
     @property
     def is_waiting(self) -> bool:
@@ -193,8 +209,12 @@ class Members:
             else:
                 count.ready += sign
         is_timed = declared.gang and (pod.pending_since is not None or pod.gone_by is not None)
-        if release or member.eviction or member.spared_until or is_timed:
+        if release or member.eviction or member.spared_until or member.growth or is_timed:
             mark(self.in_transition, pod.uid, sign > 0)
+
+
+def larger_of(one: Amounts, other: Amounts) -> Resources:
+    return FrozenMap({name: max(one.get(name, 0), other.get(name, 0)) for name in {**one, **other}})
 
 
 def _seniority(pod: Pod) -> tuple[bool, float, str]:
