@@ -125,3 +125,16 @@ async def test_an_operators_job_is_one_row_for_a_viewer_who_may_not_read_its_kin
     await delete(lab, body)
     await until_stored(lab, train=["Deleted"])
     assert [each["state"] for each in await listed(lab, kubeconfig=viewer)] == ["Deleted"]
+
+
+async def test_an_extension_is_in_the_story(lab):
+    await lab.nodes(4)
+    await lab.create(limited(job("train", 2, as_gang=True), "1h"))
+    await until_stored(lab, train=["Running"])
+    code, output = await lab.muster("extend", "job/train", "1h", "-n", lab.ns)
+    assert code == 0, output
+
+    async def moments():
+        return [each["text"] for each in (await pages(lab))[0]["status"]["jobs"][0].get("moments", ())]
+
+    await lab.until_equal(moments, ["its time limit was extended to 2h"])
