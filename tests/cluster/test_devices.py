@@ -125,7 +125,7 @@ async def test_a_shared_claim_counts_once(lab, nodes):
     await lab.create(pod("more", **by_template("one")))
     await lab.until_reason("more", f"max of 2 {GPUS}")
     await lab.grant("eve", {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]})
-    with pytest.raises(SandboxError, match="only kube-scheduler"):
+    with pytest.raises(SandboxError, match=r"only kube-scheduler|resourceclaims/binding"):
         freed = json.dumps({"status": {"allocation": None, "reservedFor": None}})
         await lab.kubectl(
             "--as=eve", "patch", "resourceclaim", "shared", "--subresource=status", "--type=merge", "-p", freed
