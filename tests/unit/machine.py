@@ -431,7 +431,8 @@ class Healthy(RuleBasedStateMachine):
         size = 1 if work.kind in ("lone", "plain job", "soft") else work.size
         driver = int(work.kind == "spark")
         room = [(each.allocatable["cpu"] // 1000, world.flavor_at(name)) for name, each in world.nodes.items()]
-        room += [(4, "")] * 5 * self.autoscaling
+        if self.autoscaling and not work.opportunistic:  # Opportunistic work asks for no nodes.
+            room += [(4, "")] * 5
         on_odd = world.limits[f"root.{work.queue}"].max.get("cpu@odd", 10**9) // 1000
         seats = max(
             sum(
