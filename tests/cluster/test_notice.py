@@ -185,3 +185,14 @@ async def test_an_operators_job_is_told_whole_before_it_is_suspended(lab):
     await lab.until(partial(steps.is_suspended, lab, body))
     assert time.time() >= max(marks.values())
     await lab.until(partial(steps.events_on, lab, body, "Stopping"))
+
+
+async def test_the_mark_moves_and_goes_when_the_limit_is_extended(lab):
+    await lab.nodes(1)
+    await lab.create(limited(job("train", 1), "2m"))
+    ((name, first),) = (await lab.until(lambda: told(lab))).items()
+    await lab.muster("extend", "job/train", "1m", "-n", lab.ns)
+    await lab.until(lambda: told(lab) == {name: first + 60})
+    await lab.muster("extend", "job/train", "1h", "-n", lab.ns)
+    await lab.until(lambda: not told(lab))
+    assert lab.running("train")
