@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +18,7 @@ from muster.simulator.sharing import with_shared_devices, with_shares
 from tests.cluster import objects
 from tests.unit.builders import GPU, node, queue, shape, tree
 from tests.unit.test_commands import muster
+from tests.unit.test_snapshots import running, simulation
 from tests.unit.world import World
 
 
@@ -185,3 +187,32 @@ def test_the_simulator_keeps_a_share_on_one_device(tmp_path):
 def test_the_simulator_refuses_what_cannot_be_shared(tmp_path, shared, amount, cause):
     result = simulate(tmp_path, {"resources": {GPU: 2, "cpu": 2}, "shared": [shared]}, amount)
     assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_a_snapshot_keeps_who_has_which_device():
+    world = World(sharing(2), tree(queue("q")))
+    add_in_turn(world, a=0.75, b=0.75, c=0.5, d=0.25)
+    simulated = simulation(world)
+    simulated.run(10)
+    assert set(running(simulated)) == {*"abd"}
+    assert [simulated.pods[name].devices for name in "abd"] == [world.pods[name].devices for name in "abd"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_shares_all_run_in_the_end_and_none_is_released_without_a_device(seed):
+    pick = random.Random(seed)
+    queues = (queue(name, guaranteed=FrozenMap({GPU: 1.5}), preemption_delay=1, starvation_delay=5) for name in "qr")
+    world = World(sharing(1, 2, 2), tree(*queues), seed)
+    for step in range(30):
+        size = taking(pick.choice([0.2, 0.25, 1 / 3, 0.5, 0.75, 1]))
+        world.add_gang(f"g{step}x", pick.choice([1, 2, 3]), queue=pick.choice("qr"), **size)
+        world.run(2)
+        assert all(pod.gated or pod.node for pod in world.live(""))
+        if pick.random() < 0.6 and (started := world.running("")):
+            world.finish(*world.running(pick.choice(started).partition("-")[0]))
+        if pick.random() < 0.2:
+            world.restart()
+    while started := world.run(600).running(""):
+        world.finish(*started)
+    assert not [pod.name for pod in world.live("") if pod.gated]
+    assert not world.core._state.ledger.accounts.queues["root"].used[GPU]
