@@ -43,10 +43,11 @@ async def busy_cluster(lab):
     research = queue(
         "research", queue("nlp"), queue("vision"), guaranteed={GPU: 24}, budgets=[{"resource": GPU, "hours": 5000}]
     )
-    bookings = [booking("firmware", 3 * 3600, nodeSelector={"kind": "a100"})]
-    await lab.queues(
-        research, queue("data", max={GPU: 8}), flavors=FLAVORS, bookings=bookings, properties={"starvation.delay": "1s"}
+    queues, settings = (
+        (research, queue("data", max={GPU: 8})),
+        {"flavors": FLAVORS, "properties": {"starvation.delay": "1s"}},
     )
+    await lab.queues(*queues, **settings)
     for name in ("ml", "data"):
         await lab.box.add_namespace(name)
         lab.namespaces.append(name)
@@ -67,8 +68,9 @@ async def busy_cluster(lab):
     await lab.until_running("probe", 0)
     await submit("ann", "pretrain", 3, 5, "nlp", "2h")
     await submit("bo", "segment", 1, 5, "vision", "168h")
-    await submit("chen", "embed", 2, 4, "data", None, "a100")
+    await submit("chen", "embed", 2, 4, "data", "6h", "a100")
     await lab.until_running("", 6)
+    await lab.queues(*queues, **settings, bookings=[booking("firmware", 5400, "1h", nodeSelector={"kind": "a100"})])
     await submit("ann", "finetune", 2, 8, "nlp", "1h")
     await submit("chen", "rerank", 1, 2, "data", "30m", "a100")
 
@@ -90,7 +92,7 @@ async def test_every_page_of_a_busy_cluster(lab, dashboard):
     await expect(item(page, "running", "pretrain")).to_contain_text("limit ends it in 1h5")
     await expect(item(page, "ended", "probe")).to_contain_text("Timed out")
     await expect(total(page, "Free on h100")).to_contain_text(
-        re.compile("12 of 40 .*at most 3 on one node · 8 unusable")
+        re.compile("12 of 40 .*up to 3 on one node8 more cannot be used")
     )
     await assert_fits_every_screen(page, "jobs")
     if target := os.environ.get("SCREENSHOT"):
@@ -98,13 +100,16 @@ async def test_every_page_of_a_busy_cluster(lab, dashboard):
 
     await page.get_by_role("link", name="finetune").click()
     await expect(page.locator("#why-section")).to_contain_text("from time limits")
+    await expect(page.locator("#why-section .job")).to_have_text(["ml/job/pretrain", "ml/job/segment"])
     await assert_fits_every_screen(page, "job")
 
     await page.get_by_role("link", name="See what is free").click()
-    await page.get_by_label("Would a pod fit").fill("8")
+    await expect(page.get_by_label("Would a pod fit")).to_have_value("8")
     h100 = page.locator("#flavor-h100-section")
     await expect(h100).to_contain_text(f"12 of 40 {GPU} free, spread over 4 nodes. No node has more than 3.")
-    await expect(h100.locator(".verdict")).to_contain_text(re.compile("fits nowhere now.*1 node would have enough"))
+    await expect(h100.locator(".verdict")).to_contain_text(
+        re.compile("fits nowhere now.*1 node would have enough, but is cordoned")
+    )
     await expect(h100.locator(".holders .job")).to_have_text(["pretrain", "segment"])
     await h100.get_by_role("button", name="n3 ·").press("ArrowRight")
     await expect(h100.locator(".node-detail")).to_contain_text(re.compile("n4.*cordoned"))

@@ -110,8 +110,8 @@ async def test_without_a_valid_token_no_route_answers_and_no_header_stands_in_fo
         for token in bad * 2:  # A second try must not get the server's own credentials.
             status, text = await hosted.get(route, token, **claimed)
             assert status == 401 and "secret" not in text
-    assert "secret" not in (await hosted.get("view", issuer.token("eve"), **claimed))[1]
-    assert "secret" in (await hosted.get("view", **{"X-Forwarded-Access-Token": good}))[1]
+    assert "secret" not in (await hosted.get("view?who=all", issuer.token("eve"), **claimed))[1]
+    assert "secret" in (await hosted.get("view?who=all", **{"X-Forwarded-Access-Token": good}))[1]
     async with aiohttp.request("POST", f"{hosted.url}state", headers={"Authorization": f"Bearer {good}"}) as response:
         assert response.status == 405
 
@@ -131,7 +131,7 @@ async def test_a_revoked_right_and_an_expired_token_stop_showing_data(lab, issue
     token = issuer.token("ann")
 
     async def seen(token):
-        status, text = await hosted.get("view", token)
+        status, text = await hosted.get("view?who=all", token)
         return status, [each for each in ("first-pod", "second-pod") if each in text]
 
     await lab.until_equal(lambda: seen(token), (200, ["first-pod", "second-pod"]))

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 from aiohttp import web
@@ -12,10 +13,11 @@ from muster.dashboard.live import Live
 from muster.dashboard.search import Search
 from muster.dashboard.sharing import SharedAnswers
 from muster.dashboard.usage_page import PERIODS, UsagePage
-from muster.dashboard.viewers import Viewer
-from muster.dialects.questions import Answer, Nodes, Plans, Question
+from muster.dashboard.viewers import FAILURES, Viewer
+from muster.dialects.questions import NO_LEADER, Answer, Nodes, Plans, Question
 from muster.kube.client import Api, Json
 from muster.views import explain, records
+from muster.views.lookup import CannotDo
 from muster.views.questions import ask
 
 _LONGEST_LIST = 2000
@@ -77,7 +79,7 @@ class Routes:
     async def explain(self, request: web.Request, viewer: Viewer) -> web.Response:
         row = self._live.contents(viewer.sight).job(request.query.get("open", ""))
         if not row or row.ended:
-            return _json(msgspec.json.encode({"problem": "it neither waits nor runs"}))
+            return _problem("it neither waits nor runs")
 
         async def investigate() -> Json:
             found = await explain.investigate(viewer.api_in(row.namespace), f"{row.kind}/{row.name}")
@@ -88,7 +90,16 @@ class Routes:
         return _json(await self._from_leader.get(key, investigate))
 
     async def room(self, _: web.Request, viewer: Viewer) -> web.Response:
-        return await self._ask(viewer, Nodes(), "room", leader_answers.room)
+        """All who may ask the leader share this answer. The cause of a failure is one viewer's, so it is left out."""
+
+        async def ask_for_all() -> Json:
+            with suppress(CannotDo, *FAILURES):
+                return leader_answers.room(await ask(viewer.api_in(viewer.asks_in), Nodes()))
+            return {"problem": NO_LEADER}
+
+        if not viewer.asks_in:
+            return _problem(_MAY_NOT_ASK)
+        return _json(await self._from_leader.get("room", ask_for_all))
 
     async def nodes(self, _: web.Request, viewer: Viewer) -> web.Response:
         contents, key = self._live.contents(viewer.sight), ("nodes", viewer.peers, viewer.sight)
@@ -111,7 +122,7 @@ class Routes:
     ) -> web.Response:
         """Asks the leader with the viewer's own credentials, unless it has just answered under that key."""
         if not viewer.asks_in:
-            return _json(msgspec.json.encode({"problem": _MAY_NOT_ASK}))
+            return _problem(_MAY_NOT_ASK)
 
         async def put_question() -> Json:
             return shown(await ask(viewer.api_in(viewer.asks_in), question))
@@ -129,6 +140,10 @@ def _query_of(request: web.Request) -> selection.Query:
         set(query.getall("unfold", ())),
         {name: min(int(text), _LONGEST_LIST) for name, text in counts.items() if text.isdecimal() and len(text) < 9},
     )
+
+
+def _problem(text: str) -> web.Response:
+    return _json(msgspec.json.encode({"problem": text}))
 
 
 def _json(body: bytes) -> web.Response:

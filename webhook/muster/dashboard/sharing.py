@@ -11,6 +11,7 @@ from muster.kube.client import ApiError, Json
 from muster.views.lookup import CannotDo
 from muster.views.rights import role_to_ask_for
 
+_LONGEST_PAUSE = 60
 _OPEN_FOR = 2  # A question counts as being on somebody's screen for this many pauses.
 
 
@@ -40,7 +41,7 @@ class SharedAnswers:
         return msgspec.json.encode(answer | {"asOf": time.time(), "againIn": self._pause()})
 
     def _pause(self) -> float:
-        pause = max(self._lasts + 1, len(self._asked_at) / self._per_second)
+        pause = min(max(self._lasts + 1, len(self._asked_at) / self._per_second), _LONGEST_PAUSE)
         since = time.monotonic() - _OPEN_FOR * pause
         while (oldest := next(iter(self._asked_at), None)) and self._asked_at[oldest] < since:
             del self._asked_at[oldest]

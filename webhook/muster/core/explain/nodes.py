@@ -11,7 +11,7 @@ from muster.core.values.constraints import CORDONED, NOT_READY, UNREACHABLE
 from muster.core.values.explanation import Viewer
 from muster.core.values.overview import NodeView
 
-_WORK_NAMED = 5
+_WORK_NAMED = 16  # Enough for a job on each device of a large node.
 
 
 def node_views(state: State, viewer: Viewer) -> Iterator[NodeView]:

@@ -48,7 +48,8 @@ function keyed(nodes) {
 }
 
 function update(node, wanted) {
-  if (node.isEqualNode(wanted)) return node;
+  // A large element can say by its `data-version` that it has not changed, and then need not be built.
+  if (node.isEqualNode(wanted) || (node.dataset?.version && node.dataset.version === wanted.dataset.version)) return node;
   if (node instanceof Text) {
     node.data = wanted.data;
     return node;

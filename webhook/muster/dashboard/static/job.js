@@ -3,8 +3,8 @@
 import { addressOf, chosen } from "./address.js";
 import { answerTo } from "./asking.js";
 import { h } from "./dom.js";
-import { expectedEnd, podsOf, runTrack } from "./jobs.js";
-import { asOf, jobsOf, note, pageHeading, pending, queuePath, runTime, section, sentence, stateTag, statement, waitTime } from "./parts.js";
+import { expectedEnd, podsOf, runTrack, sizeOf } from "./jobs.js";
+import { asOf, jobLink, jobsOf, note, pageHeading, pending, queuePath, runTime, section, sentence, stateTag, statement, waitTime } from "./parts.js";
 import { ago, capital, clock, duration, fromNow, number, seconds } from "./words.js";
 
 const HEADINGS = {
@@ -39,8 +39,8 @@ function explanation(job, now) {
   const answer = answerTo(`explain?${new URLSearchParams({ open: job.address })}`, `${job.phase} ${job.code} ${job.queue}`);
   const found = answer?.explanation;
   const lines = Object.entries(found ? linesOf(found, now) : {}).filter(([, value]) => value?.length);
-  const line = ([key, value]) => h("div", { "data-key": key }, h("dt", HEADINGS[key]), h("dd", [value].flat().map((each) => h("div", sentence(each)))));
-  const links = [h("a", { href: addressOf({ page: "nodes" }) }, "See what is free"), " · ", h("a", { href: addressOf({ page: "timeline" }) }, "See what is planned")];
+  const line = ([key, value]) => h("div", { "data-key": key }, h("dt", HEADINGS[key]), h("dd", [value].flat().map((each) => h("div", withLink(each)))));
+  const links = [h("a", { href: addressOf({ page: "nodes", ...devicesOfAPod(job) }) }, "See what is free"), " · ", h("a", { href: addressOf({ page: "timeline" }) }, "See what is planned")];
   return section(
     "why",
     "Why it waits",
@@ -50,6 +50,18 @@ function explanation(job, now) {
     pending(answer, "the details") || h("dl.facts", lines.map(line)),
     note(links),
   );
+}
+
+/** Links the job that a sentence begins with. */
+function withLink(text) {
+  const [name] = text.match(/^[a-z0-9-]+\/[a-z]+\/[\w.-]+(?= |$)/) ?? [];
+  return name ? [jobLink(name, name), sentence(text.slice(name.length))] : sentence(text);
+}
+
+/** What each of its pods asks for, so that the map can show where one fits. Unlike pods may give no whole number. */
+function devicesOfAPod(job) {
+  const [, amount, resource] = sizeOf(job).match(/(\d+) ([^\s,]+\/[^\s,]+)/) ?? [];
+  return Number.isInteger(amount / job.pods) ? { resource, pod: amount / job.pods } : {};
 }
 
 function linesOf(found, now) {
@@ -74,7 +86,7 @@ function story(job, now) {
   const moment = ({ at, what, text }, n) => {
     const gap = n > 0 && `${duration(at - job.story[n - 1].at)} later`;
     const detail = text.replace(new RegExp(`^${what.replace(/\W/g, "")}\\b[: ]*`, "i"), "");
-    return h(`li.${tone(what)}`, h("div", h("b", what), " ", sentence(detail)), h("small", clock(at), gap && ` · ${gap}`));
+    return h(`li.${tone(what)}`, h("div", h("b", what), text && detail === text ? ": " : " ", sentence(detail)), h("small", clock(at), gap && ` · ${gap}`));
   };
   const ahead = (time, text) => time && h("li.ahead", h("div", text), h("small", `${clock(time)} · ${fromNow(time, now)}`));
   const next = job.waits ? ahead(job.expectedStart, "Expected to start") : ahead(job.stopsAt, "Will be stopped") || ahead(job.limitEnds, "Its time limit ends it");
@@ -85,7 +97,7 @@ function facts(job, now) {
   const all = {
     Queue: job.queue && jobsOf("queue", job.queue, queuePath(job.queue)),
     Pods: podsOf(job),
-    Size: job.size || job.asks || job.uses,
+    Size: sizeOf(job),
     "Time limit": job.limit && duration(job.limit, true),
     Waited: duration(waitTime(job, now)),
     Ran: job.started ? duration(runTime(job, now)) : "not at all",

@@ -3,10 +3,10 @@
 import { addressOf, chosen } from "./address.js";
 import { answerTo } from "./asking.js";
 import { h, percent } from "./dom.js";
-import { amountOf, flavorName, roomTrack } from "./nodes.js";
+import { flavorName, roomTrack } from "./nodes.js";
 import { STATES, badge, choice, jobLink, more, note, nothing, pageHeading, runTime, section, stateTag, statement } from "./parts.js";
 import { scopeOf } from "./status.js";
-import { ago, count, duration, fromNow, joined, number } from "./words.js";
+import { ago, briefly, count, duration, fromNow, joined, number, plainName } from "./words.js";
 
 const FLAVORS_SHOWN = 3;
 
@@ -55,9 +55,10 @@ function room() {
       "a.tile.room",
       { "data-key": `room ${flavor.flavor}`, href: addressOf({ page: "nodes", flavor: flavors.length > 1 ? flavor.flavor || "-" : "" }) },
       h("span.label", `Free on ${flavorName(flavor, flavors).toLowerCase()}`),
-      h("span", h("b", number(flavor.free[0])), h("small", ` of ${amountOf(flavor, 0, flavor.allocatable[0])}`)),
+      h("span", h("b", number(flavor.free[0])), h("small", ` of ${number(flavor.allocatable[0])} ${plainName(flavor.resources[0])}`)),
       roomTrack(flavor, 0),
-      h("small", joined(flavor.free[0] > 0 && `at most ${number(flavor.largestPod[0])} on one node`, flavor.unusable[0] > 0 && `${number(flavor.unusable[0])} unusable`) || "all in use"),
+      h("small", flavor.free[0] > 0 ? `up to ${number(flavor.largestPod[0])} on one node` : "none is free"),
+      flavor.unusable[0] > 0 && h("small", `${number(flavor.unusable[0])} more cannot be used`),
     ),
   );
 }
@@ -68,11 +69,13 @@ function line(job, view, middle) {
     "li",
     { "data-key": job.address },
     h("div.name", jobLink(job.address, job.name), h("small", joined(`${job.kind} in ${job.namespace}`, view.who !== "me" && job.user))),
-    h("div.size", h("span", job.size || job.asks || job.uses), h("small", joined(podsOf(job), job.queue.replace(/^root\./, "")))),
+    h("div.size", h("span", { title: sizeOf(job) }, briefly(sizeOf(job))), h("small", joined(podsOf(job), job.queue.replace(/^root\./, "")))),
     h("div.what", what),
     h("div.when", h("span", figure), h("small", caption)),
   );
 }
+
+export const sizeOf = (job) => job.size || job.asks || job.uses;
 
 export function podsOf({ ended, pods, running, waiting, minimum, held }) {
   const all = ended ? pods : Math.max(running + waiting, minimum);

@@ -5,7 +5,7 @@ import { answerTo } from "./asking.js";
 import { h, percent } from "./dom.js";
 import { expectedEnd } from "./jobs.js";
 import { asOf, choice, jobLink, legend, more, note, nothing, pageHeading, pending, section, sentence } from "./parts.js";
-import { count, joined, number, sum } from "./words.js";
+import { briefly, count, joined, number, sum } from "./words.js";
 
 const LARGE_UP_TO = 64;
 const MEDIUM_UP_TO = 800;
@@ -13,6 +13,7 @@ const HOLDERS_AT_FIRST = 5;
 
 export const flavorName = ({ flavor }, all) => flavor || (all.length > 1 ? "Other nodes" : "All nodes");
 export const amountOf = (flavor, n, amount) => `${number(amount)}${flavor.units[n] && ` ${flavor.units[n]}`} ${flavor.resources[n]}`;
+const closedFor = ({ state }) => ["down", "cordoned", "booked"].find((word) => state.startsWith(word)) ?? "out of pod slots";
 const keyOf = (flavor) => flavor.flavor || "-";
 
 export function roomTrack({ allocatable, free, unusable, reserved }, n) {
@@ -29,7 +30,7 @@ export function nodesPage({ now }) {
   const resource = resources.includes(chosen().get("resource")) ? chosen().get("resource") : resources[0];
   const kinds = flavors.length > 1 && choice("Flavor", "flavor", only ? keyOf(only) : "", [["", "All"], ...flavors.map((each) => [keyOf(each), each.flavor || "other"])]);
   const shown = (only ? [only] : flavors).toSorted((a, b) => b.resources.includes(resource) - a.resources.includes(resource));
-  const size = h("input", { type: "number", name: "pod", min: 0, step: "any", value: chosen().get("pod"), placeholder: "8" });
+  const size = h("input", { type: "number", name: "pod", min: 0, step: "any", value: chosen().get("pod") });
   return [
     pageHeading("Nodes", joined(answer?.flavors && count(sum(flavors.map((each) => each.count)), "node"), asOf(answer)), kinds),
     pending(answer, "the nodes") || (!flavors.length && note("The cluster has no nodes.")),
@@ -38,18 +39,20 @@ export function nodesPage({ now }) {
       h("div.controls", h("label", "Would a pod fit that asks for ", size), choice("Resource", "resource", resource, resources.map((each) => [each, each]))),
       h("div.aside", legend(["used", "in use"], ["free", "free"], ["planned", "kept for a reservation"], ["closed", "cordoned, down or booked"], ["fits", "the pod fits"])),
     ),
-    ...shown.map((each) => flavorSection(each, flavors, resource, now)),
+    ...shown.map((each) => flavorSection(each, flavors, resource, now, answer.asOf)),
   ];
 }
 
-function flavorSection(flavor, all, resource, now) {
+function flavorSection(flavor, all, resource, now, answeredAt) {
   const n = Math.max(flavor.resources.indexOf(resource), 0);
   const size = flavor.resources[n] === resource ? chosenNumber("pod", 0) : 0;
   const nodes = found(flavor);
   const open = nodes.find((each) => each.name === chosen().get("node"));
   const look = nodes.length <= LARGE_UP_TO ? "large" : nodes.length <= MEDIUM_UP_TO ? "medium" : "small";
   const map = { flavor, n, size, look, base: changed({ node: "" }) };
-  const cells = nodes.map((node, place) => cell(node, map, node === open, open ? node === open : place === 0));
+  const version = `${keyOf(flavor)} ${answeredAt} ${location.search}`;
+  const isDrawn = [...document.querySelectorAll(".map")].some((each) => each.dataset.version === version);
+  const cells = !isDrawn && nodes.map((node, place) => cell(node, map, node === open, open ? node === open : place === 0));
   return section(
     `flavor-${keyOf(flavor)}`,
     flavorName(flavor, all),
@@ -57,7 +60,7 @@ function flavorSection(flavor, all, resource, now) {
     h("p.lead", summary(flavor, n)),
     roomTrack(flavor, n),
     size > 0 && verdict(flavor, n, size),
-    nodes.length ? h(`div.map.${look}`, { role: "group", "aria-label": "Nodes. The arrow keys move between them." }, cells) : nothing(""),
+    nodes.length ? h(`div.map.${look}`, { role: "group", "data-version": version, "aria-label": "Nodes. The arrow keys move between them." }, cells) : nothing(""),
     open && nodeDetail(open, flavor),
     holders(flavor, n, now),
   );
@@ -79,19 +82,20 @@ function found({ nodes, holders }) {
 
 function summary(flavor, n) {
   const roomy = flavor.nodes.filter((node) => !node.closed && node.free[n] > 0);
+  const closed = new Set(flavor.nodes.filter((node) => node.closed && node.free[n] > 0).map(closedFor));
   const most = Math.max(0, ...roomy.map((node) => node.free[n]));
   return [
     h("b", `${number(flavor.free[n])} of ${amountOf(flavor, n, flavor.allocatable[n])} free`),
     roomy.length > 1 ? `, spread over ${count(roomy.length, "node")}. No node has more than ${number(most)}.` : roomy.length ? `, all on ${roomy[0].name}.` : ".",
-    flavor.reserved[n] > 0 && ` Of that, ${number(flavor.reserved[n])} is kept for a reservation.`,
-    flavor.unusable[n] > 0 && ` Another ${number(flavor.unusable[n])} cannot be used, on nodes that are cordoned, down, booked or out of pod slots.`,
+    flavor.reserved[n] > 0 && ` A reservation counts on ${number(flavor.reserved[n])} of the ${number(flavor.free[n])}.`,
+    flavor.unusable[n] > 0 && ` Another ${number(flavor.unusable[n])} cannot be used, on nodes that are ${[...closed].join(" or ")}.`,
   ];
 }
 
 /** What keeps a pod of that size from the node, or "" if nothing does. */
 function obstacle(node, flavor, n, size) {
   if (node.free[n] < size) return "too little";
-  if (node.closed) return "cordoned, down, booked or out of pod slots";
+  if (node.closed) return closedFor(node);
   if (flavor.resources.some((name, other) => !name.includes("/") && !node.free[other])) return "out of CPU or memory";
   return node.reserved ? "kept for a reservation, which only work that ends in time may use" : "";
 }
@@ -112,7 +116,7 @@ function verdict(flavor, n, size) {
 
 function cell(node, { flavor, n, size, look, base }, isOpen, takesTab) {
   const classes = [node.closed ? "is-closed" : node.reserved && "is-reserved", size > 0 && !obstacle(node, flavor, n, size) && "fits"];
-  const label = joined(node.name, `${number(node.free[n])} of ${amountOf(flavor, n, node.has[n])} free`, node.state.split(" from ")[0].split(" until ")[0]);
+  const label = joined(node.name, `${number(node.free[n])} of ${amountOf(flavor, n, node.has[n])} free`, node.closed ? closedFor(node) : node.reserved && "kept for a reservation");
   return h(
     "button",
     {
@@ -125,7 +129,7 @@ function cell(node, { flavor, n, size, look, base }, isOpen, takesTab) {
       tabindex: takesTab ? 0 : -1,
       style: { "--filled": percent(node.has[n] ? 1 - node.free[n] / node.has[n] : 1) },
     },
-    look === "large" && [h("span.node", node.name), h("small", node.closed ? node.state.split(/[ ;]/)[0].replace("no", "full") : `${number(node.free[n])} free`)],
+    look === "large" && [h("span.node", node.name), h("small", node.closed ? closedFor(node) : `${number(node.free[n])} free`)],
   );
 }
 
@@ -158,13 +162,13 @@ function holders(flavor, n, now) {
       "li",
       { "data-key": name },
       h("div.name", job ? [jobLink(job.address, job.name), h("small", joined(`${job.kind} in ${job.namespace}`, job.user))] : h("b", name)),
-      h("div.size", h("span", job?.uses || job?.size), h("small", job?.queue.replace(/^root\./, ""))),
+      h("div.size", h("span", briefly(job?.uses || job?.size)), h("small", job?.queue.replace(/^root\./, ""))),
       h("div.what", h("small", job?.running > 0 && expectedEnd(job, now))),
       h("div.when", `on ${count(nodes, "node")}`),
     );
   return h(
     "div.holders",
-    shown.length > 0 && [h("h3", `Who has its ${flavor.resources[n]}`), h("ul.jobs", shown.map(line))],
+    shown.length > 0 && [h("h3", `Who holds ${flavor.resources[n]} here`), h("ul.jobs", shown.map(line))],
     more(list, { rows: shown, total: holding.length }),
     total > rows.length && note(`These are from the ${rows.length} jobs on most nodes, of ${number(total)}. Open a node to see its own.`),
     nodesWithUnnamed > 0 && note(`${count(nodesWithUnnamed, "node")} also ${nodesWithUnnamed > 1 ? "have" : "has"} work that is not named to you.`),

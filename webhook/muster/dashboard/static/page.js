@@ -40,7 +40,8 @@ function draw() {
 }
 
 function drawPage() {
-  const page = view.namespaces?.length === 0 && !view.hasAllQueues ? noRights : (PAGES[pageName()] ?? jobsPage);
+  const hasNoRights = view.namespaces?.length === 0 && !(view.hasAllQueues && ["queues", "usage"].includes(pageName()));
+  const page = hasNoRights ? noRights : (PAGES[pageName()] ?? jobsPage);
   keepingFocus(main, () => patch(main, page(view).flat().filter(Boolean)));
   dropUnwanted();
   if (!arrival) return;
@@ -61,6 +62,7 @@ async function poll() {
   const [own, place] = [(latest = {}), placeOf()];
   const outcome = await request(`view${location.search}`, PATIENCE_MS);
   if (own !== latest) return;
+  if (view && outcome.body && `${view.user} ${view.namespaces}` !== `${outcome.body.user} ${outcome.body.namespaces}`) dropAll();
   if (outcome.body) [view, viewOf, answeredAt] = [outcome.body, place, Date.now()];
   [silence, isRefused] = [outcome.silence ?? "", Boolean(outcome.isRefused)];
   if (isRefused || (view?.isHosted && Date.now() - answeredAt > UNREVIEWED_MS)) {

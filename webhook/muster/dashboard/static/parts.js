@@ -4,6 +4,8 @@ import { addressOf, changed, chosen, exactly } from "./address.js";
 import { h } from "./dom.js";
 import { capital, clock, inLocalTime, number } from "./words.js";
 
+const LONGEST_LIST = 2000; // The server sends no more.
+
 export function pageHeading(title, subtitle, ...controls) {
   return h("div.top", h("div.titles", h("h1", { tabindex: -1 }, title), subtitle && h("p", subtitle)), h("div.controls", controls));
 }
@@ -38,6 +40,7 @@ export function choice(label, name, current, options) {
 export function more(list, { rows, total }) {
   const isWhole = rows.length >= total;
   if (isWhole && !chosen().has(list)) return false;
+  if (!isWhole && rows.length >= LONGEST_LIST) return note(`${number(rows.length)} of ${number(total)} shown. Search to find the others.`);
   const button = h("button.link", { "data-to": changed({ [list]: isWhole ? "" : Math.max(2 * rows.length, 50) }) }, isWhole ? "Show fewer" : "Show more");
   return h("p.more", { "data-key": `more-${list}` }, `${number(rows.length)} of ${number(total)} shown `, button);
 }

@@ -9,6 +9,8 @@ import { clock, joined, number, seconds } from "./words.js";
 
 const COLUMNS_UP_TO = 4;
 const base = (bar) => bar.resource.split("@")[0];
+// CPU and memory by flavor would treble each row, so they show only where they are limited.
+const isMinor = (bar) => /^(cpu|memory)@/.test(bar.resource) && !bar.max && !bar.guaranteed;
 const isIdle = (bar) => bar.used === "0" && ![bar.max, bar.guaranteed, bar.observed].some(Boolean);
 
 export function queuesPage(view) {
@@ -42,7 +44,7 @@ function row({ path, bars, flags, parent, unfolded, applications, maxApplication
   const fold = unfolded !== null && h("button.fold", { "data-to": folded(path, unfolded), "aria-expanded": unfolded, "aria-label": `Queues below ${path}` });
   const name = [fold, jobsOf("queue", path, parent ? h("b", steps.at(-1)) : steps.at(-1))];
   const tags = flags.map((flag) => h(flag.includes("over") ? "span.tag.red" : "span.tag.amber", flag));
-  const shown = bars.filter((bar) => path === "root" || !isIdle(bar));
+  const shown = bars.filter((bar) => !isMinor(bar) && (path === "root" || !isIdle(bar)));
   // A resource keeps its column from row to row, as long as all of them fit side by side.
   const kinds = resources.length <= COLUMNS_UP_TO ? resources : [...new Set(shown.map(base))];
   const cells = kinds.map((kind) => h("div", shown.filter((bar) => base(bar) === kind).map((bar) => meter(bar, path))));

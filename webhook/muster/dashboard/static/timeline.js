@@ -5,7 +5,7 @@ import { answerTo } from "./asking.js";
 import { h, percent } from "./dom.js";
 import { expectedEnd } from "./jobs.js";
 import { asOf, badge, choice, jobLink, legend, more, note, nothing, pageHeading, pending, runTime, section } from "./parts.js";
-import { clock, count, duration, fromNow, joined, number, seconds } from "./words.js";
+import { briefly, clock, count, duration, fromNow, joined, number, seconds } from "./words.js";
 
 const [HOUR, DAY] = [3600, 86400];
 const ZOOMS = [900, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 3 * DAY, 7 * DAY, 30 * DAY];
@@ -25,7 +25,7 @@ export function timelinePage(view) {
   const chart = (name, lanes) => h("div.chart", ticks(axis), h("ul.lanes", { id: name }, lanes));
   return [
     pageHeading("Timeline", "What runs, what is promised, and what waits for what.", controls(axis)),
-    h("div.toolbar", h("div.aside", legend(["within", "has run"], ["mark", "estimate"], ["limit", "until its limit"], ["planned", "planned"], ["booked", "booking"]))),
+    h("div.toolbar", h("div.aside", legend(["now", "now"], ["within", "has run"], ["mark", "estimate"], ["limit", "until its limit"], ["planned", "planned"], ["booked", "booking"]))),
     section(
       "planned",
       "Planned starts",
@@ -86,7 +86,7 @@ function ticks(axis) {
 function span(axis, look, from, to) {
   const [left, right] = [Math.max(axis.at(from), 0), Math.min(axis.at(to), 1)];
   if (left > 1 || right < 0) return false;
-  return h(`i.${look}`, { style: { left: percent(Math.min(left, 0.99)), width: percent(Math.max(right - left, 0)) } });
+  return h(`i.${look}${right === 1 ? ".cut" : ""}`, { style: { left: percent(Math.min(left, 0.99)), width: percent(Math.max(right - left, 0)) } });
 }
 
 const rule = (axis, look, time) => axis.at(time) >= 0 && axis.at(time) < 1 && h(`i.${look}`, { style: { left: percent(axis.at(time)) } });
@@ -97,7 +97,7 @@ function lane(key, name, spans, words, until, axis, due, ...below) {
   return h("li", { "data-key": key }, h("div.line", h("div.name", name), h("div.time", bars, h("small", words))), ...below);
 }
 
-const label = (job) => [jobLink(job.address, job.name), h("small", joined(job.user, job.uses || job.asks || job.size))];
+const label = (job) => [jobLink(job.address, job.name), h("small", joined(job.user, briefly(job.uses || job.asks || job.size)))];
 
 function run(job, axis) {
   const { now } = axis;
@@ -114,7 +114,7 @@ function run(job, axis) {
 function plan({ reserved, expectedStart, expectedFrom, limit }, axis) {
   const start = Math.max(expectedStart, axis.now);
   const spans = [span(axis, limit ? "planned" : "planned.fading", start, start + (limit ?? Infinity))];
-  const words = joined(reserved && "reserved", `starts ${fromNow(start, axis.now)}, at ${clock(start)}, ${BASES[expectedFrom] ?? "at a guess"}`);
+  const words = joined(reserved && "reserved", `starts ${fromNow(start, axis.now)}, ${BASES[expectedFrom] ?? "at a guess"}`);
   return [spans, words, start + (limit ?? 0)];
 }
 
@@ -150,12 +150,14 @@ function booking({ name, queue, start, end, wanted, count: has, nodes, unusable,
   const { now } = axis;
   const listed = ({ names, count: total }) => names.join(", ") + (total > names.length ? ` and ${number(total - names.length)} more` : "");
   const size = has < (wanted ?? 1) ? h("span.bad", wanted ? `${number(has)} of ${count(wanted, "node")}` : "no node") : count(has, "node");
+  const isInSight = axis.at(start) < 1 && axis.at(end) > 0;
+  const goTo = !isInSight && h("button.link.go", { "data-to": changed({ shift: Math.round(start - now) }) }, "Go to it");
   const when = start > now ? `opens ${fromNow(start, now)}, for ${duration(end - start)}` : `open now, ends ${fromNow(end, now)}`;
   return lane(
     name,
     [h("b", name), h("small", queue ? `for ${queue}` : "maintenance", " · ", size)],
     [span(axis, "booked", start, end)],
-    [joined(when, `${clock(start)} to ${clock(end)}`, nodes?.count && `on ${listed(nodes)}`), unusable?.count > 0 && h("span.bad", ` · cannot be used: ${listed(unusable)}`)],
+    [joined(when, `${clock(start)} to ${clock(end)}`, nodes?.count && `on ${listed(nodes)}`), unusable?.count > 0 && h("span.bad", ` · cannot be used: ${listed(unusable)}`), goTo],
     end,
     axis,
     start > now && start,

@@ -45,7 +45,7 @@ function byDay(chart, days) {
     const label = `${name}: ${figure(totals[day])} ${chart.unit}`;
     return h("div.day", { title: label, role: "img", "aria-label": label }, h("div.plot", pile), h("small", (days.length - 1 - day) % (isLong ? 5 : 1) ? "" : date));
   };
-  const wasted = joined(chart.preemptedHours > 0 && `${figure(chart.preemptedHours)} were lost to preemption`, chart.unusedSeatHours > 0 && `${figure(chart.unusedSeatHours)} more were held and unused`);
+  const wasted = joined(chart.preemptedHours >= 0.1 && `${figure(chart.preemptedHours)} were lost to preemption`, chart.unusedSeatHours >= 0.1 && `${figure(chart.unusedSeatHours)} more were held and unused`);
   return section(
     "usage",
     "By day",
@@ -70,7 +70,7 @@ function byFlavor(chart, charts) {
   const shown = ([name, hours]) => {
     const [flavor, isChosen] = [name.split("@")[1], name === chart.resource];
     const button = h("button.link", { "data-to": changed({ usage: isChosen ? resource : name }), "aria-pressed": isChosen }, flavor);
-    return [[button, " ", h("a.quiet.faint", { href: addressOf({ page: "nodes", flavor, resource }) }, "who has it now")], hours, name];
+    return [[button, " · ", h("a.quiet.faint", { href: addressOf({ page: "nodes", flavor, resource }) }, "who has it now")], hours, name];
   };
   return rows.length > 0 && ranking("by-flavor", "By kind of hardware", { rows, total: rows.length }, shown, note("Choose a kind to see only its users and queues."));
 }

@@ -35,3 +35,12 @@ export const count = (n, thing) => `${number(n)} ${thing}${n === 1 ? "" : "s"}`;
 export const capital = (text) => (text.startsWith("muster") ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+
+/** A resource without its vendor's domain, if it is a GPU. */
+export const plainName = (resource) => resource.replace(/^\S+\/gpu$/, "GPU");
+
+/** Shortens a size such as "8 cpu, 64Gi memory, 2 nvidia.com/gpu", and puts its devices first. */
+export function briefly(size = "") {
+  const parts = size.split(", ").toSorted((a, b) => b.includes("/") - a.includes("/"));
+  return parts.map((part) => part.replace(/\S+$/, plainName).replace(" memory", "")).join(", ");
+}
