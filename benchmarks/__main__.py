@@ -20,28 +20,31 @@ from benchmarks import (
     maintenance,
     mixed,
     openb,
+    preemption,
     questions,
     scale,
     steady,
     trace,
     trace_philly,
     webhook,
-    whole_nodes,
 )
 from benchmarks.contenders import MUSTER
 
 SUITES = {
-    "gangs": gangs,
-    "whole-nodes": whole_nodes,
-    "steady": steady,
-    "mixed": mixed,
-    "webhook": webhook,
-    "core": core,
-    "scale": scale,
-    "failover": failover,
-    "backlog": backlog,
-    "isolation": isolation,
-    "questions": questions,
+    "gangs": gangs.run,
+    "jobs": gangs.run_jobs,
+    "whole-nodes": gangs.run_whole_nodes,
+    "rate-limited": gangs.run_rate_limited,
+    "preemption": preemption.run,
+    "steady": steady.run,
+    "mixed": mixed.run,
+    "webhook": webhook.run,
+    "core": core.run,
+    "scale": scale.run,
+    "failover": failover.run,
+    "backlog": backlog.run,
+    "isolation": isolation.run,
+    "questions": questions.run,
 }
 _OF_TRACES = {
     "maintenance": (Path.is_file, "the path of an SWF log"),
@@ -61,7 +64,7 @@ def main():
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{suites} Default: gangs.")
     parser.add_argument("--kueue", nargs=2, type=Path, metavar=("BINARY", "CRD-DIRECTORY"), help="Compare with it too.")
     parser.add_argument("--only", metavar="PATTERN", default="", help="Run the contenders whose name matches.")
-    parser.add_argument("--rounds", type=int, default=3, help="Of the gangs, openb and lingjun suites.")
+    parser.add_argument("--rounds", type=int, default=3, help="Of the suites that compare.")
     parser.add_argument("--chart", type=Path, default=Path("bench.svg"), help="Of the gangs or trace suite.")
     parser.add_argument("--first", type=int, metavar="JOBS", help="Replay only so many jobs of the trace.")
     parser.add_argument("--nodes", type=int, help="Of the backlog or trace suite. Guarantees are scaled to match.")
@@ -90,7 +93,7 @@ def main():
             except (OSError, ValueError) as error:
                 parser.exit(1, f"{error}\n")
         else:
-            rows = uvloop.run(SUITES[name].run(options))
+            rows = uvloop.run(SUITES[name](options))
             charted = (rows, gangs.CHARTED) if name == "gangs" else None
         print(f"\n## {name}\n\n{as_markdown(rows)}", flush=True)
         if charted:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tests.cluster.objects import queue, queue_file
+from tests.cluster.objects import booking, queue, queue_file
 
 PLAIN = "kube-scheduler"
 
@@ -17,11 +17,20 @@ def marks(name, size, leaf):
     return {"muster.sh/queue": leaf, "muster.sh/gang": name}, {"muster.sh/gang-size": str(size)}
 
 
+async def set_queues(rig, *leaves, properties):
+    """Adds a budget and a daily booking, so that their cost is counted. Neither holds any work back."""
+    budgets = [{"resource": "vcore", "hours": 10**6}]
+    firmware = booking("firmware", 12 * 3600, every="24h", nodeSelector={"kubernetes.io/hostname": "node-0"})
+    leaves = (leaf | {"budgets": budgets} for leaf in leaves)
+    await rig.box.set_queues(queue_file(*leaves, properties=properties, bookings=[firmware]))
+
+
 async def muster(rig, reservation="placeholders"):
     await rig.box.start_muster()
     properties = {"gang.reservation": reservation, "starvation.delay": "20s"}
-    await rig.box.set_queues(queue_file(queue("open"), queue("full", max=1), properties=properties))
+    await set_queues(rig, queue("open"), queue("full", max=1), properties=properties)
     rig.processes, rig.marks = [rig.box.webhook.process, rig.box.reconciler.process], marks
+    rig.job_labels = lambda name: {"muster.sh/queue": "open", "muster.sh/gang": name}
 
 
 MUSTER = {

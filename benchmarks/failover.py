@@ -11,7 +11,7 @@ from benchmarks.rig import rig_of
 
 async def run(_):
     rows = {}
-    async with rig_of(muster, 20, 16, pods_run=True) as rig:
+    async with rig_of(muster, 20, 16) as rig:
         leader = rig.box.reconciler
         for name, number in (("Killed", signal.SIGKILL), ("Stopped", signal.SIGTERM)):
             times = []

@@ -66,7 +66,7 @@ async def _measure(rig, name, during):
 
 
 async def run(_):
-    async with rig_of(muster, NODES, CPUS, pods_run=False) as rig:
+    async with rig_of(muster, NODES, CPUS) as rig:
         box, api, rows = rig.box, rig.api, {}
         await box.kubelets.add_node("small", {"cpu": 64, "pods": 5000}, {"pool": "small"})
         await box.add_namespace(THEIRS)

@@ -12,6 +12,9 @@ from tests.cluster.objects import thing
 
 _VERSION, _PREFIX = "kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/"
 _HOST = "kubernetes.io/hostname"
+_AS_IT_SHIPS = {"Job.batch": 5, "Pod": 5} | {
+    f"{kind}.kueue.x-k8s.io": workers for kind, workers in (("Workload", 10), ("LocalQueue", 5), ("ClusterQueue", 5))
+}
 # It reads a certificate for its metrics from a fixed path, so it gets an /etc of its own.
 _PRIVATE_ETC = (
     'mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs && exec "$@"'
@@ -46,6 +49,7 @@ async def _start(binary, crds, by_topology, rig):
 
     await until(is_active, 60, 0.5)
     rig.marks = partial(_marks, by_topology)
+    rig.job_labels = lambda _: {f"{_PREFIX}queue-name": "open"}
     rig.holds_quota.append(f"{_VERSION}/workloads")  # That of a deleted group waits for new pods.
 
 
@@ -66,9 +70,9 @@ def _configuration(folder, port):
         "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(folder)},
         "leaderElection": {"leaderElect": False},
         "internalCertManagement": {"enable": False},
-        "controller": {"groupKindConcurrency": {"Pod": 5, "Workload.kueue.x-k8s.io": 10}},  # As it ships.
+        "controller": {"groupKindConcurrency": _AS_IT_SHIPS},
         "clientConnection": {"qps": 2000, "burst": 2000},
-        "integrations": {"frameworks": ["pod"]},
+        "integrations": {"frameworks": ["batch/job", "pod"]},
         "featureGates": {"VisibilityOnDemand": False},
     }
 
@@ -85,9 +89,10 @@ def _queues(cpus, by_topology):
 
 
 def _webhooks(port, bundle):
-    """Those of its shipped webhooks that pods and Workloads pass through."""
+    """Those of its shipped webhooks that pods, Jobs and Workloads pass through."""
     targets = {
         "-v1-pod": ("", "v1", ["pods"]),
+        "batch-v1-job": ("batch", "v1", ["jobs"]),
         "kueue-x-k8s-io-v1beta2-workload": (*_VERSION.split("/"), ["workloads", "workloads/status"]),
     }
     for kind, route, operations in (

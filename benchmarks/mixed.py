@@ -44,7 +44,7 @@ async def _measure(contender):
             await rig.create(pod)
             await asyncio.sleep(0.05)  # The Job controller's default pace.
 
-    async with rig_of(contender, NODES, CPUS, pods_run=True) as rig:
+    async with rig_of(contender, NODES, CPUS) as rig:
         rig.box.kubelets.runtime, started = work, time.perf_counter()
         await asyncio.gather(*(submit(name, *job) for name, job in jobs.items()))
         with contextlib.suppress(TimeoutError):

@@ -51,7 +51,7 @@ async def _flood(rig, answered):
 
 
 async def run(_):
-    async with rig_of(muster, NODES, CPUS, pods_run=False) as rig:
+    async with rig_of(muster, NODES, CPUS) as rig:
         box, api, leaves = rig.box, rig.api, [f"team-{number}" for number in range(QUEUES)]
         await box.kubelets.add_node("small", {"cpu": 64}, {"pool": "small"})
         await box.add_namespace(THEIRS)

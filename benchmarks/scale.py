@@ -1,9 +1,10 @@
 """1,000 nodes on the real control plane: waves of short jobs, a gang of 2,000, and a gang beside a long backlog."""
 
 import sys
+from functools import partial
 
+from benchmarks import gangs
 from benchmarks.contenders import muster
-from benchmarks.gangs import latency
 from benchmarks.rig import megabytes, rig_of, side_by_side
 from muster.sandbox.processes import until
 
@@ -18,7 +19,7 @@ def _memory(rig):
 
 
 async def _waves_then_a_gang():
-    async with rig_of(muster, NODES, 8, pods_run=True) as rig:
+    async with rig_of(muster, NODES, 8) as rig:
         rows, pods = {"Idle": _memory(rig)}, rig.box.kubelets.pods
         for wave in range(1, WAVES + 1):
             jobs = [pod for number in range(WAVE) for pod in rig.gang(f"w{wave}j{number}", 1, seconds=1)]
@@ -38,7 +39,8 @@ async def _waves_then_a_gang():
 
 
 async def _beside_a_backlog():
-    async with rig_of(muster, 200, 16, pods_run=False) as rig:
+    latency = partial(gangs.latency, tries=9)
+    async with rig_of(muster, 200, 16) as rig:
         rows = {"A gang of 8, nothing waits": {"Seconds": await latency(rig, "idle") / 1000, **_memory(rig)}}
         await side_by_side(rig.create, (pod for n in range(BACKLOG + 1) for pod in rig.gang(f"b{n}", 1, queue="full")))
         rows[f"{BACKLOG:,} pods have just joined another queue"] = {"Seconds": await latency(rig, "busy") / 1000}

@@ -33,7 +33,7 @@ async def _measure(contender):
         ends[name] = time.perf_counter()
         return 0
 
-    async with rig_of(contender, NODES, CPUS, pods_run=True) as rig:
+    async with rig_of(contender, NODES, CPUS) as rig:
         rig.box.kubelets.runtime = work
         await side_by_side(rig.create, (pod for name in runs for pod in rig.gang(name, SIZE, CPUS // SIZE)))
         await until(lambda: len(whole_at) == NODES, 600)

@@ -30,7 +30,7 @@ def _review(pod):
 async def run(_):
     pod, port = stored_pod(), free_port()
     pod["metadata"]["namespace"] = NAMESPACE
-    async with rig_of(muster, 1, 8, pods_run=False) as rig, aiohttp.ClientSession() as session:
+    async with rig_of(muster, 1, 8) as rig, aiohttp.ClientSession() as session:
         plane, ours = rig.box.plane, rig.box.webhook
         bare = plane.run("bare", [sys.executable, "-m", __name__, port], PYTHONPATH=sys.path[0])
         await until(lambda: "Running on" in bare.output())
