@@ -82,7 +82,7 @@ rules:
   # Their replicas say whether a deleted member will be replaced.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]

@@ -35,7 +35,7 @@ _GROUPS = {
     "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "apis/batch/v1": ("jobs", "cronjobs"),
     "apis/policy/v1": ("poddisruptionbudgets",),
-    "apis/storage.k8s.io/v1": ("storageclasses", "csinodes"),
+    "apis/storage.k8s.io/v1": ("storageclasses", "csinodes", "csidrivers", "csistoragecapacities"),
     "apis/node.k8s.io/v1": ("runtimeclasses",),
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/coordination.k8s.io/v1": ("leases",),

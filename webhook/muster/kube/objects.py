@@ -157,11 +157,21 @@ class Port(Slim, frozen=True):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Slim, frozen=True):
+    action: str = ""
+
+
+class Mount(Slim, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Slim, frozen=True):
     name: str = ""
     resources: Requirements = Requirements()
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
 
 
 class Named(Slim, frozen=True):
@@ -220,6 +230,7 @@ class PodSpec(Slim, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
+    host_users: bool | None = None
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: str = ""
@@ -322,6 +333,7 @@ class NodeSpec(Slim, frozen=True):
 
 class NodeStatus(Status, frozen=True):
     allocatable: Quantities = {}
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -464,6 +476,12 @@ class CsiSource(Slim, frozen=True):
 class PersistentVolumeSpec(Slim, frozen=True):
     node_affinity: VolumeAffinity = VolumeAffinity()
     csi: CsiSource = CsiSource()
+    # In-tree volumes that a CSI driver now attaches.
+    aws_elastic_block_store: Slim | None = None
+    azure_disk: Slim | None = None
+    cinder: Slim | None = None
+    gce_persistent_disk: Slim | None = None
+    portworx_volume: Slim | None = None
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"

@@ -110,14 +110,14 @@ def shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Sh
     if spec.affinity or spec.topology_spread_constraints or claims > _MOST_VOLUMES_MEMOIZED:
         return _shape_of(spec, namespace, labels)
     parts = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.node_selector, spec.tolerations
-    return _plain_shapes.get((parts, spec.host_network), lambda: _shape_of(spec, namespace, labels))
+    return _plain_shapes.get((parts, spec.host_network, spec.host_users), lambda: _shape_of(spec, namespace, labels))
 
 
 def _shape_of(spec: k8s.PodSpec, namespace: str, labels: Mapping[str, str]) -> Shape:
     check_size(spec)
     affinity = spec.affinity or k8s.Affinity()
     tolerations = (core.Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
-    nodes = NodeFilter((NodeTerm(equalities(spec.node_selector)),), tuple(tolerations))
+    nodes = NodeFilter((NodeTerm(equalities(spec.node_selector)),), tuple(tolerations), (), tuple(_features(spec)))
     if affinity.node_affinity and affinity.node_affinity.required:
         nodes = nodes.restricted_to(node_terms(affinity.node_affinity.required))
     hard_spread = (each for each in spec.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule")
@@ -165,6 +165,7 @@ def node_of(node: k8s.Node) -> core.Node:
         amounts(node.status.allocatable),
         FrozenMap(node.metadata.labels),
         tuple(dict.fromkeys(taints)),
+        features=node.status.declared_features,
     )
 
 
@@ -218,6 +219,17 @@ def _spread(spread: k8s.SpreadConstraint, namespace: str, labels: Mapping[str, s
         honours_affinity=spread.node_affinity_policy != "Ignore",
         honours_taints=spread.node_taints_policy == "Honor",
     )
+
+
+def _features(spec: k8s.PodSpec) -> Iterable[str]:
+    """Yields the features that kube-scheduler, from 1.35, wants a node to declare before it takes the pod."""
+    containers = spec.containers + spec.init_containers
+    if any(rule.action == "RestartAllContainers" for each in containers for rule in each.restart_policy_rules):
+        yield "RestartAllContainersOnContainerExits"
+    if spec.host_network and spec.host_users is False:
+        yield "UserNamespacesHostNetworkSupport"
+    if any(mount.bind_mount_options for each in containers for mount in each.volume_mounts):
+        yield "VolumeBindMountOptions"
 
 
 def _host_ports(spec: k8s.PodSpec) -> Iterable[core.HostPort]:

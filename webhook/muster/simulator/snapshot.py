@@ -103,6 +103,8 @@ def _problems(snapshot: Snapshot) -> Iterator[str]:
         yield "two pods or Jobs have the same uid"
     if not all(shape.request and all(0 < n <= LARGEST for n in shape.charge.values()) for shape in shapes):
         yield "a request is empty, or has an amount that is zero, negative or too large"
+    if any(each.size < 0 or (each.size and not each.stock) for shape in shapes for each in shape.volumes):
+        yield "a volume has a size that is negative, or that no stock backs"
     if any(min(each.max_skew, each.min_domains) < 1 for shape in shapes for each in shape.spread):
         yield "a spread has a max_skew or min_domains below 1"
     if not all(0 <= amount <= LARGEST for node in snapshot.nodes for amount in node.allocatable.values()):
@@ -202,4 +204,5 @@ def _label_keys(shape: Shape) -> Iterator[str]:
     selectors += [term.selector + (term.namespace_selector or ()) for term in terms]
     yield from (term.topology_key for term in terms)
     yield from (volume.stock.key for volume in shape.volumes if volume.stock)
+    yield from (volume.tie for volume in shape.volumes if volume.tie)
     yield from (requirement.key for selector in selectors for requirement in selector)

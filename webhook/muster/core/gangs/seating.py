@@ -11,6 +11,7 @@ from muster.core.gangs.holding import hold_again, let_go, must_show_nomination, 
 from muster.core.gangs.prediction import is_predicted
 from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan, plan_within
+from muster.core.room.storage import Storage
 from muster.core.state.gang import Gang
 from muster.core.state.seats import Held, Nominated, NoNode, Seat
 from muster.core.state.whole import State
@@ -55,6 +56,7 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
         covers(seat.shape.plain_charge, shape.plain_charge)
         and (not seat.node or seat.node in ledger.matching(shape.nodes))
         and (not pod.shape.minds_neighbours or _rules_for_neighbours(pod.shape) == _rules_for_neighbours(seat.shape))
+        and _ties(pod.shape) <= _ties(seat.shape)
         and all(
             ledger.in_term(term, pod.namespace, seat.labels)
             for term in ledger.repelling
@@ -64,8 +66,16 @@ def _suits(state: State, seat: Seat, pod: Pod) -> bool:
 
 
 def _rules_for_neighbours(shape: Shape) -> object:
-    """Returns what the shape asks of its neighbours. Volumes go by kind, as one made for the pod has no name yet."""
-    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, shape.kind.volumes, shape.devices
+    """Returns what the shape asks of its neighbours.
+
+    A volume that is made for the pod has no name yet, and free space changes all the time, so neither is compared.
+    """
+    volumes = [(each.driver, each.exclusive, each.size or each.stock) for each in shape.volumes]
+    return shape.affinity, shape.anti_affinity, shape.spread, shape.ports, list(filter(any, volumes)), shape.devices
+
+
+def _ties(shape: Shape) -> set[str]:
+    return {each.name for each in shape.volumes if each.tie}
 
 
 def check_seats(state: State, gang: Gang, touched: Iterable[str]) -> None:
@@ -104,6 +114,9 @@ def _follow_placeholder(state: State, gang: Gang, seat: Seat, held: Held) -> boo
     now = Held(held.placeholder, found.node if found.bound else held.node, held.pinned, True, found.bound, refused_at)
     if now != held:
         seat = gang.put_seat(replace(seat, state=now))
+        if found.bound and not held.pinned and (objection := _volumes_objection(state, seat)):
+            gang.back_off(Refused(objection), state.now)  # The next placeholder would be bound to the same node.
+            return False
     if found.bound:  # A cordon or a new taint leaves the placeholder in place, but would keep the member out.
         return found.node in state.ledger.matching(seat.shape.nodes)
     if seat.extra and found.deadline is not None:  # The gang's own timeout is for its minimum.
@@ -115,6 +128,15 @@ def _follow_placeholder(state: State, gang: Gang, seat: Seat, held: Held) -> boo
             remove_seats(gang, [seat])
             return True
     return not held.pinned or state.ledger.can_keep(held.node, seat.shape)
+
+
+def _volumes_objection(state: State, seat: Seat) -> str:
+    """Checks a node that kube-scheduler chose for a placeholder, which mounts nothing, against the seat's volumes."""
+    node = state.ledger.node(seat.node)
+    if not (node and seat.shape.volumes):
+        return ""
+    own = state.ledger.claims.get(seat.id)
+    return Storage(state.ledger, lambda claim: claim is not own).objection(seat.shape.volumes, node)
 
 
 def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from muster.core.room.demand import Demand, Part
+from muster.core.room.demand import Demand, Part, with_shared_claims
 from muster.core.state.calendar import Stay
 from muster.core.state.gang import Gang
 from muster.core.state.members import Member
@@ -20,7 +20,8 @@ _NEAR_ENOUGH = 64
 
 
 def demand_for(state: State, gang: Gang, seats: list[Seat], prefer: str = "") -> Demand:
-    wants, parts = [gang.want(seat) for seat in seats], parts_of(state, gang, seats)
+    wants = [gang.want(seat) for seat in seats]
+    parts = with_shared_claims(parts_of(state, gang, seats), wants)
     domain = domain_of(state, gang)
     demand = Demand(gang.key.namespace, wants, gang.spec.topology, domain, gang.retry.avoid, prefer, parts=parts)
     if gang.spec.preferred:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.room.ranking import slack
-from muster.core.values.constraints import NO_LABELS, Labels, Shape
+from muster.core.values.constraints import HOSTNAME, NO_LABELS, Labels, Shape, Volume
 from muster.core.values.resources import Resources, total
 
 
@@ -17,12 +17,13 @@ class Want(NamedTuple):
 
 
 class Part(NamedTuple):
-    """The wants of one task group, which must share a value of a node label."""
+    """Wants that must share a value of a node label: those of one task group, or those that use one unbound claim."""
 
     group: str
     indexes: tuple[int, ...]
     topology: str
     domain: str | None = None  # The value that the group already sits in.
+    why: str = ""  # The rule in words, if it is not a task group's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,24 @@ class Demand:
 Plan = dict[int, str]  # The node of each want, in an order in which kube-scheduler accepts them.
 Stays = Callable[[Claim], bool]  # Whether a claim still has its room at the time that is planned for.
 Domain = dict[str, Room] | None  # The nodes that a plan may use. None stands for all nodes.
+
+
+def with_shared_claims(parts: tuple[Part, ...], wants: Sequence[Want]) -> tuple[Part, ...]:
+    """Adds a part for each unbound claim that several wants use, so that the plan tries its domains one by one.
+
+    No want can be in two parts. A claim that is left out for that reason is still checked for each seat.
+    """
+    users: dict[str, tuple[Volume, list[int]]] = {}
+    for index, want in enumerate(wants):
+        for volume in want.shape.volumes:
+            if volume.tie:
+                users.setdefault(volume.name, (volume, []))[1].append(index)
+    found, taken = list(parts), {index for part in parts for index in part.indexes}
+    for volume, indexes in sorted(users.values(), key=lambda each: each[0].tie != HOSTNAME):
+        if len(indexes) > 1 and taken.isdisjoint(indexes):
+            found.append(Part("", tuple(indexes), volume.tie, why=volume.why_tied))
+            taken.update(indexes)
+    return tuple(found)
 
 
 def room_in(domain: Domain, stays: Stays | None) -> Resources:

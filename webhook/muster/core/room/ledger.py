@@ -100,7 +100,7 @@ class Ledger:
         self.lasting = 0  # How many claims are not expected to end.
         self.by_namespace: dict[str, dict[str, Claim]] = {}
         self.repelling: dict[PodTerm, Counter[str]] = {}  # Anti-affinity of pods in place, with the nodes they are on.
-        self.exclusive: dict[str, dict[str, Claim]] = {}  # Who uses each ReadWriteOncePod volume.
+        self.volume_users: dict[str, dict[str, Claim]] = {}  # By each key of `Volume.contested`.
         self.app_usage: dict[str, Tally] = {}
         self.obstacles: dict[NodeFilter, tuple[str, Code | None]] = {}  # Forgotten when a node changes.
         self.journal: dict[str, Claim | None] = {}  # Each changed claim as it was before, for `note_claims`.
@@ -372,11 +372,11 @@ class Ledger:
             else:
                 del index[name]
         if claim.shape.volumes:
-            for volume in {each.name for each in claim.shape.volumes if each.exclusive}:
+            for volume in {key for each in claim.shape.volumes for key in each.contested}:
                 if sign > 0:
-                    self.exclusive.setdefault(volume, {})[name] = claim
+                    self.volume_users.setdefault(volume, {})[name] = claim
                 else:
-                    discard_under(self.exclusive, volume, name)
+                    discard_under(self.volume_users, volume, name)
         if claim.node and not room.node and not room.claims:
             del self.rooms[claim.node]
         if claim.node and not self.by_namespace[claim.namespace]:

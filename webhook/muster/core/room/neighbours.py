@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 
 from muster.core.room.ledger import Claim, Ledger
+from muster.core.room.storage import Storage
 from muster.core.values.allocator import Requests
-from muster.core.values.constraints import HostPort, Labels, Node, PodTerm, Shape, Spread, Volume, selects
+from muster.core.values.constraints import HostPort, Labels, Node, PodTerm, Shape, Spread, selects
 
 Bar = tuple[Hashable, Hashable]  # A rule, and the domain that it keeps a pod out of.
 
@@ -37,47 +38,6 @@ class _Skew:
         return has_risen
 
 
-class _Storage:
-    """Counts the volumes that pods compete for, by attach limit, ReadWriteOncePod claim and unbound local disk."""
-
-    def __init__(self, ledger: Ledger, stays: Callable[[Claim], bool]) -> None:
-        self._ledger, self._stays = ledger, stays
-        self._planned: dict[str, list[Volume]] = {}
-        self._exclusive: Counter[str] = Counter()
-
-    def objection(self, volumes: tuple[Volume, ...], node: Node) -> str:
-        for name in (each.name for each in volumes if each.exclusive):
-            if self._exclusive[name] or any(map(self._stays, self._ledger.exclusive.get(name, {}).values())):
-                return f"another pod uses the ReadWriteOncePod claim {name}"
-        claims = filter(self._stays, self._ledger.rooms[node.name].claims.values())
-        there = [*(each for claim in claims for each in claim.shape.volumes), *self._planned.get(node.name, ())]
-        for driver in sorted({each.driver for each in volumes} & node.attach_limits.keys()):
-            before = _count_volumes(each for each in there if each.driver == driver)
-            after = _count_volumes(each for each in (*there, *volumes) if each.driver == driver)
-            if after > max(before, node.attach_limits[driver]):
-                return f"nodes are at their attach limit for {driver}"
-        for stock in filter(None, (each.stock for each in volumes)):
-            alike = (v for v in (*there, *volumes) if v.stock and v.stock.storage_class == stock.storage_class)
-            if _count_volumes(alike) > stock.counts.get(node.labels.get(stock.key, ""), 0):
-                return f"nodes have too few free volumes of StorageClass {stock.storage_class}"
-        return ""
-
-    def note(self, volumes: tuple[Volume, ...], node: Node, sign: int) -> None:
-        planned = self._planned.setdefault(node.name, [])
-        for each in volumes:
-            if sign > 0:
-                planned.append(each)
-            else:
-                planned.remove(each)
-            self._exclusive[each.name] += sign * each.exclusive
-
-
-def _count_volumes(volumes: Iterable[Volume]) -> int:
-    """Counts the volumes. One that several pods share counts once, and each unnamed one counts by itself."""
-    names = [each.name for each in volumes]
-    return names.count("") + len(set(names) - {""})
-
-
 class Neighbours:
     """Counts the neighbouring pods while one plan for one namespace adds its seats."""
 
@@ -85,7 +45,7 @@ class Neighbours:
         self._ledger, self._namespace, self._stays = ledger, namespace, stays
         self._ports: dict[str, list[HostPort]] = {}
         self._devices: dict[str, list[Requests]] = {}  # By node.
-        self._storage = _Storage(ledger, stays)
+        self._storage = Storage(ledger, stays)
         self._matches: dict[PodTerm, Counter[str]] = {}  # By topology domain.
         # One pod has to match all the terms of an affinity. This has the domains of such pods, for each term.
         self._attracting: dict[tuple[PodTerm, ...], dict[PodTerm, Counter[str]]] = {}

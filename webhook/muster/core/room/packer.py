@@ -9,6 +9,7 @@ from muster.core.room.demand import Demand, Domain, Plan, Stays, domains_of_part
 from muster.core.room.ledger import Ledger, Room
 from muster.core.room.neighbours import NO_DEVICE, Bar, Neighbours
 from muster.core.room.ranking import lacking, rank
+from muster.core.room.storage import lack_of_space
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Node, NodeFilter, Shape, is_out_of_service
 from muster.core.values.reasons import NoRoom
@@ -112,7 +113,8 @@ class Packer:
         part = parts[min(furthest, len(parts) - 1)]
         failure = failure or NoRoom(len(part.indexes), self.demand.wants[part.indexes[0]].shape.request)
         where = f"the members of task group {part.group} must share one value of node label {part.topology}"
-        return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
+        obstacles = dict.fromkeys(filter(None, (failure.obstacle, part.why or where)))
+        return replace(failure, obstacle="; ".join(obstacles))
 
     def _fill_with(self, indexes: set[int], *, is_last_choice: bool) -> NoRoom | None:
         """Places these wants in the current domain. Returns why it cannot."""
@@ -267,6 +269,8 @@ class Packer:
         if self.obstacle == NO_DEVICE:
             causes = list({*causes, *(name for name in shape.plain_charge if "/" in name)})
         obstacle, code = (self.obstacle, None) if self.obstacle else _node_obstacle(self.ledger, shape.nodes)
+        if not self.obstacle and (space := lack_of_space(shape)):
+            obstacle, code = "; ".join(filter(None, (space, obstacle))), None
         if not (obstacle or nodes):
             obstacle = "the matching nodes have refused it"
         return NoRoom(count, shape.request, tuple(sorted(causes)), obstacle, code=code)
@@ -303,6 +307,8 @@ def _obstacle(nodes: list[Node], node_filter: NodeFilter) -> tuple[str, Code | N
         keys = sorted({r.key for term in node_filter.terms for r in term.labels + term.fields})
         names = ", ".join(keys[:5])
         return f"no node matches its node selector, node affinity or volumes ({names})", Code.NO_NODE_MATCHES
+    if all(features := [node_filter.lacking_feature(node) for node in selected]):
+        return f"no node that it may use declares the feature {features[0]}", None
     if taints:
         return f"it does not tolerate the taint {taints[0]}", Code.TAINTED
     if len(tainted) == len(selected):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, TypeVar
@@ -14,9 +14,11 @@ T = TypeVar("T")
 Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
+HOSTNAME = "kubernetes.io/hostname"
 CORDONED = "node.kubernetes.io/unschedulable"
 _BEING_REMOVED = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9]\d{0,18}", re.ASCII)
 _TERMS_MULTIPLIED = 16
 
 
@@ -90,11 +92,13 @@ class Toleration:
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator not in ("Gt", "Lt"):
+            return self.operator == "Exists" or self.value == taint.value
+        if not all(map(_CANONICAL_INTEGER.fullmatch, (taint.value, self.value))):
+            return False
+        return int(taint.value) > int(self.value) if self.operator == "Gt" else int(taint.value) < int(self.value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +110,7 @@ class Node:
     attach_limits: Resources = NOTHING  # By CSI driver.
     devices: tuple[Device, ...] = ()  # Its DRA devices, in the order in which kube-scheduler tries them.
     device_counters: FrozenMap[int] = NO_CAPACITY  # What the partitions of a device have between them.
+    features: tuple[str, ...] = ()  # Those that its kubelet declares.
 
     @property
     def answers(self) -> bool:
@@ -153,11 +158,14 @@ class HostPort:
 
 @dataclass(frozen=True, slots=True)
 class Stock:
-    """Volumes that were made beforehand and are still free, counted by the value of a node label."""
+    """What a StorageClass has left, by the value of a node label: volumes that were made beforehand, or bytes."""
 
     storage_class: str
     key: str
     counts: FrozenMap[int]
+
+    def at(self, node: Node) -> int:
+        return self.counts.get(node.labels.get(self.key, ""), 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +175,23 @@ class Volume:
     name: str  # Empty for a volume that will be created with its pod.
     driver: str = ""  # The CSI driver whose attach limit it counts against.
     exclusive: bool = False  # ReadWriteOncePod.
-    stock: Stock | None = None  # For an unbound claim: the free volumes that it can be bound to.
+    stock: Stock | None = None  # For an unbound claim: the free volumes or the free space that it draws on.
+    size: int = 0  # The bytes that it takes from its stock. Without them it takes one volume.
+    tie: str = ""  # For an unbound claim: the node label that all its pods must agree on, to be within its reach.
+    selected_node: str = ""  # The node that it is being made for.
+
+    @property
+    def why_tied(self) -> str:
+        where = "one node" if self.tie == HOSTNAME else f"one value of node label {self.tie}"
+        return f"the claim {self.name} is not bound yet, so the pods that use it must share {where}"
+
+    @property
+    def contested(self) -> Iterator[str]:
+        """Yields what pods on other nodes can contest: the claim's name, and the class whose space it takes."""
+        if self.exclusive or self.tie:
+            yield self.name
+        if self.stock and self.size:
+            yield self.stock.storage_class
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +201,7 @@ class NodeFilter(_Remembering):
     terms: tuple[NodeTerm, ...] = (NodeTerm(),)  # Any one must match. Node selector and volumes are folded in.
     tolerations: tuple[Toleration, ...] = ()
     also: tuple[tuple[NodeTerm, ...], ...] = ()  # One term of each must match too. Merged, they would multiply.
+    features: tuple[str, ...] = ()  # The node must declare each of these.
 
     def __hash__(self) -> int:
         return getattr(self, "_derived", 0) or self._remember(hash((self.terms, self.tolerations, self.also)))
@@ -187,14 +212,17 @@ class NodeFilter(_Remembering):
     def untolerated(self, node: Node) -> Taint | None:
         return next((taint for taint in node.taints if not any(t.tolerates(taint) for t in self.tolerations)), None)
 
+    def lacking_feature(self, node: Node) -> str:
+        return next((name for name in self.features if name not in node.features), "")
+
     def allows(self, node: Node) -> bool:
-        return self.selects(node) and self.untolerated(node) is None
+        return self.selects(node) and self.untolerated(node) is None and not self.lacking_feature(node)
 
     def restricted_to(self, terms: tuple[NodeTerm, ...]) -> "NodeFilter":
         if min(len(terms), len(self.terms)) > 1 and len(terms) * len(self.terms) > _TERMS_MULTIPLIED:
             return replace(self, also=(*self.also, terms))
         both = (NodeTerm(all_of(a.labels, b.labels), all_of(a.fields, b.fields)) for a in self.terms for b in terms)
-        return NodeFilter(tuple(both), self.tolerations, self.also)
+        return NodeFilter(tuple(both), self.tolerations, self.also, self.features)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from muster.reconciler.read.volumes import LIMITED_DRIVER
 
 class _Driver(k8s.Named, frozen=True):
     allocatable: dict[str, int] = {}
+    topology_keys: tuple[str, ...] | None = None
 
 
 class _Drivers(k8s.Slim, frozen=True):
@@ -37,6 +38,8 @@ class NodeFacts:
         found, storage = self.nodes.get(name), self.storage.get(name)
         drivers = (storage.spec.drivers if storage and found else None) or ()
         limits = {each.name: each.allocatable["count"] for each in drivers if "count" in each.allocatable}
+        for each in drivers:
+            self._surroundings.note_topology(each.name, each.topology_keys or ())
         node = node_of(found) if found else None
         inventory = self._surroundings.devices.inventory
         inventory.note_plugins(name, node.allocatable if node else NOTHING)

@@ -17,6 +17,7 @@ from muster.kube.watch import Mirror
 from muster.reconciler.read import volumes
 from muster.reconciler.read.dependencies import Dependencies, Dependency
 from muster.reconciler.read.device_claims import DeviceClaims
+from muster.reconciler.read.storage_capacity import Capacity, Driver, Space
 
 T = TypeVar("T", bound=k8s.Object)
 NODE_RESOURCE = "node resource"
@@ -35,11 +36,15 @@ class Surroundings:
         self.mirrors: dict[str, Mirror[Any]] = {}
         self._offered: Counter[Dependency] = Counter()  # How many nodes have each resource, or a limit for each driver.
         self._free: dict[str, dict[str, k8s.PersistentVolume]] = {}  # By StorageClass.
+        self._spaces: dict[str, Space] = {}  # By StorageClass.
+        self._zone_keys: dict[str, str] = {}  # By driver.
         self._limit_ranges = mirror("limitranges", k8s.LimitRange)
         self._runtime_classes = mirror("runtimeclasses", k8s.RuntimeClass)
         self._storage_classes = mirror("storageclasses", k8s.StorageClass)
         mirror("persistentvolumeclaims", k8s.VolumeClaim)
         mirror("persistentvolumes", k8s.PersistentVolume)
+        mirror("csidrivers", Driver)
+        mirror("csistoragecapacities", Capacity)
         for resource in POD_GROUP_RESOURCES:
             mirror(resource, k8s.PodGroup)
 
@@ -51,6 +56,10 @@ class Surroundings:
         resource, namespace, name = dependency
         if resource == volumes.FREE_VOLUMES:
             return self._free.get(name, {}).values()
+        if resource == volumes.FREE_SPACE:
+            return self._spaces.get(name) or Space(name)
+        if resource == volumes.ZONE_KEY:
+            return self._zone_keys.get(name, "")
         if resource == volumes.DEFAULT_CLASS:
             mark = "storageclass.kubernetes.io/is-default-class"
             found = (each for each in self._storage_classes.all() if each.metadata.annotations.get(mark) == "true")
@@ -65,6 +74,13 @@ class Surroundings:
             self._offered[kind, "", name] += 1 if name in now else -1
             if self._offered[kind, "", name] == (name in now):
                 self.report((kind, "", name))
+
+    def note_topology(self, driver: str, keys: Iterable[str]) -> None:
+        """Records the node label that names the driver's zones, if one of its topology keys on a node is such."""
+        key = min((each for each in keys if each.lower().endswith("zone")), default="")
+        if key and self._zone_keys.get(driver) != key:
+            self._zone_keys[driver] = key
+            self.report((volumes.ZONE_KEY, "", driver))
 
     def with_volumes(
         self, shape: Shape, spec: k8s.PodSpec, namespace: str, depends_on: Dependencies, pod: str = ""
@@ -100,6 +116,8 @@ class Surroundings:
     def _changed(self, resource: str, namespace: str, name: str, found: object) -> None:
         if resource == "persistentvolumes":
             self._note_free(name, found if isinstance(found, k8s.PersistentVolume) else None)
+        elif resource == "csistoragecapacities":
+            self._note_space((namespace, name), found if isinstance(found, Capacity) else None)
         elif resource == "storageclasses":
             self.report((volumes.DEFAULT_CLASS, "", ""))
         self.report((resource, namespace, name))
@@ -111,6 +129,14 @@ class Surroundings:
             touched.add(volume.spec.storage_class_name)
         for storage in touched:
             self.report((volumes.FREE_VOLUMES, "", storage))
+
+    def _note_space(self, key: tuple[str, str], found: Capacity | None) -> None:
+        if found and found.storage_class_name not in self._spaces:
+            self._spaces[found.storage_class_name] = Space(found.storage_class_name)
+        touched = [storage for storage, space in self._spaces.items() if space.put(key, found)]
+        self._spaces = {storage: space for storage, space in self._spaces.items() if space.pools}
+        for storage in touched:
+            self.report((volumes.FREE_SPACE, "", storage))
 
     def report(self, dependency: Dependency) -> None:
         for listener in self.listeners:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from muster.core.values.causes import Code
-from muster.core.values.constraints import NodeTerm, Requirement, Shape, Stock, Volume, selects
+from muster.core.values.constraints import HOSTNAME, NodeTerm, Requirement, Shape, Stock, Volume, selects
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
@@ -17,6 +17,7 @@ from muster.kube.shapes import amounts, node_terms, selector_of
 LookUp = Callable[[str, str, str], Any]  # Finds an object by resource, namespace and name, and records the dependency.
 Terms = tuple[NodeTerm, ...]
 FREE_VOLUMES, DEFAULT_CLASS, LIMITED_DRIVER = "free volumes", "default class", "limited driver"
+FREE_SPACE, ZONE_KEY = "free space", "zone key"
 _ZONE_LABELS = {
     f"{old}/{kind}": f"topology.kubernetes.io/{kind}"
     for old in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -24,6 +25,14 @@ _ZONE_LABELS = {
 }
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"  # Until a claim has this, kube-scheduler takes it for unbound.
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_MIGRATED = (  # An in-tree provisioner, its field in a PersistentVolume, and the driver whose attach limit applies.
+    ("kubernetes.io/aws-ebs", "aws_elastic_block_store", "ebs.csi.aws.com"),
+    ("kubernetes.io/azure-disk", "azure_disk", "disk.csi.azure.com"),
+    ("kubernetes.io/cinder", "cinder", "cinder.csi.openstack.org"),
+    ("kubernetes.io/gce-pd", "gce_persistent_disk", "pd.csi.storage.gke.io"),
+    ("kubernetes.io/portworx-volume", "portworx_volume", "pxd.portworx.com"),
+)
 
 
 def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look_up: LookUp) -> Shape | Waiting:
@@ -46,16 +55,25 @@ def with_volumes(shape: Shape, spec: k8s.PodSpec, namespace: str, pod: str, look
         elif name and (claim.spec.volume_name or not storage or storage.volume_binding_mode != "WaitForFirstConsumer"):
             return Waiting(f"waiting for PersistentVolumeClaim {name} to be bound to a volume", Code.NO_VOLUME)
         elif storage:
-            terms, stock = _once_bound(claim, namespace, storage, look_up)
-            reach[terms], volume = None, replace(volume, stock=stock)
-        if volume.exclusive or volume.stock or look_up(LIMITED_DRIVER, "", volume.driver):
+            free = [
+                each for each in look_up(FREE_VOLUMES, "", storage.metadata.name) if _serves(each, claim, namespace)
+            ]
+            free = [each for each in free if each.spec.claim_ref] or free
+            if storage.provisioner in _NO_PROVISIONER:
+                terms, volume = _among_free(volume, claim, free)
+            else:
+                terms, volume = _provisioned(volume, claim, storage, free, look_up)
+            reach[terms] = None
+            if _is_for_one_pod(claim, pod):
+                volume = replace(volume, tie="")
+        if volume.exclusive or volume.stock or volume.tie or look_up(LIMITED_DRIVER, "", volume.driver):
             volumes.append(volume)
     if zones:  # Zone labels on volumes predate node affinity. A node with no such label at all passes.
         reach[NodeTerm(tuple(zones)), NodeTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))] = None
     nodes = shape.nodes
     for terms in reach:
         nodes = nodes.restricted_to(terms)
-    volumes = [each for each in volumes if each.driver or each.exclusive or each.stock]
+    volumes = [each for each in volumes if each.driver or each.exclusive or each.stock or each.tie]
     return replace(shape, nodes=nodes, volumes=tuple(volumes)) if reach or volumes else shape
 
 
@@ -97,9 +115,11 @@ def _class_of(claim: k8s.VolumeClaim, look_up: LookUp) -> k8s.StorageClass | Non
 def _volume(claim: k8s.VolumeClaim, namespace: str, look_up: LookUp) -> Volume:
     name = f"{namespace}/{claim.metadata.name}" if claim.metadata.name else ""
     if bound := look_up("persistentvolumes", "", claim.spec.volume_name):
-        driver = bound.spec.csi.driver
+        migrated = (driver for _, field, driver in _MIGRATED if getattr(bound.spec, field) is not None)
+        driver = bound.spec.csi.driver or next(migrated, "")
     else:
         driver = storage.provisioner if (storage := _class_of(claim, look_up)) else ""
+        driver = next((successor for provisioner, _, successor in _MIGRATED if provisioner == driver), driver)
     is_exclusive = bool(name) and "ReadWriteOncePod" in claim.spec.access_modes
     return Volume(name, "" if driver in _NO_PROVISIONER else driver, is_exclusive)
 
@@ -115,27 +135,56 @@ def _zones(volume: k8s.PersistentVolume) -> Iterator[Requirement]:
             yield Requirement(key, "In", tuple(zones.split("__")))
 
 
-def _once_bound(
-    claim: k8s.VolumeClaim, namespace: str, storage: k8s.StorageClass, look_up: LookUp
-) -> tuple[Terms, Stock | None]:
-    """Returns where a claim that binds late could get a volume: among the free ones, or from its provisioner."""
-    if node := claim.metadata.annotations.get("volume.kubernetes.io/selected-node"):
-        return (NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),)),), None
-    free = [each for each in look_up(FREE_VOLUMES, "", storage.metadata.name) if _serves(each, claim, namespace)]
-    prebound = [each for each in free if each.spec.claim_ref]
-    terms = [term for each in prebound or free for term in _reach(each)]
-    if storage.provisioner not in _NO_PROVISIONER:
-        allowed = [NodeTerm(tuple(_topology(each.match_label_expressions))) for each in storage.allowed_topologies]
-        return (tuple(dict.fromkeys(allowed + terms)) if allowed else (NodeTerm(),)), None
+def _among_free(volume: Volume, claim: k8s.VolumeClaim, free: list[k8s.PersistentVolume]) -> tuple[Terms, Volume]:
+    """Returns where a claim that binds late could get one of the free volumes, and what it competes for."""
+    terms = [term for each in free for term in _reach(each)]
     keys = {each.key for term in terms for each in term.labels}
     is_local = len(keys) == 1 and all(
         len(t.labels) == 1 and t.labels[0].operator == "In" and not t.fields for t in terms
     )
     if not is_local:
-        return tuple(dict.fromkeys(terms)), None
+        reaches_all = all(term == NodeTerm() for term in terms)
+        return tuple(dict.fromkeys(terms)), replace(volume, tie="" if reaches_all else HOSTNAME)
     key, counts = min(keys), Counter(value for term in terms for value in term.labels[0].values)
     term = NodeTerm((Requirement(key, "In", tuple(sorted(counts))),))
-    return (term,), Stock(storage.metadata.name, key, FrozenMap(counts))
+    stock = Stock(free[0].spec.storage_class_name, key, FrozenMap(counts))
+    return (term,), replace(volume, stock=stock, tie=key if _is_for_many_nodes(claim) else HOSTNAME)
+
+
+def _provisioned(
+    volume: Volume, claim: k8s.VolumeClaim, storage: k8s.StorageClass, free: list[k8s.PersistentVolume], look_up: LookUp
+) -> tuple[Terms, Volume]:
+    """Returns where a claim that binds late could get a volume from its provisioner, or else a free one."""
+    # The volume's reach is unknown until it is made. It is taken to be one node, or else one of the driver's zones.
+    volume = replace(volume, tie=look_up(ZONE_KEY, "", volume.driver) if _is_for_many_nodes(claim) else HOSTNAME)
+    allowed = [NodeTerm(tuple(_topology(each.match_label_expressions))) for each in storage.allowed_topologies]
+    terms, size = allowed or [NodeTerm()], int(amounts(claim.spec.resources.requests).get("storage", 0))
+    driver = look_up("csidrivers", "", storage.provisioner)
+    if size and driver and driver.spec.storage_capacity:
+        with_space, stock = look_up(FREE_SPACE, "", storage.metadata.name).offer(size)
+        terms = [NodeTerm(one.labels + other.labels) for one in terms for other in with_space]
+        if stock and not free:
+            volume = replace(volume, stock=stock, size=size)
+        elif stock:  # Without a stock, only the terms keep the pod from nodes that have no pool.
+            places = (Requirement(stock.key, "In", tuple(sorted(stock.counts))),) if stock.key else ()
+            terms = [NodeTerm(term.labels + places) for term in terms if stock.counts]
+    if node := claim.metadata.annotations.get(_SELECTED_NODE):
+        # kube-scheduler keeps the claim's pods to that node, but only until the volume is made.
+        pin = NodeTerm(fields=(Requirement("metadata.name", "In", (node,)),))
+        return (NodeTerm() if _is_for_many_nodes(claim) else pin,), replace(volume, selected_node=node)
+    terms += (term for each in free for term in _reach(each))
+    return (NodeTerm(),) if NodeTerm() in terms else tuple(dict.fromkeys(terms)), volume
+
+
+def _is_for_one_pod(claim: k8s.VolumeClaim, pod: str) -> bool:
+    """Whether the claim is an ephemeral volume, or is named as a StatefulSet names the claims of this pod."""
+    meta = claim.metadata
+    is_of_a_stateful_set = meta.name.endswith(f"-{pod}") and pod.rpartition("-")[2].isdigit()
+    return not meta.name or meta.controller.kind == "Pod" or is_of_a_stateful_set
+
+
+def _is_for_many_nodes(claim: k8s.VolumeClaim) -> bool:
+    return not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim.spec.access_modes)
 
 
 def _topology(expressions: Iterable[dict[str, Any]]) -> Iterator[Requirement]:
