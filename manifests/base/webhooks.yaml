@@ -71,6 +71,7 @@ webhooks:
         expression: |-
           object.spec.schedulerName != oldObject.spec.schedulerName
           || object.spec.?nodeName.orValue('') != oldObject.spec.?nodeName.orValue('')
+          || has(object.spec.schedulingGroup) || has(object.spec.workloadRef)
           || (request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
             && (object.spec.?tolerations != oldObject.spec.?tolerations || object.spec.?affinity != oldObject.spec.?affinity))
   - name: workloads.muster.sh

@@ -1,16 +1,7 @@
 """PodGroups and other peers' markers, on pods that are made as their controllers would. No operator runs here."""
 
-import base64
-import json
-
-import aiohttp
-import jsonpatch
-import msgspec
 import pytest
 
-from muster.dialects.pod_groups import from_pod_group
-from muster.dialects.pods import read_marks
-from muster.kube import objects as k8s
 from muster.kube.client import path
 from muster.kube.shapes import request_of
 from tests.cluster.objects import GPU, container, pod, pod_group, pods, queue, replicated, thing
@@ -78,25 +69,6 @@ async def test_kais_queue_and_pod_group(lab):
     await lab.finish("holder")
     await lab.until_running("member", 2)
     await lab.until_equal(lambda: lab.used("root.team"), 2)
-
-
-async def test_kubernetes_own_pod_group_by_its_shape(lab):
-    """This API server drops the pod's field and serves no such kind, so the webhook is asked directly."""
-    asked = pod("member", schedulingGroup={"podGroupName": "group"})
-    request = {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": lab.ns, "object": asked}
-    url = f"https://127.0.0.1:{lab.box.webhook_port}/mutate"
-    async with aiohttp.ClientSession() as session, session.post(url, json={"request": request}, ssl=False) as answer:
-        patch = json.loads(base64.b64decode((await answer.json())["response"]["patch"]))
-    stamped = jsonpatch.apply_patch(asked, patch)
-    meta = msgspec.convert(stamped["metadata"], k8s.Metadata)
-    policy = {"schedulingPolicy": {"gang": {"minCount": 2}}, "schedulingConstraints": {"topology": [{"key": "rack"}]}}
-    group = msgspec.convert(thing("scheduling.k8s.io/v1beta1", "PodGroup", "group", spec=policy), k8s.PodGroup)
-    spec = from_pod_group(read_marks(meta), group, meta).spec
-    assert ([each.minimum for each in spec.groups], spec.topology) == ([2], "rack")
-
-    await lab.nodes(2)
-    await lab.create(pod("member", notes={"muster.sh/pod-group": meta.annotations["muster.sh/pod-group"]}))
-    await lab.until_reason("member", "waiting for PodGroup 'group' (scheduling.k8s.io)")
 
 
 async def test_a_spark_applications_executors_have_what_the_operator_will_add(lab):

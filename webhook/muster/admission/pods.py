@@ -74,7 +74,7 @@ async def mutate(context: Context, request: Request) -> Verdict:
         if spark.role(meta) != spark.EXECUTOR:  # An executor gets its queue from its driver, or waits with the cause.
             raise
     replaces_scheduler = pod.spec.scheduler_name in context.settings.replaced_schedulers
-    if replaces_scheduler or pod.spec.node_name:
+    if replaces_scheduler or pod.spec.node_name or _links_to_groups(pod.spec):
         labels[names.REWRITTEN] = "true"
     verdict.change("/metadata/labels", written.labels, labels)
     verdict.change("/metadata/annotations", written.annotations, annotations)
@@ -82,10 +82,23 @@ async def mutate(context: Context, request: Request) -> Verdict:
         verdict.put("/spec/schedulingGates", [*pod.spec.scheduling_gates, k8s.Named(names.GATE)])
     if replaces_scheduler:
         verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
+    for field in _links_to_groups(pod.spec):
+        verdict.remove(field)
     if pod.spec.node_name:  # The API server refuses to gate such a pod.
         verdict.remove("/spec/nodeName")
         verdict.put("/spec/affinity", _pinned(request.read(Json)["spec"].get("affinity") or {}, pod.spec.node_name))
     return verdict
+
+
+def _links_to_groups(spec: k8s.PodSpec) -> list[str]:
+    """Returns the fields by which kube-scheduler would treat the pod as part of a group. muster removes them.
+
+    kube-scheduler binds no pod of a group until enough of them fit, and from 1.37 none while one is gated. A queue
+    has to keep some gated, and a hand-over waits for single binds. It also wants each pod to have its group's
+    priority, and preempts for a group without regard to queues.
+    """
+    links = {"/spec/schedulingGroup": spec.scheduling_group, "/spec/workloadRef": spec.workload_ref}
+    return [field for field, link in links.items() if link]
 
 
 def _with_marks_of_its_job(pod: k8s.Pod, link: Link | None, verdict: Verdict) -> k8s.Pod:
@@ -180,6 +193,10 @@ def keep_changes(context: Context, request: Request) -> Verdict:
     old = before.spec
     if new.scheduler_name in context.settings.replaced_schedulers and old.scheduler_name == _DEFAULT_SCHEDULER:
         verdict.put("/spec/schedulerName", _DEFAULT_SCHEDULER)
+    group = new.scheduling_group.pod_group_name if new.scheduling_group else None
+    if not _links_to_groups(old) and group in (None, before.metadata.annotations.get(names.POD_GROUP)):
+        for field in _links_to_groups(new):
+            verdict.remove(field)
     if new.node_name and not old.node_name and old.affinity:
         verdict.remove("/spec/nodeName")
         verdict.put("/spec/affinity", request.read(Json, old=True)["spec"]["affinity"])

@@ -14,6 +14,7 @@ from muster.kube.objects import Metadata, PodGroup, Quantities
 from muster.kube.shapes import amounts
 
 VOLCANO = "scheduling.volcano.sh/v1beta1/podgroups"
+_OWN_VERSIONS = ("v1", "v1beta1", "v1alpha3", "v1alpha2")  # Of Kubernetes' own PodGroup, which it has from 1.36.
 
 
 class _Kind(NamedTuple):
@@ -34,8 +35,7 @@ _KINDS = (
     ),
     _Kind(("scheduling.x-k8s.io/v1alpha1/podgroups",), label="scheduling.x-k8s.io/pod-group"),
     _Kind(("scheduling.run.ai/v2alpha2/podgroups",), annotations=("pod-group-name",)),  # KAI's.
-    # Kubernetes has its own from 1.36.
-    _Kind(("scheduling.k8s.io/v1beta1/podgroups", "scheduling.k8s.io/v1alpha2/podgroups"), "", (names.POD_GROUP,)),
+    _Kind(tuple(f"scheduling.k8s.io/{each}/podgroups" for each in _OWN_VERSIONS), annotations=(names.POD_GROUP,)),
 )
 POD_GROUP_RESOURCES = tuple(resource for kind in _KINDS for resource in kind.resources)
 
@@ -43,8 +43,19 @@ POD_GROUP_RESOURCES = tuple(resource for kind in _KINDS for resource in kind.res
 def read(meta: Metadata) -> Marks | None:
     for kind in _KINDS:
         if name := kind.name_in(meta):
+            if names.POD_GROUP in kind.annotations and _is_in_a_gang_of_its_job(meta, name):
+                return None
             return Marks(name, meta.marker(kind.task_marker), pod_group=(kind.resources[0], name))
     return None
+
+
+def _is_in_a_gang_of_its_job(meta: Metadata, pod_group: str) -> bool:
+    """With the gate WorkloadWithJob, Kubernetes makes a PodGroup for a Job. It must not replace the user's gang."""
+    if meta.controller.kind != "Job":
+        return False
+    if names.JOB_GANG in meta.annotations or names.WORKLOAD_GANG in meta.annotations:
+        return True
+    return bool(meta.marker(names.TASK_GROUP)) and meta.marker(names.GANG) not in ("", names.label_value(pod_group))
 
 
 def pod_groups_named(meta: Metadata) -> list[tuple[str, str]]:
@@ -61,7 +72,11 @@ def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
     size = given.min_member
     if given.scheduling_policy is not None:  # Kubernetes' own PodGroup.
         size = (given.scheduling_policy.get("gang") or {}).get("minCount", 0)
-        if not size:  # With the policy `basic`, pods go one by one.
+        if any(each.resource_claim_template_name for each in given.resource_claims or ()):
+            raise Invalid(
+                "muster cannot share its PodGroup's ResourceClaimTemplate; have the pods name a ResourceClaim"
+            )
+        if not (size or given.topology or given.is_disrupted_whole):  # With the policy `basic`, pods go one by one.
             return Marks()
     # With LeaderReady, a LeaderWorkerSet's PodGroup asks for the leader alone, and for the room of all.
     if whole := meta.annotations.get("leaderworkerset.sigs.k8s.io/size"):
@@ -74,8 +89,8 @@ def from_pod_group(marks: Marks, pod_group: PodGroup, meta: Metadata) -> Marks:
         spec = GangSpec(tuple(TaskGroup(names.label_value(task), count) for task, count in by_task.items()))
     else:
         marks, spec = replace(marks, group=MEMBERS), native.like_pods(max(size, 1))
-    topology = next((each.get("key", "") for each in (given.scheduling_constraints or {}).get("topology", ())), "")
-    spec = replace(spec, resources=_requests(given.min_resources or {}), topology=topology)
+    resources = _requests(given.min_resources or {})
+    spec = replace(spec, resources=resources, topology=given.topology, indivisible=given.is_disrupted_whole)
     return replace(marks, spec=native.with_options(spec, meta))
 
 

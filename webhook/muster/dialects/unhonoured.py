@@ -2,10 +2,12 @@
 
 import difflib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from muster import names
 from muster.dialects import kueue, opportunistic
-from muster.dialects.marks import quoted
+from muster.dialects.marks import Invalid, quoted
+from muster.dialects.pods import read_marks
 from muster.kube.objects import Metadata, PodGroupSpec, PodSpec
 
 # By prefix: the markers that muster honours, and those that a peer's controller writes for its own use.
@@ -29,7 +31,9 @@ _OF_POD_GROUPS = {
     "topologyConstraint": "topology_constraint",
     "scheduleTimeoutSeconds": "schedule_timeout_seconds",
     "resourceClaims": "resource_claims",
+    "parentCompositePodGroupName": "parent_composite_pod_group_name",
 }
+_OF_POD_GROUPS_GANG = {"schedulingConstraints": "topology", "disruptionMode": "is_disrupted_whole"}
 _SHOWN = 5
 
 _PREFIX = "muster.sh/"
@@ -61,7 +65,8 @@ def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroup
     if spec and spec.scheduler_name == "kai-scheduler" and any("priorityClassName" in meta.labels for meta in places):
         found.append("the label priorityClassName")
     if pod_group:
-        found += (f"the PodGroup's {name}" for name, field in _OF_POD_GROUPS.items() if getattr(pod_group, field))
+        fields = _OF_POD_GROUPS if _follows_its_pod_group(places[0]) else _OF_POD_GROUPS | _OF_POD_GROUPS_GANG
+        found += (f"the PodGroup's {name}" for name, field in fields.items() if getattr(pod_group, field))
     mistakes = list(dict.fromkeys(warning for meta in places for warning in _mistakes(meta)))[:_SHOWN]
     if opportunistic.is_declined(*places) and opportunistic.is_set(*places):
         mistakes.append(f'{names.OPPORTUNISTIC}: "false" has no effect, since its workload or a template says "true"')
@@ -69,6 +74,13 @@ def warnings(*places: Metadata, spec: PodSpec | None = None, pod_group: PodGroup
         return mistakes
     more = f" and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
     return [f"no effect here, since muster does not honour it: {', '.join(found[:_SHOWN])}{more}", *mistakes]
+
+
+def _follows_its_pod_group(pod: Metadata) -> bool:
+    """Whether the pod's gang is the one that its PodGroup declares, and not one that other markers declare."""
+    with suppress(Invalid):
+        return bool(read_marks(pod).pod_group)
+    return True
 
 
 def _is_ignored(key: str) -> bool:

@@ -503,13 +503,24 @@ class PodGroupSpec(Slim, frozen=True):
     min_resources: Quantities | None = None
     scheduling_policy: dict[str, dict[str, int] | None] | None = None
     scheduling_constraints: dict[str, list[dict[str, str]]] | None = None
+    disruption_mode: str | dict[str, Any] | None = None  # A word in Kubernetes 1.36, and an object from 1.37.
+    resource_claims: tuple[PodClaim, ...] | None = None
     # These are read only to say that they have no effect.
     network_topology: Any = None
     sub_group_policy: Any = None
     sub_groups: Any = None
     topology_constraint: Any = None
     schedule_timeout_seconds: Any = None
-    resource_claims: Any = None
+    parent_composite_pod_group_name: str = ""
+
+    @property
+    def topology(self) -> str:
+        return next((each.get("key", "") for each in (self.scheduling_constraints or {}).get("topology", ())), "")
+
+    @property
+    def is_disrupted_whole(self) -> bool:
+        mode = self.disruption_mode
+        return mode == "PodGroup" or (isinstance(mode, dict) and mode.get("all") is not None)
 
 
 class PodGroupStatus(Slim, frozen=True):

@@ -129,15 +129,20 @@ class Sandbox:
 
 @asynccontextmanager
 async def sandbox(
-    version: str = binaries.DEFAULT_VERSION, api_flags: Sequence[str] = (), address: str = "127.0.0.1"
+    version: str = binaries.DEFAULT_VERSION,
+    api_flags: Sequence[str] = (),
+    address: str = "127.0.0.1",
+    gates: Sequence[str] = (),
 ) -> AsyncIterator[Sandbox]:
-    """Starts a cluster that has no nodes and no muster yet, and removes it afterwards."""
+    """Starts a cluster that has no nodes and no muster yet, and removes it afterwards.
+
+    `version` can be the absolute path of a directory of programs. Each of `gates` is turned on if that version has it.
+    """
     programs = await binaries.kubernetes(version)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-sandbox-")))
         plane = ControlPlane(programs, folder, stack, address)
-        is_alpha = version.startswith(("1.34", "1.35"))
-        await plane.start(api_flags, ["--feature-gates=DRAExtendedResource=true"] if is_alpha else [])
+        await plane.start(api_flags, gates)
         box = Sandbox(plane)
         stack.push_async_callback(box._stop_tasks)
         box.spawn(box.kubelets.watch.run())

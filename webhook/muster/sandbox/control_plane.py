@@ -67,13 +67,13 @@ class ControlPlane:
         file.write_text(json.dumps(config))
         return file
 
-    async def start(self, api_flags: Sequence[str], common_flags: Sequence[str]) -> None:
+    async def start(self, api_flags: Sequence[str], more_gates: Sequence[str]) -> None:
         known = feature_gates(self.programs / "kube-apiserver")
         gates = [f"--feature-gates={name}={str(is_on).lower()}" for name, is_on in _GATES.items() if name in known]
         if dra := _DRA.get(minor_version(self.programs)):
             gates += (f"--feature-gates={name}=true" for name in dra[0])
             api_flags = [f"--runtime-config=resource.k8s.io/{dra[1]}=true", *api_flags]
-        common_flags = [*gates, *common_flags]
+        common_flags = [*gates, *(f"--feature-gates={name}=true" for name in more_gates if name in known)]
         self._write_credentials()
         self._start_api_server(self._start_etcd(), [*api_flags, *common_flags])
         self.api = await self._stack.enter_async_context(connect(str(self.kubeconfig)))

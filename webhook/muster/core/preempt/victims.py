@@ -145,6 +145,8 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
         if not seat.pod and (gang.spec.elastic or not (seat.lost or gang.job or gang.follows_an_object)):
             part_of = None if isinstance(seat.state, Promised) else gang
             yield part(Kind.UNUSED_SEAT, (seat.id,), seats=((gang, seat),), priority=gang.priority, part_of=part_of)
+    if gang.spec.indivisible:
+        return
     needed = Counter(gang.minimum)
     for pod in sorted(_staying(gang), key=age):
         member = membership(pod)

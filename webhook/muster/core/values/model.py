@@ -65,6 +65,7 @@ class GangSpec:
     resources: Resources = NOTHING  # Of the whole minimum, where a PodGroup or a workload gives that.
     preferred: tuple[str, ...] = ()  # Node labels of preferred topology, narrowest first.
     flavors: tuple[str, ...] = ()  # For members that name none of their own.
+    indivisible: bool = False  # Its extras are never preempted without the rest.
 
 
 @dataclass(frozen=True, slots=True)
