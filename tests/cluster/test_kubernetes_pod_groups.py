@@ -1,4 +1,4 @@
-"""Kubernetes' own PodGroup, on a control plane that has it, and with a CRD in its place on one that does not."""
+"""Kubernetes' own PodGroup, on a control plane that has it, and on any other with its fields in a peer's PodGroup."""
 
 import base64
 import json
@@ -15,7 +15,8 @@ from tests.cluster.conftest import MINOR, VERSION, opened, since
 from tests.cluster.objects import gang, job, pod, pods, priority_class, queue, thing
 
 IS_REAL = MINOR >= 36
-API = "scheduling.k8s.io/" + ("v1alpha2" if MINOR == 36 else "v1beta1" if IS_REAL else "v1alpha3")
+OWN = "scheduling.k8s.io/v1alpha2" if MINOR == 36 else "scheduling.k8s.io/v1beta1"
+API = OWN if IS_REAL else "scheduling.x-k8s.io/v1alpha1"
 WHOLE = "PodGroup" if MINOR == 36 else {"all": {}}
 GATES = ("GenericWorkload", "GangScheduling", "WorkloadAwarePreemption", "WorkloadWithJob")
 GATES += ("TopologyAwareWorkloadScheduling", "TaintTolerationComparisonOperators")
@@ -37,7 +38,7 @@ async def box_with_groups(box):
 async def lab(box_with_groups):
     async with opened(box_with_groups) as lab:
         if not IS_REAL:
-            await lab.install_kinds(API, "PodGroup")
+            await lab.install_peers()
         yield lab
         await lab.assert_usage_matches_pods()
 
@@ -48,9 +49,9 @@ def group(name, minimum=0, **spec):
 
 
 def members(name, count, cpu=1, **fields):
-    """An API server without the field drops it, so these pods then have what the webhook would leave."""
-    link = {"schedulingGroup": {"podGroupName": name}} if IS_REAL else {"notes": {names.POD_GROUP: name}}
-    return pods(name, count, cpu, **link, **fields)
+    if IS_REAL:
+        return pods(name, count, cpu, schedulingGroup={"podGroupName": name}, **fields)
+    return pods(name, count, cpu, labels=fields.pop("labels", {}) | {"scheduling.x-k8s.io/pod-group": name}, **fields)
 
 
 async def mutated(lab, body, old=None):
@@ -75,10 +76,8 @@ async def test_a_gang_waits_for_its_group_and_for_quota_and_starts_without_its_e
     await lab.nodes(4, 4)
     await lab.queues(queue("team", max={"cpu": 2}))
     await lab.create(pod("holder", queue="team"), *members("g", 3, queue="team"))
-    await lab.until_reason("g", "waiting for PodGroup 'g' (scheduling.k8s.io)")
+    await lab.until_reason("g", "waiting for PodGroup 'g'")
     await lab.create(group("g", 2))
-    if not IS_REAL:  # The reconciler looks for an absent CRD only now and then.
-        await lab.restart_reconciler()
     await lab.until_reason("g", "root.team")
     assert len(lab.gated("g")) == 3
     await lab.finish("holder")

@@ -8,7 +8,10 @@ from muster.dialects import unhonoured
 from muster.dialects.marks import Invalid
 from muster.dialects.pod_groups import from_pod_group, pod_groups_named
 from muster.dialects.pods import read_marks
-from muster.kube.objects import Metadata, OwnerReference, PodGroup
+from muster.kube.objects import Metadata, OwnerReference, Pod, PodGroup
+from muster.reconciler.read.group_preemption import GroupPreemption
+from tests.unit.builders import queue, tree
+from tests.unit.world import World
 
 GANG, BASIC = {"schedulingPolicy": {"gang": {"minCount": 3}}}, {"schedulingPolicy": {"basic": {}}}
 RACK = {"schedulingConstraints": {"topology": [{"key": "rack"}]}}
@@ -76,3 +79,22 @@ def test_pods_wait_and_do_not_each_get_a_claim_that_they_should_have_shared():
 def test_a_composite_group_gets_a_warning():
     (warning,) = unhonoured.warnings(of_a_job(), pod_group=group(GANG | {"parentCompositePodGroupName": "all"}).spec)
     assert "parentCompositePodGroupName" in warning
+
+
+@pytest.mark.parametrize(("preemptor", "is_kept"), [("podgroup", True), ("pod", False)])
+async def test_the_room_of_a_groups_victim_is_kept_until_the_group_has_its_nodes(preemptor, is_kept):
+    def real_pod(uid, spec, **status):
+        return msgspec.convert({"metadata": {"uid": uid, "namespace": "other"}, "spec": spec, "status": status}, Pod)
+
+    world = World([1], tree(queue("q"))).run()
+    preemption, link = GroupPreemption(world.core, lambda: None), {"schedulingGroup": {"podGroupName": "urgent"}}
+    message = f"default-scheduler: preempting to accommodate a higher priority {preemptor}"
+    condition = {"type": "DisruptionTarget", "reason": "PreemptionByScheduler", "message": message}
+    spec = {"nodeName": "n0", "containers": [{"resources": {"requests": {"cpu": 1}}}]}
+    preemption.put(real_pod("urgent", link))
+    preemption.remove("victim", real_pod("victim", spec, conditions=[condition]))
+    world.add("next")
+    assert bool(world.run().gated()) == is_kept
+    preemption.put(real_pod("urgent", link | {"nodeName": "elsewhere"}))
+    world.decide()
+    assert world.run().running() == ["next"]

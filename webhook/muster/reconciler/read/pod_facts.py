@@ -18,6 +18,7 @@ from muster.kube.watch import Watch, aside_message
 from muster.reconciler.gated_pods import GatedPods
 from muster.reconciler.read.dependencies import DEVICE_RULES, Dependants, Dependencies
 from muster.reconciler.read.ended_pods import EndedPods
+from muster.reconciler.read.group_preemption import GroupPreemption
 from muster.reconciler.read.job_members import JobMembers
 from muster.reconciler.read.members import Members
 from muster.reconciler.read.object_facts import ObjectFacts
@@ -46,6 +47,7 @@ class PodFacts:
         self.placeholders = PlaceholderFacts(core, changed)
         self.gated = GatedPods(self.watch.versions)
         self.ended = EndedPods()
+        self._group_preemption = GroupPreemption(core, changed)
         self.abandoned: dict[str, Pod] = {}  # Gated pods that have ended, or whose namespace has opted out.
         self.untracked: dict[str, Pod] = {}  # Pods that lack their Job's finalizer, and are not about to stop.
         self._core, self._directory, self._changed = core, directory, changed
@@ -62,6 +64,7 @@ class PodFacts:
                 self.watch.report(pod)
 
     def _seen(self, pod: k8s.Pod) -> None:
+        self._group_preemption.put(pod)
         if pod.metadata.namespace == names.PLACEHOLDER_NAMESPACE and self.placeholders.put(pod):
             return
         if self.watch.is_listing and _follows(pod):  # A list is in the order of names, not of creation.
@@ -117,6 +120,7 @@ class PodFacts:
         self._changed()
 
     def _deleted(self, uid: str, last: k8s.Pod | None) -> None:
+        self._group_preemption.remove(uid, last)
         if uid in self.placeholders.seats:
             self.placeholders.remove(uid)
         elif last and (known := self._core.pod(uid)):
