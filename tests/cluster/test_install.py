@@ -25,6 +25,7 @@ from muster.sandbox import binaries
 from muster.sandbox.binaries import SandboxError
 from muster.sandbox.cluster import sandbox
 from muster.settings import Settings
+from muster.setup.install import as_yaml
 from tests.cluster.balancer import refusal
 from tests.cluster.conftest import VERSION
 from tests.cluster.objects import driver, job, pod, pods, priority_class, queue, thing
@@ -170,6 +171,10 @@ async def assert_nothing_is_left(lab, but=()):
 
 async def test_uninstall_leaves_nothing_behind_while_muster_is_down(bare):
     await bare.box.start_muster()
+    _, printed = await bare.muster("manifests", "--image=muster", "--hosted-dashboard")
+    hosted = [each for (_, _, name), each in by_name(printed).items() if name == "muster-dashboard"]
+    applied = await bare.box.kubectl("apply", "-f", "-", stdin=as_yaml(hosted))
+    assert applied.count("created") == 5 and "Warning" not in applied  # Pod Security would warn of the Deployment.
     await strand_work(bare)
     await bare.api.apply(HISTORY_URL, history_object(HistoryRecord()))
     code, output = await bare.muster("uninstall", "--yes", "--delete-queue-file", "--delete-usage-history")
