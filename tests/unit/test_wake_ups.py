@@ -166,6 +166,39 @@ def room_for_two_comes_free_where_too_many_wait_to_be_woken_at_once():
     assert len(world.run().running()) == 2
 
 
+def with_a_long_backlog(world):
+    for number in range(screening.LONG_BACKLOG):
+        world.add(f"huge-{number}", 1000 + number)
+    return world
+
+
+@story((Change.RESERVATION_CHANGED, Need.OTHER_RESERVATION))
+def a_reservation_ends_beside_a_long_backlog():
+    world = with_a_long_backlog(World([4], tree(queue("q", starvation_delay=10), queue("calm", starvation_delay=DAY))))
+    world.add("long", 3, limit=DAY / 2)
+    world.run().add("large", 4)
+    world.run(20).add("small", queue="calm", limit=2 * DAY)
+    starts_only_after(world, "small", lambda: world.delete("large"))
+
+
+@story((Change.HISTORY_CHANGED, Need.OTHER_HISTORY))
+def a_shared_estimate_falls_with_no_room_freed():
+    world = with_a_long_backlog(World([4], tree(queue("q", starvation_delay=10))))
+    world.add("long", 3, limit=DAY)
+    world.add("earlier", user="bob")
+    history = world.run().core._state.history
+    member = world.pods["earlier"].member
+
+    def note_run(seconds):
+        history.note(member.owner, member.timing, "", seconds)
+
+    note_run(2 * DAY)
+    world.run().add("large", 4)
+    world.run(20).add("small", user="bob")
+    world.run().delete("earlier")
+    starts_only_after(world, "small", lambda: [note_run(60) for _ in range(2)])
+
+
 @story((Change.ESTIMATE_CHANGED, Need.OTHER_ESTIMATE))
 def a_users_first_run_ends_in_another_queue():
     world = World([99], tree(queue("q", max=4, starvation_delay=10), queue("other")))

@@ -3,12 +3,12 @@
 from muster.core.gangs.asks import take_seats
 from muster.core.gangs.clock import note_passed
 from muster.core.gangs.holding import hold_again, hold_seats
-from muster.core.incremental import wait_lists
+from muster.core.incremental import indexing
 from muster.core.incremental.screening import is_backlog_long
 from muster.core.policy.backfill import Ahead
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.planner import Planner
-from muster.core.policy.reservations import End, Keep, NotYet, ask_of, offer_reservation
+from muster.core.policy.reservations import End, Keep, NotYet, ask_of, offer_reservation, place_in_line, starves_at
 from muster.core.policy.turn import GoLater, Grant, Preempt, Shrink, Verdict, Wait
 from muster.core.preempt.carrying_out import preempt_for
 from muster.core.state.agenda import Change
@@ -86,10 +86,34 @@ def _wait(state: State, planner: Planner, order: FairOrder, lane: Lane, wait: Wa
             _reserve(state, offer)
     lane.choice = shown.ask.choice
     lane.reasons = {each.ask.choice: each.reason for each in wait.obstacles if each.ask.choice}
-    sleep(state, lane, shown.reason, tuple(dict.fromkeys(shown.needs)), shown.until)
+    needs = tuple(dict.fromkeys(shown.needs))
+    if not indexing.can_be_indexed(state, lane, wait.obstacles):
+        sleep(state, lane, shown.reason, needs, min(shown.until, shown.reworded_at))
+        return
+    reason = shown.reason
+    if isinstance(reason, BehindStarving):
+        reason = BehindStarving(reason.queue, is_in_long_backlog=True)
+        _line_up_behind(state, lane, needs)
+    _put_to_sleep(state, lane, reason)
+    indexing.index_lane(state, lane, wait.obstacles, needs, shown.until)
+
+
+def _line_up_behind(state: State, lane: Lane, needs: tuple[Awaited, ...]) -> None:
+    """An indexed lane has no turn when the room that it fitted goes, so it lines up for a reservation beforehand."""
+    reservations, ask = state.backlog.reservations, lane.head
+    if ask.is_opportunistic or state.now < starves_at(state, ask):
+        return
+    for holder, reservation in reservations.held.items():
+        if reservation.plan and (Need.KEPT_ROOM, holder) in needs:
+            reservations.stand_in_line(lane, (lane.queue, reservation.plan.shortage), place_in_line(state, ask))
 
 
 def sleep(state: State, lane: Lane, reason: Reason, needs: tuple[Awaited, ...], until: float) -> None:
+    _put_to_sleep(state, lane, reason)
+    state.backlog.wait_for(lane, needs, until)
+
+
+def _put_to_sleep(state: State, lane: Lane, reason: Reason) -> None:
     if not says_the_same(reason, lane.reason):
         state.agenda.note(Change.WORK_WAITS)
         for ask in lane.asks:
@@ -98,8 +122,6 @@ def sleep(state: State, lane: Lane, reason: Reason, needs: tuple[Awaited, ...], 
             else:
                 ask.gang.status.stale[ask.name] = state.agenda.stale_status.due[ask.gang] = None
     state.backlog.put_to_sleep(lane, reason)
-    state.backlog.wait_for(lane, needs, until)
-    wait_lists.join(state, lane, needs)
 
 
 def _reserve(state: State, keep: Keep) -> None:

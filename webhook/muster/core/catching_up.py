@@ -7,7 +7,7 @@ from muster.core.gangs.jobs import follow_job
 from muster.core.gangs.retention import retire
 from muster.core.incremental import wait_lists
 from muster.core.incremental.caching import CachingPlanner
-from muster.core.incremental.screening import worth_a_turn
+from muster.core.incremental.screening import wake_indexed_lanes
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.reservations import review
 from muster.core.state.gang import REPAIR, Gang
@@ -86,9 +86,10 @@ def _wake_lanes(state: State, order: FairOrder) -> None:
     agenda = state.agenda
     for size in agenda.sizes.take():
         wait_lists.wake_for_seats(state, size)
-    if agenda.lanes.due:
-        for lane in worth_a_turn(state, agenda.lanes.take()):
+    for lane in agenda.lanes.take():
+        if lane.asks:
             state.backlog.wake(lane)
+    wake_indexed_lanes(state)
     while agenda.lines.due:
         for line in agenda.lines.take():
             wait_lists.wake_for_reservation(state, order, line)

@@ -14,6 +14,7 @@ from muster.core.policy.expected_starts import waits_for_room
 from muster.core.policy.fair_order import FairOrder
 from muster.core.policy.flavors import variant
 from muster.core.policy.planner import Planner
+from muster.core.policy.turn import Wait, decide_turn
 from muster.core.preempt.rights import Objection, Rights, rights_of
 from muster.core.preempt.search import Found, protected_borrower
 from muster.core.state.backlog import Ask
@@ -51,12 +52,23 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str, view
     asks = state.backlog.asks_of(gang)
     ask = asks.get(uid) or asks.get(MINIMUM) or asks.get(REPAIR)
     if ask and ask.lane.reason:
-        _add_ask(explanation, state, ask, ask.lane.reason, viewer)
+        reason = _fresh_reason(state, ask) if ask.lane.rows else ask.lane.reason
+        if explanation.cause == str(ask.lane.reason):
+            explanation.cause, explanation.code = str(reason), reason.cause().code
+        _add_ask(explanation, state, ask, reason, viewer)
     if member and explanation.code in _SHORT_OF_ROOM:
         _add_rollout(explanation, state, member.pod)
     if explanation.code == Code.BROKEN and (due := gang.deadlines.repair):
         explanation.note = f"unless it is whole by {rfc3339(due)}, it gives up its lost seats or is evicted"
     explanation.remedy = remedy(explanation.code)
+
+
+def _fresh_reason(state: State, ask: Ask) -> Reason:
+    """Asks the policy, since a lane in a size index keeps its last reason until it may start."""
+    assert ask.lane.reason
+    with _pretending(ask.lane, "backfills_for", NEVER):
+        verdict = decide_turn(state, Planner(state), ask)
+    return verdict.shown.reason if isinstance(verdict, Wait) else ask.lane.reason
 
 
 def _add_ask(explanation: Explanation, state: State, ask: Ask, reason: Reason, viewer: Viewer) -> None:

@@ -10,7 +10,7 @@ from muster.core.gangs.eviction import evict, evict_whole, is_stopping
 from muster.core.state.agenda import Change
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
-from muster.core.state.history import key_of_like_runs
+from muster.core.state.history import Estimate, key_of_like_runs
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Expire, RewriteRun, SaveHistory
@@ -36,11 +36,14 @@ def next_run(state: View, ask: Ask) -> Run:
     return _new_run(state, ask.owner, ask.timing, ask.request, is_opportunistic=ask.is_opportunistic)
 
 
+def estimate_of(state: View, ask: Ask) -> Estimate:
+    run = next_run(state, ask)
+    return state.history.estimate(ask.owner, ask.timing, run.like, run.longest)
+
+
 def estimate_needs(state: View, ask: Ask) -> list[Awaited]:
     """Returns the needs that wake the ask when its estimate may have changed."""
-    run = next_run(state, ask)
-    keys = state.history.estimate(ask.owner, ask.timing, run.like, run.longest).keys
-    return [(Need.OTHER_ESTIMATE, key) for key in keys]
+    return [(Need.OTHER_ESTIMATE, key) for key in estimate_of(state, ask).keys]
 
 
 def grant_run(state: State, ask: Ask) -> None:

@@ -9,7 +9,7 @@ from muster.core.state.whole import State
 from muster.core.values.timing import NEVER, Basis, ExpectedStart
 
 _ASKS_AHEAD = 100
-_PAUSE_PER_ASK, _PAUSE_PER_STEP = 0.5, 0.01
+_PAUSE_PER_ASK, _PAUSE_PER_STEP, _PAUSE_PER_LANE = 0.5, 0.01, 0.05
 _PAUSE_PART = 0.1  # The part of the median wait that is added to the pause, if the forecast is full.
 _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
 
@@ -45,7 +45,7 @@ def publish_expected_starts(state: State) -> None:
             backlog.expected[holder] = state.decision.expected_starts[holder] = start
             state.agenda.stale_status.due[ask.gang] = None
     state.agenda.stale_status.due.update((state.gangs[key], None) for key, _ in published if key in state.gangs)
-    backlog.forecasts_at = state.now + _pause_after(result, state.now)
+    backlog.forecasts_at = state.now + _pause_after(result, state.now) + _PAUSE_PER_LANE * len(backlog.lanes)
     work.sleep(None, until=min((each.at for each in backlog.expected.values() if each.at > state.now), default=NEVER))
 
 

@@ -32,6 +32,11 @@ class KeptOrder(FairOrder):
         self._forget_what_moved()
         return super().next_lane()
 
+    def leaves(self, queue: Queue) -> Iterator[Queue]:
+        if not queue.parent:
+            self._forget_what_moved()
+        return super().leaves(queue)
+
     def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
         self._forget_what_moved()
         return super().leaves_without_a_lead(queue)

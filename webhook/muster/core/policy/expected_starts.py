@@ -5,9 +5,10 @@ its size. It decides nothing: work that comes later, or that ends early, moves i
 """
 
 import heapq
+import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
 from itertools import islice
 
 from muster.core.gangs import budgets
@@ -100,9 +101,8 @@ class Forecast:
         self._margin = state.history.margin()
         self.asks = dict.fromkeys(islice(_in_order(state), most))
         self._state = state
-        self._of_shapes: dict[Shape, _Profile] = {}
+        self._of_shapes: dict[Hashable, _Profile] = {}  # By `_roughly`.
         self._of_accounts: dict[tuple[Account, str], _Profile] = {}
-        self._shapes: set[Shape] = set()
         self._booked_seats: dict[tuple[Shape, frozenset[str]], int] = {}
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
@@ -116,14 +116,15 @@ class Forecast:
 
     @property
     def steps_taken(self) -> int:
-        """The cost of the forecast: the number of ends of running work times the number of profiles."""
-        return len(self._endings) * (len(self._of_shapes) + len(self._of_accounts))
+        """The cost of the forecast: each profile has taken in each end of running work, and each ask."""
+        return (len(self._endings) + len(self._placed)) * len(self._of_shapes) + sum(
+            map(len, self._endings_in.values())
+        )
 
     def place(self, ask: Ask) -> None:
         """Puts the ask into the first gap that fits it, if one is known."""
-        if len(self._shapes | ask.shapes.keys()) > _KINDS_AHEAD:
+        if len(self._of_shapes) + sum(_roughly(each) not in self._of_shapes for each in ask.shapes) > _KINDS_AHEAD:
             return
-        self._shapes.update(ask.shapes)
         state, run = self._state, next_run(self._state, ask)
         end, basis = expected_end(run, state.now)
         length, reserved = end - state.now, state.backlog.reservations.held.get((ask.gang.key, ask.name))
@@ -200,11 +201,11 @@ class Forecast:
                 yield self._of_accounts[account, name], ask.request[name]
 
     def _profile(self, shape: Shape) -> _Profile:
-        if shape not in self._of_shapes:
-            profile = self._of_shapes[shape] = self._of_seats(shape)
+        if not (profile := self._of_shapes.get(_roughly(shape))):
+            profile = self._of_shapes[_roughly(shape)] = self._of_seats(shape)
             for each in self._placed:
                 profile.take(*each)
-        return self._of_shapes[shape]
+        return profile
 
     def _of_quota(self, account: Account, name: str) -> _Profile:
         profile = _Profile(self._state.now, account.max[name] - account.used[name], lambda ask: ask.request[name])
@@ -232,6 +233,12 @@ class Forecast:
                 freed.release(claim)
             profile.release(ending, freed.seats - before)
         return profile
+
+
+@lru_cache(maxsize=1024)
+def _roughly(shape: Shape) -> Hashable:
+    """Pods whose requests differ by a few percent share a profile."""
+    return shape.nodes, frozenset((name, round(math.log(amount, 1.05))) for name, amount in shape.request.items())
 
 
 def waits_for_room(ask: Ask) -> bool:

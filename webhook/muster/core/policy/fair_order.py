@@ -56,6 +56,14 @@ class FairOrder:
     def _first_in(self, leaf: Queue) -> Lane:
         return min(self._among.by_leaf[leaf.path], key=lambda lane: self.place_in_leaf(leaf, lane.head))
 
+    def leaves(self, queue: Queue) -> Iterator[Queue]:
+        """Yields the leaves in fair order."""
+        if queue.path in self._among.by_leaf:
+            yield queue
+        children = self._active(queue)
+        for child in sorted(children, key=self._place_among_siblings) if children[1:] else children:
+            yield from self.leaves(child)
+
     def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
         """Yields the leaves in fair order, but for those in a branch that has more than its fair share."""
         if queue.path in self._among.by_leaf:
@@ -94,14 +102,15 @@ class FairOrder:
     def _active(self, queue: Queue) -> list[Queue]:
         return [queue.children[path] for path in self._among.branches.get(queue.path, ())]
 
-    def place_in_leaf(self, leaf: Queue, ask: Ask) -> tuple[float, ...]:
+    def place_in_leaf(self, leaf: Queue, ask: Ask, backfills_for: float | None = None) -> tuple[float, ...]:
+        """`backfills_for` stands in for that of a lane that is asleep."""
         share = earlier = 0.0
         if leaf.properties.fair:
             share = _share(self._ledger.app_usage.get(ask.gang.app, NOTHING), self._pool(leaf))
             if leaf.properties.half_life and ask.owner.user:
                 earlier = round(_share(self._past.of(leaf, ask.owner.user, self._state.now), self._pool(leaf)), 9)
         # Work that can only go ahead of a reservation comes after the rest, and the shortest of it first.
-        length = -1 if ask.lane.backfills_for is None else ask.lane.backfills_for
+        length = backfills_for or ask.lane.backfills_for or -1
         # Work that has waited long enough for a reservation goes in the order in which it would get one.
         is_new = self._state.now < ask.created + leaf.properties.starvation_delay
         age = is_new, ask.created if is_new else counts_from(self._state, ask), ask.created

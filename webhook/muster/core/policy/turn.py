@@ -74,6 +74,7 @@ class Obstacle(NamedTuple):
     reason: Reason
     needs: tuple[Awaited, ...] = ()
     until: float = NEVER
+    reworded_at: float = NEVER  # From then on the reason has to name a shorter time limit.
 
     def also(self, needs: tuple[Awaited, ...], until: float = NEVER) -> "Obstacle":
         return self._replace(needs=self.needs + needs, until=min(self.until, until))
@@ -178,8 +179,6 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
     if ask.is_opportunistic and state.cluster.budgets.get(ask.owner.namespace):
         needs.append(Need.VICTIMS)  # It passes freely once no disruption budget covers it.
     moments = [starves_at(state, ask)]
-    if limit and start == state.now:
-        moments.append(due - limit)  # From then on, only a shorter time limit passes, and the reason must say so.
     # Other work may take the free room first, and the ask would then need victims.
     rights = rights_of(state, ask)
     if isinstance(rights, Objection):
@@ -189,7 +188,8 @@ def _kept_back(state: View, ask: Ask, kept: KeptBack, start: float) -> Obstacle:
         needs.append(Need.VICTIMS)
         moments.append(rights.objection.until if rights.objection else NEVER)
     until = min((when for when in moments if when > state.now), default=NEVER)
-    return Obstacle(ask, BehindStarving(kept.queue, limit), tuple(needs), until)
+    reworded_at = due - limit if limit and start == state.now else NEVER
+    return Obstacle(ask, BehindStarving(kept.queue, limit), tuple(needs), until, reworded_at)
 
 
 def _shrink(state: View, asks: list[Ask]) -> Shrink | None:
@@ -314,4 +314,5 @@ def _wait(kept_back: list[Obstacle], unfit: list[Obstacle]) -> Wait:
         if isinstance(reason, NoRoom):
             alike = (e.ask for e in unfit if isinstance(e.reason, NoRoom) and e.reason.hopeless == reason.is_hopeless())
             reason = replace(reason, flavors=tuple(dict.fromkeys(name for e in alike for name in e.choice if name)))
-    return Wait(Obstacle(ask, reason, needs, min(each.until for each in obstacles)), obstacles)
+    until, reworded_at = min(each.until for each in obstacles), min(each.reworded_at for each in obstacles)
+    return Wait(Obstacle(ask, reason, needs, until, reworded_at), obstacles)

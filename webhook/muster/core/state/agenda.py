@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # These modules report their changes to the agenda, so they i
     from muster.core.state.backlog import Lane, Size
     from muster.core.state.gang import Gang
     from muster.core.state.reservations import Holder, Line
+    from muster.core.state.size_index import Peers, SizeIndex
     from muster.core.state.time_budget import Tenant
 
 T = TypeVar("T", bound=Hashable)
@@ -101,12 +102,12 @@ WAKES: dict[Change, tuple[Need | Whom, ...]] = {
     Change.BUDGET_CHANGED: (Need.VICTIMS,),
     Change.SPARING_ENDED: (Need.VICTIMS,),
     Change.OPPORTUNISTIC_WORK_CAME: (Need.OPPORTUNISTIC_WORK,),
-    Change.RESERVATION_CHANGED: (Need.KEPT_ROOM,),
+    Change.RESERVATION_CHANGED: (Need.KEPT_ROOM, Need.OTHER_RESERVATION),
     Change.HOLDER_LEFT: (Whom.THE_RESERVATION,),
     Change.RESERVATION_ENDED: (Need.TURN_TO_RESERVE,),
     Change.LINE_CHANGED: (Whom.THE_LINE,),
     Change.ESTIMATE_CHANGED: (Need.OTHER_ESTIMATE,),
-    Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD,),
+    Change.HISTORY_CHANGED: (Whom.THE_HISTORYS_RECORD, Need.OTHER_HISTORY),
     Change.SCALE_UP_ENDED: (Need.TURN_TO_SCALE_UP,),
     Change.WORK_WAITS: (Need.WAITING_WORK,),
     Change.TURN_TAKEN: (Need.NEXT_TURN,),
@@ -167,6 +168,9 @@ class Agenda:
         self.queues: WorkList[str] = WorkList(self)  # Queues whose record may be out of date.
         self.maxima: WorkList[str] = WorkList(self)  # Queues that may be over their max.
         self.sizes: WorkList[Size] = WorkList(self)  # Pod sizes for which the nodes may now have room.
+        self.indexes: WorkList[SizeIndex] = WorkList(self)  # Indexes whose lanes a change may have helped.
+        self.next_in_index: WorkList[SizeIndex] = WorkList(self)  # Indexes that may have another lane to wake.
+        self.preemptors: WorkList[Peers] = WorkList(self)  # Indexed lanes that may now have rights or victims.
         self.reservations: WorkList[Holder] = WorkList(self)  # Reservations to plan again.
         self.lines: WorkList[Line] = WorkList(self)  # Lines whose first lane may now get a reservation.
         self.forecast: WorkList[str | None] = WorkList(self)  # Expected starts may have moved.
@@ -183,13 +187,13 @@ class Agenda:
         self._timers: list[tuple[float, int, WorkList[Any], Any]] = []
         self._sequence = itertools.count()
 
-    def note(self, change: Change, subject: Hashable = None, unless: Callable[[Any], bool] | None = None) -> None:
+    def note(self, change: Change, subject: Hashable = None) -> None:
         for woken in WAKES[change]:
             if work := self._list_of.get(woken):
                 work.due[subject] = None
             elif sleepers := self._sleepers.get(woken) or self._sleepers.get((woken, subject)):
                 for work, items in sleepers.items():
-                    work.due.update(dict.fromkeys(itertools.filterfalse(unless, items)) if unless else items)
+                    work.due.update(items)
 
     def sleepers(self, wait: Awaited, work: WorkList[T]) -> dict[T, None]:
         return self._sleepers.get(wait, {}).get(work, {})

@@ -15,16 +15,18 @@ from muster.core.state.agenda import Agenda, Change
 from muster.core.state.gang import REPAIR, Gang
 from muster.core.state.reservations import Choice, Holder, Reservations
 from muster.core.state.seats import Seat
+from muster.core.state.size_index import Figures, Pool, SizeIndex
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.indexes import count, discard_under
 from muster.core.values.model import Owner
 from muster.core.values.needs import Awaited, Need
-from muster.core.values.queues import lineage, parent_of
+from muster.core.values.queues import ROOT, lineage, parent_of
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, TooManyApplications
 from muster.core.values.resources import FrozenMap, Resources
 from muster.core.values.timing import NEVER, ExpectedStart, Timing
 
 Size = tuple[Shape, int]  # A pod shape, and a number of such pods.
+_HELPS_AN_INDEX = (Need.ROOM, (Need.QUOTA, ROOT), Need.OTHER_RESERVATION, Need.OTHER_HISTORY)
 _NO_ASKS: Mapping[str, "Ask"] = {}
 
 
@@ -100,6 +102,7 @@ class Lane:
     reasons: dict[Choice, Reason] = field(default_factory=dict)  # By choice of flavors, if there are flavors.
     # The rest saves work, and the policy does not read it.
     wait_lists: tuple[Hashable, ...] = ()
+    rows: tuple[tuple[SizeIndex, int], ...] = ()  # Where it sleeps in size indexes, one for each choice of flavors.
     findings: dict[Choice, Findings] = field(default_factory=dict)
     search: object = None  # A search for victims that goes on from one decision to the next.
 
@@ -158,6 +161,7 @@ class Backlog:
         self.last_turns = LaneTree()  # The opportunistic lanes that are awake. They go when no other lane is.
         self.repairs: dict[Lane, None] = {}  # The awake lanes that ask for lost seats. They go first.
         self.wait_lists: dict[Hashable, LaneTree] = {}  # Lanes that sleep for the same thing, and are woken singly.
+        self.indexes: dict[Pool, SizeIndex] = {}
         self.contending: dict[str, int] = {}  # By queue: sleeping lanes that lack room which siblings share.
         self.lacking: dict[str, int] = {}  # By resource: how many lanes sleep because the nodes lack it.
         self._deferred: dict[Lane, None] = {}  # The awake lanes that fit only by passing a reservation.
@@ -229,6 +233,7 @@ class Backlog:
                 if not self.wait_lists[key].lanes:
                     del self.wait_lists[key]
             lane.wait_lists = ()
+            self._remove_from_indexes(lane)
             self._join_turns(lane)
 
     def defer(self, lane: Lane, estimate: float) -> None:
@@ -247,11 +252,33 @@ class Backlog:
         self.last_turns.moved.add(leaf)
         for wait_list in self.wait_lists.values():
             wait_list.moved.add(leaf)
+        for index in self.indexes.values():
+            index.order.moved.add(leaf)
 
     def join_wait_list(self, key: Hashable, lane: Lane) -> None:
         if lane.is_asleep and key not in lane.wait_lists and not lane.is_opportunistic:
             self.wait_lists.setdefault(key, LaneTree()).add(lane)
             lane.wait_lists += (key,)
+
+    def add_to_index(
+        self, pool: Pool, ask: Ask, figures: Figures, peers_key: Hashable, shared_estimate: str
+    ) -> tuple[SizeIndex, int]:
+        """Returns the index and the row of the ask, whose lane has to be asleep."""
+        if not (index := self.indexes.get(pool)):
+            index = self.indexes[pool] = SizeIndex(pool, LaneTree())
+            self._agenda.indexes.sleep(index, _HELPS_AN_INDEX)
+        ask.lane.rows += ((index, index.add(ask, figures, peers_key, shared_estimate)),)
+        return ask.lane.rows[-1]
+
+    def _remove_from_indexes(self, lane: Lane) -> None:
+        for index, row in lane.rows:
+            if not (peers := index.remove(row)).rows:
+                self._agenda.preemptors.sleep(peers)
+            if not index.rows:
+                del self.indexes[index.pool]
+                self._agenda.indexes.sleep(index)
+                self._agenda.next_in_index.sleep(index)
+        lane.rows = ()
 
     def set_scaling(self, gang: Gang, is_scaling: bool) -> None:
         if is_scaling:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from muster.core.state.agenda import Agenda, Change
 from muster.core.values.model import Owner
 from muster.core.values.resources import Resources
-from muster.core.values.timing import FIRST_GUESS, HistoryRecord, Timing
+from muster.core.values.timing import FIRST_GUESS, NEVER, HistoryRecord, Timing
 
 _KEYS_KEPT, _LONGEST_KEY = 4000, 80  # So that the record stays well below the size of an object.
 _OWN_RUNS, _QUEUE_RUNS = 2, 15
@@ -20,6 +20,7 @@ _FORECASTS_KEPT, _FORECASTS_NEEDED, _WIDEST_MARGIN = 100, 20, 3.0
 class Estimate(NamedTuple):
     seconds: float | None  # None for a service that has no limit.
     keys: tuple[str, ...] = ()  # The keys of the history under which a new run could change it.
+    source: str = ""  # The one of those keys that it comes from, if any.
 
 
 class History:
@@ -60,12 +61,17 @@ class History:
         if not limit:
             keys += (_key("user", owner.user),)
         for index, key in enumerate(keys):
-            if runs := self._runs.get(key):
-                return Estimate(min(max(runs), limit or max(runs)), keys[: index + 1])
+            if self._runs.get(key):
+                return Estimate(min(self.seconds_from(key), limit or NEVER), keys[: index + 1], key)
         if limit:
             return Estimate(limit, keys)
         of_queue = _key("queue", owner.queue)
-        return Estimate(median(self._runs.get(of_queue) or [FIRST_GUESS]), (*keys, of_queue))
+        return Estimate(self.seconds_from(of_queue), (*keys, of_queue), of_queue)
+
+    def seconds_from(self, key: str) -> float:
+        """Returns the estimate that the runs under one key give."""
+        runs = self._runs.get(key, ())
+        return median(runs or [FIRST_GUESS]) if key.startswith("queue:") else max(runs, default=0)
 
 
 @lru_cache(maxsize=4096)

@@ -127,6 +127,8 @@ class Reservations:
                 self.in_account.setdefault(account, {})[reservation] = None
 
     def stand_in_line(self, lane: "Lane", line: Line, place: tuple[float, ...]) -> None:
+        if line in self._places.get(lane, ()):
+            return
         entry = place, id(lane), lane
         insort(self.lines.setdefault(line, []), entry)
         self._places.setdefault(lane, {})[line] = entry

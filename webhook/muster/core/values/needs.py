@@ -18,11 +18,13 @@ class Need(StrEnum):
     VICTIMS = auto()  # A change in what could be preempted.
     USAGE = auto()  # A change in a queue's usage, or in when its work ends. Subject: the queue.
     KEPT_ROOM = auto()  # A change in a reservation. Subject: its holder.
+    OTHER_RESERVATION = auto()  # A change in any reservation.
+    OTHER_HISTORY = auto()  # A change in any estimate.
     OTHER_ESTIMATE = auto()  # Subject: the key in the run history.
     OPPORTUNISTIC_WORK = auto()  # The start of opportunistic work, where there was none.
     TURN_TO_RESERVE = auto()
     TURN_TO_SCALE_UP = auto()
-    NEXT_TURN = auto()  # The end of a lane's turn, after which a wait list may wake its next lane.
+    NEXT_TURN = auto()  # The end of a lane's turn, after which a size index may wake its next lane.
     FREE_NODE = auto()  # The end of a node's batch of hand-overs. Subject: the node.
     OTHER_SIZE = auto()  # A change in how many pods a workload wants. Subject: the workload.
     NO_PODS = auto()  # The end of a Job's last pod. Subject: the Job's UID.

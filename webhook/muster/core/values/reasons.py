@@ -220,10 +220,13 @@ class BehindStarving(BaseReason):
 
     queue: str  # The queue whose quota is kept. Empty if room on nodes is kept.
     limit: float | None = field(default=None, compare=False)  # A time limit that would let it pass.
+    is_in_long_backlog: bool = False  # Its reason is then seldom written, and so cannot name such a limit.
 
     def __str__(self) -> str:
         where = f"in queue {self.queue}" if self.queue else "on nodes"
         kept = f"the room left {where} is kept for a gang that has waited past starvation.delay"
+        if self.is_in_long_backlog:
+            return f"{kept}; `muster explain` says which time limit would let this pass its reservation"
         if self.limit is None:
             return f"{kept}; its start is near, so no time limit would let this pass"
         return f"{kept}; a time limit of {show_duration(self.limit)} or less would let this pass its reservation"

@@ -1,0 +1,93 @@
+"""In a long backlog of work that all differs, an event gives few lanes a turn, and none that could start is missed."""
+
+import random
+
+import pytest
+
+from muster.core import loop
+from muster.core.values.columns import Column, first_of
+from muster.core.values.explanation import Explanation
+from muster.core.values.queues import Limit
+from tests.unit.builders import amounts, node, queue, roles, shape, tree
+from tests.unit.test_reference import assert_every_request_waits
+from tests.unit.world import World
+
+HOUR = 3600
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_answers_as_a_list_does(seed):
+    rng, column, values = random.Random(seed), Column(), {}
+    for _ in range(300):
+        row = rng.randrange(70)
+        values[row] = rng.randrange(2 ** rng.choice([0, 1, 4, 40]))
+        column.put(row, values[row])
+        among = [each for each in values if rng.random() < 0.5] or [row]
+        rows, bound = sum(1 << each for each in among), rng.choice([-1, 2**50, *values.values()])
+        assert column.at_most(bound, rows) == sum(1 << each for each in among if values[each] <= bound)
+        assert column.at_least(bound, rows) == sum(1 << each for each in among if values[each] >= bound)
+        assert first_of(column.least(rows)) == min(among, key=lambda each: (values[each], each))
+
+
+QUEUES = {
+    "nodes": lambda path: queue(path, starvation_delay=60),
+    "a max": lambda path: queue(path, max=9, starvation_delay=60),
+    "users' limits": lambda path: queue(path, users={"*": Limit(amounts(5))}, starvation_delay=60),
+    "maxapplications": lambda path: queue(path, apps=3, fair=True, starvation_delay=60),
+    "guarantees": lambda path: queue(path, guaranteed=6, preemption_delay=5, starvation_delay=60),
+}
+
+
+def crowded(seed, limits, count):
+    """No two gangs have the same memory. Some have two kinds of pod, and most a time limit."""
+    rng = random.Random(seed)
+    world = World([node(f"n{n}", 8, memory=4000) for n in range(3)], tree(*map(QUEUES[limits], "ab")), seed)
+    world.check_quota = False
+    for number, memory in enumerate(rng.sample(range(100, 2000), count)):
+        pods, size = rng.choice([1, 1, 2, 4]), shape(rng.choice([1, 1, 2]), memory=memory)
+        fields = {"queue": rng.choice("ab"), "user": rng.choice(["ann", "bob"]), "shape": size}
+        fields["limit"] = rng.choice([None, 600 + number, 5 * HOUR + number])
+        spec = roles(("members", pods, 1), ("helper", 1, 1)) if number % 10 == 0 else None
+        world.add_gang(f"g{number}x", pods, spec=spec, **fields)
+    return world.run(100), rng
+
+
+def end_one(world, rng):
+    gang = world.pods[rng.choice(sorted(world.running()))].member.gang
+    world.finish(*world.running(gang))
+    world.run(rng.choice([1, 100]))
+
+
+@pytest.mark.parametrize("limits", QUEUES)
+@pytest.mark.parametrize("seed", range(2))
+def test_no_lane_that_could_start_stays_asleep(seed, limits):
+    world, rng = crowded(seed, limits, 90)
+    for _ in range(15):
+        end_one(world, rng)
+        assert_every_request_waits(world.core._state)
+    assert world.core._state.backlog.indexes
+
+
+@pytest.mark.parametrize("limits", QUEUES)
+def test_an_event_gives_few_of_400_lanes_a_turn(limits, monkeypatch):
+    world, rng = crowded(1, limits, 400)
+    end_one(world, rng)
+    turns, give_turn = [], loop.give_turn
+    monkeypatch.setattr(loop, "give_turn", lambda *given: (turns.append(1), give_turn(*given)))
+    for _ in range(10):
+        end_one(world, rng)
+    assert 10 <= len(turns) < 10 * 50
+
+
+def test_explain_gives_an_indexed_lane_its_present_reason_and_the_limit_that_would_pass():
+    world = World([4], tree(queue("q", starvation_delay=10), queue("calm", starvation_delay=99 * HOUR)))
+    for number in range(60):
+        world.add(f"huge-{number}", 1000 + number)
+    world.add("long", 3, limit=5 * HOUR)
+    world.add("short", limit=HOUR)
+    world.run().add("large", 4)
+    world.run(20).add("small", queue="calm", limit=24 * HOUR)
+    world.run().finish("short")
+    assert "not enough cpu" in str(world.run().reason("small"))
+    world.core.explain(found := Explanation("small", "waits"), "small")
+    assert (found.code, found.limit_to_pass) == ("RoomIsKept", 4 * HOUR) and found.kept_for
