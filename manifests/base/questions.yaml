@@ -37,23 +37,3 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: muster-questions}
 spec: {policyName: muster-questions, validationActions: [Deny]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: muster-questions
-  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
-rules:
-  - {apiGroups: [muster.sh], resources: [questions], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: muster-question-key}
-rules:
-  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [muster], verbs: [get]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: muster-question-key}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-question-key}
-subjects: [{kind: ServiceAccount, name: muster-reconciler, namespace: muster-system}]

@@ -105,6 +105,8 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
   # END
   - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports, jobhistories], verbs: [list, create, patch, delete]}
+  # The key that shows a question to have come through the API server.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [muster], verbs: [get]}
   # Whose token a scraper sends, and whether it may read the metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -175,7 +177,7 @@ metadata: {name: muster-metrics}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-metrics}
 subjects: [{kind: ServiceAccount, name: muster-metrics, namespace: muster-system}]
 ---
-# Whoever can view a namespace can view its gangs.
+# Whoever can view a namespace can view its gangs, and ask the leader about them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -186,6 +188,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - {apiGroups: [muster.sh], resources: [gangs, queueusages, usagereports, jobhistories], verbs: [get, list, watch]}
+  - {apiGroups: [muster.sh], resources: [questions], verbs: [create]}
 ---
 # The Lease tells anyone whether the records are being kept up.
 apiVersion: rbac.authorization.k8s.io/v1
