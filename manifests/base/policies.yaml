@@ -14,9 +14,18 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [pods, pods/status, pods/resize, pods/ephemeralcontainers]
+  # The API server converts both pods once for the match conditions, whatever they read, and twice more for the
+  # validations. So a node's report, and any other update that no validation could refuse, stops here.
   matchConditions:
-    - name: not-muster
-      expression: request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+    - name: may-break-a-rule
+      expression: |-
+        request.userInfo.username != 'system:serviceaccount:muster-system:muster-reconciler'
+        && (object.metadata.?labels != oldObject.metadata.?labels
+          || object.metadata.?annotations != oldObject.metadata.?annotations
+          || (request.?subResource.orValue('') != 'status'
+            ? object.spec != oldObject.spec
+            : !('system:nodes' in request.userInfo.?groups.orValue([])
+              || authorizer.group('').resource('pods').subresource('status').check('patch').allowed())))
   variables:
     - name: exempt
       expression: authorizer.group('muster.sh').resource('queueusages').check('patch').allowed()

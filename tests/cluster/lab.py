@@ -153,7 +153,7 @@ class Lab:
 
         await self.add_pod_webhook(self.ns, decide)
 
-    async def add_pod_webhook(self, name, decide, ns=None):
+    async def add_pod_webhook(self, name, decide, ns=None, more=()):
         """`decide` returns a JSON patch, or the text of a refusal. Webhooks are called in the order of their names."""
         ns, reviewed = ns or self.ns, set()
 
@@ -187,7 +187,9 @@ class Lab:
                 "caBundle": base64.b64encode((folder / issuing.BUNDLE).read_bytes()).decode(),
             },
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods", *more]}
+            ],
         }
         await self.create(
             thing("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name, webhooks=[hook])

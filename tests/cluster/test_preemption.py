@@ -139,6 +139,32 @@ async def test_a_disruption_budget_counts_over_all_victims(lab):
     assert len(lab.running("kept")) == 2
 
 
+async def test_victims_are_evicted_side_by_side_but_one_at_a_time_under_a_disruption_budget(lab):
+    under_way, together = set(), set()
+
+    async def allowed():
+        return (await lab.api.get(path("poddisruptionbudgets", lab.ns, "budget")))["status"]["disruptionsAllowed"]
+
+    async def watch_evictions(review):
+        if review.get("subResource") and not review["object"]["deleteOptions"].get("dryRun"):
+            under_way.add(review["name"])
+            together.add(tuple(sorted(name.partition("-")[0] for name in under_way)))
+            await lab.until(lambda: ("free",) * 4 + ("kept",) in together)
+            under_way.remove(review["name"])
+        return []
+
+    await lab.add_pod_webhook(lab.ns, watch_evictions, more=["pods/eviction"])
+    await lab.nodes(8)
+    await two_queues(lab, 8)
+    await lab.create(*pods("free", 4, queue="borrower"), *pods("kept", 4, queue="borrower", labels={"app": "kept"}))
+    spec = {"minAvailable": 0, "selector": {"matchLabels": {"app": "kept"}}}
+    await lab.create(thing("policy/v1", "PodDisruptionBudget", "budget", spec=spec))
+    await lab.until_equal(allowed, 4)
+    await lab.create(*gang("claim", 8, queue="owner"))
+    await lab.until_running("claim", 8)
+    assert max(each.count("free") for each in together) == 4 and max(each.count("kept") for each in together) == 1
+
+
 async def test_a_victim_whose_eviction_is_refused_is_passed_over(lab):
     await lab.nodes(3)
     await two_queues(lab, 2)

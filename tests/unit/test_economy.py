@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from muster.core import loop
+from muster.core.gangs.prediction import STAGE_PATIENCE
 from muster.core.incremental import screening
 from muster.core.values.actions import pod_of
 from muster.core.values.constraints import HostPort
@@ -43,6 +44,48 @@ def test_when_one_member_goes_before_the_hand_over_the_seats_that_it_shared_are_
     (world.restart() if seed % 2 else world).run()
     assert len(world.running()) == 3 and [each.bound for each in world.placeholders.values()] == [True]
     world.assert_ledger_matches()
+
+
+def job_with_some_pods(seed, count):
+    world = World([4, 4], seed=seed)
+    world.add_job("j", 6)
+    for number in range(count):
+        world.run().join("j", f"j-{number}", controller="j")
+    return world.run().restart() if seed % 2 else world
+
+
+def bound_seats(world):
+    return sum(each.bound for each in world.placeholders.values())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_jobs_pods_share_placeholders_and_start_when_the_last_one_exists(seed):
+    world = job_with_some_pods(seed, 5)
+    assert (world.run().running(), bound_seats(world)) == ([], 6)
+    world.play_job("j")
+    assert (len(world.run().running()), pods_made(world)) == (6, 2)
+    world.assert_clean()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_job_that_stops_making_pods_starts_those_that_it_has_and_keeps_the_other_seats(seed):
+    world = job_with_some_pods(seed, 3)
+    assert (len(world.run(STAGE_PATIENCE + 1).running()), bound_seats(world)) == (3, 3)
+    world.play_job("j")
+    assert len(world.run().running()) == 6
+    world.assert_clean()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_job_that_is_scaled_down_starts_only_when_the_seats_that_lost_their_placeholder_are_held_again(seed):
+    world = job_with_some_pods(seed, 5)
+    job = world.run().jobs["j"]
+    world.set_job(replace(job, member=replace(job.member, spec=roles(("members", 5, 1)))))
+    while not world.running():
+        world.tick()
+    held = {name for name, pod in world.pods.items() if pod.nominated or pod.node}
+    assert len(held) + bound_seats(world) >= 5 and len(world.run().running()) == 5
+    world.assert_clean()
 
 
 def order_of_starts(seed, half_life=0, starvation_delay=10**6):

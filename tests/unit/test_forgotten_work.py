@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from muster.core.gangs.prediction import STAGE_PATIENCE
 from muster.core.preempt import search as searching
 from muster.core.room.ledger import Ledger
 from muster.core.state.phases import NEXT_PHASE, Step
@@ -155,7 +156,7 @@ def test_a_job_whose_second_pod_is_held_up_does_not_stay_half_running(hold):
     world = World([4])
     world.add_job("j", 2, timeout=100)
     world.run().join("j", "j-first", controller="j")
-    world.run().join("j", "j-held", controller="j", **hold)
+    world.run(STAGE_PATIENCE + 1).join("j", "j-held", controller="j", **hold)
     assert world.run(99).running() == ["j-first"] and not world.run(2).running()
 
 

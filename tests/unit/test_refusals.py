@@ -2,6 +2,7 @@
 
 import pytest
 
+from muster.core.gangs.prediction import STAGE_PATIENCE
 from muster.core.values.causes import Code
 from muster.core.values.model import Job, OnTimeout, Outcome, Phase
 from muster.core.values.reasons import cause_of
@@ -40,7 +41,8 @@ def a_broken_gang(world):
 
 def a_broken_gang_job(world):
     world.add_job("g", 2, timeout=1)
-    world.run().join("g", "g-first", controller="g")
+    world.run().play_job("g")
+    world.run().delete(world.running()[0])
     world.run().join("g", "g-held", controller="g", other_gates=True)
     return lambda: not world.running()
 
@@ -144,7 +146,7 @@ def test_nobody_is_evicted_for_a_plan_that_could_not_be_saved_and_a_victims_seat
     world = World([2], QUEUES)
     world.add_job("victim", 2, timeout=2 * HOUR)
     world.run().join("victim", "victim-0", controller="victim")
-    world.refuse(Write.GANG_RECORD, of="claim")
+    world.run(STAGE_PATIENCE + 1).refuse(Write.GANG_RECORD, of="claim")
     world.run().add_gang("claim", 2, queue="owner")
     assert not world.run(HOUR).victims and len(world.placeholders) == 1 and POLICY in str(world.reason("claim"))
 

@@ -10,7 +10,7 @@ from muster.core.state.agenda import Change
 from muster.core.state.whole import State
 from muster.core.values import facts
 from muster.core.values.actions import Charge, Decision, Result
-from muster.core.values.constraints import Node
+from muster.core.values.constraints import Node, selects
 from muster.core.values.explanation import Explanation, Viewer
 from muster.core.values.model import Job, Key, Phase, Placeholder, Pod
 from muster.core.values.overview import BookingView, LimitView, NodeView, ReservationView
@@ -138,6 +138,11 @@ class Core:
 
     def job(self, uid: str) -> Job | None:
         return self._state.cluster.jobs.get(uid)
+
+    def disruption_budget_of(self, pod: Pod) -> str | None:
+        """Returns the name of a PodDisruptionBudget that selects the pod."""
+        budgets = self._state.cluster.budgets.get(pod.namespace, {})
+        return next((name for name, budget in budgets.items() if selects(budget.selector, pod.labels)), None)
 
     def may_hold_room(self, uid: str, recorded: Container[Key]) -> bool:
         """Whether the pod's gang has a placeholder or is among the `recorded` gangs. Call it before `recover`."""

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.core.gangs.clock import start_clock
-from muster.core.gangs.holding import placeholders_of
+from muster.core.gangs.holding import is_new_job, placeholders_of, stop_sharing
+from muster.core.gangs.prediction import STAGE_PATIENCE
 from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan
 from muster.core.state.gang import Gang, Retry
@@ -36,14 +37,28 @@ def awaits_blocked_member(gang: Gang) -> bool:
 def releases_minimum(state: State, gang: Gang) -> bool:
     if gang.spec.elastic and gang.phase is Phase.RUNNING:
         return True
-    return is_whole(gang) and not awaits_pods_under_quota(state, gang)
+    return is_whole(gang) and not awaits_pods_under_quota(state, gang) and not _awaits_sharers(gang)
+
+
+def _awaits_sharers(gang: Gang) -> bool:
+    """Whether a Job lacks pods whose seats share a placeholder. A hand-over would delete it, and lose those seats."""
+    return bool(gang.seats.shared_and_vacant) and is_new_job(gang)
+
+
+def follow_sharers(state: State, gang: Gang) -> None:
+    """If a Job has stopped making pods, holds its vacant seats one by one, so that the pods that it has can start."""
+    if not (_awaits_sharers(gang) and gang.seats.ready and is_whole(gang)) or awaits_pods_under_quota(state, gang):
+        return
+    until = gang.members.newest + STAGE_PATIENCE
+    if state.now < until:
+        state.look_again(gang, until)
+    else:
+        stop_sharing(gang, [seat.placeholder for seat in gang.seats if not seat.pod])
 
 
 def awaits_pods_under_quota(state: State, gang: Gang) -> bool:
     """Whether a Job that has not started lacks pods which a ResourceQuota could refuse. No seat holds that quota."""
-    if gang.job is None or gang.clock.has_run or gang.members.running:
-        return False
-    return bool(gang.seats.vacant) and gang.key.namespace in state.ledger.resource_quotas
+    return is_new_job(gang) and bool(gang.seats.vacant) and gang.key.namespace in state.ledger.resource_quotas
 
 
 def may_hand_over(state: State, gang: Gang) -> bool:

@@ -12,7 +12,7 @@ from muster.core.state.members import Release
 from muster.core.state.phases import Step
 from muster.core.state.seats import Held, Nominated, NoNode, Seat
 from muster.core.state.whole import State
-from muster.core.values.actions import NewPlaceholder, Nominate, Reserve
+from muster.core.values.actions import NewPlaceholder, Nominate, Reserve, pod_of
 from muster.core.values.constraints import Shape
 from muster.core.values.model import Phase
 
@@ -67,15 +67,31 @@ def drop_promise(gang: Gang, name: str) -> None:
 
 
 def _shared_names(state: State, gang: Gang, placed: list[tuple[Seat, str]]) -> dict[str, str]:
-    """Returns placeholder names by seat. Like members on one node are released together, so they can share one."""
+    """Returns placeholder names by seat. Like members on one node are released together, so they can share one.
+
+    Members that do not exist yet share only in a Job, whose controller makes them all without waiting for any to run.
+    """
     if gang.spec.elastic or any(seat.shape.order_matters for seat, _ in placed):
         return {}
     alike: dict[tuple[str, str, Shape], list[Seat]] = defaultdict(list)
     for seat, node in placed:
-        if seat.pod and node and not seat.shape.minds_neighbours:
+        if (seat.pod or is_new_job(gang)) and node and not seat.shape.minds_neighbours:
             alike[node, seat.group, seat.shape].append(seat)
     pods = ((_new_name(state, gang, seats[0], node), seats) for (node, *_), seats in alike.items() if seats[1:])
     return {seat.id: f"{pod}#{number}" for pod, seats in pods for number, seat in enumerate(seats)}
+
+
+def is_new_job(gang: Gang) -> bool:
+    """Whether the gang is a Job of which no member has been released."""
+    return gang.job is not None and not (gang.clock.has_run or gang.members.running)
+
+
+def stop_sharing(gang: Gang, placeholders: Iterable[str]) -> None:
+    """Takes every seat off its node that shares a pod with one of these placeholders. Each is then held by itself."""
+    if pods := {pod_of(name) for name in placeholders if name != pod_of(name)}:
+        for seat in gang.seats:
+            if pod_of(seat.placeholder) in pods:
+                let_go(gang, seat)
 
 
 def _new_name(state: State, gang: Gang, seat: Seat, node: str) -> str:
@@ -155,6 +171,7 @@ def placeholders_of(seat: Seat) -> tuple[str, ...]:
 def write_placeholders(state: State, gang: Gang) -> None:
     placeholders = gang.placeholders
     if placeholders.to_drop or placeholders.to_create:
+        stop_sharing(gang, placeholders.to_drop)  # A seat must not look firm while its pod is being deleted.
         dropped = dict.fromkeys(placeholders.to_drop)
         wanted = tuple(new for new in placeholders.to_create if new.name not in dropped)
         state.do(Reserve(gang.key, tuple(dropped), wanted))

@@ -76,6 +76,7 @@ def _follow_running(state: State, gang: Gang, touched: Collection[str]) -> None:
     if is_running:
         repair.keep_whole(state, gang, touched)
         follow_resource_quota(state, gang)
+        handover.follow_sharers(state, gang)
     if is_running and gang.unseated and _takes_extras(state, gang):
         asks.ask_for_extras(state, gang, touched)
     elif gang.asking.terms:

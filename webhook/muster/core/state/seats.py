@@ -74,6 +74,11 @@ class Seat(Struct, frozen=True, gc=False):
     def placeholder(self) -> str:
         return self.state.placeholder if isinstance(self.state, Held) else ""
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether its placeholder's pod holds other seats too."""
+        return "#" in self.placeholder
+
 
 def seat_for(pod: Pod, *, extra: bool = False) -> Seat:
     return Seat(membership(pod).group, pod.shape, pod.labels, pod.uid, extra)
@@ -95,7 +100,10 @@ _NONE = SeatCount()
 class Seats:
     """A gang's seats, indexed so that no question about them needs a pass over all. Only `Gang` changes it."""
 
-    __slots__ = ("_groups", "_ids", "all", "in_order", "minimum", "nodeless", "ready", "unplaced", "vacant")
+    __slots__ = (
+        *("_groups", "_ids", "all", "in_order", "minimum", "nodeless"),
+        *("ready", "shared_and_vacant", "unplaced", "vacant"),
+    )
 
     def __init__(self) -> None:
         self.all: dict[str, Seat] = {}  # By id, in the order of the plan.
@@ -104,6 +112,7 @@ class Seats:
         self.ready: dict[str, dict[str, None]] = {}  # Firm seats with a member, by node.
         self.minimum = SeatCount()
         self.nodeless = 0
+        self.shared_and_vacant = 0
         self.in_order = 0  # How many seats have to be bound in the planned order.
         self._groups: dict[str, SeatCount] = {}
         self._ids: dict[str, str] = {}
@@ -138,6 +147,7 @@ class Seats:
             return
         if not seat.pod:
             _mark_under(self.vacant, seat.group, seat.id, adding)
+            self.shared_and_vacant += sign * seat.is_shared
         for count in (self.minimum, self._groups.get(seat.group) or self._groups.setdefault(seat.group, SeatCount())):
             count.open += sign
             count.lost += sign * seat.lost

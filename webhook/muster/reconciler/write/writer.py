@@ -72,7 +72,7 @@ class Writer:
         self.order = WriteOrder(tasks)
         self.outbox = Outbox(self.order)
         self.notices = Notices(api, self.outbox, facts.gated, self._report)
-        self.evictions = Evictions(api, self.notices, self.outbox)
+        self.evictions = Evictions(api, self.notices, self.outbox, lambda pod: facts.core.disruption_budget_of(pod))
         self._api, self._facts, self._image = api, facts, placeholder_image
         self._slots = Slots()
         self._reserving_since: dict[Key, float] = {}
@@ -109,8 +109,7 @@ class Writer:
                 uids = [*(pod.uid for pod in pods), *(job.uid for job in jobs)]
                 self._start(action, uids, partial(self._expire, action, self._newly_expired(pods)))
             case Notify(pod):
-                mark = partial(self.evictions.notify, action)
-                self._start(action, [(TRACKING, pod.uid)], partial(self._one, action, pod, mark))
+                self._start(action, [(TRACKING, pod.uid)], partial(self.evictions.notify, action))
             case RewriteRun(pod, run):
                 rewrite = partial(rewrite_run, self._api, pod, run)
                 self._start(action, [pod.uid], partial(self._one, action, pod, rewrite))
