@@ -26,8 +26,8 @@ async def hosted(lab, issuer):
                 return response.status, await response.text()
 
         yield SimpleNamespace(server=server, url=url, get=get)
-    server.kill()
-    assert "Traceback" not in server.output()
+    await server.stop()
+    assert server.exit_code == 0 and "Traceback" not in server.output()
     assert not [each for each in issuer.issued if each[:60] in server.output() or each[-30:] in server.output()]
 
 

@@ -14,6 +14,7 @@ import { usagePage } from "./usage.js";
 const TABS = { jobs: "Jobs", nodes: "Nodes", timeline: "Timeline", queues: "Queues", usage: "Usage" };
 const PAGES = { job: jobPage, nodes: nodesPage, timeline: timelinePage, queues: queuesPage, usage: usagePage };
 const PATIENCE_MS = 4000;
+const FIRST_PATIENCE_MS = 30_000; // The first answer waits for the review of the viewer's rights.
 const CLICK_MS = 1500;
 const UNREVIEWED_MS = 60_000; // A hosted page that hears nothing for this long no longer shows what it has.
 
@@ -60,7 +61,7 @@ function tab([name, title]) {
 async function poll() {
   clearTimeout(timer);
   const [own, place] = [(latest = {}), placeOf()];
-  const outcome = await request(`view${location.search}`, PATIENCE_MS);
+  const outcome = await request(`view${location.search}`, view || silence ? PATIENCE_MS : FIRST_PATIENCE_MS);
   if (own !== latest) return;
   if (view && outcome.body && `${view.user} ${view.namespaces}` !== `${outcome.body.user} ${outcome.body.namespaces}`) dropAll();
   if (outcome.body) [view, viewOf, answeredAt] = [outcome.body, place, Date.now()];
