@@ -170,8 +170,8 @@ class Container(Slim, frozen=True):
     resources: Requirements = Requirements()
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
-    restart_policy_rules: tuple[RestartRule, ...] = ()
-    volume_mounts: tuple[Mount, ...] = ()
+    restart_policy_rules: tuple[RestartRule, ...] | None = None
+    volume_mounts: tuple[Mount, ...] | None = None  # A template in an operator's object can have null here.
 
 
 class Named(Slim, frozen=True):

@@ -224,11 +224,11 @@ def _spread(spread: k8s.SpreadConstraint, namespace: str, labels: Mapping[str, s
 def _features(spec: k8s.PodSpec) -> Iterable[str]:
     """Yields the features that kube-scheduler, from 1.35, wants a node to declare before it takes the pod."""
     containers = spec.containers + spec.init_containers
-    if any(rule.action == "RestartAllContainers" for each in containers for rule in each.restart_policy_rules):
+    if any(rule.action == "RestartAllContainers" for each in containers for rule in each.restart_policy_rules or ()):
         yield "RestartAllContainersOnContainerExits"
     if spec.host_network and spec.host_users is False:
         yield "UserNamespacesHostNetworkSupport"
-    if any(mount.bind_mount_options for each in containers for mount in each.volume_mounts):
+    if any(mount.bind_mount_options for each in containers for mount in each.volume_mounts or ()):
         yield "VolumeBindMountOptions"
 
 

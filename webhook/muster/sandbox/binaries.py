@@ -23,7 +23,12 @@ async def kubernetes(version: str) -> Path:
         minor_version(Path(version))
         return Path(version)
     packages = [f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"]
-    return await fetch(f"kubernetes-{version}", packages)
+    try:
+        return await fetch(f"kubernetes-{version}", packages)
+    except SandboxError as error:
+        raise SandboxError(
+            f"{str(error).strip()}\n--binaries DIRECTORY runs Kubernetes that you have already."
+        ) from None
 
 
 def minor_version(directory: Path) -> int:
