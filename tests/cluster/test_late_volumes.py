@@ -75,13 +75,15 @@ async def test_volumes_of_an_in_tree_class_count_against_the_attach_limit_of_its
     )
     await lab.nodes(4)
     for member in gang("g", 2):
-        name, spec = member["metadata"]["name"], claim_spec()
+        name = member["metadata"]["name"]
+        claim = thing("v1", "PersistentVolumeClaim", name, spec=claim_spec())
         if is_bound:
             disk = {"awsElasticBlockStore": {"volumeID": f"vol-{name[-1]}"}, "capacity": {"storage": "1Gi"}}
-            common = {"accessModes": spec["accessModes"], "storageClassName": "late"}
+            common = {"accessModes": ["ReadWriteOnce"], "storageClassName": "late"}
             await lab.create(thing("v1", "PersistentVolume", f"{lab.ns}-{name}", spec=common | disk))
-            spec["volumeName"] = f"{lab.ns}-{name}"
+            claim["spec"]["volumeName"] = f"{lab.ns}-{name}"
+            claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}  # The binder can be slow.
         member["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
-        await lab.create(thing("v1", "PersistentVolumeClaim", name, spec=spec), member)
+        await lab.create(claim, member)
     await lab.until_reason("g", "attach limit for ebs.csi.aws.com")
     assert len(lab.gated("g")) == 2

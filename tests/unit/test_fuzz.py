@@ -233,6 +233,10 @@ CLUSTER = {
     "limitranges": [stored(o.thing("", "", "l", spec={"limits": [{"type": "Container", "default": {"memory": "1"}}]}))],
     "runtimeclasses": [stored(o.thing("", "", "r", overhead={"podFixed": {"cpu": "1m"}}))],
     "storageclasses": [stored(o.thing("", "", "s", provisioner="d", volumeBindingMode="WaitForFirstConsumer"))],
+    "csidrivers": [stored(o.thing("", "", "d", spec={"storageCapacity": True}))],
+    "csistoragecapacities": [
+        stored(o.thing("", "", "c", storageClassName="s", capacity="9Gi", nodeTopology={"matchLabels": {"host": "n"}}))
+    ],
     "persistentvolumes": [stored(o.thing("", "", "v", spec={"capacity": SIZE, "storageClassName": "s"}))],
     "persistentvolumeclaims": [
         stored(o.thing("", "", "c", spec={"storageClassName": "s", "resources": {"requests": SIZE}}))
@@ -253,7 +257,8 @@ CLUSTER = {
         ),
     ],
 }
-for resource in ("priorityclasses", "nodes", "csinodes", "runtimeclasses", "storageclasses", "persistentvolumes"):
+OF_STORAGE = ("csinodes", "csidrivers", "storageclasses", "persistentvolumes")
+for resource in ("priorityclasses", "nodes", "runtimeclasses", *OF_STORAGE):
     CLUSTER[resource][0]["metadata"]["namespace"] = ""
 
 

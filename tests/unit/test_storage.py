@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from muster.core.values.constraints import HOSTNAME, NodeFilter, Stock, Taint, Toleration, Volume
+from muster.core.values.constraints import NODE_NAME, NodeFilter, Stock, Taint, Toleration, Volume
 from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
 from muster.kube.shapes import node_of, shape_of
@@ -18,7 +18,7 @@ from tests.unit.world import World
 
 def world_of(*nodes, **settings):
     """Each node is a zone and a number of CPUs."""
-    made = [node(f"n{i}", cpu, zone=zone, **{HOSTNAME: f"n{i}"}) for i, (zone, cpu) in enumerate(nodes)]
+    made = [node(f"n{i}", cpu, zone=zone) for i, (zone, cpu) in enumerate(nodes)]
     return World(made, tree(queue("q")), **settings)
 
 
@@ -41,9 +41,9 @@ def sharing(tie, **fields):
         pytest.param(scratch(5, a=9), {}, id="the nodes of a zone share its space"),
         pytest.param(scratch(5, a=9, b=5), {"n0": 1, "n2": 1}, id="a pool each"),
         pytest.param(scratch(5, "ns/data", a=5), {"n0": 1, "n1": 1}, id="a shared volume takes its space once"),
-        pytest.param(sharing(HOSTNAME), {"n2": 2}, id="not the tightest node, but one with room for both"),
+        pytest.param(sharing(NODE_NAME), {"n2": 2}, id="not the tightest node, but one with room for both"),
         pytest.param(sharing("zone", selected_node="n2"), {"n2": 2}, id="the zone that the volume is made in"),
-        pytest.param(sharing(HOSTNAME, selected_node="n0"), {}, id="the node that it is made for is too small"),
+        pytest.param(sharing(NODE_NAME, selected_node="n0"), {}, id="the node that it is made for is too small"),
     ],
 )
 def test_a_gang_starts_whole_or_not_at_all(member, expected):
@@ -67,7 +67,7 @@ def test_a_volume_that_is_still_to_be_made_keeps_its_space_from_a_gang():
     assert len(world.run().running("g")) == 2
 
 
-@pytest.mark.parametrize("member", [scratch(5, a=9), sharing(HOSTNAME)], ids=["space", "shared"])
+@pytest.mark.parametrize("member", [scratch(5, a=9), sharing(NODE_NAME)], ids=["space", "shared"])
 def test_seats_that_were_held_without_the_volumes_do_not_let_part_of_a_job_start(member):
     world = world_of(("a", 1), ("a", 1))
     world.add_job("train", 2)
@@ -78,13 +78,13 @@ def test_seats_that_were_held_without_the_volumes_do_not_let_part_of_a_job_start
     assert not places(world.run(60))
 
 
-@pytest.mark.parametrize("member", [scratch(5, a=9), sharing(HOSTNAME)], ids=["space", "shared"])
+@pytest.mark.parametrize("member", [scratch(5, a=9), sharing(NODE_NAME)], ids=["space", "shared"])
 def test_placeholders_for_an_autoscaler_that_bind_out_of_the_volumes_reach_start_nothing(member):
     world = world_of(("a", 1), ("a", 1), autoscaling=True)
     world.add_gang("g", 2, shape=member)
     assert len(world.run(60).gated()) == 2
     assert len(world.made) < 30
-    world.set_node("big", node("big", 2, zone="a", **{HOSTNAME: "big"}))
+    world.set_node("big", node("big", 2, zone="a"))
     for pod in world.live():
         world.edit(pod.name, shape=scratch(5, a=10) if member.volumes[0].size else member)
     assert len(world.run(600).running()) == 2

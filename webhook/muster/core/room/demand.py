@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from muster.core.room.ledger import Claim, Ledger, Room
 from muster.core.room.ranking import slack
-from muster.core.values.constraints import HOSTNAME, NO_LABELS, Labels, Shape, Volume
+from muster.core.values.constraints import NO_LABELS, NODE_NAME, Labels, Shape, Volume
 from muster.core.values.resources import Resources, total
 
 
@@ -60,7 +60,7 @@ def with_shared_claims(parts: tuple[Part, ...], wants: Sequence[Want]) -> tuple[
             if volume.tie:
                 users.setdefault(volume.name, (volume, []))[1].append(index)
     found, taken = list(parts), {index for part in parts for index in part.indexes}
-    for volume, indexes in sorted(users.values(), key=lambda each: each[0].tie != HOSTNAME):
+    for volume, indexes in sorted(users.values(), key=lambda each: each[0].tie != NODE_NAME):
         if len(indexes) > 1 and taken.isdisjoint(indexes):
             found.append(Part("", tuple(indexes), volume.tie, why=volume.why_tied))
             taken.update(indexes)

@@ -191,7 +191,7 @@ class Ledger:
     def domain_of(self, node: Node, key: str) -> str | None:
         """Returns the node's domain for a label. Rack names repeat between blocks, so wider levels are included."""
         if key not in node.labels:
-            return None
+            return node.place(key)
         levels = self.accounts.tree.topology
         wider = levels[levels.index(key) + 1 :] if key in levels else ()
         return "/".join([*(node.labels.get(each, "") for each in reversed(wider)), node.labels[key]])

@@ -21,7 +21,7 @@ class Storage:
         for each in volumes:
             if each.exclusive and (self._exclusive[each.name] or any(self._users(each.name))):
                 return f"another pod uses the ReadWriteOncePod claim {each.name}"
-            if each.tie and (+self._places_of(each)).keys() - {node.labels.get(each.tie)}:
+            if each.tie and (+self._places_of(each)).keys() - {node.place(each.tie)}:
                 return each.why_tied
             if each.stock and each.size:
                 alike = [v for v in volumes if v.stock and v.stock.storage_class == each.stock.storage_class]
@@ -50,7 +50,7 @@ class Storage:
             if each.exclusive:
                 self._exclusive[each.name] += sign
             if each.tie:
-                self._places_of(each)[node.labels.get(each.tie)] += sign
+                self._places_of(each)[node.place(each.tie)] += sign
             if each.size:
                 self._coming_to(each, node).add(each, sign)
 
@@ -61,7 +61,7 @@ class Storage:
         if volume.name not in self._places:
             names = (volume.selected_node, *(claim.node for claim in self._users(volume.name)))
             nodes = filter(None, map(self._ledger.node, names))
-            self._places[volume.name] = Counter(node.labels.get(volume.tie) for node in nodes)
+            self._places[volume.name] = Counter(node.place(volume.tie) for node in nodes)
         return self._places[volume.name]
 
     def _coming_to(self, volume: Volume, node: Node) -> "_Coming":

@@ -14,7 +14,7 @@ T = TypeVar("T")
 Labels = Mapping[str, str]
 NO_LABELS: FrozenMap[str] = FrozenMap()
 UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
-HOSTNAME = "kubernetes.io/hostname"
+NODE_NAME = "metadata.name"  # In place of the key of a node label, it makes each node a place of its own.
 CORDONED = "node.kubernetes.io/unschedulable"
 _BEING_REMOVED = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _INTEGER = re.compile(r"-?\d{1,19}", re.ASCII)
@@ -112,6 +112,9 @@ class Node:
     device_counters: FrozenMap[int] = NO_CAPACITY  # What the partitions of a device have between them.
     features: tuple[str, ...] = ()  # Those that its kubelet declares.
 
+    def place(self, key: str) -> str | None:
+        return self.name if key == NODE_NAME else self.labels.get(key)
+
     @property
     def answers(self) -> bool:
         return not any(taint.key in (UNREACHABLE, NOT_READY) for taint in self.taints)
@@ -182,7 +185,7 @@ class Volume:
 
     @property
     def why_tied(self) -> str:
-        where = "one node" if self.tie == HOSTNAME else f"one value of node label {self.tie}"
+        where = "one node" if self.tie == NODE_NAME else f"one value of node label {self.tie}"
         return f"the claim {self.name} is not bound yet, so the pods that use it must share {where}"
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from muster.core.values.causes import Code
-from muster.core.values.constraints import HOSTNAME, NodeTerm, Requirement, Shape, Stock, Volume, selects
+from muster.core.values.constraints import NODE_NAME, NodeTerm, Requirement, Shape, Stock, Volume, selects
 from muster.core.values.reasons import Waiting
 from muster.core.values.resources import FrozenMap
 from muster.kube import objects as k8s
@@ -144,11 +144,11 @@ def _among_free(volume: Volume, claim: k8s.VolumeClaim, free: list[k8s.Persisten
     )
     if not is_local:
         reaches_all = all(term == NodeTerm() for term in terms)
-        return tuple(dict.fromkeys(terms)), replace(volume, tie="" if reaches_all else HOSTNAME)
+        return tuple(dict.fromkeys(terms)), replace(volume, tie="" if reaches_all else NODE_NAME)
     key, counts = min(keys), Counter(value for term in terms for value in term.labels[0].values)
     term = NodeTerm((Requirement(key, "In", tuple(sorted(counts))),))
     stock = Stock(free[0].spec.storage_class_name, key, FrozenMap(counts))
-    return (term,), replace(volume, stock=stock, tie=key if _is_for_many_nodes(claim) else HOSTNAME)
+    return (term,), replace(volume, stock=stock, tie=key if _is_for_many_nodes(claim) else NODE_NAME)
 
 
 def _provisioned(
@@ -156,7 +156,7 @@ def _provisioned(
 ) -> tuple[Terms, Volume]:
     """Returns where a claim that binds late could get a volume from its provisioner, or else a free one."""
     # The volume's reach is unknown until it is made. It is taken to be one node, or else one of the driver's zones.
-    volume = replace(volume, tie=look_up(ZONE_KEY, "", volume.driver) if _is_for_many_nodes(claim) else HOSTNAME)
+    volume = replace(volume, tie=look_up(ZONE_KEY, "", volume.driver) if _is_for_many_nodes(claim) else NODE_NAME)
     allowed = [NodeTerm(tuple(_topology(each.match_label_expressions))) for each in storage.allowed_topologies]
     terms, size = allowed or [NodeTerm()], int(amounts(claim.spec.resources.requests).get("storage", 0))
     driver = look_up("csidrivers", "", storage.provisioner)
