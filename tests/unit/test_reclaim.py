@@ -1,4 +1,4 @@
-"""Guarantees that the three laws cannot take back, and guarantees on one flavor."""
+"""Guarantees that the default rules of preemption cannot take back, and guarantees on one flavor."""
 
 import pytest
 

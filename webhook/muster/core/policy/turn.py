@@ -248,7 +248,7 @@ def _rights_for(state: View, ask: Ask, reason: Reason) -> Rights | Objection | N
 
 
 def _with_borrower(obstacle: Obstacle, borrower: str | None) -> Obstacle:
-    """Names the work that the three laws protect. While a search is put off, the reason keeps the name that it had."""
+    """Names the borrower that may not be preempted. While a search is put off, the reason keeps its earlier name."""
     reason, last = obstacle.reason, obstacle.ask.lane.reason
     if not isinstance(reason, OverMax | NoRoom):
         return obstacle

@@ -83,7 +83,7 @@ class OverMax(BaseReason):
     limit: Amount
     holder: str = ""  # "user ann" or "group ml" for such a limit; empty for the queue's own max.
     behind_service: bool = False
-    borrower: str = ""  # Work that has room which the queue is guaranteed, and that the three laws protect.
+    borrower: str = ""  # Work that has room which the queue is guaranteed, and that may not be preempted.
 
     @property
     def hopeless(self) -> bool:
