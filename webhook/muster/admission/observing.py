@@ -13,6 +13,7 @@ from muster.admission.context import Context
 from muster.admission.dispatch import REFUSALS, mutate, validate
 from muster.admission.review import Request, Verdict
 from muster.admission.workload_acceptance import REFUSED
+from muster.core.values.events import EventReason
 from muster.kube import objects as k8s
 from muster.kube.client import TRANSPORT_ERRORS, Api, ApiError, Json
 from muster.kube.events import Event, write_event
@@ -48,7 +49,7 @@ class Observer:
         meta, kind = request.read(k8s.Object).metadata, request.kind
         if not request.dry_run:
             about = k8s.Reference(kind.api_version, kind.kind, request.namespace, meta.name, meta.uid)
-            self._events.append(Event(about, "WouldRefuse", verdict.refusal, time.time()))
+            self._events.append(Event(about, EventReason.WOULD_REFUSE, verdict.refusal, time.time()))
             self._filled.set()
         return Verdict(warnings=[f"once this namespace opts in, this would be refused: {verdict.refusal}"])
 

@@ -17,6 +17,7 @@ from muster.admission.workload_objects import submitter_of
 from muster.catalog import priority
 from muster.core.quota.acceptance import Terms, TimeLimit
 from muster.core.quota.placement import Unplaced
+from muster.core.values.events import EventReason
 from muster.core.values.overview import LimitView
 from muster.core.values.queues import ROOT, lineage
 from muster.core.values.timing import OrderedLimit, Timing, shortest, show_duration
@@ -84,7 +85,7 @@ async def judge(context: Context, request: Request) -> Verdict:
         raise Invalid(f"raising a priority, here from {was}, needs {rights}")
     changes = _changes(before, after, was, now)
     entries = [LogEntry(time.time(), reason, f"{caller.username} {did}") for reason, did in changes]
-    if any(entry.reason != "Released" for entry in entries):
+    if any(entry.reason != EventReason.RELEASED for entry in entries):
         work.check_that_it_waits()
     if asked.extend_by is not None or (limit_orders.is_edited(old, meta) and not work.has_ended):
         view = await _limit_of(context, request, work, queue)
@@ -114,9 +115,9 @@ async def _limit_of(context: Context, request: Request, work: _Work, queue: str)
 
 def _limit_entry(caller: Caller, was: float | None, limit: OrderedLimit | None) -> LogEntry:
     if not limit:
-        return LogEntry(time.time(), "TimeLimitChanged", f"{caller.username} removed its time limit")
+        return LogEntry(time.time(), EventReason.TIME_LIMIT_CHANGED, f"{caller.username} removed its time limit")
     change = f"from {show_duration(was) if was else 'none'} to {show_duration(limit.seconds)}"
-    return LogEntry(limit.at, "TimeLimitChanged", f"{caller.username} changed its time limit {change}")
+    return LogEntry(limit.at, EventReason.TIME_LIMIT_CHANGED, f"{caller.username} changed its time limit {change}")
 
 
 def _pod_or_job(context: Context, request: Request) -> _Work:
@@ -199,11 +200,11 @@ def _target(context: Context, namespace: str, caller: Caller, asked: str, *, is_
 
 def _changes(before: Orders, after: Orders, was: int, now: int) -> Iterator[tuple[str, str]]:
     if bool(before.held_by) != bool(after.held_by):
-        yield ("Held", "put it on hold") if after.held_by else ("Released", "released it")
+        yield (EventReason.HELD, "put it on hold") if after.held_by else (EventReason.RELEASED, "released it")
     if before.queue != after.queue:
-        yield "Moved", f"moved it to queue {after.queue}"
+        yield EventReason.MOVED, f"moved it to queue {after.queue}"
     if was != now:
-        yield "PriorityChanged", f"changed its priority from {was} to {now}"
+        yield EventReason.PRIORITY_CHANGED, f"changed its priority from {was} to {now}"
 
 
 def _check_that_it_waits(pod: k8s.Pod, job: k8s.Job | None) -> None:

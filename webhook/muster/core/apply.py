@@ -17,6 +17,7 @@ from muster.core.state.gang import MINIMUM, Gang
 from muster.core.state.reservations import Reservation, ReservationPlan
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import BehindStarving, Reason, says_the_same
@@ -59,7 +60,7 @@ def _shrink(state: State, shrink: Shrink) -> None:
     if founder := gang.founder():
         pods = f"{shrink.fits} of {shrink.wanted} {gang.spec.groups[-1].name} pods"
         message = f"only {pods} can ever fit queue {gang.owner.queue} and the nodes, so the gang starts with that many"
-        state.do(Announce(founder, "GangShrunk", message))
+        state.do(Announce(founder, EventReason.GANG_SHRUNK, message))
     state.backlog.remove(shrink.ask)
 
 

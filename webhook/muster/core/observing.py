@@ -6,6 +6,7 @@ from muster.core.room.fit import plan
 from muster.core.state.observed import Trial
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.model import GangSpec, Pod, age
 from muster.core.values.reasons import PAUSED, NoRoom, Reason
 from muster.core.values.resources import Resources, add, on_flavor, total
@@ -22,7 +23,7 @@ def judge_observed(state: State, *, quietly: bool = False) -> None:
         trial.is_judged, trial.app = True, pod.observed.app or pod.uid
         trial.reason = _why_it_would_wait(state, trial, pod, plans=not quietly and not state.time_budget.is_over())
         if trial.reason and not quietly:
-            state.do(Announce(pod, "WouldWait", f"in queue {pod.observed.owner.queue}: {trial.reason}"))
+            state.do(Announce(pod, EventReason.WOULD_WAIT, f"in queue {pod.observed.owner.queue}: {trial.reason}"))
 
 
 def _why_it_would_wait(state: State, trial: Trial, pod: Pod, *, plans: bool) -> Reason | None:

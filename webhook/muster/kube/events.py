@@ -5,17 +5,18 @@ import secrets
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from muster.core.values.events import NORMAL, EventReason
 from muster.kube.client import Api, path
 from muster.kube.objects import Reference
 from muster.text import printable
 
 LONGEST_MESSAGE = 1000
-_NORMAL_REASONS = ("Waiting", "GangShrunk", "Held", "Released", "Moved", "PriorityChanged")
+_NORMAL_REASONS = {reason for reason in EventReason if reason.type == NORMAL}
 
 
 class Event(NamedTuple):
     about: Reference
-    reason: str
+    reason: str  # An `EventReason`, unless a later release stored the order that the Event is for.
     message: str
     when: float
     once: bool = False  # Its name is derived from its content, so a second write creates no second Event.

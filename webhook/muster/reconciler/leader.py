@@ -11,6 +11,7 @@ import msgspec
 
 from muster import metrics, names
 from muster.catalog.directory import is_opted_in
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Refused
 from muster.dialects import pod_groups
@@ -168,7 +169,7 @@ class Leader:
         self._releasing.discard(work.uid)
 
     def _not_released(self, work: Pod | Job, message: str) -> None:
-        self._writer.notices.announce(work, "WriteRefused", str(Refused(message, "release it")))
+        self._writer.notices.announce(work, EventReason.WRITE_REFUSED, str(Refused(message, "release it")))
 
     async def _audit(self, every: float) -> None:
         while True:

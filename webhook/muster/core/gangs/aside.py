@@ -14,6 +14,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.causes import Code
+from muster.core.values.events import EventReason
 from muster.core.values.model import Phase
 from muster.core.values.reasons import Waiting
 from muster.core.values.timing import NEVER
@@ -40,7 +41,7 @@ def _set_aside(state: State, gang: Gang, error: Exception) -> None:
     state.aside[gang] = Waiting(message, Code.SET_ASIDE)
     state.decision.errors.append((gang.key, error))
     if is_news and (founder := gang.founder()):
-        state.do(Announce(founder, "SetAside", message))
+        state.do(Announce(founder, EventReason.SET_ASIDE, message))
     asks.ask_for_nothing(state, gang)
     if gang.phase is Phase.RUNNING and gang.members.running:
         for name in list(gang.promised):

@@ -18,6 +18,7 @@ from muster.core.state.members import Eviction
 from muster.core.state.seats import Held
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.model import Phase
 from muster.core.values.reasons import BROKE_UP
 from muster.core.values.records import GangRecord
@@ -132,7 +133,7 @@ def _why_it_is_broken(state: State, gang: Gang) -> str:
 
 def break_up(state: State, gang: Gang, message: str) -> None:
     if founder := gang.founder():
-        state.do(Announce(founder, "GangBroken", message))
+        state.do(Announce(founder, EventReason.GANG_BROKEN, message))
     first, longest = max(_FIRST_PAUSE * gang.timeout, 1), _LONGEST_PAUSE * gang.timeout
     state.back_offs.fail(breaks_of(gang), state.now, first=first, longest=longest)
     evict_whole(gang, Eviction(message, state.now))

@@ -14,6 +14,7 @@ from muster.core.state.history import Estimate, key_of_like_runs
 from muster.core.state.members import Eviction
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Expire, RewriteRun, SaveHistory
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, Owner, Phase, membership
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.resources import Resources, total
@@ -211,7 +212,7 @@ def follow_clock(state: State, gang: Gang, touched: Iterable[str]) -> None:
             message += f", after {show_duration(round(gang.clock.ran_before))} in earlier runs"
         job = None if gang.job else next(iter(_jobs(state, gang)), None)  # A gang's own Job is its founder.
         for about in filter(None, (gang.founder(), job)):
-            state.do(Announce(about, "TimeLimitExceeded", message))
+            state.do(Announce(about, EventReason.TIME_LIMIT_EXCEEDED, message))
         evict_whole(gang, Eviction(message, NEVER, expired=True))
 
 

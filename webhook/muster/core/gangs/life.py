@@ -22,6 +22,7 @@ from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.model import OnTimeout, Phase, membership
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import lineage
@@ -227,7 +228,7 @@ def _time_out(state: State, gang: Gang) -> None:
     gang.deadlines.move_for_seats(None)
     gang.set_retry(replace(gang.retry, avoid=frozenset()))
     if founder := gang.founder():
-        state.do(Announce(founder, "GangTimedOut", message))
+        state.do(Announce(founder, EventReason.GANG_TIMED_OUT, message))
     match gang.spec.on_timeout:
         case OnTimeout.REQUEUE:
             gang.back_off(TIMED_OUT, state.now)

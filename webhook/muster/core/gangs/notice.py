@@ -13,6 +13,7 @@ from muster.core.state.stops import BEFORE_THE_RESTART, Stop
 from muster.core.state.whole import State, View
 from muster.core.values.actions import Announce, Notify
 from muster.core.values.dates import rfc3339
+from muster.core.values.events import EventReason
 from muster.core.values.model import Pod, membership
 from muster.core.values.timing import DEFAULT_NOTICE, NEVER, show_duration
 
@@ -79,7 +80,7 @@ def give_notice(state: State, gang: Gang, touched: Iterable[str]) -> None:
             news = _mark(state, gang, member.pod, _first_stop(gang, member, coming)) or news
     job = gang.job or state.cluster.jobs.get(gang.declared.job)
     if news and job and not (news.pod or gang.lone):
-        state.do(Announce(job, "Stopping", _message(news)))
+        state.do(Announce(job, EventReason.STOPPING, _message(news)))
 
 
 def _coming_stops(state: State, gang: Gang) -> dict[str, Stop]:
@@ -122,9 +123,9 @@ def _mark(state: State, gang: Gang, pod: Pod, stop: Stop | None) -> Stop | None:
     if mark.at == told:
         return None
     if stop:
-        state.do(Announce(pod, "Stopping", _message(stop)))
+        state.do(Announce(pod, EventReason.STOPPING, _message(stop)))
     elif told is not None:
-        state.do(Announce(pod, "StopCalledOff", f"it no longer stops at {rfc3339(told)}"))
+        state.do(Announce(pod, EventReason.STOP_CALLED_OFF, f"it no longer stops at {rfc3339(told)}"))
     return stop
 
 

@@ -17,6 +17,7 @@ from muster.core.state.phases import Step
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.resources import FrozenMap, total
 from muster.core.values.timing import NEVER
 
@@ -80,7 +81,7 @@ def cancel(state: State, gang: Gang, name: str, why: str = "") -> None:
     if name == MINIMUM:
         gang.move(Step.GAVE_BACK)
     if why and (asker := gang.members.all[name].pod if name in gang.members.all else gang.founder()):
-        state.do(Announce(asker, "PreemptionReplanned", f"{why}; planning again"))
+        state.do(Announce(asker, EventReason.PREEMPTION_REPLANNED, f"{why}; planning again"))
 
 
 def _others_leave_by(state: State, room: PromisedRoom) -> list[float]:

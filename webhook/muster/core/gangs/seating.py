@@ -17,6 +17,7 @@ from muster.core.state.seats import Held, Nominated, NoNode, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Nominate
 from muster.core.values.constraints import Shape
+from muster.core.values.events import EventReason
 from muster.core.values.model import Phase, Pod, age, membership
 from muster.core.values.reasons import NoRoom, Reason, Refused
 from muster.core.values.resources import covers, show
@@ -124,7 +125,7 @@ def _follow_placeholder(state: State, gang: Gang, seat: Seat, held: Held) -> boo
         if state.now >= found.deadline:
             scaling.no_node_came(state, gang, [seat])
             message = f"no node was added for it within {gang.timeout:g}s, so it gave its quota back and queues again"
-            state.do(Announce(gang.members.all[seat.pod].pod, "GangTimedOut", message))
+            state.do(Announce(gang.members.all[seat.pod].pod, EventReason.GANG_TIMED_OUT, message))
             remove_seats(gang, [seat])
             return True
     return not held.pinned or state.ledger.can_keep(held.node, seat.shape)
@@ -151,7 +152,7 @@ def replan(state: State, gang: Gang, touched: Iterable[str]) -> Reason | None:
             if not covers(seat.shape.plain_charge, member.pod.shape.plain_charge):
                 asked, sized = show(member.pod.shape.request), show(seat.shape.request)
                 message = f"asks for {asked}, but its seat was sized for {sized}"
-                state.do(Announce(member.pod, "LargerThanSeat", message))
+                state.do(Announce(member.pod, EventReason.LARGER_THAN_SEAT, message))
             if gang.job and not gang.members.running:
                 _size_all_like(gang, seat, member.pod)
             elif gang.phase is Phase.RUNNING:

@@ -9,6 +9,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.members import Member
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.reasons import NoRoom, OverMax, TooManyApplications
 from muster.core.values.timing import show_duration
 
@@ -65,7 +66,7 @@ def _with_start_times(state: State, gang: Gang, member: Member) -> Member:
     is_slow = state.now >= since + gang.timeout
     if is_slow and not member.is_slow:
         message = f"it has not started within {show_duration(gang.timeout)}: {why_it_has_not_started(member)}"
-        state.do(Announce(member.pod, "SlowToStart", message))
+        state.do(Announce(member.pod, EventReason.SLOW_TO_START, message))
     return replace(member, failing_since=None, is_slow=is_slow)
 
 

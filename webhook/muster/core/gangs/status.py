@@ -10,6 +10,7 @@ from muster.core.state.whole import State
 from muster.core.values import reasons
 from muster.core.values.actions import Announce, Explain, Save
 from muster.core.values.causes import Code
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, Phase
 from muster.core.values.reasons import Reason, says_the_same
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord
@@ -50,7 +51,7 @@ def _report_on_job(state: State, gang: Gang, job: Job, reason: Reason | None) ->
     if waits and reason and reason is not reasons.RESERVING:
         gang.status.reported[job.uid] = reason
         if not says_the_same(reported, reason):
-            state.do(Announce(job, "Waiting", str(reason)))
+            state.do(Announce(job, EventReason.WAITING, str(reason)))
 
 
 def note_saved(gang: Gang, record: GangRecord) -> None:

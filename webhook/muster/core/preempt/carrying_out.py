@@ -26,6 +26,7 @@ from muster.core.state.seats import Promised
 from muster.core.state.stops import Stop, ToldVictims
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Evict, Preempt
+from muster.core.values.events import EventReason
 from muster.core.values.model import Phase
 
 
@@ -66,7 +67,7 @@ def evict_victim(state: State, victim: Victim, eviction: Eviction) -> Evict:
     gang = _gang_of(state, victim)
     if not victim.pods and (founder := gang.founder()):
         message = f"a seat that it was not using yet was {eviction.message}"
-        state.do(Announce(founder, "Preempted", message, preemption_of(gang, eviction, seat=True)))
+        state.do(Announce(founder, EventReason.PREEMPTED, message, preemption_of(gang, eviction, seat=True)))
     for holder, seat in victim.seats:
         remove_seats(holder, holder.touched_seats([seat.id]))
     for each in victim.whole:

@@ -11,6 +11,7 @@ from muster import names
 from muster.catalog.directory import Directory, is_opted_in
 from muster.core.door import Core
 from muster.core.values import model
+from muster.core.values.events import EventReason
 from muster.core.values.facts import BudgetSeen, Fact, NamespaceSeen, ResourceQuotaSeen
 from muster.core.values.queues import Tree
 from muster.core.values.records import QueueRecord
@@ -112,7 +113,7 @@ class Facts:
 
     def _note_aside(self, watch: Watch[Any], meta: k8s.Metadata, message: str) -> None:
         about = k8s.Reference(*watch.kind, meta.namespace, meta.name, meta.uid)
-        self.pods.pending.add(Event(about, "SetAside", message, time.time()))
+        self.pods.pending.add(Event(about, EventReason.SET_ASIDE, message, time.time()))
 
     def _note_object(self, uid: str) -> None:
         if found := self.job_objects.by_uid.get(uid):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.model import Pod
 from muster.dialects import unhonoured
 from muster.dialects.orders import Orders
@@ -43,4 +44,4 @@ class PendingEvents:
         for warning in unhonoured.warnings(pod.metadata, spec=pod.spec, pod_group=group.spec if group else None):
             if (fact.controller, warning) not in self._recent_warnings:
                 self._recent_warnings.append((fact.controller, warning))
-                self.announce(Announce(fact, "MarkerIgnored", warning))
+                self.announce(Announce(fact, EventReason.MARKER_IGNORED, warning))

@@ -9,6 +9,7 @@ import msgspec
 
 from muster import names
 from muster.core.values.actions import Announce
+from muster.core.values.events import EventReason
 from muster.core.values.model import Pod, TaskGroup
 from muster.core.values.timing import doubling
 from muster.dialects import spark_conf, spark_operator
@@ -83,7 +84,7 @@ class SparkDrivers:
                 cause = f"its conf cannot be read ({type(error).__name__})"
             self._members.inferred[fact.uid] = ()
             message = f"{cause}, so no room is held for executors, which are admitted one by one"
-            self._pending.announce(Announce(fact, "SparkSizeUnknown", message))
+            self._pending.announce(Announce(fact, EventReason.SPARK_SIZE_UNKNOWN, message))
         del self.inferring[fact.uid]
         self._dependants.read_again(fact.uid)
 

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from muster import metrics
 from muster.core.values.actions import Evict, Notify, Preempt, Result
 from muster.core.values.dates import rfc3339
+from muster.core.values.events import EventReason
 from muster.core.values.model import LONGEST_GRACE, Job, Pod
 from muster.kube import edits
 from muster.kube.client import Api, path
@@ -125,7 +126,7 @@ class Evictions:
                     await (self._evict_uncounted if pod.tracked else self._evict)(pod)
         elif not await (self._evict_uncounted if step.tracked else self._evict)(step):
             return
-        reason = "Preempted" if action.preempted else "Evicted"
+        reason = EventReason.PREEMPTED if action.preempted else EventReason.EVICTED
         pods = _pods_of(step, action)
         metrics.EVICTIONS.inc(len(pods))
         above = [action.part_of] if action.part_of and action.pods[0] in pods else []

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from muster.core.values.actions import Preemption
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, Pod
 from muster.kube.client import Api, path
 from muster.kube.watch import list_all
@@ -76,7 +77,7 @@ class HistoryWriter:
         note = partial(self._tracker.note_interruption, about.uid, now=time.time())
         if preemption and not preemption.seat:
             note = partial(note, text=_describe(preemption), preempted_at=preemption.at)
-        elif reason == "Evicted":
+        elif reason == EventReason.EVICTED:
             note = partial(note, text=message)
         else:
             return

@@ -20,6 +20,7 @@ from muster.core.values.actions import (
     SaveHistory,
     SaveQueue,
 )
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, Key, Pod
 from muster.core.values.reasons import Reason, cause_of
 from muster.core.values.records import GangRecord
@@ -125,7 +126,7 @@ class Notices:
             else:
                 if pod.uid in self._gated.messages:
                     self._gated.messages[pod.uid] = message
-                event = Event(_reference(pod), "Waiting", message, time.time())
+                event = Event(_reference(pod), EventReason.WAITING, message, time.time())
                 await refusal_of(partial(write_event, self._api, event))
         if self._reasons.get(pod.uid) is reason:
             del self._reasons[pod.uid]
