@@ -12,6 +12,7 @@ from benchmarks import (
     backlog,
     chart,
     core,
+    dashboard,
     failover,
     gangs,
     isolation,
@@ -43,10 +44,11 @@ SUITES = {
     "core": core.run,
     "scale": scale.run,
     "failover": failover.run,
-    "sizes": sizes,
+    "sizes": sizes.run,
     "backlog": backlog.run,
     "isolation": isolation.run,
     "questions": questions.run,
+    "dashboard": dashboard.run,
 }
 _OF_TRACES = {
     "maintenance": (Path.is_file, "the path of an SWF log"),
