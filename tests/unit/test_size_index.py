@@ -10,7 +10,7 @@ from muster.core.values.explanation import Explanation
 from muster.core.values.queues import Limit
 from tests.unit.builders import amounts, node, queue, roles, shape, tree
 from tests.unit.test_reference import assert_every_request_waits
-from tests.unit.world import World
+from tests.unit.world import World, Write
 
 HOUR = 3600
 
@@ -91,3 +91,16 @@ def test_explain_gives_an_indexed_lane_its_present_reason_and_the_limit_that_wou
     assert "not enough cpu" in str(world.run().reason("small"))
     world.core.explain(found := Explanation("small", "waits"), "small")
     assert (found.code, found.limit_to_pass) == ("RoomIsKept", 4 * HOUR) and found.kept_for
+
+
+def test_a_reason_that_keeps_changing_is_written_only_at_the_front_of_a_long_lane():
+    world = World([4], tree(queue("q", max=4), queue("other")))
+    world.add_many("first", 4)
+    world.run().add_many("waiting", 300)
+    world.run().add("rival", queue="other")
+    written = world.run().tries[Write.REASON]
+    world.finish(world.running("first")[0])
+    assert world.run().running("rival") and 0 < world.tries[Write.REASON] - written < 30
+    last = world.gated("waiting")[-1]
+    world.core.explain(found := Explanation(last, "waits"), last)
+    assert (world.reason(last).cause().code, found.code) == ("AtMax", "NoRoom")

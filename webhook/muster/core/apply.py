@@ -20,7 +20,9 @@ from muster.core.values.actions import Announce
 from muster.core.values.events import EventReason
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.queues import ROOT
-from muster.core.values.reasons import BehindStarving, Reason, says_the_same
+from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, Reason, says_the_same
+
+_FRONT_OF_A_LANE = 20
 
 
 def apply_verdict(state: State, planner: Planner, order: FairOrder, lane: Lane, verdict: Verdict) -> None:
@@ -117,12 +119,18 @@ def sleep(state: State, lane: Lane, reason: Reason, needs: tuple[Awaited, ...], 
 def _put_to_sleep(state: State, lane: Lane, reason: Reason) -> None:
     if not says_the_same(reason, lane.reason):
         state.agenda.note(Change.WORK_WAITS)
-        for ask in lane.asks:
+        # Which of room, quota and a reservation is in the way can change at every event. Only the front hears of it.
+        is_passing = _ends_with_running_work(reason) and _ends_with_running_work(lane.reason)
+        for ask in lane.asks[:_FRONT_OF_A_LANE] if is_passing else lane.asks:
             if ask.name == MINIMUM or ask.is_repair:
                 state.agenda.note(Change.ANSWER_CHANGED, ask.gang)
             else:
                 ask.gang.status.stale[ask.name] = state.agenda.stale_status.due[ask.gang] = None
     state.backlog.put_to_sleep(lane, reason)
+
+
+def _ends_with_running_work(reason: Reason | None) -> bool:
+    return isinstance(reason, BehindStarving) or (isinstance(reason, NoRoom | OverMax) and reason.may_reserve())
 
 
 def _reserve(state: State, keep: Keep) -> None:

@@ -51,8 +51,9 @@ async def investigate(api: Api, subject: str) -> Explanation:
             return _of_ended(api, record)
         raise
     found = _of_idle_object(api, work) or await _of_pods(api, work, no_answer)
-    if _is_over(work) and (record := await _ended(api, work.title)) and record.submitted >= _created(work) - 1:
-        found = _of_ended(api, record)
+    may_have_ended = not found.code and all(pod.has_ended for pod in work.pods)
+    if may_have_ended and (record := await _ended(api, work.title)) and record.submitted >= _created(work) - 1:
+        found = replace(_of_ended(api, record), note=found.note)
     found.note = "; ".join(filter(None, (work.note, found.note)))
     return found
 
@@ -61,10 +62,6 @@ async def _ended(api: Api, subject: str) -> JobRecord | None:
     with unless_forbidden():
         return await last_ended(api, subject)
     return None
-
-
-def _is_over(work: Work) -> bool:
-    return all(pod.has_ended for pod in work.pods)
 
 
 def _created(work: Work) -> float:

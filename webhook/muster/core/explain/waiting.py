@@ -53,7 +53,7 @@ def elaborate(explanation: Explanation, state: State, gang: Gang, uid: str, view
     ask = asks.get(uid) or asks.get(MINIMUM) or asks.get(REPAIR)
     if ask and ask.lane.reason:
         reason = _fresh_reason(state, ask) if ask.lane.rows else ask.lane.reason
-        if explanation.cause == str(ask.lane.reason):
+        if not (member and member.blocker):
             explanation.cause, explanation.code = str(reason), reason.cause().code
         _add_ask(explanation, state, ask, reason, viewer)
     if member and explanation.code in _SHORT_OF_ROOM:

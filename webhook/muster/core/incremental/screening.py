@@ -26,10 +26,11 @@ from muster.core.values.resources import Amounts
 from muster.core.values.timing import NEVER
 
 LONG_BACKLOG = 50  # In lanes. In a shorter one every lane has its turn, so that each pod's reason is exact.
+_ASKS_LIKE_A_LANE = 10
 
 
 def is_backlog_long(state: State) -> bool:
-    return len(state.backlog.lanes) > LONG_BACKLOG
+    return max(len(state.backlog.lanes), state.backlog.waiting.get(ROOT, 0) / _ASKS_LIKE_A_LANE) > LONG_BACKLOG
 
 
 def wake_indexed_lanes(state: State) -> None:
