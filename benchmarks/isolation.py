@@ -8,12 +8,12 @@ import time
 from datetime import datetime
 from statistics import median
 
-from benchmarks.contenders import muster
+from benchmarks.contenders import muster, set_queues
 from benchmarks.rig import rig_of, side_by_side
 from muster.kube.client import path
 from muster.kube.lease import LEASE
 from muster.sandbox.processes import until
-from tests.cluster.objects import member, pod, pods, queue, queue_file
+from tests.cluster.objects import member, pod, pods, queue
 
 NODES, CPUS, VICTIMS, THEIRS = 300, 16, 3000, "large"
 _RENEWED_EVERY = 2
@@ -65,13 +65,28 @@ async def _measure(rig, name, during):
     return figures
 
 
+async def _two_tenants(rig):
+    await muster(rig)
+    await rig.box.kubelets.add_node("small", {"cpu": 64, "pods": 5000}, {"pool": "small"})
+    await rig.box.add_namespace(THEIRS)
+    leaves = queue("open"), queue("low"), queue("owed", guaranteed=NODES * CPUS)
+    await set_queues(rig, *leaves, properties={"preemption.delay": "1s"})
+
+
+async def _beside_the_largest_that_fits():
+    """It ends once the gang is planned and 1,000 of its placeholders exist, since the rest are more of the same."""
+    async with rig_of(_two_tenants, NODES, CPUS) as rig:
+
+        async def submit():
+            await rig.api.create(path("pods", THEIRS), _gang(19_500, "240m", topologySpreadConstraints=_SPREAD))
+            await until(lambda: len(rig.box.pods("muster-placeholders")) >= 1000, 900, 0.5)
+
+        return {"19,500 spread members that fit": await _measure(rig, "d", submit)}
+
+
 async def run(_):
-    async with rig_of(muster, NODES, CPUS) as rig:
+    async with rig_of(_two_tenants, NODES, CPUS) as rig:
         box, api, rows = rig.box, rig.api, {}
-        await box.kubelets.add_node("small", {"cpu": 64, "pods": 5000}, {"pool": "small"})
-        await box.add_namespace(THEIRS)
-        leaves = queue("open"), queue("low"), queue("owed", guaranteed=NODES * CPUS)
-        await box.set_queues(queue_file(*leaves, properties={"preemption.delay": "1s"}))
 
         async def submit(body, is_done):
             await api.create(path("pods", THEIRS), body)
@@ -108,4 +123,4 @@ async def run(_):
         rows["3,000 members that preempt 3,000 pods"] = await _measure(
             rig, "c", lambda: submit(_gang(VICTIMS, "1600m"), has_started)
         )
-    return rows
+    return rows | await _beside_the_largest_that_fits()

@@ -8,10 +8,11 @@ import pytest
 from muster.core import loop
 from muster.core.gangs.prediction import STAGE_PATIENCE
 from muster.core.incremental import screening
+from muster.core.room import packer
 from muster.core.values.actions import pod_of
 from muster.core.values.constraints import HostPort
 from muster.core.values.queues import ROOT, Properties
-from tests.unit.builders import queue, roles, shape, tree
+from tests.unit.builders import node, queue, roles, shape, tree
 from tests.unit.world import World
 
 
@@ -86,6 +87,19 @@ def test_a_job_that_is_scaled_down_starts_only_when_the_seats_that_lost_their_pl
     held = {name for name, pod in world.pods.items() if pod.nominated or pod.node}
     assert len(held) + bound_seats(world) >= 5 and len(world.run().running()) == 5
     world.assert_clean()
+
+
+@pytest.mark.parametrize("size", [300, 301])
+def test_a_count_rules_a_large_gang_out_exactly_when_placing_it_would(size, monkeypatch):
+    def outcome():
+        world = World([200, node("n1", 101.5)])
+        world.add_outsider("other", 1, node="n0")
+        world.add_gang("g", size, pods=1, spec=roles(("members", size, 1)))
+        return world.run().running("g") or world.reason("g")
+
+    counted = outcome()
+    monkeypatch.setattr(packer, "_COUNTED_ABOVE", size)
+    assert counted == outcome() and isinstance(counted, list) == (size == 300)
 
 
 def order_of_starts(seed, half_life=0, starvation_delay=10**6):

@@ -50,6 +50,7 @@ class Neighbours:
         # One pod has to match all the terms of an affinity. This has the domains of such pods, for each term.
         self._attracting: dict[tuple[PodTerm, ...], dict[PodTerm, Counter[str]]] = {}
         self._spreads: dict[Shape, list[_Skew]] = {}
+        self._in_term: dict[tuple[int, int], tuple[bool, PodTerm, Labels]] = {}  # Holding them keeps their ids unique.
         self._skews: dict[Hashable, _Skew] = {}
         self.bar: Bar | None = None  # The rule behind the last objection, if further seats could lift it.
         self.relaxed: list[Hashable] = []  # The rules that have let more domains in.
@@ -172,7 +173,10 @@ class Neighbours:
         return filter(self._stays, self._ledger.rooms[node].claims.values())
 
     def _is_in(self, term: PodTerm, labels: Labels) -> bool:
-        return self._ledger.in_term(term, self._namespace, labels)
+        key = id(term), id(labels)  # Like pods share these objects, and hashing them would cost as much as the test.
+        if key not in self._in_term:
+            self._in_term[key] = self._ledger.in_term(term, self._namespace, labels), term, labels
+        return self._in_term[key][0]
 
 
 def _in(domains: Counter[str], term: PodTerm, node: Node) -> bool:

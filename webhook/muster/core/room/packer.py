@@ -8,7 +8,7 @@ from dataclasses import replace
 from muster.core.room.demand import Demand, Domain, Plan, Stays, domains_of_parts, room_in
 from muster.core.room.ledger import Ledger, Room
 from muster.core.room.neighbours import NO_DEVICE, Bar, Neighbours
-from muster.core.room.ranking import lacking, rank
+from muster.core.room.ranking import lacking, rank, seats_in
 from muster.core.room.storage import lack_of_space
 from muster.core.values.causes import Code
 from muster.core.values.constraints import Node, NodeFilter, Shape, is_out_of_service
@@ -18,6 +18,7 @@ from muster.core.values.resources import Tally, add, covers, total
 # Packing unlike pods is NP-hard. Past these bounds the greedy answer stands.
 _SEARCH_SEATS = 32
 _SEARCH_STEPS = 2000
+_COUNTED_ABOVE = 256
 _OBSTACLES_REMEMBERED = 512
 _NODES_TO_SHARE_ON = 32  # The most that are looked at for a device that is in use and has room.
 
@@ -77,10 +78,28 @@ class Packer:
         if self.demand.parts:
             return self._pack_part_by_part()
         for shape, indexes in self.by_shape:
+            if self._outnumbers_the_room(shape, len(indexes)):
+                return self._explain(shape, len(indexes))
             if not self.fill(shape, indexes):
                 failure = self._explain(shape, len(indexes))
                 return self.placed if self._search() else failure
         return self.placed
+
+    def _outnumbers_the_room(self, shape: Shape, count: int) -> bool:
+        """Whether a count shows that so many pods do not fit. If so, it leaves the nodes full, for `_explain`.
+
+        It counts only for a gang that has more pods than there are nodes, where that is cheaper than placing them.
+        """
+        if count <= max(_COUNTED_ABOVE, len(self.ledger.rooms)):
+            return False
+        usable = {room.name: self._free(room) for room in self._rooms(shape) if self._has_room(room, shape)}
+        seats = {node: seats_in(free, shape.request) for node, free in usable.items()}
+        if sum(seats.values()) >= count:
+            return False
+        for node, free in usable.items():
+            self.free[node] = free.copy()
+            add(self.free[node], shape.request, -seats[node])
+        return True
 
     def _pack_part_by_part(self) -> Plan | NoRoom:
         """Puts each part in one of its domains, and then the other wants anywhere. It backtracks within a bound."""
