@@ -4,7 +4,7 @@ UV := UV_PYTHON_DOWNLOADS=never $(BIN)/uv
 PYTEST := $(BIN)/pytest --tb=short
 
 .PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench manifests
-.PHONY: platforms lowest lock
+.PHONY: platforms lowest lock reference
 
 demo sandbox: .venv/has-sandbox
 	$(BIN)/muster $@
@@ -30,6 +30,10 @@ lint: .venv/has-dev
 # After a change in the table of kinds, which the webhook's rules and muster's rights follow.
 manifests: .venv/has-dev
 	$(BIN)/python -m tests.generate_manifests
+
+# After a change of a command, chart value, queue property, reason, Event, metric or alert.
+reference: .venv/has-dev
+	$(BIN)/python -m tests.generate_reference
 
 # Whether each platform and Python has the wheels that muster needs.
 platforms: .venv/has-dev

@@ -30,7 +30,7 @@ groups:
         expr: sum by (what) (increase(muster_certificate_repairs_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: muster had to put its {{ $labels.what }} right. Find what changed or deleted it.
+          summary: muster had to repair its certificate's {{ $labels.what }}. Find what changed or deleted it.
       - alert: MusterQueueFileInvalid
         expr: min(muster_queue_file_valid) == 0
         for: 2m
@@ -47,7 +47,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A policy or webhook keeps refusing muster's writes. The WriteRefused Events have its words.
+          summary: A policy or webhook keeps refusing muster's writes. The WriteRefused Events quote the refusal.
       - alert: MusterObjectsSetAside
         expr: max by (resource) (muster_set_aside_objects) > 0
         for: 5m

@@ -18,7 +18,7 @@ SAMPLES = ["7", "7m"]
 
 def manual():
     """Returns the manual's columns "Values" and "Inherited", by key."""
-    text = (Path(__file__).parents[2] / "docs/queues.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/queue-file.md").read_text()
     lines = text[text.index("| Property |") :].partition("\n\n")[0].splitlines()[2:]
     rows = [[cell.strip() for cell in line.split("|")[1:4]] for line in lines]
     return {key: (values, inherited) for keys, values, inherited in rows for key in re.findall("`(.+?)`", keys)}

@@ -30,15 +30,19 @@ class Format(StrEnum):
 
 
 Namespace = Annotated[
-    str | None, typer.Option("-n", "--namespace", help="Default: the context's.", rich_help_panel=_CLUSTER)
+    str | None,
+    typer.Option("-n", "--namespace", help="The namespace. Default: that of the context.", rich_help_panel=_CLUSTER),
 ]
 OnlyNamespace = Annotated[
-    str | None, typer.Option("-n", "--namespace", help="Default: all that you may see.", rich_help_panel=_CLUSTER)
+    str | None,
+    typer.Option(
+        "-n", "--namespace", help="Only this namespace. Default: all that you may see.", rich_help_panel=_CLUSTER
+    ),
 ]
 AllNamespaces = Annotated[
     bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.", rich_help_panel=_CLUSTER)
 ]
-Output = Annotated[Format, typer.Option("-o", "--output")]
+Output = Annotated[Format, typer.Option("-o", "--output", help="The format.")]
 
 
 def _cluster_option(name: str, metavar: str, help: str) -> Any:
@@ -48,9 +52,12 @@ def _cluster_option(name: str, metavar: str, help: str) -> Any:
 def _target_of(
     *,
     kubeconfig: Annotated[
-        str | None, _cluster_option("--kubeconfig", "FILE", "Default: $KUBECONFIG, or else ~/.kube/config.")
+        str | None,
+        _cluster_option("--kubeconfig", "FILE", "The kubeconfig. Default: $KUBECONFIG, or else ~/.kube/config."),
     ] = None,
-    context: Annotated[str | None, _cluster_option("--context", "NAME", "Default: the current one.")] = None,
+    context: Annotated[
+        str | None, _cluster_option("--context", "NAME", "The kubeconfig's context. Default: the current one.")
+    ] = None,
     as_user: Annotated[str | None, _cluster_option("--as", "USER", "Act as this user.")] = None,
     as_groups: Annotated[
         list[str] | None, _cluster_option("--as-group", "GROUP", "With --as, a group of that user. Repeatable.")

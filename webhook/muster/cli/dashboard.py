@@ -14,7 +14,7 @@ _LOCAL_PORT, _HOSTED_ADDRESS = 8765, ":8080"
 def dashboard(
     target: access.Target,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help=f"On 127.0.0.1: {_LOCAL_PORT}, or with 0 any free port.")
+        int | None, typer.Option(min=0, max=65535, help=f"The port on 127.0.0.1, or 0 for any. Default: {_LOCAL_PORT}")
     ] = None,
     namespace: access.OnlyNamespace = None,
     hosted: Annotated[
@@ -27,7 +27,7 @@ def dashboard(
     ] = None,
     rights_last: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="With --hosted, how long a review of a viewer holds. Default: 1m"),
+        typer.Option(metavar="DURATION", help="With --hosted, how long a viewer's rights are cached. Default: 1m"),
     ] = None,
 ) -> None:
     """Serve a live, read-only page of jobs, nodes, plans, queues and usage, to this machine or to a whole team."""

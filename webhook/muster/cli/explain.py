@@ -24,10 +24,16 @@ def explain(
     output: access.Output = Format.TEXT,
     namespace: access.Namespace = None,
     file: Annotated[
-        Path | None, typer.Option("-f", "--filename", metavar="FILE", help="Work that is not submitted yet.")
+        Path | None,
+        typer.Option(
+            "-f",
+            "--filename",
+            metavar="FILE",
+            help="Say what would happen to the work in this file, without submitting it.",
+        ),
     ] = None,
 ) -> None:
-    """Say why work waits, who holds the room and what would let it start, or what has become of it."""
+    """Say why a job waits and what would let it start, or how it ended."""
     from muster.dialects.yaml_nodes import YamlError
     from muster.views.dry_run import objects_of
     from muster.views.explain import as_json, investigate

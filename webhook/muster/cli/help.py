@@ -32,7 +32,7 @@ def _help(command: Any, ctx: Any) -> Iterator[str]:
     for each in sorted(command.get_params(ctx), key=lambda each: not _is_argument(each)):
         if not each.hidden:
             panel = _panel(each, "Arguments" if _is_argument(each) else "Options")
-            sections.setdefault(panel, []).append((_name(each), _description(each)))
+            sections.setdefault(panel, []).append((name_of(each), description_of(each)))
     yield f"Usage: {ctx.command_path} {' '.join(command.collect_usage_pieces(ctx))}\n"
     yield from _wrapped(command.help or "", 0)
     for heading, rows in sections.items():
@@ -64,13 +64,13 @@ def _value(parameter: Any) -> str:
     return str(parameter.metavar or choices or parameter.name.upper())
 
 
-def _name(parameter: Any) -> str:
+def name_of(parameter: Any) -> str:
     if _is_argument(parameter):
         return _value(parameter)
     return ", ".join(sorted(parameter.opts, key=len)) + ("" if parameter.is_flag else f" {_value(parameter)}")
 
 
-def _description(parameter: Any) -> str:
+def description_of(parameter: Any) -> str:
     default = parameter.default
     if parameter.required or default is None or isinstance(default, bool):
         return parameter.help or ""

@@ -34,7 +34,7 @@ def queues(
         str | None, typer.Argument(metavar="NAME", help="Only this queue, with those above and below it.")
     ] = None,
 ) -> None:
-    """Show the queue tree, with what each queue uses, is guaranteed and may use at most, and its budgets."""
+    """Show the queue tree, with each queue's usage, guarantee, max and budgets."""
     from muster.cli.tables import budget_table, console, queue_table
     from muster.views.lookup import check_namespace
     from muster.views.queues import Queues, named

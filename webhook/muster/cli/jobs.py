@@ -31,16 +31,20 @@ _GAPS = {
 
 def jobs(
     target: access.Target,
-    since: Annotated[str, typer.Option(metavar="DURATION", help="Leave out jobs that ended longer ago.")] = "7d",
-    user: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this user's. Repeatable.")] = None,
+    since: Annotated[
+        str, typer.Option(metavar="DURATION", help="Leave out jobs that ended longer ago than this.")
+    ] = "7d",
+    user: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this user's jobs. Repeatable.")] = None,
     queue: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only those in this queue or below it. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="Only jobs in this queue or below it. Repeatable.")
     ] = None,
     state: Annotated[
         list[str] | None,
-        typer.Option(metavar="STATES", help="Waiting, Running, Succeeded, Failed, TimedOut or Deleted, with commas."),
+        typer.Option(
+            metavar="STATES", help="Only these, with commas: Waiting, Running, Succeeded, Failed, TimedOut or Deleted."
+        ),
     ] = None,
-    output: Annotated[Format, typer.Option("-o", "--output")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("-o", "--output", help="The format.")] = Format.TEXT,
     namespace: access.Namespace = None,
     everywhere: access.AllNamespaces = False,
 ) -> None:

@@ -22,7 +22,7 @@ def nodes(
     namespace: access.Namespace = None,
     flavor: Annotated[str | None, typer.Option("--flavor", metavar="NAME", help="Only this kind of hardware.")] = None,
 ) -> None:
-    """Show the free room on each node and flavor, what keeps work from it, and the largest pod that would fit now."""
+    """Show what is free on each node and flavor, how much of it is usable, and the largest pod that fits now."""
     from muster.cli.tables import console
     from muster.dialects.questions import Nodes
     from muster.dialects.queue_file.reader import suggestion

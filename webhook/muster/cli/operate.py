@@ -41,11 +41,14 @@ def manifests(
     webhook_port: Annotated[
         int | None,
         typer.Option(
-            metavar="PORT", min=1, max=65535, help="Of the webhook's pods: 8443, or 10250 for a private GKE cluster."
+            metavar="PORT",
+            min=1,
+            max=65535,
+            help="The port of the webhook's pods. Private GKE needs 10250. Default: 8443",
         ),
     ] = None,
     hosted_dashboard: Annotated[
-        bool, typer.Option("--hosted-dashboard", help="Add the dashboard, for your OIDC proxy to put before viewers.")
+        bool, typer.Option("--hosted-dashboard", help="Also run the dashboard, for use behind your OIDC proxy.")
     ] = False,
 ) -> None:
     """Print the YAML that installs muster, for `kubectl apply -f -`."""
@@ -66,15 +69,18 @@ def manifests(
 def serve(
     settings: Settings,
     role: Role = Role.ALL,
-    webhook_address: Annotated[str, typer.Option(metavar="HOST:PORT", help="HTTPS, for the API server.")] = ":8443",
+    webhook_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where the webhook listens for HTTPS.")
+    ] = ":8443",
     status_address: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Plain HTTP: /healthz, /readyz and /metrics.")
+        str, typer.Option(metavar="HOST:PORT", help="Where /healthz, /readyz and /metrics are served, in plain HTTP.")
     ] = ":8080",
     certificate_lifetime: Annotated[
-        str, typer.Option(metavar="DURATION", help="Of muster's own certificates, which are renewed half-way.")
+        str,
+        typer.Option(metavar="DURATION", help="How long muster's own certificates last. They are renewed half-way."),
     ] = "2160h",
     audit_every: Annotated[
-        str, typer.Option(metavar="DURATION", help="How often the ledger is compared with the cluster.")
+        str, typer.Option(metavar="DURATION", help="How often muster checks its own accounts against the cluster.")
     ] = "10m",
 ) -> None:
     """Run the webhook, the reconciler or both. It finds its cluster and credentials as kubectl does."""
@@ -109,7 +115,7 @@ def doctor(
     output: access.Output = access.Format.TEXT,
     namespace: access.Namespace = None,
 ) -> None:
-    """Check the installation, and with -n what opting in would change there. Exits 1 for a fault, but not a warning."""
+    """Check the installation, and exit 1 for a fault. With -n, also say what opting that namespace in would change."""
     from muster.doctor.checks import examine
     from muster.doctor.finding import Level
 
@@ -134,7 +140,10 @@ def uninstall(
     target: access.Target,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even at a terminal.")] = False,
     release_only: Annotated[
-        bool, typer.Option("--release-only", help="Stop muster and release all work, but leave the rest to Helm.")
+        bool,
+        typer.Option(
+            "--release-only", help="Stop muster and release all work, but leave its objects for Helm to delete."
+        ),
     ] = False,
     delete_queue_file: Annotated[
         bool, typer.Option("--delete-queue-file", help="Delete the queue file's ConfigMap too, wherever it is.")

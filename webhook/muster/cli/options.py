@@ -44,22 +44,25 @@ def _setting(*flags: str, metavar: str | None = None, help: str) -> Any:
 
 def settings_of(
     *,
-    queues_from: Annotated[str, _setting(metavar="NAMESPACE/CONFIGMAP", help="Where queues.yaml is.")] = _QUEUES,
+    queues_from: Annotated[
+        str, _setting(metavar="NAMESPACE/CONFIGMAP", help="The ConfigMap that has the queue file.")
+    ] = _QUEUES,
     autoscaling: Annotated[
-        bool, _setting("--autoscaling", help="Show an autoscaler the seats that are within quota.")
+        bool, _setting("--autoscaling", help="Let a node autoscaler add nodes for work that is within its quota.")
     ] = False,
     placeholder_image: Annotated[
-        str, _setting(metavar="IMAGE", help="An image that does nothing.")
+        str, _setting(metavar="IMAGE", help="The image of placeholder pods, which must do nothing.")
     ] = DEFAULT_PLACEHOLDER_IMAGE,
     replace_scheduler: Annotated[
         list[str] | None,
         _setting(
             metavar="NAME",
-            help=f"A schedulerName to turn into the default one. Repeatable; replaces {', '.join(DEFAULT_REPLACED)}.",
+            help="Send pods that name this scheduler to the default one. Repeatable. "
+            f"Default: {', '.join(DEFAULT_REPLACED)}",
         ),
     ] = None,
     trusted_controller: Annotated[
-        list[str] | None, _setting(metavar="USER", help="A user who may submit for others. Repeatable.")
+        list[str] | None, _setting(metavar="USER", help="A user who may submit work in others' names. Repeatable.")
     ] = None,
 ) -> Settings:
     namespace, _, name = queues_from.partition("/")

@@ -12,7 +12,7 @@ Work = Annotated[str, typer.Argument(metavar="WORK", help="Waiting work: NAME, o
 
 
 def hold(target: access.Target, work: Work, namespace: access.Namespace = None) -> None:
-    """Keep waiting work from starting. It keeps its age."""
+    """Keep waiting work from starting until you release it. The time that it has waited still counts."""
     _order(work, "is on hold", namespace, target, held_by="you")
 
 
@@ -24,10 +24,10 @@ def release(target: access.Target, work: Work, namespace: access.Namespace = Non
 def move(
     target: access.Target,
     work: Work,
-    queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A leaf that you may submit to.")],
+    queue: Annotated[str, typer.Argument(metavar="QUEUE", help="A leaf queue that you may submit to.")],
     namespace: access.Namespace = None,
 ) -> None:
-    """Move waiting work to another queue. It keeps its age."""
+    """Move waiting work to another queue. The time that it has waited still counts."""
     if not queue:
         raise typer.BadParameter("it is empty", param_hint="QUEUE")
     _order(work, f"has moved to queue {queue}", namespace, target, queue=queue)
@@ -36,7 +36,9 @@ def move(
 def priority(
     target: access.Target,
     work: Work,
-    number: Annotated[int, typer.Argument(metavar="NUMBER", min=-(10**9), max=10**9, help="Higher goes first.")],
+    number: Annotated[
+        int, typer.Argument(metavar="NUMBER", min=-(10**9), max=10**9, help="The new priority. Higher goes first.")
+    ],
     namespace: access.Namespace = None,
 ) -> None:
     """Change the priority of waiting work. Raising it needs the queue's adminacl, or a cluster administrator."""

@@ -36,7 +36,7 @@ def simulate(
     until: Annotated[str | None, typer.Option(metavar="DURATION", help="How much time to simulate.")] = None,
     runs: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="How long pods run, where that is unknown. Default: for ever."),
+        typer.Option(metavar="DURATION", help="How long a pod runs if the input does not say. Default: for ever."),
     ] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Write a chart of usage over time.")] = None,
     output: access.Output = access.Format.TEXT,

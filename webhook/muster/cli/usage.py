@@ -26,19 +26,22 @@ def usage(
     target: access.Target,
     since: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="In whole days in UTC, of which today is one. Default: 7d"),
+        typer.Option(metavar="DURATION", help="How far back, in whole UTC days including today. Default: 7d"),
     ] = None,
     month: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM", help="A calendar month in UTC: this one, or one of the 13 before.")
+        str | None,
+        typer.Option(metavar="YYYY-MM", help="A calendar month in UTC, in place of --since. The last 13 are kept."),
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEYS", help="queue, user, namespace or day, or several with commas. Default: queue"),
+        typer.Option(
+            metavar="KEYS", help="Group by queue, user, namespace or day, or several with commas. Default: queue"
+        ),
     ] = None,
-    output: Annotated[Format, typer.Option("-o", "--output")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("-o", "--output", help="The format.")] = Format.TEXT,
     namespace: access.OnlyNamespace = None,
 ) -> None:
-    """Show resource-hours, and what preemption and unused seats wasted."""
+    """Show the hours of each resource that were used, and how many were lost to preemption or held unused."""
     from muster.cli.tables import console, show_hours, table
     from muster.dialects.durations import parse_time
     from muster.reconciler.usage.reports import OTHERS, day_name, day_of
