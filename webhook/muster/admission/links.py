@@ -65,7 +65,7 @@ async def link_of(context: Context, request: Request, meta: Metadata) -> Link | 
     if claimed := await _seen(objects, kind, find):
         return _through(objects, claimed, caller.username if standing is Standing.LOCAL_OPERATOR else "")
     if uid and request.operation == "CREATE":  # Its operator tries again, and it must not start outside its gang.
-        raise Invalid(f"muster has not seen its owner {kind.name}/{name[:253]}, which is gone or has only just come")
+        raise Invalid(f"muster has not seen its owner {kind.name}/{name[:253]}, which was deleted or is very new")
     return None
 
 

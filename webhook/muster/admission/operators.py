@@ -110,7 +110,7 @@ async def _updated(
         if old.is_suspended:
             annotations[names.JOB_GANG] = "true"
         elif not old.asks_to_be_a_gang:
-            verdict.warnings.append("it is no gang, since it had no such label when its pods were made; create it anew")
+            verdict.warnings.append("it is not a gang, since its pods were made before the label; create it anew")
     known = ObjectReview(context, old, before, Verdict()).marker_warnings()
     verdict.warnings += (each for each in review.marker_warnings() if each not in known)
     return annotations
@@ -144,7 +144,7 @@ def resume_unknown_kind(request: Request) -> Verdict:
     else:
         annotations = meta.annotations | suspension.queue_at_creation(meta, stored.spec, (), verdict)
         verdict.warnings.append(
-            f"muster cannot tell the pods of this {request.kind.kind[:40]} from the object, so {kueue.QUEUE} has no "
+            f"muster cannot predict the pods of this {request.kind.kind[:40]}, so {kueue.QUEUE} has no "
             f"effect and they are admitted one by one; label what it makes with {names.QUEUE}"
         )
     verdict.change("/metadata/annotations", meta.annotations, annotations)

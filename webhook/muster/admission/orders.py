@@ -213,4 +213,4 @@ def _check_that_it_waits(pod: k8s.Pod, job: k8s.Job | None) -> None:
     if not job and (pod.has_ended or not pod.is_gated_by(names.GATE)):
         raise Invalid(f"the pod does not wait for muster, and {_ONLY_WAITING}")
     if spark.role(pod.metadata) == spark.EXECUTOR:
-        raise Invalid("a Spark executor goes with its driver")
+        raise Invalid("a Spark executor goes with its driver; name the driver instead")

@@ -114,7 +114,7 @@ def _with_marks_of_its_job(pod: k8s.Pod, link: Link | None, verdict: Verdict) ->
         meta = replace(meta, annotations=meta.annotations | parts.of_pod(link, meta))
     else:
         verdict.warnings.append(
-            "it is not part of the job that its marks name, since that job's operator did not make it"
+            "it is not part of the job that its labels or annotations name, since that job's operator did not make it"
         )
     return replace(pod, metadata=meta)
 

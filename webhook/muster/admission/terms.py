@@ -64,7 +64,7 @@ def notice_warnings(directory: Directory, queue: str, *places: k8s.Metadata) -> 
         return []
     given = f"only {show_duration(most)}" if most else "none"
     cause = f"the preemption.notice of queue {queue}"
-    return [f"{names.NOTICE} is {show_duration(asked)}, but it gets {given} before a preemption, by {cause}"]
+    return [f"{names.NOTICE} is {show_duration(asked)}, but it gets {given} before a preemption, because of {cause}"]
 
 
 def with_timing_of(workload: k8s.Metadata, annotations: dict[str, str]) -> dict[str, str]:

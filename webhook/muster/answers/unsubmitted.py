@@ -93,7 +93,8 @@ def _explain(facts: Facts, work: Unsubmitted, uids: list[str], viewer: Viewer) -
     facts.core.explain(found, waiting[0], viewer)
     found.since = None
     if len(waiting) < len(uids):
-        found.note = f"{len(uids) - len(waiting)} of its {len(uids)} pods would start now, and this is for the next"
+        starting = f"{len(uids) - len(waiting)} of its {len(uids)} pods would start now"
+        found.note = f"{starting}, and this answer is about the next pod"
     return found
 
 

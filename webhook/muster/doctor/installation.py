@@ -36,12 +36,12 @@ def about_version(minor: int, name: str) -> Finding:
         return Finding(Level.FAULT, f"Kubernetes {name} is too old", f"upgrade it to 1.{OLDEST} or later")
     if minor > NEWEST:
         problem = f"Kubernetes {name} is newer than 1.{NEWEST}, the last that muster was checked against"
-        return Finding(Level.WARNING, problem, "go by the hand-over probe")
+        return Finding(Level.WARNING, problem, "nothing, if the hand-over check passes")
     if CHECKED[minor] is Evidence.READ:
         return Finding(
             Level.WARNING,
             f"Kubernetes {name} has not been tested, though its source was read",
-            "go by the hand-over probe",
+            "nothing, if the hand-over check passes",
         )
     return Finding(Level.OK, f"Kubernetes {name} is supported")
 
@@ -144,7 +144,7 @@ async def queue_file(api: Api, settings: Settings) -> AsyncIterator[Finding]:
     if text is None:
         yield Finding(Level.OK, "there is no queue file, so each namespace has a queue without limits")
     elif errors := (parsed := await queue_source.parse(text, is_stored=True)).errors:
-        problem = f"{settings.queues_from} is invalid, and the last good tree is in force: {errors[0]}"
+        problem = f"{settings.queues_from} is invalid, and the last good one is in force: {errors[0]}"
         yield Finding(Level.FAULT, problem, "correct it; `muster check FILE` lists every error")
     else:
         yield Finding(Level.OK, "the queue file is valid")

@@ -49,7 +49,7 @@ async def what_would_change(api: Api, settings: Settings) -> AsyncIterator[Findi
             continue
         placed[queue].append(name)
         for warning in verdict.warnings:
-            findings.append(Finding(Level.WARNING, f"{name}: {warning}", "change it, or accept that"))
+            findings.append(Finding(Level.WARNING, f"{name}: {warning}", "change the workload, or accept this"))
         if (scheduler := pod["spec"].get("schedulerName")) != stored["spec"].get("schedulerName"):
             findings.append(Finding(Level.OK, f"the pods of {name} would go to the default scheduler, not {scheduler}"))
     for queue, workloads in placed.items():

@@ -25,7 +25,7 @@ async def explain_objects(api: Api, objects: list[Json]) -> list[Explanation]:
     if not any(each.work.pods or each.work.job or each.job_object or each.refusal for each in outcomes):
         kinds = ", ".join(dict.fromkeys(each["kind"] for each in objects)) or "nothing"
         raise CannotDo(
-            f"the file has {kinds}, and only pods and the kinds of workload that muster knows can be foreseen"
+            f"the file has {kinds}, but muster can explain only pods and the kinds of workload that it knows"
         )
     judged = [(each, _by_admission(each)) for each in _by_gang(outcomes)]
     answered: dict[int, Explanation] = {}
@@ -65,7 +65,7 @@ def _by_admission(outcome: Outcome) -> Explanation:
     elif outcome.job_object and outcome.job_object.is_suspended:
         found.state = _SUSPENDED
     elif outcome.unknown:
-        found.state, found.note = _ACCEPTED, f"its pods cannot be foreseen: {outcome.unknown}"
+        found.state, found.note = _ACCEPTED, f"muster cannot predict its pods: {outcome.unknown}"
     elif not pod:
         found.state = "would make no pods"
     elif job and job.spec.suspend and not is_suspended_by_muster(job):

@@ -32,9 +32,11 @@ async def order(api: Api, subject: str, change: Mapping[str, Any]) -> str:
         if job and orders_of(job.metadata).held_by:
             name = f"{job.kind.name} {api.namespace}/{job.metadata.name}"
     elif job and (job.has_ended or names.EXPIRED in job.metadata.annotations):
-        raise CannotDo(f"{name} has ended, and this is only for waiting work")
+        raise CannotDo(f"{name} has ended, and this command is only for waiting work")
     elif not _waits(work) or (is_running and "held_by" not in change):
-        raise CannotDo(f"{name} {'has started' if work.pods else 'does not wait'}, and this is only for waiting work")
+        raise CannotDo(
+            f"{name} {'has started' if work.pods else 'does not wait'}, and this command is only for waiting work"
+        )
     elif _object_takes_orders(work) and (not targets or await _may_patch(api, on_object[0])):
         # An earlier order on a pod would go before the one on its object.
         targets = on_object + [(resource, meta) for resource, meta in targets if names.ORDERS in meta.annotations]
@@ -79,7 +81,7 @@ async def _give(api: Api, name: str, targets: list[Target], change: Mapping[str,
         return await _patch(api, targets, change)
     except ApiError as error:
         if "failed calling webhook" in error.message:
-            raise CannotDo("muster's webhook does not answer, and has to judge this; try `muster doctor`") from None
+            raise CannotDo("muster's webhook must approve this, but does not answer; try `muster doctor`") from None
         if refusal := error.message.partition("denied the request: ")[2]:
             raise CannotDo(f"{name}: {refusal}") from None
         raise

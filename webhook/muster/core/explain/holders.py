@@ -55,7 +55,7 @@ def add_numbers(explanation: Explanation, state: State, ask: Ask, reason: Reason
     elif isinstance(reason, OverResourceQuota):
         left = ledger.resource_quotas[gang.key.namespace][reason.quota][reason.resource]
         needs, has = (show({reason.resource: amount}) for amount in (ask.uncreated[reason.resource], max(left, 0)))
-        explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, before other gangs' seats"
+        explanation.numbers = f"needs {needs}; ResourceQuota {reason.quota} has {has} left, which other gangs share"
     held: dict[tuple[str, str], Tally] = defaultdict(tally)
     if not reason.is_hopeless():  # For a hopeless ask it would not help if the holders ended.
         for claim in claims:

@@ -84,7 +84,7 @@ def _add_ask(explanation: Explanation, state: State, ask: Ask, reason: Reason, v
     explanation.preemption, preempts_at = _prospects_of(state, ask, reason, viewer)
     if preempts_at is not None and preempts_at < (explanation.expected_start or NEVER):
         explanation.expected_start = preempts_at
-        explanation.expected_from = "preemption.delay, and its victims' leaving"
+        explanation.expected_from = "preemption.delay, and the time that preempted pods take to leave"
     if isinstance(reason, BehindStarving):
         explanation.kept_for = [_describe(state, each, viewer) for each in keeping_back(state, ask)[:SHOWN]]
     if isinstance(reason, BehindStarving | Booked):
@@ -129,16 +129,16 @@ def _add_expected_start(explanation: Explanation, state: State, ask: Ask) -> Non
     elif ask.is_opportunistic:
         explanation.expected_from = "it is opportunistic, and starts when there is room that no other work wants"
     elif not waits_for_room(ask):
-        explanation.expected_from = "the end of running work is not what it waits for"
+        explanation.expected_from = "it waits for something other than the end of running work"
     elif forecast and ask not in forecast.asks:
         explanation.expected_from = f"more than {_ASKS_AHEAD} others wait before it"
     else:
-        explanation.expected_from = "no end of running work or of a booking that is in sight leaves it room"
+        explanation.expected_from = "no running work or booking is expected to end and leave it enough room"
 
 
 def _place(state: State, order: FairOrder, ask: Ask) -> str:
     if ask.is_repair:
-        return "first: a lost seat goes ahead of all waiting work"
+        return "first: a gang that has lost a seat goes ahead of all waiting work"
     if ask.is_opportunistic:
         return "after all work that is not opportunistic"
     leaf = state.ledger.accounts.leaf(ask.owner)

@@ -145,7 +145,7 @@ def _stand_alone(state: State, gang: Gang) -> None:
     if gang.phase is Phase.QUEUED:
         _disband(gang)
     if declared.orphan and not member.is_admitted:
-        evict(gang, [pod], Eviction("the job that it was made for has ended", state.now))
+        evict(gang, [pod], Eviction("the job that this pod belongs to has ended", state.now))
 
 
 def _stands_in_line(state: State, gang: Gang) -> bool:

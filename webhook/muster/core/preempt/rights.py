@@ -41,7 +41,7 @@ def rights_of(state: View, ask: Ask, *, is_at_own_limit: bool = False) -> "Right
     if state.ledger.over_resource_quota(namespace, ask.uncreated):
         return Objection("its ResourceQuota would not let it start anyway", ((Need.RESOURCE_QUOTA, namespace),))
     if len(ask.gang.promised) >= _PROMISES_AT_ONCE:
-        return Objection("many of its gang's pods are waiting for their victims already", (Need.VICTIMS,))
+        return Objection("many of its gang's pods already wait for preempted pods to leave", (Need.VICTIMS,))
     objection = _OWN_LIMIT if is_at_own_limit else _why_not_regular_work(state, ask)
     if objection and not state.ledger.opportunistic:
         return replace(objection, needs=(*objection.needs, Need.OPPORTUNISTIC_WORK))

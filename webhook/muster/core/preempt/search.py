@@ -105,7 +105,10 @@ def judged(state: View, ask: Ask, rights: Rights, found: Found | None, *, any_wi
         return found
     message = "it would not fit even after every eviction that guarantees, min-runtime and PodDisruptionBudgets allow"
     if not any_within_reach:
-        message = f"all other work is outside the fence at {rights.fence.path}, has a higher priority, or is shielded"
+        message = (
+            f"all other work is outside the fence at {rights.fence.path}, has a higher priority, "
+            "or is in a queue with preemption.policy: disabled"
+        )
     needs: tuple[Awaited, ...] = (Need.VICTIMS, Need.NEIGHBOURS) if ask.by_labels else (Need.VICTIMS,)
     if rights.objection:
         return replace(rights.objection, needs=rights.objection.needs + needs, borrower="")

@@ -65,7 +65,7 @@ def _in_the_way(reason: "OverMax | NoRoom") -> str:
     """Returns the end of a message: what is known of the work that has the room."""
     if reason.borrower:
         return (
-            f"; {reason.borrower} has room that this queue is guaranteed, and is too large or of too high a priority "
+            f"; {reason.borrower} has room that this queue is guaranteed, but is too large or too high in priority "
             "to be preempted unless this queue sets preemption.reclaim: any"
         )
     return _BEHIND_SERVICE if reason.behind_service else ""
@@ -205,7 +205,7 @@ class MissingMembers(BaseReason):
 
     def __str__(self) -> str:
         waiting = f"waiting for all {self.size} members of the gang to be created"
-        return f"{waiting}; {self.quota}, and it counts gated pods too" if self.quota else waiting
+        return f"{waiting}; {self.quota}, and a ResourceQuota counts gated pods too" if self.quota else waiting
 
     def cause(self) -> Cause:
         return self.quota.cause() if self.quota else Cause(Code.MISSING_MEMBERS)
@@ -228,7 +228,7 @@ class BehindStarving(BaseReason):
         if self.is_in_long_backlog:
             return f"{kept}; `muster explain` says which time limit would let this pass its reservation"
         if self.limit is None:
-            return f"{kept}; its start is near, so no time limit would let this pass"
+            return f"{kept}; that gang starts soon, so no time limit would let this pass"
         return f"{kept}; a time limit of {show_duration(self.limit)} or less would let this pass its reservation"
 
     def cause(self) -> Cause:
@@ -344,15 +344,15 @@ OTHER_GATE = Waiting(
 RESERVING = Waiting("admitted; waiting until placeholders hold a seat for every member of the gang")
 SCALING_UP = Waiting("within quota; waiting for the autoscaler to add nodes for its placeholders", Code.SCALING_UP)
 PREEMPTING = Waiting("waiting for preempted pods to leave the room that was promised to it")
-BEYOND_MINIMUM = Waiting("beyond the gang's minimum; waiting for the gang to start")
+BEYOND_MINIMUM = Waiting("this pod is beyond the gang's minimum; waiting for the gang to start")
 REPAIRING = Waiting("the gang lost a seat; waiting until every seat is held again", Code.BROKEN)
 EVICTING = Waiting("the gang is being evicted as a whole, and queues again once its pods are gone")
 OUT_OF_TIME = Waiting("it has run for its time limit, and its pods are being stopped")
-HANDING_OVER = Waiting("admitted; waiting for its turn to move onto its seat")
+HANDING_OVER = Waiting("admitted; waiting to take the place of its placeholder")
 NEXT_RUN = Waiting("waiting for the earlier pods of this gang to terminate")
 TIMED_OUT = Waiting("the gang could not hold all its seats before its timeout; it gave them back and queues again")
 BROKE_UP = Waiting(
-    "the gang was evicted because it was not whole in time; it pauses, longer each time, and then queues again",
+    "the gang was evicted because it was not whole in time; it queues again after a pause, which grows each time",
     Code.BROKE_UP,
 )
 PAUSED = Waiting("its queue is paused, and admits no work", Code.PAUSED)

@@ -144,7 +144,7 @@ def _with_layout(found: JobObject, find: Callable[[], Layout]) -> JobObject:
         return replace(found, problem=str(error))
     except _MALFORMED as error:
         cause = f"it lacks {str(error)[:80]}" if isinstance(error, KeyError) else str(error)[:200]
-        return replace(found, problem=f"muster cannot tell its pods from its spec: {cause}")
+        return replace(found, problem=f"muster cannot work out its pods from its spec: {cause}")
     return replace(found, layout=layout)
 
 

@@ -8,7 +8,7 @@ from muster.reconciler.history.record import JobRecord, State, clipped
 from muster.reconciler.history.sightings import Ending, Member, Workload, size_of_pods
 
 INTERRUPTIONS = ("Preempted", "Evicted")
-VANISHED = Ending(State.DELETED, "it went while muster was not running, so how it ended is unknown")
+VANISHED = Ending(State.DELETED, "it was deleted while muster was not running, so how it ended is unknown")
 _WORST_FIRST = (State.TIMED_OUT, State.FAILED, State.DELETED, State.SUCCEEDED)
 
 

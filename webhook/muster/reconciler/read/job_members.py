@@ -123,7 +123,8 @@ class JobMembers:
             asyncio.get_running_loop().call_later(
                 _ORPHANED_AFTER + 1, self._surroundings.report, job_dependency(stamp.uid)
             )
-        return replace(member, hold=Waiting(f"waiting to see {stamp.title}, which is new or has just been deleted"))
+        message = f"muster has not seen {stamp.title}, which is new or has just been deleted"
+        return replace(member, hold=Waiting(message))
 
 
 def _gang_on_template(pod: k8s.Metadata) -> str:
