@@ -25,14 +25,17 @@ _BLOCK = re.compile(r"^(<!-- BEGIN (\w+) ?([\w ]*),.*\n)(?:.*\n)*?<!-- END -->$"
 
 def _link(match):
     page, anchor = match[1], match[2] or ""
-    title = (anchor[1:] or Path(page).stem).replace("-", " ").capitalize()
+    words = (anchor or Path(page).stem).lstrip("#0123456789-").replace("-", " ").capitalize()
+    title = words.replace("Dra ", "DRA ").replace("Podgroups", "PodGroups")
     return f"[{title}](../{page}{anchor})".replace("../reference/", "")
 
 
 def _prose(text):
-    """Turns a text from the code into Markdown. Paths of pages become links, and options become code."""
+    """Turns a text from the code into Markdown. Pages become links, and options and variables become code."""
     text = re.sub(r"docs/([\w/-]+\.md)(#[\w-]+)?", _link, text)
-    return re.sub(r"(`[^`]*`)|(?<!\S)(--?[a-z][a-z-]*)", lambda match: match[1] or f"`{match[2]}`", text)
+    return re.sub(
+        r"(`[^`]*`)|(?<!\S)(--?[a-z][a-z-]*|\$[A-Z]+|~/[\w./]*\w)", lambda match: match[1] or f"`{match[2]}`", text
+    )
 
 
 def _table(headings, rows):

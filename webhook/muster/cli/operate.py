@@ -68,7 +68,7 @@ def manifests(
 
 def serve(
     settings: Settings,
-    role: Role = Role.ALL,
+    role: Annotated[Role, typer.Option(help="Which part of muster to run.")] = Role.ALL,
     webhook_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where the webhook listens for HTTPS.")
     ] = ":8443",

@@ -26,18 +26,19 @@ class Code(StrEnum):
     AT_MAX = (
         "AtMax",
         "The queue or one above it has too little left under its max, or the user or group has too little left under "
-        "a limit. See docs/queues.md.",
+        "a limit. See docs/concepts.md#queue-guarantee-and-max.",
         "wait for work under that limit to end, or have the limit raised",
     )
     EXCEEDS_MAX = (
         "ExceedsMax",
-        "The work is larger than a max or a limit, so it would not fit even if nothing else ran. See docs/queues.md.",
+        "The work is larger than a max or a limit, so it would not fit even if nothing else ran. See "
+        "docs/concepts.md#queue-guarantee-and-max.",
         "ask for less, submit to another queue, or have the max raised",
     )
     AT_MAX_APPLICATIONS = (
         "AtMaxApplications",
         "The queue, the user or the group already runs as many applications as `maxapplications` allows. See "
-        "docs/queues.md.",
+        "docs/reference/queue-file.md#a-queue.",
         "wait for an application under that limit to end, or have maxapplications raised",
     )
     AT_RESOURCE_QUOTA = (
@@ -109,7 +110,7 @@ class Code(StrEnum):
     )
     NO_QUEUE = (
         "NoQueue",
-        "No queue accepts the work. See docs/queues.md.",
+        "No queue accepts the work. See docs/queues.md#placement.",
         "name a leaf queue that you may submit to, or have the queue file changed",
     )
     NO_VOLUME = (
@@ -120,12 +121,12 @@ class Code(StrEnum):
     NO_DEVICE_CLAIM = (
         "NoDeviceClaim",
         "A ResourceClaim or ResourceClaimTemplate of the pod does not exist, or a shared claim is not allocated yet. "
-        "See docs/fleets.md.",
+        "See docs/fleets.md#dra-devices.",
         "create the ResourceClaim or its template, or see why the pod that shares it waits",
     )
     NO_POD_GROUP = (
         "NoPodGroup",
-        "The pod names a PodGroup that does not exist yet. See docs/workloads.md.",
+        "The pod names a PodGroup that does not exist yet. See docs/workloads.md#podgroups.",
         "create the PodGroup, and install its CRD if that is missing",
     )
     OTHER_GATE = (
@@ -150,18 +151,19 @@ class Code(StrEnum):
     )
     WRITE_REFUSED = (
         "WriteRefused",
-        "An admission policy or another webhook refused a write that the work needs. See docs/operations.md.",
+        "An admission policy or another webhook refused a write that the work needs. See "
+        "docs/operations.md#when-a-write-is-refused.",
         "let muster's reconciler past the policy or webhook that refuses it; it tries again by itself",
     )
     BROKEN = (
         "Broken",
-        "A running gang has lost a member or its node, and muster is looking for other room. See docs/gangs.md.",
+        "A running gang has lost a member or its node, and muster is looking for other room. See docs/gangs.md#repair.",
         "have the lost member created again, and free or add a node that fits it, before the gang's timeout",
     )
     BROKE_UP = (
         "BrokeUp",
         "The gang was evicted because it lacked a member for too long. It pauses before it queues again. See "
-        "docs/gangs.md.",
+        "docs/gangs.md#staying-whole.",
         "correct what its GangBroken Event names; the gang queues again by itself",
     )
     PODS_REFUSED = (
@@ -176,7 +178,7 @@ class Code(StrEnum):
     )
     SET_ASIDE = (
         "SetAside",
-        "muster could not read the object or plan its gang. See docs/operations.md.",
+        "muster could not read the object or plan its gang. See docs/operations.md#when-an-object-is-set-aside.",
         "correct what the cause names, or report it as a fault; muster tries again by itself",
     )
     JOB_IS_STOPPED = (
@@ -187,7 +189,7 @@ class Code(StrEnum):
     )
     PAUSED = (
         "Paused",
-        "The queue, or one above it, is paused. See docs/queues.md.",
+        "The queue, or one above it, is paused. See docs/queues.md#pause-a-queue.",
         "ask an administrator to remove the queue's property paused, or go to another queue with `muster move`",
     )
     ON_HOLD = (

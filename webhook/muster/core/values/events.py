@@ -51,7 +51,7 @@ class EventReason(StrEnum):
     TIME_LIMIT_EXCEEDED = (
         "TimeLimitExceeded",
         WARNING,
-        "The work has reached its time limit, and muster is stopping it. See docs/time.md.",
+        "The work has reached its time limit, and muster is stopping it. See docs/time.md#limits.",
     )
     BOOKING_AHEAD = (
         "BookingAhead",
@@ -69,7 +69,7 @@ class EventReason(StrEnum):
         "GangBroken",
         WARNING,
         "The gang lacked a member for too long, so muster evicts all its pods. The message has the cause. See "
-        "docs/gangs.md.",
+        "docs/gangs.md#staying-whole.",
     )
     GANG_SHRUNK = (
         "GangShrunk",
@@ -110,28 +110,30 @@ class EventReason(StrEnum):
     TIME_LIMIT_CHANGED = (
         "TimeLimitChanged",
         WARNING,
-        "Somebody ran `muster extend` or edited the time limit. The message says who changed what. See docs/time.md.",
+        "Somebody ran `muster extend` or edited the time limit. The message says who changed what. See "
+        "docs/time.md#extending-a-limit.",
     )
     WOULD_WAIT = (
         "WouldWait",
         WARNING,
-        "The namespace is only observed, and this pod would have waited if it had opted in. See docs/migration.md.",
+        "The namespace is only observed, and this pod would have waited if it had opted in. See "
+        "docs/migration.md#4-observe.",
     )
     WOULD_REFUSE = (
         "WouldRefuse",
         WARNING,
         "The namespace is only observed, and this object would have been refused if it had opted in. See "
-        "docs/migration.md.",
+        "docs/migration.md#4-observe.",
     )
     WRITE_REFUSED = (
         "WriteRefused",
         WARNING,
         "An admission policy or another webhook refused one of muster's writes. The message quotes it, and muster "
-        "tries again. See docs/operations.md.",
+        "tries again. See docs/operations.md#when-a-write-is-refused.",
     )
     SET_ASIDE = (
         "SetAside",
         WARNING,
         "muster could not read the object or plan its gang. It goes on with other work, and tries this again later. "
-        "See docs/operations.md.",
+        "See docs/operations.md#when-an-object-is-set-aside.",
     )
