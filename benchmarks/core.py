@@ -10,100 +10,156 @@ import random
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from datetime import datetime
+from functools import partial
 from statistics import median
 
 import msgspec
 
+from benchmarks.in_memory import MemoryApi, namespace, standby
 from benchmarks.rig import megabytes
-from benchmarks.samples import stored_pod
+from benchmarks.samples import stored_pod, waiting_pod
+from muster import names
 from muster.core.values.actions import HandOver, Preempt, Reserve, Result, SaveQueue
 from muster.core.values.facts import PodGone
-from muster.core.values.flavors import Flavor
 from muster.core.values.model import Membership, Outcome, Owner, Placeholder, Pod
-from muster.core.values.queues import ROOT, Properties
 from muster.core.values.resources import FrozenMap
 from muster.core.values.timing import Run
 from muster.dialects import timing
-from muster.kube import objects as k8s
-from muster.reconciler.read.facts import Facts
+from muster.dialects.workloads.stamp import JobStamp
 from muster.server import tune_collector
-from muster.settings import Settings
-from tests.unit.builders import node, queue, shape, sized, tree
+from tests.cluster.objects import booking, container, queue
+from tests.unit.builders import node, shape, sized
 
-PODS_A_NODE, GANG, PAGE = 30, 6, 500
-DAY, STARTED = 86_400, datetime.fromisoformat(stored_pod()["metadata"]["creationTimestamp"]).timestamp() + 60
-FLAVORS = tuple(Flavor(name, FrozenMap(kind=name)) for name in ("new", "old"))
+PODS_A_NODE, GANG = 30, 6
+DAY, STARTED = 86_400, time.time()
+FLAVORS = ("new", "old")
 FULL = {"nodes": 5000, "orgs": 40, "teams": 50}
 TENTH = {"nodes": 500, "orgs": 10, "teams": 20}
 
 
-def _pages(nodes, leaves):
+def _queue_file(orgs, teams):
+    """Each organisation has a budget. A tenth of the nodes are booked in two days, and all in three."""
+    budgets = [{"resource": "vcore", "hours": 10**8, "per": "month"}]
+    parents = [queue(f"o{org}", *(queue(f"t{team}") for team in range(teams)), budgets=budgets) for org in range(orgs)]
+    owed = queue("owed", guaranteed=10**6, properties={"preemption.delay": "1ms"})
+    root = queue("root", *parents, owed, submitacl="*", properties={"fairshare.half-life": "7d"})
+    partition = {
+        "name": "default",
+        "queues": [root],
+        "flavors": [{"name": name, "nodeSelector": {"kind": name}} for name in FLAVORS],
+        "bookings": [
+            booking("launch", 2 * DAY, queue="root.o0", nodeSelector={"rack": "0"}),
+            booking("firmware", 3 * DAY, every="28d"),
+        ],
+    }
+    return json.dumps({"partitions": [partition]})
+
+
+def _stamp(job):
+    """Of five jobs, one is six lone pods, one is a PyTorchJob, and three are gangs of bare pods."""
+    return JobStamp("pytorchjob", f"job-{job}", f"job-{job:032}") if job % 5 == 1 else None
+
+
+def _operators_objects(jobs, leaves):
+    template = {"spec": {"containers": [container(1, memory="4Gi")]}}
+    for job in range(jobs):
+        if stamp := _stamp(job):
+            notes = {names.ASSIGNED_QUEUE: leaves[job % len(leaves)], names.USER: "ann"}
+            meta = stored_pod()["metadata"] | {"name": stamp.name, "namespace": "ns", "uid": stamp.uid}
+            spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": GANG, "template": template}}}
+            yield {"metadata": meta | {"labels": {}, "annotations": notes}, "spec": spec}
+
+
+def _pods(nodes, leaves):
     """Running pods of 1 CPU, four in five of them in gangs."""
-    pod, items = stored_pod(), []
+    pod = stored_pod()
     for number in range(nodes * PODS_A_NODE):
         job = number // GANG
-        marks = {"muster.sh/gang": f"g{job}", "muster.sh/task-group": "members"} if job % 5 else {}
-        notes = {"muster.sh/assigned-queue": leaves[job % len(leaves)], "muster.sh/user": "ann"}
-        notes["muster.sh/time-limit"] = "24h"
-        notes["muster.sh/run"] = timing.run_annotation(f"{number:036}", Run(STARTED - job % 3600, DAY))
-        meta = {
-            "name": f"job-{job}-{number}",
-            "namespace": "ns",
-            "uid": f"{number:036}",
-            "labels": {"app": f"job-{job}", "team": "ml", **marks},
-            "annotations": notes
-            | {"muster.sh/groups": '["ml"]'}
-            | ({"muster.sh/gang-size": str(GANG)} if marks else {}),
+        labels = {"app": f"job-{job}", "team": "ml"}
+        notes = {
+            names.ASSIGNED_QUEUE: leaves[job % len(leaves)],
+            names.USER: "ann",
+            "muster.sh/groups": '["ml"]',
+            "muster.sh/time-limit": "24h",
+            names.RUN: timing.run_annotation(f"{number:036}", Run(STARTED - job % 3600, DAY)),
         }
-        items.append(
-            pod | {"metadata": pod["metadata"] | meta, "spec": pod["spec"] | {"nodeName": f"n{number % nodes}"}}
-        )
-        if len(items) == PAGE:
-            yield msgspec.json.encode({"metadata": {"resourceVersion": "1"}, "items": items})
-            items = []
+        meta = {"name": f"job-{job}-{number}", "namespace": "ns", "uid": f"{number:036}"}
+        if stamp := _stamp(job):
+            stamp = msgspec.structs.replace(stamp, gang=stamp.gang_name(stamp.name), group="worker")
+            labels |= {names.GANG: stamp.gang, names.TASK_GROUP: "worker"}
+            labels["training.kubeflow.org/replica-type"] = "worker"
+            notes[names.JOB] = stamp.encode()
+            owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": stamp.name, "uid": stamp.uid}
+            meta["ownerReferences"] = [owner | {"controller": True}]
+        elif job % 5:
+            labels |= {names.GANG: f"g{job}", names.TASK_GROUP: "members"}
+            notes["muster.sh/gang-size"] = str(GANG)
+        meta |= {"labels": labels, "annotations": notes}
+        yield pod | {"metadata": pod["metadata"] | meta, "spec": pod["spec"] | {"nodeName": f"n{number % nodes}"}}
 
 
 class _Run:
     def __init__(self, nodes, orgs, teams):
-        self.nodes, self.now, self.serial, self.rng = nodes, STARTED, itertools.count(), random.Random(1)
+        self.nodes, self.serial, self.rng = nodes, itertools.count(), random.Random(1)
         self.leaves = [f"root.o{org}.t{team}" for org in range(orgs) for team in range(teams)]
-        paths = [*(f"o{org}" for org in range(orgs)), *(leaf[5:] for leaf in self.leaves)]
-        queues = [queue(path, half_life=7 * DAY) for path in paths]
-        whole = tree(*queues, queue("owed", guaranteed=10**6, preemption_delay=0), flavors=FLAVORS)
-        root = replace(whole.queues[ROOT], properties=Properties(half_life=7 * DAY))
-        self.tree = replace(whole, queues=whole.queues | {ROOT: root})
+        self.api = MemoryApi(_queue_file(orgs, teams))
+        self.api.add("namespaces", [namespace("ns")])
+        self.api.add("pytorchjobs", _operators_objects(nodes * PODS_A_NODE // GANG, self.leaves))
+        self.api.add("pods", _pods(nodes, self.leaves))
 
-    async def cold_start(self):
-        pages = list(_pages(self.nodes, self.leaves))
-        facts = Facts(None, Settings(), asyncio.TaskGroup())
-        watch, self.core = facts.pods.watch, facts.core
-        figures = {
-            "Decoding the lists with json, s": _seconds(lambda: all(map(json.loads, pages))),
-            "Decoding only the fields that muster reads, s": _seconds(lambda: all(map(watch.items_of, pages))),
+    async def first_leader(self):
+        """Writes the records that the next leader will find."""
+        api, before = self.api, megabytes(os.getpid())
+        async with standby(api) as (facts, lead):
+            self.core = facts.core
+            self.resize_nodes(PODS_A_NODE + 8)
+            lead()
+            await api.until_idle()
+            stored = sum(len(each) for records in api.records.values() for each in records.values()) / 1e6
+            memory = megabytes(os.getpid()) - before - stored
+            pages = (partial(api.page, "pods", number) for number in range(len(api.pages["pods"])))
+            times = [(_seconds(json.loads, page()), _seconds(facts.pods.watch.items_of, page())) for page in pages]
+        self.core = None
+        return {
+            "Decoding the lists with json, s": sum(plain for plain, _ in times),
+            "Decoding only the fields that muster reads, s": sum(slim for _, slim in times),
+            "Memory a pod, KB": 1000 * memory / (self.nodes * PODS_A_NODE),
         }
 
-        async def from_memory(_):
-            for page in pages:
-                yield "1", watch.items_of(page)[1]
+    async def next_leader(self):
+        """A cold start reads the lists and then takes over. Both end with the write that admits a waiting pod."""
+        admitted_at = asyncio.get_running_loop().create_future()
 
-        watch.pages = from_memory
-        opted_in = k8s.Namespace(k8s.OwnedMetadata("ns", labels={"muster.sh/enabled": "true"}))
-        facts.directory.namespaces.by_namespace[""] = {"ns": opted_in}
-        before, started = megabytes(os.getpid()), time.process_time()
-        self.core.observe(self.tree)
-        self.resize_nodes(PODS_A_NODE + 8)
-        await watch.list()
-        self.core.recover({}, (), self.now)
-        self.decide()
-        figures["Cold start, s"] = time.process_time() - started
-        figures["Memory a pod, KB"] = 1000 * (megabytes(os.getpid()) - before) / (self.nodes * PODS_A_NODE)
-        assert len(self.core.audit().bound) == self.nodes * PODS_A_NODE
-        return figures
+        def note_admission(url, _):
+            if "/pods/first" in url and not admitted_at.done():
+                admitted_at.set_result(time.process_time())
+
+        self.api.add("pods", [waiting_pod("first", "ns", self.leaves[0], {"muster.sh/time-limit": "1h"})])
+        self.api.on_other_write, started = note_admission, time.process_time()
+        async with standby(self.api) as (facts, lead):
+            self.core = facts.core
+            self.resize_nodes(PODS_A_NODE + 8)
+            reading = time.process_time() - started
+            facts.core.tidy()
+            facts.history.tracker.settle(time.time())
+            elected = time.process_time()
+            lead()
+            takeover = await admitted_at - elected
+            await self.api.until_idle()
+            until_idle = time.process_time() - elected
+        self.now = time.time()
+        self.core.observe(PodGone("first"))
+        assert len(self.core.audit().bound) == self.nodes * PODS_A_NODE and len(self.core.bookings()) == 2
+        return {
+            "Cold start, s": reading + takeover,
+            "A standby's takeover, s": takeover,
+            "The same, until it has nothing left to do, s": until_idle,
+        }
 
     def resize_nodes(self, cpus):
         for number in range(self.nodes):
-            self.core.observe(node(f"n{number}", cpus, memory=2**40, pods=110, kind=FLAVORS[number % 2].name))
+            labels = {"kind": FLAVORS[number % 2], "rack": str(number % 10)}
+            self.core.observe(node(f"n{number}", cpus, memory=2**40, pods=110, **labels))
 
     def decide(self):
         self.now += 0.001
@@ -194,6 +250,7 @@ class _Run:
 
     def preempt(self, members):
         self.submit("root.owed", members, 2)
+        self.now += 1
         started = time.process_time()
         (preempt,) = (action for action in self.decide() if isinstance(action, Preempt))
         seconds = time.process_time() - started
@@ -201,16 +258,18 @@ class _Run:
         return seconds
 
 
-def _seconds(work):
+def _seconds(work, *arguments):
     started = time.process_time()
-    work()
+    work(*arguments)
     return time.process_time() - started
 
 
 def measure(size):
     tune_collector()
     run, members = _Run(**size), size["nodes"] // 5
-    figures = asyncio.run(run.cold_start())
+    figures = asyncio.run(run.first_leader())
+    gc.collect()
+    figures |= asyncio.run(run.next_leader())
     gc.collect()
     figures["One event, with room on the nodes, µs"] = run.event_with_room()
     figures["Planning a gang, ms"] = median(run.plan(members) for _ in range(3))

@@ -1,6 +1,15 @@
 """Objects of the size that an API server really sends."""
 
-from tests.cluster.objects import gang
+import time
+
+from muster import names
+from muster.core.values.dates import rfc3339
+from tests.cluster.objects import gang, pod
+
+_TOLERATIONS = [
+    {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
+    for key in ("not-ready", "unreachable")
+]
 
 
 def stored_pod():
@@ -11,10 +20,7 @@ def stored_pod():
     pod["spec"]["containers"][0] |= {"env": variables, "volumeMounts": mounts}
     pod["spec"] |= {
         "volumes": [{"name": each["name"], "configMap": {"name": each["name"], "defaultMode": 420}} for each in mounts],
-        "tolerations": [
-            {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-            for key in ("not-ready", "unreachable")
-        ],
+        "tolerations": _TOLERATIONS,
         "schedulerName": "default-scheduler",
         "priority": 0,
     }
@@ -27,3 +33,13 @@ def stored_pod():
     kinds = ("Initialized", "Ready", "ContainersReady", "PodScheduled", "PodReadyToStartContainers")
     conditions = [{"type": kind, "status": "True", "lastTransitionTime": "2026-01-01T00:00:01Z"} for kind in kinds]
     return pod | {"status": {"phase": "Running", "conditions": conditions}}
+
+
+def waiting_pod(name, namespace, queue, notes=None):
+    """A pod of one CPU, as the webhook has stamped and gated it. Its name is also its UID."""
+    stamps = {names.ASSIGNED_QUEUE: queue, names.USER: "ann", "muster.sh/groups": '["ml"]'}
+    body = pod(name, queue=queue, notes=stamps | (notes or {}), schedulingGates=[{"name": names.GATE}])
+    body["metadata"] |= {"namespace": namespace, "uid": name, "resourceVersion": "1"}
+    body["metadata"]["creationTimestamp"] = rfc3339(time.time())
+    body["spec"]["tolerations"] = _TOLERATIONS
+    return body | {"status": {"phase": "Pending"}}

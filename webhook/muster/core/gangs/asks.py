@@ -223,6 +223,9 @@ def moves_to_another_lane(state: State, ask: Ask) -> bool:
 def _enter(state: State, ask: Ask, *, by_labels: bool = False) -> None:
     ask.by_labels = by_labels or any(shape.minds_neighbours for shape in ask.shapes)
     state.backlog.add(ask, _likeness(state, ask))
+    head = ask.lane.head
+    if ask.gang.lone and head.gang.lone and ask.demand == head.demand:  # Many like pods then need less memory.
+        ask.demand, ask.shapes = head.demand, head.shapes
 
 
 def take_seats(state: State, ask: Ask, plan: Plan) -> list[tuple[Seat, str]]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec import Struct
 
@@ -114,6 +115,8 @@ class Headcount:
 
 
 _NOBODY = Headcount()
+# Most gangs leave most indexes empty, so they share this one. An empty index is replaced before it is added to.
+_NONE: dict[str, Any] = {}
 
 
 class Members:
@@ -126,15 +129,15 @@ class Members:
 
     def __init__(self) -> None:
         self.all: dict[str, Member] = {}
-        self.finished: dict[str, Pod] = {}
+        self.finished: dict[str, Pod] = _NONE
         self.groups: dict[str, Headcount] = defaultdict(Headcount)
-        self.blocked: dict[str, None] = {}
-        self.in_transition: dict[str, None] = {}  # Members that are starting or leaving, and may have a timer.
+        self.blocked: dict[str, None] = _NONE
+        self.in_transition: dict[str, None] = _NONE  # Members that are starting or leaving, and may have a timer.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
         self.at_the_gate = 0  # Released, and not yet seen without their gate.
         self.nodeless = 0  # Released, and in need of another node.
-        self.workloads: dict[str, int] = {}  # How many members each has, that are neither stranded nor terminating.
+        self.workloads: dict[str, int] = _NONE  # How many members each has that are not stranded or terminating.
         self.controlled = 0  # Members that have a controller.
         self.newest = 0.0  # When the newest member was created.
         self.notice = 0.0  # The longest that a member has asked for, since the gang last had none.
@@ -182,6 +185,7 @@ class Members:
                 else:
                     count.failed += sign
         if pod:
+            self.finished = self.finished or {}
             self.finished[uid] = pod
 
     def _index(self, member: Member, sign: int) -> None:
@@ -189,6 +193,7 @@ class Members:
         declared = membership(pod)
         self.controlled += sign if pod.controller else 0
         if declared.workload and pod.gone_by is None and not member.stranded:
+            self.workloads = self.workloads or {}
             self.workloads[declared.workload] = self.workloads.get(declared.workload, 0) + sign
         if member.is_running:
             self.running += sign
@@ -205,11 +210,13 @@ class Members:
             self.waiting += sign
             if member.blocker:
                 count.blocked += sign
+                self.blocked = self.blocked or {}
                 mark(self.blocked, pod.uid, sign > 0)
             else:
                 count.ready += sign
         is_timed = declared.gang and (pod.pending_since is not None or pod.gone_by is not None)
         if release or member.eviction or member.spared_until or member.growth or is_timed:
+            self.in_transition = self.in_transition or {}
             mark(self.in_transition, pod.uid, sign > 0)
 
 

@@ -281,7 +281,7 @@ def size_of(requests: Iterable[tuple[Resources, int]]) -> str:
 
 
 def size_of_pods(members: Iterable[Member]) -> str:
-    return size_of(Counter(each.request for each in members).items())
+    return intern(size_of(Counter(each.request for each in members).items()))
 
 
 def _joined(*parts: str) -> str:

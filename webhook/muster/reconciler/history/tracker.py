@@ -79,7 +79,8 @@ class Tracker:
             elif before:  # Otherwise a pod stays in its job, even if it loses a label.
                 started = before.started or member.started
                 member = member._replace(subject=before.subject, job_uid=before.job_uid, started=started)
-            self._touch(uid, member.subject).members[uid] = member
+            if member != before:
+                self._touch(uid, member.subject).members[uid] = member
 
     def put_workload(self, workload: Workload) -> None:
         self._gone.pop(workload.uid, None)  # The watch on another version of its kind may have dropped it.

@@ -122,7 +122,8 @@ class Members:
         if names.ASSIGNED_QUEUE not in meta.annotations or spark.role(meta):
             return None
         annotations = meta.annotations | _PER_POD_ANNOTATIONS
-        return self._by_marks.get((meta.namespace, meta.labels, annotations, meta.owner_references), compute)[0]
+        marks = meta.namespace, meta.labels, annotations, meta.owner_references, found.series
+        return self._by_marks.get(marks, compute)[0]
 
     def orders(self, meta: k8s.Metadata, depends_on: Dependencies) -> Orders:
         """Returns the orders on the pod and its Job. An executor has none: its annotations may be unchecked."""

@@ -18,6 +18,7 @@ from muster.dialects.orders import NONE, orders_of
 from muster.dialects.pods import submitted
 from muster.kube import edits
 from muster.kube import objects as k8s
+from muster.kube.memo import Memo
 from muster.kube.shapes import TooIntricate, as_counted, request_of, shape_of
 from muster.reconciler.read.dependencies import Dependencies
 from muster.reconciler.read.members import Members, is_node_pod, set_aside_member
@@ -25,6 +26,7 @@ from muster.reconciler.read.pending_events import PendingEvents
 from muster.reconciler.read.surroundings import Surroundings
 
 _OUTCOMES = {"Succeeded": Outcome.SUCCEEDED, "Failed": Outcome.FAILED}
+_labels = Memo[FrozenMap[str]]()  # Pods with the same labels share one copy.
 
 
 class PodReader:
@@ -120,7 +122,7 @@ def fact_of(pod: k8s.Pod, shape: Shape, member: Membership | None) -> Pod:
         sys.intern(meta.namespace),
         meta.name,
         shape,
-        FrozenMap(meta.labels),
+        _labels.get(meta.labels, lambda: FrozenMap(meta.labels)),
         member,
         submitted(meta),
         priority.of_existing_pod(pod),
