@@ -81,7 +81,7 @@ def _pods(nodes, leaves):
             names.USER: "ann",
             "muster.sh/groups": '["ml"]',
             "muster.sh/time-limit": "24h",
-            names.RUN: timing.run_annotation(f"{number:036}", Run(STARTED - job % 3600, DAY)),
+            names.RUN: timing.run_annotation(f"{number:036}", Run(STARTED - job % 36_000, DAY, DAY)),
         }
         meta = {"name": f"job-{job}-{number}", "namespace": "ns", "uid": f"{number:036}"}
         if stamp := _stamp(job):

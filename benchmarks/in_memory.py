@@ -16,7 +16,7 @@ from muster.reconciler.read.facts import Facts
 from muster.settings import Settings
 
 PAGE = 500
-_RECORDS = ("gangs", "queueusages", "jobhistories")
+_RECORDS = ("gangs", "queueusages", "jobhistories", "usagereports")
 encode = msgspec.json.encode
 
 
@@ -24,6 +24,10 @@ def namespace(name, annotations=None):
     return {
         "metadata": {"name": name, "uid": name, "labels": {names.ENABLED: "true"}, "annotations": annotations or {}}
     }
+
+
+def _is_report_of(url, days):
+    return names.SYSTEM_NAMESPACE in url and "notin" not in days and url.rpartition("/")[2].partition(".")[0] in days
 
 
 class MemoryApi(Api):
@@ -65,7 +69,10 @@ class MemoryApi(Api):
         *above, parent, last = url.split("/")
         if method == "GET":
             if last in self.records:
-                return b'{"metadata":{},"items":[%s]}' % b",".join(self.records[last].values())
+                found = self.records[last]
+                if selector := params.get("labelSelector"):  # It names the days of usage reports.
+                    found = {url: each for url, each in found.items() if _is_report_of(url, selector)}
+                return b'{"metadata":{},"items":[%s]}' % b",".join(found.values())
             if parent in ("configmaps", "usagereports"):
                 raise ApiError(404, b"not found")
             return self.page(last, int((params or {}).get("continue", 0)))
@@ -75,7 +82,7 @@ class MemoryApi(Api):
             self.records[parent].pop(url, None)
         elif parent in self.records:
             meta = {"name": last, "uid": url, "namespace": above[-1] if above[-2] == "namespaces" else ""}
-            self.records[parent][url] = encode(body | {"metadata": meta})
+            self.records[parent][url] = encode(body | {"metadata": body.get("metadata", {}) | meta})
         elif (parent, last) == (names.PLACEHOLDER_NAMESPACE, "pods"):  # The new leader's barrier.
             body["metadata"] |= {"namespace": parent, "uid": body["metadata"]["name"]}
             self.announce("pods", body)
@@ -116,7 +123,6 @@ async def standby(api):
             facts = Facts(api, Settings(), tasks)
             await facts.start()
             yield facts, lambda: tasks.create_task(Leader(api, lease, facts, Settings(), tasks).run(10**6))
-            lease.is_leading = lambda: False
             raise _Stop
     except* _Stop:
         pass

@@ -27,11 +27,13 @@ from muster.core.state.time_budget import Stopwatch
 from muster.core.state.whole import State
 from muster.core.values.actions import Decision
 
+_STEADY_GANGS_AT_ONCE = 100
+
 
 def decide(state: State, now: float, stopwatch: Stopwatch | None) -> Decision:
     """Returns the actions for all that is due: it admits what work it can, and then reports on the rest."""
     _begin(state, now, stopwatch)
-    is_done = _admit(state)
+    is_done = _admit(state) and _step_steady_gangs(state)
     if is_done:
         state.stops.set(BEFORE_THE_RESTART, {})
         publish_expected_starts(state)
@@ -72,6 +74,23 @@ def _admit(state: State) -> bool:
             _judge_one_overdue_repair(state)
             is_done = catch_up(state, order)
     return is_done
+
+
+def _step_steady_gangs(state: State) -> bool:
+    """After a restart, gives a step to the gangs that admissions did not wait for. Returns False if time ran out."""
+    while state.steady:
+        if state.time_budget.is_over():
+            return False
+        for _ in range(min(len(state.steady), _STEADY_GANGS_AT_ONCE)):
+            gang, _ = state.steady.popitem()
+            if state.gangs.get(gang.key) is gang:
+                gang.touched.update(dict.fromkeys(gang.members.all))
+                gang.wake()
+        if not state.steady:  # A preemption.min-runtime may have ended before its gang had set a timer for that.
+            state.agenda.note(Change.SPARING_ENDED)
+        if not _admit(state):
+            return False
+    return True
 
 
 def _give_turns(state: State, order: FairOrder, last_order: FairOrder) -> bool:
@@ -138,7 +157,7 @@ def _end(state: State, *, is_done: bool) -> Decision:
 def _wake_everyone(state: State) -> None:
     agenda = state.agenda
     agenda.wake_sleepers()
-    agenda.gangs.due.update(dict.fromkeys(state.gangs.values()))
+    agenda.gangs.due.update((gang, None) for gang in state.gangs.values() if gang not in state.steady)
     agenda.lanes.due.update(dict.fromkeys(state.backlog.lanes.values()))
     agenda.jobs.due.update(dict.fromkeys(uid for uid, job in state.cluster.jobs.items() if job.held))
     agenda.reservations.due.update(dict.fromkeys(state.backlog.reservations.held))

@@ -26,12 +26,12 @@ from muster.core.observing import judge_observed
 from muster.core.preempt.booked_nodes import follow_calendar
 from muster.core.preempt.carrying_out import end_of_notice, promise
 from muster.core.state.agenda import Change
-from muster.core.state.gang import MINIMUM, REPAIR, Gang
+from muster.core.state.gang import MINIMUM, NO_SPEC, REPAIR, Declaration, Gang
 from muster.core.state.members import Eviction
 from muster.core.state.phases import Step
 from muster.core.state.seats import Held, NoNode, Seat, seat_for
 from muster.core.state.whole import State
-from muster.core.values.model import GangSpec, Key, Phase, Placeholder, Pod, TaskGroup, age, membership
+from muster.core.values.model import GangSpec, Key, Owner, Phase, Placeholder, Pod, TaskGroup, age, membership
 from muster.core.values.queues import QueueSpec
 from muster.core.values.reasons import OverMax, Reason
 from muster.core.values.records import GangRecord, GroupRecord, PromiseRecord, QueueRecord
@@ -44,6 +44,10 @@ def recover(
     state.now, queues = now, list(queues)
     live = _find_live_gangs(state, gangs)
     _restore_queues(state, queues)
+    steady = dict.fromkeys(filter(_simply_runs, live))
+    for gang in steady:
+        _restore_steady(gang)
+    live = [gang for gang in live if gang not in steady]
     # Room that placeholders hold is restored first, then promised room, and last room that only nominations hold.
     for restore in (_restore_held, _restore_promises, _restore_unheld):
         for gang in live:
@@ -55,9 +59,14 @@ def recover(
     follow_budgets(state)
     for gang in state.gangs.values():
         clock.restore_clock(state, gang, last_led)
-        clock.put_on_timeline(state, gang)  # Reservations may be planned before this gang has had a step.
-        gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     follow_calendar(state)
+    for gang in state.gangs.values():
+        clock.put_on_timeline(state, gang)  # Reservations may be planned before this gang has had a step.
+        if gang in steady and now < clock.limit_ends_at(gang):
+            state.steady[gang] = None
+            state.agenda.changed.due.pop(gang, None)
+        else:
+            gang.touched.update(dict.fromkeys((*gang.members.all, *gang.placeholders.seen)))
     keep_marks_for_now(state)
     state.backlog.expected.update(((key, MINIMUM), r.expected_start) for key, r in gangs.items() if r.expected_start)
     state.ledger.journal.clear()  # TREE_CHANGED, below, wakes all work anyway.
@@ -73,13 +82,42 @@ def _find_live_gangs(state: State, records: Mapping[Key, GangRecord]) -> list[Ga
     for key, record in records.items():
         note_saved(state.gang(key), record)
         restore_breaks(state, state.gangs[key], record)
-    for gang in sorted(state.gangs.values(), key=lambda gang: gang.status.saved is not None):
-        state.ended.pop(gang, None)
+    state.ended.clear()
+    with_finished_pods = (gang for gang in state.gangs.values() if gang.members.finished)
+    for gang in sorted(with_finished_pods, key=lambda gang: gang.status.saved is not None):
         note_ended(state, gang)
     retire(state)
+    silent = (room for room in state.ledger.rooms.values() if not (room.node and room.node.answers))
+    cut_off = {claim.gang for room in silent for claim in room.claims.values()}
     for gang in state.gangs.values():
-        note_stranded(state, gang, list(gang.members.all))
+        if gang.key in cut_off or gang.members.staying < len(gang.members.all):
+            note_stranded(state, gang, list(gang.members.all))
     return [gang for gang in state.gangs.values() if _declare(gang)]
+
+
+def _simply_runs(gang: Gang) -> bool:
+    """Whether the gang's step could neither free room nor ask for any. Nearly all of a large cluster is like that."""
+    members, record = gang.members, gang.status.saved
+    if not 0 < members.staying == len(members.all) or any(count.starting for count in members.groups.values()):
+        return False
+    if members.in_transition or gang.lost or gang.placeholders.seen or (gang.job and gang.job.held):
+        return False
+    if any(membership(member.pod).slipped for member in members.all.values()):
+        return False
+    if gang.lone:
+        return record is None
+    if record is None or record.phase is not Phase.RUNNING or record.elastic or record.evicting or record.promises:
+        return False
+    if record.deadline is not None or record.repair_deadline is not None:
+        return False
+    return bool(record.groups) and all(0 < each.minimum <= members.of(each.name).running for each in record.groups)
+
+
+def _restore_steady(gang: Gang) -> None:
+    record = gang.status.saved
+    _restore_phase(gang, record)
+    if record:
+        gang.set_minimum({group.name: group.minimum for group in record.groups})
 
 
 def _restore_queues(state: State, queues: list[QueueRecord]) -> None:
@@ -106,20 +144,26 @@ def _declare(gang: Gang) -> bool:
     if member is None:
         return False
     has_started = members.running or members.stranded
-    declarations = (membership(pod).spec for pod in members.finished.values() if has_started)
-    owner, priority = member.owner, founder.priority if founder else 0
-    spec = member.spec or next(filter(None, declarations), GangSpec(()))
+    owner, priority, spec = member.owner, founder.priority if founder else 0, member.spec
+    if spec is None and has_started and members.finished:
+        spec = next(filter(None, (membership(pod).spec for pod in members.finished.values())), None)
+    spec = spec or NO_SPEC
     if record and not gang.lone and record.phase is Phase.RUNNING and (has_started or not founder):
         declared = {group.name: group for group in spec.groups}
-        groups = tuple(declared.get(each.name, TaskGroup(each.name, each.minimum)) for each in record.groups)
+        groups = tuple(declared.get(each.name) or TaskGroup(each.name, each.minimum) for each in record.groups)
         settings = record.timeout, record.on_timeout, record.topology, record.elastic
         spec = GangSpec(groups, *settings, preferred=spec.preferred, flavors=spec.flavors)
-        owner, priority = dataclasses.replace(owner, queue=record.queue), record.priority
+        owner, priority = _in_queue(owner, record.queue), record.priority
     elif record and member.is_ordered and gang.placeholders.seen:  # After a move, its next step frees the seats.
-        owner = dataclasses.replace(owner, queue=record.queue)
-    gang.declare(dataclasses.replace(member, owner=owner, spec=spec), priority)
+        owner = _in_queue(owner, record.queue)
+    app = member.app or str(gang.key)
+    gang.set_declaration(Declaration(owner, app, spec, priority, member.timing, member.job, member.title))
     gang.set_minimum(declared_minimum(gang))
     return founder is not None
+
+
+def _in_queue(owner: Owner, queue: str) -> Owner:
+    return owner if owner.queue == queue else dataclasses.replace(owner, queue=queue)
 
 
 def _waiting(gang: Gang) -> list[Pod]:

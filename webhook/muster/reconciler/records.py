@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Generic, Literal, TypeVar
 
 import msgspec
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 _NODES_LISTED, _VICTIMS_KEPT = 1000, 5000
+_parse_quota = lru_cache(maxsize=1024)(parse_quota)
 HISTORY_URL = path("configmaps", names.SYSTEM_NAMESPACE, names.HISTORY_CONFIGMAP)
 
 
@@ -194,7 +196,7 @@ def gang_record(found: Json) -> tuple[Key, GangRecord]:
 
 
 def _amounts(written: Quantities) -> Resources:
-    return FrozenMap({name: parse_quota(name, str(quantity)) for name, quantity in written.items()})
+    return FrozenMap({name: _parse_quota(name, str(quantity)) for name, quantity in written.items()})
 
 
 def _stored_promise(promise: PromiseRecord, most: int) -> _Promise:

@@ -11,7 +11,6 @@ from muster.core.preempt.carrying_out import add_stops, evict_victim
 from muster.core.preempt.picking_nodes import nodes_of_bookings
 from muster.core.preempt.victims import Victim, candidates
 from muster.core.state.agenda import Change
-from muster.core.state.calendar import Stay
 from muster.core.state.gang import Gang
 from muster.core.state.members import Eviction
 from muster.core.state.stops import Stop, booked_node
@@ -57,12 +56,13 @@ def _standing(state: State, now: float) -> dict[str, object]:
 
 def _find_when_work_is_preempted(state: State, nodes: Iterable[str]) -> None:
     """After the bookings of these nodes have changed, looks again at each gang on them."""
-    claims = state.ledger.claims
+    claims, all_nodes = state.ledger.claims, set[str]()
     for gang in _gangs_on(state, sorted(nodes)):
         own = {claims[name].node for name in (*gang.members.all, *gang.seats.all) if name in claims}
-        windows = filter(None, (_first_on(state, node, gang) for node in own))
-        note_booked_from(gang, min((window.start for window in windows), default=NEVER))
-        state.agenda.booked_nodes.due.update(dict.fromkeys(sorted(own)))
+        window = _first_on(state, own, gang)
+        note_booked_from(gang, window.start if window else NEVER)
+        all_nodes |= own
+    state.agenda.booked_nodes.due.update(dict.fromkeys(sorted(all_nodes)))
 
 
 def _gangs_on(state: State, nodes: Iterable[str]) -> list[Gang]:
@@ -71,8 +71,8 @@ def _gangs_on(state: State, nodes: Iterable[str]) -> list[Gang]:
     return [state.gangs[key] for key in keys]
 
 
-def _first_on(state: State, node: str, gang: Gang) -> Window | None:
-    return state.calendar.first_on(node, Stay(gang.owner.queue, 0, is_opportunistic=gang.is_opportunistic))
+def _first_on(state: State, nodes: Collection[str], gang: Gang) -> Window | None:
+    return state.calendar.first_for_others(nodes, gang.owner.queue, is_opportunistic=gang.is_opportunistic)
 
 
 def clear_booked_nodes(state: State) -> None:
@@ -84,15 +84,15 @@ def clear_booked_nodes(state: State) -> None:
         stops: dict[Gang, list[Stop]] = {}
         moments = [NEVER]
         for gang in _gangs_on(state, [node]):
-            if not (window := _first_on(state, node, gang)):
+            if not (window := _first_on(state, [node], gang)):
                 continue
             if window.start < gang.clock.booked_from:
                 note_booked_from(gang, window.start)
                 _warn(state, gang, window)
-            if not _staying_on(state, gang, [node]):
-                continue
             if state.now < (told_at := told_from(gang, window.start)):
                 moments.append(told_at)
+                continue
+            if not _staying_on(state, gang, [node]):
                 continue
             victims = _choose(state, gang, {node}, choices(gang))
             # Work that asks for notice gets that of a preemption, even if the booking was made too late for it.

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property, partial
+from functools import cache, partial
 
 from muster.core.gangs.clock import protected_until
 from muster.core.gangs.eviction import job_to_suspend
@@ -12,7 +12,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import View
 from muster.core.values.model import Phase, Pod, age, membership
-from muster.core.values.resources import LARGEST
+from muster.core.values.resources import LARGEST, Amounts, Resources
 from muster.core.values.steps import Steps, finish
 
 
@@ -25,7 +25,7 @@ class Kind(IntEnum):
     WHOLE = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Victim:
     """The smallest thing that can be preempted by itself: a seat, a pod, or whole gangs."""
 
@@ -39,10 +39,10 @@ class Victim:
     work: float = 0  # The work that would be lost: its dominant share of the cluster, times how long it has run.
     part_of: Gang | None = None  # For a seat or a pod: its gang, whose victim of kind WHOLE has the same claims.
     is_opportunistic: bool = False
+    prefers_to_stay: bool = field(init=False)
 
-    @cached_property
-    def prefers_to_stay(self) -> bool:
-        return any(pod.prefers_to_stay for pod in self.pods)
+    def __post_init__(self) -> None:
+        self.prefers_to_stay = any(pod.prefers_to_stay for pod in self.pods)
 
     @property
     def rank(self) -> tuple[bool, bool, Kind, int, float, int, float]:
@@ -51,6 +51,7 @@ class Victim:
 
 
 Cost = tuple[float, ...]
+_ShareOf = Callable[[Resources], float]
 
 
 def cost(victims: Iterable[Victim]) -> Cost:
@@ -85,20 +86,21 @@ def finding_candidates(
         return has_min_runtime and state.now < protected_until(state, gang)
 
     found: list[Victim] = []
+    share_of = cache(partial(_share_of, state.ledger.capacity))
     covered: set[Gang] = set()
     for gang in gangs:
         yield
         if gang.evicting or gang.phase not in (Phase.RESERVING, Phase.RUNNING) or not holds_room(gang):
             continue
         if not is_protected(gang):
-            found += _parts(state, gang)
+            found += _parts(state, gang, share_of)
         elif not gang.disbanded:
-            found += (each for each in _parts(state, gang) if each.kind is Kind.BEYOND_MINIMUM)
+            found += (each for each in _parts(state, gang, share_of) if each.kind is Kind.BEYOND_MINIMUM)
         if gang not in covered and _can_go_whole(state, gang):
             whole = _tied_together(state, gang)
             covered.update(whole)
             if not any(is_protected(each) or _has_a_part_under_notice(each) for each in whole):
-                found.append(_whole(state, whole))
+                found.append(_whole(state, whole, share_of))
 
     def may_go(victim: Victim) -> bool:
         return (
@@ -134,7 +136,7 @@ def _can_go_whole(state: View, gang: Gang) -> bool:
     return gang.lone or not gang.disbanded or any(job_to_suspend(state, m.pod) for m in gang.members.all.values())
 
 
-def _parts(state: View, gang: Gang) -> Iterator[Victim]:
+def _parts(state: View, gang: Gang, share_of: _ShareOf) -> Iterator[Victim]:
     if gang.lone or gang.phase is not Phase.RUNNING:
         return
     if not gang.seats.all and not gang.spec.elastic and gang.members.running == sum(gang.minimum.values()):
@@ -153,12 +155,14 @@ def _parts(state: View, gang: Gang) -> Iterator[Victim]:
         needed[member.group] -= 1
         if not member.leader and (needed[member.group] < 0 or gang.spec.elastic) and not job_to_suspend(state, pod):
             kind = Kind.BEYOND_MINIMUM if needed[member.group] < 0 else Kind.EXECUTOR
-            work = _work(state, pod)
+            work = _work(state, gang, [pod], share_of)
             yield part(kind, (pod.uid,), (pod,), priority=pod.priority, created=pod.created, work=work, part_of=gang)
 
 
 def _tied_together(state: View, gang: Gang) -> list[Gang]:
     """Returns the gangs that must go with this one, because suspending a Job stops all its pods."""
+    if not (gang.members.controlled or gang.declared.job):
+        return [gang]
     gangs, jobs = {gang: None}, set()
     pending = [gang]
     while pending:
@@ -173,22 +177,35 @@ def _tied_together(state: View, gang: Gang) -> list[Gang]:
     return list(gangs)
 
 
-def _whole(state: View, gangs: list[Gang]) -> Victim:
-    pods = tuple(pod for gang in gangs for pod in _staying(gang))
-    seats = [seat.id for gang in gangs for seat in gang.seats.all.values() if not isinstance(seat.state, Promised)]
+def _whole(state: View, gangs: list[Gang], share_of: _ShareOf) -> Victim:
+    pods: list[Pod] = []
+    seats: list[str] = []
+    work = 0.0
+    for gang in gangs:
+        staying = _staying(gang)
+        pods += staying
+        work += _work(state, gang, staying, share_of)
+        if gang.seats.all:
+            seats += (seat.id for seat in gang.seats.all.values() if not isinstance(seat.state, Promised))
     return Victim(
         Kind.WHOLE if pods else Kind.UNUSED_SEAT,
-        (*(pod.uid for pod in pods), *seats),
-        pods,
+        tuple([pod.uid for pod in pods] + seats),
+        tuple(pods),
         whole=tuple(gangs),
-        priority=max((pod.priority for pod in pods), default=gangs[0].priority),
-        created=min((pod.created for pod in pods), default=0),
-        work=round(sum(_work(state, pod) for pod in pods), 9),
+        priority=max([pod.priority for pod in pods], default=gangs[0].priority),
+        created=min([pod.created for pod in pods], default=0),
+        work=round(work, 9),
         is_opportunistic=all(gang.is_opportunistic for gang in gangs),
     )
 
 
-def _work(state: View, pod: Pod) -> float:
-    run, capacity = state.gang_of[pod.uid].clock.run, state.ledger.capacity
-    share = max([amount / (capacity.get(name) or LARGEST) for name, amount in pod.shape.request.items()])
-    return share * max(state.now - max(run.started if run else 0, pod.created), 0) if pod.node else 0
+def _work(state: View, gang: Gang, pods: list[Pod], share_of: _ShareOf) -> float:
+    started, work = gang.clock.run.started if gang.clock.run else 0, 0.0
+    for pod in pods:
+        if pod.node:
+            work += share_of(pod.shape.request) * max(state.now - max(started, pod.created), 0)
+    return work
+
+
+def _share_of(capacity: Amounts, request: Resources) -> float:
+    return max(amount / (capacity.get(name) or LARGEST) for name, amount in request.items())

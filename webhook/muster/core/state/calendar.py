@@ -1,6 +1,6 @@
 """The bookings that are not over: when each is next open, and which nodes it has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from muster.core.room.ledger import Ledger
@@ -37,7 +37,8 @@ class Calendar:
         self._matching: dict[FrozenMap[str], frozenset[str]] = {}  # The nodes of each selector.
         self._changed_nodes: set[str] = set()
         self._unions: dict[tuple[str, ...], frozenset[str]] = {}
-        self._on_node: dict[str, list[Window]] = {}
+        self._barring: dict[tuple[str, bool], list[Window]] = {}  # By queue, and whether the work is opportunistic.
+        self._barring_for: object = None  # The `Accounts` whose fences that rests on.
 
     def restore(self, records: Iterable[QueueRecord]) -> None:
         self.nodes = {each.name: frozenset(each.picked) for record in records for each in record.bookings}
@@ -69,7 +70,7 @@ class Calendar:
         return self._matching[booking.selector]
 
     def set_nodes(self, nodes: dict[str, frozenset[str]]) -> None:
-        self.nodes, self._unions, self._on_node = nodes, {}, {}
+        self.nodes, self._unions, self._barring = nodes, {}, {}
         self.picked_for = self.bookings
         records, room = [], _PICKS_STORED
         for start, end, name in self.windows:
@@ -121,8 +122,15 @@ class Calendar:
             self._unions[names] = frozenset().union(*{self.nodes[name] for name in names})
         return self._unions[names]
 
-    def first_on(self, node: str, stay: Stay) -> Window | None:
-        """Returns the first booking, however late, that needs the node for others."""
-        if node not in self._on_node:
-            self._on_node[node] = [window for window in self.windows if node in self.nodes[window.name]]
-        return next((window for window in self._on_node[node] if self.bars(self.bookings[window.name], stay)), None)
+    def first_for_others(self, nodes: Collection[str], queue: str, *, is_opportunistic: bool) -> Window | None:
+        """Returns the first booking, however late, that needs one of the nodes and keeps such work off."""
+        key, accounts = (queue, is_opportunistic), self._ledger.accounts
+        if self._barring_for is not accounts or len(self._barring) > 2 * len(accounts.queues):  # Queues come and go.
+            self._barring_for, self._barring = accounts, {}
+        if key not in self._barring:
+            stay = Stay(queue, 0, is_opportunistic=is_opportunistic)
+            self._barring[key] = [window for window in self.windows if self.bars(self.bookings[window.name], stay)]
+        for window in self._barring[key]:
+            if not self.nodes[window.name].isdisjoint(nodes):
+                return window
+        return None

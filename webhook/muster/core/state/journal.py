@@ -39,6 +39,7 @@ def note_claims(state: State) -> None:
             changes.update(((Change.END_MOVED, path), None) for path in lineage(queue))
         if after and after.node and not after.planned:
             arrivals[after.node] = None
+        _note_for_bookings(state, before, after)
     if min(on_nodes.values(), default=0) < 0:
         changes[Change.ROOM_FREED, None] = None
     if any(on_nodes.values()):
@@ -46,11 +47,6 @@ def note_claims(state: State) -> None:
     _note_quota(state, in_quota, changes)
     for change, subject in changes:
         state.agenda.note(change, subject)
-    if state.calendar.windows:
-        state.agenda.booked_nodes.due.update(arrivals)
-    for node, _ in on_nodes:  # Work that was told of a booking, or was about to be, may have left.
-        if node in state.agenda.booked_nodes.times or state.stops.has_source(booked_node(node)):
-            state.agenda.booked_nodes.due[node] = None
     for node in arrivals:
         if min(ledger.rooms[node].free.values(), default=0) < 0:  # The pod has taken room that a seat was planned on.
             touch_claimants(state, node, everyone=False)
@@ -72,6 +68,30 @@ def _note_claim(state: State, claim: Claim, sign: int, changes: _Changes) -> Non
         state.cluster.lasting_work_changed()
     if claim.daemon:
         state.cluster.daemon_changed()
+
+
+def _note_for_bookings(state: State, before: Claim | None, after: Claim | None) -> None:
+    """Has a node's bookings checked if the change can matter to them. A check looks at every gang on the node."""
+    work = state.agenda.booked_nodes
+    if state.calendar.windows and after and after.node and not after.planned and _stay(before) != _stay(after):
+        work.due[after.node] = None
+    for claim in (before, after):
+        if not (claim and claim.node):
+            continue
+        if state.stops.has_source(booked_node(claim.node)):  # Work that was told of a booking may have left.
+            work.due[claim.node] = None
+        elif claim.node in work.times and not _has_gangs(state, claim.node):  # Its timer is of no more use.
+            work.due[claim.node] = None
+
+
+def _stay(claim: Claim | None) -> object:
+    """Returns all that bookings need to know of a claim."""
+    return claim and (claim.node, claim.planned, claim.gang, claim.owner, claim.opportunistic, claim.leaves_by)
+
+
+def _has_gangs(state: State, node: str) -> bool:
+    room = state.ledger.rooms.get(node)
+    return room is not None and any(claim.gang for claim in room.claims.values())
 
 
 def _note_quota(state: State, in_quota: dict[_InQuota, int], changes: _Changes) -> None:

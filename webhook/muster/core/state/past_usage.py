@@ -3,6 +3,7 @@
 Each entry is a moving average of what was in use. It needs no sampling, as it is updated whenever the usage changes.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from muster.core.values.bounds import MAX_RESOURCES
 from muster.core.values.model import Owner
 from muster.core.values.queues import parent_of
 from muster.core.values.records import PastUsage, QueueRecord
-from muster.core.values.resources import NOTHING, Amounts, FrozenMap, total
+from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Tally, add, tally, total
 
 # In half-lives. Work counts as if it ran at least this long, or else one burst would take all free room.
 _LOOK_AHEAD = 1 / 16
@@ -53,12 +54,13 @@ class DecayingUsage:
             queue = accounts.queue(path, is_parent=path in parents)
             for entry in list(entries.values()):
                 self._add(queue, entry.user, {name: -amount for name, amount in entry.using.items()}, now)
-        held: dict[Owner, list[Amounts]] = {}
-        for claim in self._ledger.claims.values():
-            if claim.owner and not claim.opportunistic:
-                held.setdefault(claim.owner, []).append(claim.charged)
-        for owner, parts in held.items():
-            self.note(owner, total(parts), 1, now)
+        claims = self._ledger.claims.values()
+        alike = Counter((claim.owner, claim.charged) for claim in claims if claim.owner and not claim.opportunistic)
+        held: dict[Owner, Tally] = defaultdict(tally)
+        for (owner, charged), times in alike.items():
+            add(held[owner], charged, times)
+        for owner, amounts in held.items():
+            self.note(owner, amounts, 1, now)
         return True
 
     def note(self, owner: Owner, amounts: Amounts, times: int, now: float) -> None:

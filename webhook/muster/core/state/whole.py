@@ -61,6 +61,7 @@ class State(View):
         self.decision = Decision()
         self.observed = Observed(self.shared)
         self.aside: dict[Gang, Waiting] = {}  # Gangs that an error has set aside, with the reason to show.
+        self.steady: dict[Gang, None] = {}  # Gangs that simply run, and await their first step since a restart.
         self.ended: dict[Gang, None] = {}  # Gangs that have only finished pods, oldest first.
         self.resuming: dict[str, Job] = {}  # Each Job as it was when muster asked to resume it.
         self.refused: dict[Hashable, Action] = {}  # Writes to ask for again after their back-off.

@@ -1,8 +1,9 @@
 """The queue tree as the administrator configured it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from muster.core.values.bookings import Booking
@@ -145,11 +146,14 @@ def parent_of(path: str) -> str:
     return path.rpartition(".")[0]
 
 
-def lineage(path: str) -> Iterator[str]:
-    """Yields the path and its ancestors, up to the root."""
+@lru_cache(maxsize=8192)
+def lineage(path: str) -> tuple[str, ...]:
+    """Returns the path and its ancestors, up to the root."""
+    paths = []
     while path:
-        yield path
+        paths.append(path)
         path = parent_of(path)
+    return tuple(paths)
 
 
 QUEUE_PER_NAMESPACE = Tree(

@@ -104,17 +104,25 @@ class Meter:
         self._today = day_of(now)
         days = range(min(stored, default=self._today), self._today + 1)
         self.books = {day: DayBook(day, stored.get(day, {})) for day in days}
-        live = list(live)
-        gap = _Gap(stored, last_led, now)
-        runs = gap.runs_of([*((each, now) for each in live if not each.is_seat), *ended])
-        seats = Counter((each.owner, each.amounts) for each in live if each.is_seat)
+        gap, runs = _Gap(stored, last_led, now), _Runs()
+        pods: Counter[tuple[Owner, Resources]] = Counter()
+        seats: Counter[tuple[Owner, Resources]] = Counter()
+        for charge, times in Counter(live).items():
+            if charge.is_seat:
+                seats[charge.owner, charge.amounts] += times
+            else:
+                pods[charge.owner, charge.amounts] += times
+                gap.add_runs(runs, charge, now, times)
+        for charge, end in ended:
+            gap.add_runs(runs, charge, end, 1)
         for book in self.books.values():
-            for entry in gap.fill(book, runs, seats):
+            for entry in dict.fromkeys(gap.fill(book, runs, seats)):
                 self._mark(book, entry)
             # The last leader's copies may lag behind its sheets.
             self.changed_namespaces.update(((book.day, submitter.namespace), None) for submitter, _ in book.entries)
-        for (owner, amounts, is_seat), times in Counter((c.owner, c.amounts, c.is_seat) for c in live).items():
-            self.note(owner, amounts, times, now, is_seat=is_seat)
+        for counts in (pods, seats):
+            for (owner, amounts), times in counts.items():
+                self.note(owner, amounts, times, now, is_seat=counts is seats)
 
     def _turn_to(self, now: float) -> None:
         """At each midnight that has passed, ends the day and carries the current charges over to the next."""
@@ -169,14 +177,11 @@ class _Gap:
         busy_times = [sheet.as_of for sheet in sheets if any(row.using for row in sheet.rows)]
         self._earliest = min([self._unwritten_since - EVERY_WRITE_WITHIN, *busy_times])
 
-    def runs_of(self, pods: Iterable[tuple[Charge, float]]) -> _Runs:
+    def add_runs(self, runs: _Runs, pod: Charge, end: float, times: int) -> None:
         """Counts like pods together. Most have run since before the gap, and then their own start does not matter."""
-        runs: _Runs = Counter()
-        for pod, end in pods:
-            if end > self._earliest:
-                start = None if pod.since is None else max(pod.since, self._earliest)
-                runs[pod.owner, pod.amounts, start, min(end, self._now)] += 1
-        return runs
+        if end > self._earliest:
+            start = None if pod.since is None else max(pod.since, self._earliest)
+            runs[pod.owner, pod.amounts, start, min(end, self._now)] += times
 
     def fill(self, book: DayBook, runs: _Runs, seats: Counter[tuple[Owner, Resources]]) -> Iterator[Entry]:
         """Adds the gap's usage to a day as it was stored, and leaves nothing running in it. Yields what it changes."""
@@ -185,8 +190,9 @@ class _Gap:
         for (owner, amounts, since, end), times in runs.items():
             if end <= book.start or (since or 0) >= book.end:
                 continue
+            submitter = _submitter(owner)
             for resource, amount in amounts.items():
-                entry = book.entry(_submitter(owner), resource)
+                entry = book.entry(submitter, resource)
                 written = self._written_until(book, entry)
                 start = since
                 if start is None:  # muster did not start this pod, and counts it only since it has known of it.
