@@ -39,7 +39,7 @@ def set_tree(state: State, tree: Tree, draining: Iterable[QueueSpec] = ()) -> No
 
 def set_namespace(state: State, name: str, namespace: Namespace | None) -> None:
     before = state.cluster.set_namespace(name, namespace)
-    if namespace and namespace.quota != before.quota:
+    if namespace and namespace.quota != before.quota and state.ledger.accounts.has_read_quota_of(name):
         set_tree(state, state.ledger.accounts.tree)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from muster.core.values.indexes import count
 from muster.core.values.model import Namespace, Owner
 from muster.core.values.queues import EVERYONE, Acl, Limit, QueueSpec, Tree, parent_of
 from muster.core.values.reasons import OverMax, TooManyApplications
@@ -76,6 +77,8 @@ class Accounts:
         self.queues: dict[str, Queue] = {}
         self._namespaces = namespaces
         self._by_owner: dict[Owner, tuple[Account, ...]] = {}
+        self._owners_in: dict[str, list[Owner]] = {}  # By leaf.
+        self._owners_from: dict[str, int] = {}  # How many owners each namespace has.
         for path in tree.queues:
             self.queue(path)
 
@@ -104,13 +107,21 @@ class Accounts:
                 leaf.guaranteed = quota.guaranteed or leaf.guaranteed
                 leaf.max_applications = quota.max_applications or leaf.max_applications
             accounts = self._by_owner[owner] = tuple(_accounts(leaf, owner))
+            self._owners_in.setdefault(leaf.path, []).append(owner)
+            count(self._owners_from, owner.namespace, 1)
         return accounts
+
+    def has_read_quota_of(self, namespace: str) -> bool:
+        """Whether a queue may have taken its limits from that namespace."""
+        return namespace in self._owners_from
 
     def forget(self, queue: Queue) -> None:
         assert queue.parent
         del self.queues[queue.path], queue.parent.children[queue.path]
         self.draining.pop(queue.path, None)
-        self._by_owner.clear()
+        for owner in self._owners_in.pop(queue.path, ()):
+            del self._by_owner[owner]
+            count(self._owners_from, owner.namespace, -1)
 
 
 def _accounts(leaf: Queue, owner: Owner) -> Iterator[Account]:
