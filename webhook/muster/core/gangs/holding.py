@@ -110,7 +110,7 @@ def _stem(name: str) -> str:
 
 
 def create_placeholder(state: State, gang: Gang, seat: Seat, node: str, name: str = "") -> None:
-    seat, placeholders = gang.on_its_flavor(seat, node), gang.placeholders
+    seat, placeholders = gang.on_its_flavor(seat, node), gang.own_placeholders()
     name = name or _new_name(state, gang, seat, node)
     deadline = None if seat.extra else gang.deadlines.repair if seat.lost else gang.deadlines.seats
     if deadline is None or (seat.lost and deadline <= state.now):

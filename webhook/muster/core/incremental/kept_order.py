@@ -2,6 +2,8 @@
 
 import heapq
 import itertools
+from bisect import bisect_left, insort
+from dataclasses import dataclass, field
 from collections.abc import Iterator
 
 from muster.core.policy.fair_order import FairOrder
@@ -9,13 +11,27 @@ from muster.core.quota.accounts import Queue
 from muster.core.state.backlog import Lane, LaneTree
 from muster.core.state.past_usage import RESOLUTION
 from muster.core.state.whole import View
-from muster.core.values.queues import ROOT, lineage
+from muster.core.values.queues import ROOT, lineage, parent_of
+
+
+_Entry = tuple[tuple[float, ...], int, Queue]  # A child's place, and its number in `LaneTree.branches` for a tie.
+_RANKING_KEPT_ABOVE = 8  # Children. Fewer are quicker to sort anew.
+
+
+@dataclass(slots=True)
+class _Ranking:
+    """The children of one queue, in fair order."""
+
+    moved: set[str]  # The children whose entry may be missing or out of date.
+    entries: list[_Entry] = field(default_factory=list)
+    entry_of: dict[str, _Entry] = field(default_factory=dict)
 
 
 class KeptOrder(FairOrder):
     def __init__(self, state: View, among: LaneTree) -> None:
         super().__init__(state, among)
         self._heaps: dict[str, list[tuple[tuple[float, ...], int, Lane]]] = {}  # By leaf.
+        self._rankings: dict[str, _Ranking] = {}  # By parent.
         self._serial = itertools.count()
         self._made_for = state.ledger.accounts, state.cluster.version
         self._good_until = state.now + RESOLUTION * state.past_usage.shortest_half_life
@@ -41,6 +57,25 @@ class KeptOrder(FairOrder):
         self._forget_what_moved()
         return super().leaves_without_a_lead(queue)
 
+    def _ranked(self, queue: Queue) -> Iterator[Queue]:
+        """Ranks again only the children that have moved. Use up the result before the order is asked anything else."""
+        branches = self._among.branches.get(queue.path, {})
+        if len(branches) <= _RANKING_KEPT_ABOVE:
+            self._rankings.pop(queue.path, None)
+            return super()._ranked(queue)
+        if queue.path not in self._rankings:
+            self._rankings[queue.path] = _Ranking(set(branches))
+        ranking = self._rankings[queue.path]
+        while ranking.moved:
+            path = ranking.moved.pop()
+            if before := ranking.entry_of.pop(path, None):
+                del ranking.entries[bisect_left(ranking.entries, before)]
+            if path in branches:
+                child = queue.children[path]
+                entry = ranking.entry_of[path] = self._place_among_siblings(child), branches[path], child
+                insort(ranking.entries, entry)
+        return (child for _, _, child in ranking.entries)
+
     def _first_in(self, leaf: Queue) -> Lane:
         """Takes the lane from a heap, whose entries are checked as they come to the top."""
         lanes, heap = self._among.by_leaf[leaf.path], self._heaps.setdefault(leaf.path, [])
@@ -58,7 +93,7 @@ class KeptOrder(FairOrder):
     def _forget_what_moved(self) -> None:
         """Forgets the figures of the branches that have changed. Most turns change only one."""
         moved = self._among.moved
-        paths = {step for leaf in moved for step in lineage(leaf)} if self._places else set()
+        paths = {step for leaf in moved for step in lineage(leaf)} if self._places or self._rankings else set()
         if self._among in (self._backlog.turns, self._backlog.last_turns):
             self._add_woken_lanes()
         else:
@@ -68,7 +103,11 @@ class KeptOrder(FairOrder):
         queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
         if any(queue in self._ignored and self._ignored[queue] != self._exhausted(queue) for queue in queues):
             self._ignored.clear()
-            queues = list(self._standings)
+            paths.update(self._among.branches)  # Only the shares of parents leave out exhausted resources.
+            queues = list(filter(None, map(self._ledger.accounts.queues.get, {ROOT, *paths})))
+        for path in paths:
+            if ranking := self._rankings.get(parent_of(path)):
+                ranking.moved.add(path)
         for queue in queues:
             for figures in (self._standings, self._shares, self._places):
                 figures.pop(queue, None)

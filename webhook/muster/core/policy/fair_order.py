@@ -49,8 +49,7 @@ class FairOrder:
             return min(self._backlog.repairs, key=lambda lane: (-lane.head.priority, lane.head.created))
         queue = self._ledger.accounts.queues[ROOT]
         while queue.path not in self._among.by_leaf:
-            children = self._active(queue)
-            queue = children[0] if len(children) == 1 else min(children, key=self._place_among_siblings)
+            queue = next(self._ranked(queue))
         return self._first_in(queue)
 
     def _first_in(self, leaf: Queue) -> Lane:
@@ -60,15 +59,14 @@ class FairOrder:
         """Yields the leaves in fair order."""
         if queue.path in self._among.by_leaf:
             yield queue
-        children = self._active(queue)
-        for child in sorted(children, key=self._place_among_siblings) if children[1:] else children:
+        for child in self._ranked(queue):
             yield from self.leaves(child)
 
     def leaves_without_a_lead(self, queue: Queue) -> Iterator[Queue]:
         """Yields the leaves in fair order, but for those in a branch that has more than its fair share."""
         if queue.path in self._among.by_leaf:
             yield queue
-        for child in sorted(self._active(queue), key=self._place_among_siblings):
+        for child in self._ranked(queue):
             if not self._lead(child):
                 yield from self.leaves_without_a_lead(child)
 
@@ -77,7 +75,7 @@ class FairOrder:
         return next(filter(None, map(self._lead, leaf.lineage())), None)
 
     def _lead(self, queue: Queue) -> Lead | None:
-        if not queue.parent:
+        if not queue.parent or not self._used_share(queue):
             return None
         awake, contending = self._backlog.turns.branches.get(queue.parent.path, ()), self._backlog.contending
         rivals = [
@@ -98,6 +96,11 @@ class FairOrder:
         if queue.parent.properties.half_life:
             return self._past.share(queue, self._pool(queue.parent), self._state.now)
         return _share(queue.regular, self._pool(queue.parent))
+
+    def _ranked(self, queue: Queue) -> Iterator[Queue]:
+        """Returns the queue's children that have a lane, in fair order."""
+        children = self._active(queue)
+        return iter(sorted(children, key=self._place_among_siblings) if children[1:] else children)
 
     def _active(self, queue: Queue) -> list[Queue]:
         return [queue.children[path] for path in self._among.branches.get(queue.path, ())]
@@ -186,6 +189,8 @@ class FairOrder:
         return self._pools[queue]
 
     def _weight(self, queue: Queue) -> float:
+        if queue.properties.weight or not queue.guaranteed:
+            return queue.properties.weight or 1
         if queue not in self._weights:
             assert queue.parent
             pool = self._pool(queue.parent)

@@ -4,6 +4,7 @@ Asks that are alike stand in one `Lane`, and only its head is tried. A lane whos
 agenda. So an event never costs a pass over everything that waits.
 """
 
+import itertools
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Mapping
@@ -117,7 +118,9 @@ class LaneTree:
     def __init__(self) -> None:
         self.lanes: dict[Lane, None] = {}
         self.by_leaf: dict[str, dict[Lane, None]] = {}
-        self.branches: dict[str, dict[str, None]] = {}  # The children with a lane below them, by parent.
+        # The children with a lane below them, by parent. Each is numbered in the order in which it came.
+        self.branches: dict[str, dict[str, int]] = {}
+        self._serial = itertools.count()
         self.wanted: dict[str, int] = {}  # How many lanes request each resource.
         self.moved: set[str] = set()  # Leaves whose lanes or usage have changed since the order last looked.
         self.newly_woken: list[Lane] = []  # Lanes that woke or got a new head since the order last looked.
@@ -127,7 +130,7 @@ class LaneTree:
         self._count(lane, 1)
         self.lanes[lane] = self.by_leaf.setdefault(lane.queue, {})[lane] = None
         for path in lineage(lane.queue):
-            self.branches.setdefault(parent_of(path), {})[path] = None
+            self.branches.setdefault(parent_of(path), {}).setdefault(path, next(self._serial))
 
     def remove(self, lane: Lane) -> None:
         self._count(lane, -1)

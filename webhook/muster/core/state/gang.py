@@ -89,6 +89,7 @@ class Placeholders:
 
 
 _UNDECLARED, _FIRST_TRY, _NO_GROUP = Declaration(), Retry(), TaskGroup("", 0)
+_NO_PLACEHOLDERS = Placeholders()  # Shared by the gangs that have never had one. See `Gang.own_placeholders`.
 
 
 class Gang:
@@ -109,7 +110,7 @@ class Gang:
         self.is_opportunistic = False  # As its current run is.
         self.job: Job | None = None
 
-        self.members, self.seats, self.placeholders = Members(), NO_SEATS, Placeholders()
+        self.members, self.seats, self.placeholders = Members(), NO_SEATS, _NO_PLACEHOLDERS
         self.unseated: dict[str, None] = {}  # The members that wait for muster alone, and have no seat.
         self.lost: tuple[Member, ...] = ()  # The members that were lost since the last step.
         self.promised: dict[str, PromisedRoom] = {}  # By the name of the ask.
@@ -345,8 +346,14 @@ class Gang:
             self.seats = NO_SEATS
         self._seat_changed(seat.id, before, None)
 
+    def own_placeholders(self) -> Placeholders:
+        """Returns `placeholders` for adding to. Until then it is an empty one that many gangs share."""
+        if self.placeholders is _NO_PLACEHOLDERS:
+            self.placeholders = Placeholders()
+        return self.placeholders
+
     def see_placeholder(self, placeholder: Placeholder) -> None:
-        self.placeholders.seen[placeholder.name] = placeholder
+        self.own_placeholders().seen[placeholder.name] = placeholder
         self.touch(placeholder.name)
 
     def forget_placeholder(self, name: str) -> None:
@@ -355,7 +362,7 @@ class Gang:
 
     def placeholder_is_leaving(self, name: str) -> None:
         """Marks it as leaving, uncharged. Unless a seat or member takes its room, call `charge_until_gone` too."""
-        self.placeholders.leaving[name] = None
+        self.own_placeholders().leaving[name] = None
 
     def drop_placeholder(self, name: str) -> None:
         self.placeholder_is_leaving(name)
