@@ -15,7 +15,7 @@ from statistics import median
 
 import msgspec
 
-from benchmarks.in_memory import MemoryApi, namespace, standby
+from benchmarks.in_memory import MemoryApi, a_process_each, namespace, standby
 from benchmarks.rig import megabytes
 from benchmarks.samples import stored_pod, waiting_pod
 from muster import names
@@ -281,7 +281,6 @@ def measure(size):
 
 
 async def run(_):
-    """Each size has a process of its own, so that its memory can be read."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with a_process_each() as pool:
         tenth, full = pool.map(measure, (TENTH, FULL))
     return {name: {"A tenth": tenth[name], "Full size": full[name], "Ratio": full[name] / tenth[name]} for name in full}

@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -18,6 +20,11 @@ from muster.settings import Settings
 PAGE = 500
 _RECORDS = ("gangs", "queueusages", "jobhistories", "usagereports")
 encode = msgspec.json.encode
+
+
+def a_process_each():
+    """Returns a pool that gives each measurement a process of its own, so that its memory can be read."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
 def namespace(name, annotations=None):

@@ -8,7 +8,7 @@ import uuid
 from dataclasses import replace
 from statistics import median
 
-from benchmarks.in_memory import MemoryApi, namespace, standby
+from benchmarks.in_memory import MemoryApi, a_process_each, namespace, standby
 from benchmarks.rig import megabytes
 from benchmarks.samples import waiting_pod
 from muster import names
@@ -112,3 +112,18 @@ async def a_queue_for_each_job(layout, count):
         f"A queue for each job, by {layout}: the worst decision, s": max(times + events),
         f"A queue for each job, by {layout}: one later event, ms": 1000 * median(events),
     }
+
+
+def _measure(work, *arguments):
+    return asyncio.run(work(*arguments))
+
+
+async def run(_):
+    with a_process_each() as pool:
+        memory = pool.submit(_measure, memory_of_a_pod, 10_000).result()
+        rows = {name: {"10,000 pods": figure} for name, figure in memory.items()}
+        for layout in LAYOUTS:
+            few, many = (pool.submit(_measure, a_queue_for_each_job, layout, count).result() for count in (500, 5000))
+            for name in few:
+                rows[name] = {"500 jobs": few[name], "5,000 jobs": many[name], "Ratio": many[name] / few[name]}
+    return rows

@@ -92,7 +92,7 @@ def _series(meta: k8s.Metadata) -> str:
     return _stem(meta.controller.name or meta.name)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _stem(name: str) -> str:
     parts = _SEPARATOR.split(name)
     while parts and _RUN_ID.fullmatch(parts[-1]):

@@ -118,6 +118,7 @@ def _mark(state: State, gang: Gang, pod: Pod, stop: Stop | None) -> Stop | None:
         mark = Notify(pod, math.floor(stop.at), is_uncounted)
     if before and (before.at, before.is_uncounted) == (mark.at, mark.is_uncounted):
         return None
+    gang.status.marks = gang.status.marks or {}
     gang.status.marks[pod.uid] = mark
     state.do(mark)
     if mark.at == told:

@@ -91,6 +91,7 @@ def promise(state: State, ask: Ask, where: Plan, evictions: list[Evict], deadlin
     if notice_ends:
         deadline = max(deadline, notice_ends + patience_for(len(victims)))
         state.giving_notice.setdefault(gang, {})[ask.name] = ToldVictims(victims, notice_ends)
+    gang.promised = gang.promised or {}
     gang.promised[ask.name] = PromisedRoom(seats, nodes, victims, whole, deadline, ask.request)
     if ask.name == MINIMUM:
         gang.deadlines.move_for_seats(None)

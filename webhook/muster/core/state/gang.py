@@ -22,7 +22,7 @@ from muster.core.state.seats import NO_SEATS, NoNode, Promised, Seat, Seats
 from muster.core.state.shared import SharedState
 from muster.core.values.actions import NewPlaceholder
 from muster.core.values.constraints import Shape
-from muster.core.values.indexes import discard_under, mark
+from muster.core.values.indexes import EMPTY, discard_under, mark
 from muster.core.values.model import (
     DEFAULT_TIMEOUT,
     GangSpec,
@@ -113,11 +113,11 @@ class Gang:
         self.members, self.seats, self.placeholders = Members(), NO_SEATS, _NO_PLACEHOLDERS
         self.unseated: dict[str, None] = {}  # The members that wait for muster alone, and have no seat.
         self.lost: tuple[Member, ...] = ()  # The members that were lost since the last step.
-        self.promised: dict[str, PromisedRoom] = {}  # By the name of the ask.
+        self.promised: dict[str, PromisedRoom] = EMPTY  # By the name of the ask.
         self.evicting: Eviction | None = None  # Set while the gang is evicted as a whole.
         self.retry = _FIRST_TRY
 
-        self.minimum: dict[str, int] = {}  # By task group.
+        self.minimum: dict[str, int] = EMPTY  # By task group.
         self.shrunk_to: int | None = None  # The size of its last task group, if that was cut to what can fit.
         self.disbanded = False  # Its members are admitted one by one.
         self.left_over = False  # Its waiting members were beyond the minimum of a run that has just succeeded.
@@ -282,7 +282,7 @@ class Gang:
 
     def disband(self) -> None:
         """Drops the minimum, so that the members are admitted one by one like lone pods."""
-        self.disbanded, self.minimum = True, dict.fromkeys(self.minimum, 0)
+        self.disbanded, self.minimum = True, dict.fromkeys(self.minimum, 0) or EMPTY
         self.move(Step.DISBANDED)
 
     def end_run(self) -> None:

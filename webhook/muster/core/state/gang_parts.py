@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from muster.core.values.actions import Notify
+from muster.core.values.indexes import EMPTY
 from muster.core.values.reasons import Reason
 from muster.core.values.records import GangRecord
 from muster.core.values.timing import NEVER, Run
@@ -38,7 +39,7 @@ class Status:
     terms: object = None  # All that the members' reasons depend on, apart from the members themselves.
     saved: GangRecord | None = None
     stops: object = None  # The coming stops that the marks follow from.
-    marks: dict[str, Notify] = field(default_factory=dict)  # The last that was asked for, by the member's UID.
+    marks: dict[str, Notify] = field(default_factory=lambda: EMPTY)  # The last that was asked for, by member.
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from muster.core.values.actions import Party
-from muster.core.values.indexes import mark
+from muster.core.values.indexes import EMPTY, mark
 from muster.core.values.model import Pod, age, membership
 from muster.core.values.reasons import OTHER_GATE, Waiting
 from muster.core.values.resources import NOTHING, Amounts, FrozenMap, Resources
@@ -115,8 +115,6 @@ class Headcount:
 
 
 _NOBODY = Headcount()
-# Most gangs leave most indexes empty, so they share this one. An empty index is replaced before it is added to.
-_NONE: dict[str, Any] = {}
 
 
 class Members:
@@ -129,15 +127,15 @@ class Members:
 
     def __init__(self) -> None:
         self.all: dict[str, Member] = {}
-        self.finished: dict[str, Pod] = _NONE
+        self.finished: dict[str, Pod] = EMPTY
         self.groups: dict[str, Headcount] = defaultdict(Headcount)
-        self.blocked: dict[str, None] = _NONE
-        self.in_transition: dict[str, None] = _NONE  # Members that are starting or leaving, and may have a timer.
+        self.blocked: dict[str, None] = EMPTY
+        self.in_transition: dict[str, None] = EMPTY  # Members that are starting or leaving, and may have a timer.
         self.running = self.stranded = self.waiting = 0
         self.staying = 0  # Running, and not terminating.
         self.at_the_gate = 0  # Released, and not yet seen without their gate.
         self.nodeless = 0  # Released, and in need of another node.
-        self.workloads: dict[str, int] = _NONE  # How many members each has that are not stranded or terminating.
+        self.workloads: dict[str, int] = EMPTY  # How many members each has that are not stranded or terminating.
         self.controlled = 0  # Members that have a controller.
         self.newest = 0.0  # When the newest member was created.
         self.notice = 0.0  # The longest that a member has asked for, since the gang last had none.

@@ -6,6 +6,8 @@ from muster.core.values.resources import Amount, Amounts, Tally, add, tally
 
 K = TypeVar("K")
 N = TypeVar("N", int, Amount)
+# An empty index that many owners share, to save memory. Never add to it: begin with `index = index or {}`.
+EMPTY: dict[Any, Any] = {}
 
 
 def count(counts: dict[K, N], key: K, change: N) -> N:

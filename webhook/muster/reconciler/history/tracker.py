@@ -58,8 +58,13 @@ class Namesakes:
 
 
 class Tracker:
-    def __init__(self, watched: Container[str] = KINDS_WITH_OBJECTS) -> None:
-        """`watched` has the kinds whose objects it is told of. It learns the end of the others from stored records."""
+    def __init__(self, watched: Container[str] = KINDS_WITH_OBJECTS, *, records_waiting_pods: bool = True) -> None:
+        """`watched` has the kinds whose objects it is told of. It learns the end of the others from stored records.
+
+        Without `records_waiting_pods`, a bare pod gets its record only once something happens to it, to save memory.
+        """
+        self._records_waiting_pods = records_waiting_pods
+        self._waiting_pods: dict[str, Member] = {}  # Those that have no record yet, by UID.
         self.jobs: dict[Subject, Namesakes] = {}
         self._watched = watched
         self._subjects: dict[str, Subject] = {}  # By the UID of a pod or a workload.
@@ -74,6 +79,11 @@ class Tracker:
         if before and before.ending:  # Deleting a pod that has ended does not change how it ended.
             return
         if member := member_of(pod, now):
+            if not before and self._needs_no_record(member):
+                self._waiting_pods.setdefault(uid, member)
+                if self._waiting_pods[uid] == member:
+                    return
+            before = before or self._begin_record(uid)
             if before and before.subject != member.subject and before.subject.kind in KINDS_WITH_OBJECTS:
                 del self._touch(uid, before.subject).members[uid]  # It has been orphaned, and runs on by itself.
             elif before:  # Otherwise a pod stays in its job, even if it loses a label.
@@ -88,6 +98,7 @@ class Tracker:
 
     def drop(self, uid: str, now: float) -> None:
         """Notes that a pod or a workload has been deleted."""
+        self._begin_record(uid)
         if uid in self._gone or not (subject := self._subjects.get(uid)):
             return
         self._gone[uid] = now
@@ -99,6 +110,8 @@ class Tracker:
 
     def keep_only(self, now: float, *, pods: Container[str] | None = None, jobs: Container[str] | None = None) -> None:
         """Takes the UIDs of a new list of pods or of batch Jobs, and drops those that it lacks."""
+        for uid in [uid for uid in self._waiting_pods if pods is not None and uid not in pods]:
+            self.drop(uid, now)
         for subject, found in self.jobs.items():
             gone = [uid for uid in found.members if uid not in pods] if pods is not None else []
             if jobs is not None and subject.kind == "job":
@@ -108,7 +121,7 @@ class Tracker:
 
     def subject_of(self, uid: str) -> Subject | None:
         """Returns the job of the pod or the workload with this UID, if the tracker follows it."""
-        return self._subjects.get(uid)
+        return self._waiting_pods[uid].subject if uid in self._waiting_pods else self._subjects.get(uid)
 
     def forget_namespace(self, namespace: str) -> None:
         for subject in [each for each in self.jobs if each.namespace == namespace]:
@@ -119,11 +132,14 @@ class Tracker:
             self._stale.discard(subject)
             self._changed.add(subject)
         self._ended.pop(namespace, None)
+        for uid in [uid for uid, member in self._waiting_pods.items() if member.subject.namespace == namespace]:
+            del self._waiting_pods[uid]
 
     def adopt(self, namespace: str, records: Iterable[JobRecord], *, close_unseen: bool = False) -> None:
         """Takes in stored records. With `close_unseen`, a job of which the cluster shows nothing has ended."""
         for stored in records:
             subject = Subject(namespace, stored.kind, stored.name)
+            self._begin_record(stored.uid)
             found = self.jobs.setdefault(subject, Namesakes())
             for own in [each for each in found.records.values() if _is_same_job(each, stored)]:
                 self._remove(subject, own.uid)
@@ -144,6 +160,7 @@ class Tracker:
 
     def note_interruption(self, uid: str, text: str, now: float, *, preempted_at: float | None = None) -> None:
         """Notes that muster has evicted the pod, or stopped the workload, that has this UID."""
+        self._begin_record(uid)
         if not (subject := self._subjects.get(uid)):
             return
         if subject in self._stale:
@@ -181,6 +198,16 @@ class Tracker:
                 break
             self._remove(*key)
             self._forget_if_empty(key[0])
+
+    def _needs_no_record(self, member: Member) -> bool:
+        has_news = member.started or member.leaving or member.ending or member.subject in self.jobs
+        return member.subject.kind == "pod" and not (has_news or self._records_waiting_pods)
+
+    def _begin_record(self, uid: str) -> Member | None:
+        """Has a record made for a waiting pod that has none, and returns that pod."""
+        if member := self._waiting_pods.pop(uid, None):
+            self._touch(uid, member.subject).members[uid] = member
+        return member
 
     def _member(self, uid: str) -> Member | None:
         return self.jobs[self._subjects[uid]].members.get(uid) if uid in self._subjects else None

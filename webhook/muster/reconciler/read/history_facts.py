@@ -17,7 +17,7 @@ class HistoryFacts:
     """Anyone can forge muster's stamps in a namespace that has not opted in, so no job begins there."""
 
     def __init__(self, directory: Directory) -> None:
-        self.tracker = Tracker()
+        self.tracker = Tracker(records_waiting_pods=False)
         self._directory = directory
         self.pods = Follower(self._put_pod, self.drop, lambda uids: self.tracker.keep_only(time.time(), pods=uids))
         self.jobs = Follower(self._put_job, self.drop, lambda uids: self.tracker.keep_only(time.time(), jobs=uids))
