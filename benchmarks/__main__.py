@@ -28,6 +28,7 @@ from benchmarks import (
     steady,
     trace,
     trace_philly,
+    waiting,
     webhook,
 )
 from benchmarks.contenders import MUSTER
@@ -42,6 +43,7 @@ SUITES = {
     "mixed": mixed.run,
     "webhook": webhook.run,
     "core": core.run,
+    "waiting": waiting.run,
     "scale": scale.run,
     "failover": failover.run,
     "sizes": sizes.run,

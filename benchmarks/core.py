@@ -4,11 +4,9 @@ import asyncio
 import gc
 import itertools
 import json
-import multiprocessing
 import os
 import random
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from statistics import median

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 

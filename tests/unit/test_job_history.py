@@ -300,3 +300,15 @@ def test_a_deleted_spark_application_is_not_blamed_on_an_earlier_preemption_or_o
 def test_a_job_that_was_stopped_long_ago_does_not_seem_to_end_at_each_restart():
     (record,) = see(Tracker(), 5000, job(notes={"muster.sh/expired": "out of time"}))
     assert (record.state, times(record)) == ("TimedOut", [0, None, 0])
+
+
+@pytest.mark.parametrize("fate", ["starts", "is deleted", "is missing from a list"])
+def test_the_leader_makes_a_waiting_pods_record_late_and_loses_nothing(fate):
+    found, waiting = [], pod("p", gate="muster.sh/admission")
+    for tracker in (Tracker(), Tracker(records_waiting_pods=False)):
+        before = see(tracker, 1, waiting, waiting)
+        if fate == "is missing from a list":
+            tracker.keep_only(T + 5, pods=())
+        later = [pod("p", start=5)] if fate == "starts" else []
+        found.append((len(before), see(tracker, 5, *later, gone=["p@0"] if fate == "is deleted" else [])))
+    assert found == [(1, found[0][1]), (0, found[0][1])] and found[0][1][0].state != "Waiting"

@@ -3,8 +3,8 @@
 import heapq
 import itertools
 from bisect import bisect_left, insort
-from dataclasses import dataclass, field
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from muster.core.policy.fair_order import FairOrder
 from muster.core.quota.accounts import Queue
@@ -12,7 +12,6 @@ from muster.core.state.backlog import Lane, LaneTree
 from muster.core.state.past_usage import RESOLUTION
 from muster.core.state.whole import View
 from muster.core.values.queues import ROOT, lineage, parent_of
-
 
 _Entry = tuple[tuple[float, ...], int, Queue]  # A child's place, and its number in `LaneTree.branches` for a tie.
 _RANKING_KEPT_ABOVE = 8  # Children. Fewer are quicker to sort anew.

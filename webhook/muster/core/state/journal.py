@@ -78,9 +78,8 @@ def _note_for_bookings(state: State, before: Claim | None, after: Claim | None) 
     for claim in (before, after):
         if not (claim and claim.node):
             continue
-        if state.stops.has_source(booked_node(claim.node)):  # Work that was told of a booking may have left.
-            work.due[claim.node] = None
-        elif claim.node in work.times and not _has_gangs(state, claim.node):  # Its timer is of no more use.
+        has_needless_timer = claim.node in work.times and not _has_gangs(state, claim.node)
+        if has_needless_timer or state.stops.has_source(booked_node(claim.node)):  # Work that was told may have left.
             work.due[claim.node] = None
 
 
