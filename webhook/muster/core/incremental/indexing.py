@@ -49,7 +49,9 @@ def _add(state: State, obstacle: Obstacle) -> list[Awaited]:
     """Returns the needs after which the ask has other figures or other peers."""
     ask, accounts = obstacle.ask, state.ledger.accounts
     run, estimate = next_run(state, ask), estimate_of(state, ask)
-    shared = "" if has_started(ask.gang) or estimate.source == run.like else estimate.source
+    # The estimate of like runs differs between a queue's lanes, so each keeps its own, unless it is the only one there.
+    has_its_own = estimate.source == run.like and state.backlog.waiting[ask.owner.queue] > len(ask.lane.asks)
+    shared = "" if has_started(ask.gang) or has_its_own else estimate.source
     needs: list[Awaited] = [(Need.OTHER_ESTIMATE, key) for key in estimate.keys if key != shared]
     leaf, app = accounts.leaf(ask.owner), ask.gang.app
     if not (leaf.properties.fair or any(each.max_applications for each in accounts.of(ask.owner))):
