@@ -13,6 +13,7 @@ from benchmarks.rig import megabytes
 from benchmarks.samples import waiting_pod
 from muster import names
 from muster.core.values.actions import HandOver, Result
+from muster.core.values.dates import rfc3339
 from muster.core.values.model import Outcome
 from muster.server import tune_collector
 from tests.cluster.objects import queue, queue_file
@@ -36,11 +37,11 @@ LAYOUTS = {
 async def memory_of_a_pod(count):
     """As in the suite `scale`: unrelated pods join a full queue, and their reasons are written."""
     tune_collector()
-    api, reasons = MemoryApi(queue_file(queue("full", max=1))), 0
+    api, reasons, created = MemoryApi(queue_file(queue("full", max=1))), 0, time.time()
 
     def pod(name):
-        body = waiting_pod(name, "ns", "root.full", {names.SUBMITTED: "1800000000.123456"})
-        body["metadata"]["uid"] = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+        body = waiting_pod(name, "ns", "root.full", {names.SUBMITTED: f"{created:.6f}"})
+        body["metadata"] |= {"uid": str(uuid.uuid5(uuid.NAMESPACE_OID, name)), "creationTimestamp": rfc3339(created)}
         return body
 
     def show_the_reason(url, patch):

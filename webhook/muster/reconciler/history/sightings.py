@@ -106,7 +106,7 @@ def _job_of(pod: k8s.Metadata) -> tuple[str, str, str]:
 
 @lru_cache(maxsize=1024)
 def _subject(namespace: str, kind: str, name: str) -> Subject:
-    return Subject(namespace, clipped(kind), clipped(name))
+    return Subject(intern(namespace), clipped(kind), clipped(name))
 
 
 @lru_cache(maxsize=1024)
