@@ -36,6 +36,15 @@ def test_the_manual_lists_every_row_and_no_other():
     assert sorted(manual()) == KEYS
 
 
+def test_the_defaults_that_the_manual_gives_change_nothing():
+    stated = {key: re.search(r"(?:^|\. |default is )`(.+?)`", values) for key, (values, _) in manual().items()}
+    defaults = {key: found[1] for key, found in stated.items() if found}
+    assert defaults["preemption.delay"] == "30s"
+    assert (
+        parse_queue_file(queue_file(queue("a", properties=defaults))).tree.queues["root.a"].properties == Properties()
+    )
+
+
 @pytest.mark.parametrize("key", KEYS)
 def test_a_key_sets_its_own_fields_and_is_inherited_as_the_manual_says(key):
     values, inherited = manual()[key]

@@ -18,6 +18,7 @@ from muster.core.state.seats import Held
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce, Charge
 from muster.core.values.constraints import Node
+from muster.core.values.events import EventReason
 from muster.core.values.model import LONE, Job, Key, Namespace, Outcome, Phase, Placeholder, Pod, membership
 from muster.core.values.queues import QueueSpec, Tree
 
@@ -178,7 +179,7 @@ def _depart(state: State, gang: Gang, last: Pod) -> None:
     may_be_spared = told is not None and told == gang.evicting  # Then the gang has to be made whole again.
     if told and told.stops_at and last.outcome:
         is_lost = True
-        state.do(Announce(last, "Preempted", told.message, preemption_of(gang, told)))
+        state.do(Announce(last, EventReason.PREEMPTED, told.message, preemption_of(gang, told)))
     if is_lost and member.is_admitted and (may_be_spared or not member.eviction) and not member.stranded:
         gang.note_lost(replace(member, pod=dataclasses.replace(member.pod, disrupted=last.disrupted)))
     if last.node:

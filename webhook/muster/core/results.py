@@ -16,6 +16,7 @@ from muster.core.state.gang import Gang
 from muster.core.state.seats import Nominated
 from muster.core.state.whole import State
 from muster.core.values import actions
+from muster.core.values.events import EventReason
 from muster.core.values.model import Job, OnTimeout, Phase, Pod
 from muster.core.values.reasons import Refused
 from muster.core.values.records import GangRecord
@@ -49,7 +50,7 @@ def take_result(state: State, result: actions.Result, now: float) -> None:
                     refusal = Refused(refused[each.uid], "stop it at its time limit")
                     _back_off(state, (actions.Expire.__name__, each.uid), each, refusal)
         case actions.Notify(pod) | actions.RewriteRun(pod):
-            _repeat_if_refused(state, action, pod.uid, pod, "write its end on it", message)
+            _repeat_if_refused(state, action, pod.uid, pod, "record when it will be stopped", message)
         case actions.SaveHistory():
             _repeat_if_refused(state, action, "", None, "write the history", message)
         case actions.Resume(job):
@@ -58,7 +59,7 @@ def take_result(state: State, result: actions.Result, now: float) -> None:
                 gang.set_retry(replace(gang.retry, reason=reason))
         case actions.Explain(pod, why):
             more = f"; it waits because: {why}"
-            _repeat_if_refused(state, action, pod.uid, pod, "write on it why it waits", message, more)
+            _repeat_if_refused(state, action, pod.uid, pod, "record why it waits", message, more)
         case actions.Save(key):
             founder = state.gangs[key].founder() if key in state.gangs else None
             _repeat_if_refused(state, action, key, founder, "write its Gang record", message)
@@ -101,7 +102,7 @@ def _back_off(state: State, key: Hashable, about: Pod | Job | None, reason: Refu
     """Returns when to try again. An Event reports the refusal once, and again only if the message changes."""
     message = f"{reason}{more}"
     if about and state.back_offs.is_news(key, message, state.now):
-        state.do(actions.Announce(about, "WriteRefused", message))
+        state.do(actions.Announce(about, EventReason.WRITE_REFUSED, message))
     return state.back_offs.fail(key, state.now, message)
 
 

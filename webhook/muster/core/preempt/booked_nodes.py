@@ -18,6 +18,7 @@ from muster.core.state.whole import State
 from muster.core.values.actions import Announce
 from muster.core.values.bookings import Window
 from muster.core.values.dates import rfc3339
+from muster.core.values.events import EventReason
 from muster.core.values.model import membership
 from muster.core.values.needs import Need
 from muster.core.values.queues import ROOT
@@ -135,7 +136,7 @@ def _warn(state: State, gang: Gang, window: Window) -> None:
         and window.start > state.now
     ):
         message = f"it has no time limit, and booking {window.name} preempts it if it still runs at "
-        state.do(Announce(founder, "BookingAhead", message + rfc3339(window.start)))
+        state.do(Announce(founder, EventReason.BOOKING_AHEAD, message + rfc3339(window.start)))
 
 
 def _possible_victims(state: State, gang: Gang) -> dict[Victim, float]:

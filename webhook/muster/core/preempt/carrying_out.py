@@ -66,7 +66,7 @@ def evict_victim(state: State, victim: Victim, eviction: Eviction) -> Evict:
     """Takes the victim's unused seats, and marks its pods so that their room is counted as leaving."""
     gang = _gang_of(state, victim)
     if not victim.pods and (founder := gang.founder()):
-        message = f"a seat that it was not using yet was {eviction.message}"
+        message = f"a seat held for a member that had not started was {eviction.message}"
         state.do(Announce(founder, EventReason.PREEMPTED, message, preemption_of(gang, eviction, seat=True)))
     for holder, seat in victim.seats:
         remove_seats(holder, holder.touched_seats([seat.id]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from muster.core.values.constraints import Labels, Shape
+from muster.core.values.events import EventReason
 from muster.core.values.flavors import Pinning
 from muster.core.values.model import Job, Key, Owner, Pod
 from muster.core.values.reasons import Reason
@@ -169,7 +170,7 @@ class Announce:
     """Create a Kubernetes Event."""
 
     about: Pod | Job
-    reason: str
+    reason: EventReason
     message: str
     preemption: Preemption | None = field(default=None, compare=False)
 

@@ -63,7 +63,9 @@ class Notices:
         self._reasons.pop(pod.uid, None)
         self._outbox.cancel("reason", pod.uid, pod.namespace)
 
-    def announce(self, about: Pod | Job, reason: str, message: str, preemption: Preemption | None = None) -> None:
+    def announce(
+        self, about: Pod | Job, reason: EventReason, message: str, preemption: Preemption | None = None
+    ) -> None:
         for listener in self.listeners:
             listener(about, reason, message, preemption)
         annotations = {names.PREEMPTION: msgspec.json.encode(preemption).decode()} if preemption else None
