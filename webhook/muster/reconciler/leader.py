@@ -31,6 +31,7 @@ from muster.settings import Settings
 log = logging.getLogger(__name__)
 _WAIT_WITHOUT_BARRIER = 5.0
 _GATHER_FOR = 0.05
+_COSTLY = 0.01  # Seconds of CPU.
 _SHORTEST_PAUSE = 0.005  # Between two parts of a long decision, for the watches and the writes.
 
 
@@ -71,8 +72,8 @@ class Leader:
         self._has_recovered = True
         metrics.LEADER.set(1)
         while True:
-            await self._decide()
-            due = facts.core.next_timer()
+            cost = await self._decide()
+            due, decided = facts.core.next_timer(), time.time()
             alarm = (
                 loop.call_later(max(due - time.time(), _SHORTEST_PAUSE), facts.changed.set) if due is not None else None
             )
@@ -81,8 +82,12 @@ class Leader:
                 alarm.cancel()
             if self._writer.order.is_busy:  # Its writes would only queue, so a decision takes in more events.
                 await asyncio.sleep(_GATHER_FOR)
+            elif cost > _COSTLY and (due is None or due > decided):
+                # While thousands of victims leave, each decision looks at them all, and would otherwise take a core.
+                await asyncio.sleep(decided + min(3 * cost, _GATHER_FOR) - time.time())
 
-    async def _decide(self) -> None:
+    async def _decide(self) -> float:
+        """Makes one decision and starts its writes. Returns the seconds of CPU that it took."""
         facts, writer = self._facts, self._writer
         while True:
             await facts.directory.queues.settled.wait()
@@ -91,6 +96,7 @@ class Leader:
                 break
             await self._accounting.count_new_budgets()
         facts.changed.clear()
+        began = time.thread_time()
         with metrics.DECISION_SECONDS.time():
             decision = facts.core.decide(time.time(), time.thread_time)
         self._accounting.take(decision, time.time())
@@ -103,6 +109,7 @@ class Leader:
         metrics.SET_ASIDE.labels("gangs").set(facts.core.set_aside())
         metrics.SEATS_LOST.inc(decision.seats_lost)
         self._queue_other_writes()
+        return time.thread_time() - began
 
     def _queue_other_writes(self) -> None:
         """Queues the writes that the readers have asked for, which the core knows nothing of."""

@@ -1,6 +1,6 @@
 """Room that is promised to a preemptor while its victims leave."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -12,13 +12,15 @@ from muster.core.gangs.told_victims import evict_those_due
 from muster.core.gangs.whereabouts import demand_now
 from muster.core.room.fit import plan
 from muster.core.room.ledger import Ledger
+from muster.core.room.ranking import seats_in
 from muster.core.state.gang import AS_A_WHOLE, MINIMUM, REPAIR, Gang, PromisedRoom
 from muster.core.state.phases import Step
 from muster.core.state.seats import Promised, Seat
 from muster.core.state.whole import State
 from muster.core.values.actions import Announce
+from muster.core.values.constraints import Shape
 from muster.core.values.events import EventReason
-from muster.core.values.resources import FrozenMap, total
+from muster.core.values.resources import FrozenMap, Tally, add, tally, total
 from muster.core.values.timing import NEVER
 
 
@@ -128,13 +130,17 @@ def _elsewhere(state: State, gang: Gang, promised: PromisedRoom, seats: list[Sea
 
 
 def _lacks_seats(ledger: Ledger, seats: list[Seat]) -> bool:
-    """Whether a count shows that the seats cannot fit. It saves placing a large gang each time that a victim leaves."""
-    shape = seats[0].shape
-    if any(seat.shape is not shape for seat in seats):
-        return False
+    """Whether a count shows that the commonest seats cannot fit. It saves a plan each time that a victim leaves."""
+    places = Counter((seat.node, seat.shape) for seat in seats)
+    shapes: Counter[Shape] = Counter()
+    own: dict[str, Tally] = defaultdict(tally)
+    for (node, shape), count in places.items():
+        shapes[shape] += count
+        add(own[node], shape.request, count)
+    ((shape, needed),) = shapes.most_common(1)
     rooms, found = ledger.matching(shape.nodes), ledger.seats_for(shape)
-    for node, own in Counter(seat.node for seat in seats).items():
+    for node, held in own.items():
         if room := rooms.get(node):
-            short = min(room.free[name] // amount for name, amount in shape.request.items())
-            found += int(max(own + min(short, 0), 0))
-    return found < len(seats)
+            add(held, room.free)
+            found += seats_in(held, shape.request) - seats_in(room.free, shape.request)
+    return found < needed
