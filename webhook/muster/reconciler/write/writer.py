@@ -53,6 +53,7 @@ T = TypeVar("T")
 _NEW_CLASS_TRIES, _NEW_CLASS_PAUSE = 20, 0.05
 _SIDE_BY_SIDE = WRITES_AT_ONCE // 2  # A large gang takes only some of the slots, so that small ones pass it.
 _SCHEDULER_TIMEOUT = 1.0
+_WATCH_TIMEOUT = 1.0
 
 
 class Readers(Protocol):
@@ -246,8 +247,16 @@ class Writer:
 
         # Without its nomination a member only risks its seat, which is then repaired.
         elsewhere = {pod.uid: pod for pod in action.pods if pod.nominated != action.node}
-        for message in set((await self._each(elsewhere, partial(self._nominate, action.node))).values()):
+        refused = await self._each(elsewhere, partial(self._nominate, action.node))
+        for message in set(refused.values()):
             log.warning("a member is handed its seat without a nomination: %s", message)
+        if action.placeholders:
+            # The API server patches the pod in its watch cache. If that lacks the nomination, it finds out only when
+            # it stores the result, and does the whole patch again. A lone pod is not made to wait for this saving.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_TIMEOUT):
+                    for uid in elsewhere.keys() - refused.keys():
+                        await self._facts.gated.until_nominated(uid)
         refused = await self._drop(action.placeholders, action.pods[0].namespace)
         refused |= await self._each({pod.uid: pod for pod in action.released(refused)}, lift)
         for since in filter(None, (self._reserving_since.pop(gang, None) for gang in action.gangs)):
