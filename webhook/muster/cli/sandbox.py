@@ -64,27 +64,41 @@ def sandbox(
     ] = 4,
     cpus: Annotated[int, typer.Option(metavar="N", min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
     gpus: Annotated[int, typer.Option(metavar="N", min=0, help="Of each node.")] = 4,
+    company: Annotated[
+        bool,
+        typer.Option(
+            "--company", help="In place of those nodes, start the example that the guides use: six teams on 64 GPUs."
+        ),
+    ] = False,
     version: Version = None,
     binaries: Binaries = None,
 ) -> None:
     """Keep a real control plane up on this machine, with simulated nodes and muster installed."""
     require_posix("muster sandbox")
+    from muster.sandbox.company import set_up
     from muster.sandbox.spark import SparkRuntime, spark_home
 
     async def keep_up(box: "Sandbox") -> None:
-        for index in range(nodes):
+        for index in range(0 if company else nodes):
             room = {"cpu": cpus, "memory": f"{4 * cpus}Gi", "nvidia.com/gpu": gpus}
             await box.kubelets.add_node(f"node-{index}", room, {"topology.kubernetes.io/zone": "ab"[index % 2]})
         if home := spark_home():
             box.kubelets.runtime = SparkRuntime(box, home)
-        await box.add_namespace("default")
-        await box.kubectl("label", "namespace", "default", "muster.sh/enabled=true")
         await box.start_muster()
+        if company:
+            await set_up(box)
+            holds = "the nodes, teams and first jobs of examples/company"
+            guide = "docs/guides/run-a-job.md goes on from here."
+        else:
+            await box.add_namespace("default")
+            await box.kubectl("label", "namespace", "default", "muster.sh/enabled=true")
+            holds = f"{nodes} nodes, and the namespace default has opted in"
+            guide = "To follow docs/guides/run-a-job.md, start the sandbox with --company."
         typer.echo(
-            f"The sandbox is ready: {nodes} nodes, and the namespace default has opted in. In another terminal:\n\n"
+            f"The sandbox is ready: {holds}. In another terminal:\n\n"
             f"  export KUBECONFIG={box.plane.kubeconfig}\n"
             f'  export PATH="{box.plane.programs}:{Path(sys.executable).parent}:$PATH"\n\n'
-            f"Logs are in {box.plane.folder}. Ctrl-C stops everything and removes it."
+            f"{guide}\nLogs are in {box.plane.folder}. Ctrl-C stops everything and removes it."
         )
         while True:
             box.plane.check_alive("etcd", "kube-apiserver", "kube-scheduler")

@@ -115,6 +115,9 @@ class Sandbox:
             await self.api.delete(source)
         else:
             await self.api.apply(source, {"apiVersion": "v1", "kind": "ConfigMap", "data": {names.QUEUES_KEY: text}})
+        await self.queues_are_in_force(text)
+
+    async def queues_are_in_force(self, text: str | None) -> None:
         await until(lambda: self._is_in_force(text), every=0.05)
 
     async def _is_in_force(self, text: str | None) -> bool:
