@@ -12,7 +12,7 @@ import pytest
 from muster.kube.client import MERGE, path
 from muster.sandbox.binaries import SandboxError
 from tests.cluster.objects import cron_job, gang, job, pod, queue, replicated, thing
-from tests.cluster.test_tutorial import ROOT, shows, steps
+from tests.cluster.test_guides import ROOT, shows, steps
 
 
 async def label(lab, value, ns=None):

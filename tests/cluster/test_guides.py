@@ -18,11 +18,11 @@ ROOT = Path(__file__).parents[2]
 # The guides of a row share a sandbox, so only the last of them may disturb the work that runs from the start.
 SHARING = [("billing", "run-a-job", "slurm", "troubleshoot", "design-queues"), ("maintenance", "install"), ("spark",)]
 ONLY_READS = re.compile(r"muster (jobs|gangs|queues|nodes|explain|usage|doctor)|kubectl (-n \S+ )?get|.*explain -f")
-REFUSAL = re.compile(r"^(muster: job|Error from server)", re.MULTILINE)
+REFUSAL = re.compile(r"^(muster: job|Error from server|-: error)", re.MULTILINE)
 VARIES = re.compile(
     r"""\d{4}-\d\d(-\d\d)?(T[\d:]+Z)?                     # A date.
     | (?<!\ of\ )(?<!\ to\ )(?<!\ is\ )\b(\d+[dhms])+\b   # A duration, unless it is a limit.
-    | \b\d[\d,]*\.\d+\b                                   # Hours of usage.
+    | \b\d[\d,]*\.\d+(e-\d+)?\b | \de-\d+ | (?<=\ )-(?=\s)   # Hours of usage, or none yet.
     | (?<=\w-)([0-9a-f]{8,}|[b-df-hj-np-tv-z2-9]{5})\b    # The random part of a name.
     """,
     re.VERBOSE,
@@ -49,10 +49,11 @@ async def follow(guide, exports, folder):
 
     assert steps(f"guides/{guide}")
     for command, expected in steps(f"guides/{guide}"):
-        deadline = asyncio.get_running_loop().time() + (180 if ONLY_READS.match(command) else 0)
+        deadline = asyncio.get_running_loop().time() + (150 if ONLY_READS.match(command) else 0)
         while True:
             output, status = await run(command)
-            if bool(status) == bool(REFUSAL.search(expected)) and shows(*(VARIES.sub("#", t) for t in (output, expected))):
+            is_refused = bool(REFUSAL.search(expected))
+            if bool(status) == is_refused and shows(VARIES.sub("#", output), VARIES.sub("#", expected)):
                 break
             assert asyncio.get_running_loop().time() < deadline, f"{guide}.md: {command}\nexit {status}\n{output}"
             await asyncio.sleep(0.5)

@@ -36,7 +36,7 @@ def explain(
     """Say why a job waits and what would let it start, or how it ended."""
     from muster.dialects.yaml_nodes import YamlError
     from muster.views.dry_run import objects_of
-    from muster.views.explain import as_json, investigate
+    from muster.views.explain import as_json, investigate_with_story
     from muster.views.explain_file import REFUSED, explain_objects
 
     if (name is None) == (file is None):
@@ -46,7 +46,7 @@ def explain(
             objects = objects_of(read_text(file))
             found = with_cluster(lambda api: explain_objects(api, objects), target, namespace)
         else:
-            found = [with_cluster(lambda api: investigate(api, name or ""), target, namespace)]
+            found = [with_cluster(lambda api: investigate_with_story(api, name or ""), target, namespace)]
     except YamlError as error:
         fail(f"{file}: {error}")
     if output is Format.JSON:

@@ -21,7 +21,7 @@ from muster.kube.client import Api, Json, path
 from muster.reconciler.history.record import JobRecord, State
 from muster.text import counted
 from muster.views import times
-from muster.views.history import last_ended
+from muster.views.history import last_ended, live
 from muster.views.lookup import NoSuchWork, Work, find_work, is_gated, kinds_and_name
 from muster.views.questions import NoAnswer, ask
 from muster.views.rights import unless_forbidden
@@ -58,6 +58,20 @@ async def investigate(api: Api, subject: str) -> Explanation:
     return found
 
 
+async def investigate_with_story(api: Api, subject: str) -> Explanation:
+    """Also gives the story of live work that has been preempted, which says why it stopped."""
+    found = await investigate(api, subject)
+    if not found.story:
+        with unless_forbidden():
+            if (record := await live(api, subject)) and record.preemptions:
+                found.story = _story(record)
+    return found
+
+
+def _story(record: JobRecord) -> list[str]:
+    return [f"{rfc3339(each.at)} {each.text or each.what.lower()}" for each in record.story]
+
+
 async def _ended(api: Api, subject: str) -> JobRecord | None:
     with unless_forbidden():
         return await last_ended(api, subject)
@@ -73,7 +87,7 @@ def _created(work: Work) -> float:
 def _of_ended(api: Api, record: JobRecord) -> Explanation:
     found = Explanation(f"{record.kind} {api.namespace}/{record.name}", _ENDINGS[record.state], record.queue)
     found.cause, found.code = record.reason, record.state
-    found.story = [f"{rfc3339(each.at)} {each.text or each.what.lower()}" for each in record.story]
+    found.story = _story(record)
     found.numbers = f"it ran for {show_duration(round(record.ran))}" if record.started else "it never started"
     if record.preemptions:
         found.numbers += f", and was preempted {counted(record.preemptions, 'time')}"
@@ -134,7 +148,7 @@ async def _of_pods(api: Api, work: Work, no_answer: str) -> Explanation:
     else:
         found.state = _state(pod, job)
         found.cause = pod.unschedulable if pod and pod.unschedulable else gang.get("message", "")
-        found.note = "; ".join(filter(None, (_time_left(pod, job), _notice(work), _yielding(pod))))
+        found.note = "; ".join(filter(None, (_time_left(pod, job), _notice(work), _yielding(pod), _unmanaged(pod))))
         return found
     try:
         if not no_answer and (explanations := (await ask(api, WhyWaiting(meta.uid))).explanations):
@@ -201,6 +215,12 @@ def _notice(work: Work) -> str:
 def _yielding(pod: k8s.Pod | None) -> str:
     if pod and not pod.has_ended and (run := timing.run_of(pod)) and run.opportunistic:
         return "this run is opportunistic, so it is preempted as soon as other work needs its room"
+    return ""
+
+
+def _unmanaged(pod: k8s.Pod | None) -> str:
+    if pod and names.ASSIGNED_QUEUE not in pod.metadata.annotations:
+        return f"it did not pass through a queue; muster queues new pods in namespaces labelled {names.ENABLED}=true"
     return ""
 
 
