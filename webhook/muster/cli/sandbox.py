@@ -20,15 +20,13 @@ if TYPE_CHECKING:
 
 Version = Annotated[
     str | None,
-    typer.Option(
-        "--kubernetes", metavar="VERSION", help=f"From conda-forge: 1.30 to 1.34. {DEFAULT_VERSION} if unset."
-    ),
+    typer.Option("--kubernetes", metavar="VERSION", help=f"From conda-forge, 1.30 to 1.34. Default: {DEFAULT_VERSION}"),
 ]
 Binaries = Annotated[
     Path | None,
     typer.Option(
         metavar="DIRECTORY",
-        help="Run the etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl that are there.",
+        help="Use the etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl in this directory.",
     ),
 ]
 
@@ -40,7 +38,9 @@ class Demo(StrEnum):
 
 
 def demo(
-    which: Annotated[Demo, typer.Argument()] = Demo.GANGS, version: Version = None, binaries: Binaries = None
+    which: Annotated[Demo, typer.Argument(help="What to show.")] = Demo.GANGS,
+    version: Version = None,
+    binaries: Binaries = None,
 ) -> None:
     """Watch gangs, preemption or backfill on a real control plane that runs on this machine."""
     require_posix("muster demo")
@@ -62,8 +62,8 @@ def sandbox(
     nodes: Annotated[
         int, typer.Option(metavar="N", min=0, max=5000, help="Simulated nodes, in two zones. At most 5000.")
     ] = 4,
-    cpus: Annotated[int, typer.Option(metavar="N", min=1, help="Of each node, with 4Gi of memory for each.")] = 8,
-    gpus: Annotated[int, typer.Option(metavar="N", min=0, help="Of each node.")] = 4,
+    cpus: Annotated[int, typer.Option(metavar="N", min=1, help="CPUs in each node, with 4Gi of memory per CPU.")] = 8,
+    gpus: Annotated[int, typer.Option(metavar="N", min=0, help="GPUs in each node.")] = 4,
     company: Annotated[
         bool,
         typer.Option(
