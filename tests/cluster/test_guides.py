@@ -1,6 +1,7 @@
 """The `console` blocks of docs/guides, typed into a shell that was set up as `muster sandbox --company` says."""
 
 import asyncio
+import os
 import re
 import shutil
 import sys
@@ -41,15 +42,17 @@ def shows(output, expected):
 
 
 async def follow(guide, exports, folder):
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "LANG": "C.UTF-8"}
+    env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # So that `muster` is the code under test.
+
     async def run(command):
-        options = {"cwd": folder, "env": {"PATH": "/usr/bin:/bin", "HOME": str(folder), "LANG": "C.UTF-8"}}
         script = "\n".join([*exports, command])
-        shell = await asyncio.create_subprocess_shell(script, stdout=PIPE, stderr=STDOUT, **options)
+        shell = await asyncio.create_subprocess_shell(script, stdout=PIPE, stderr=STDOUT, cwd=folder, env=env)
         return (await shell.communicate())[0].decode(), shell.returncode
 
     assert steps(f"guides/{guide}")
     for command, expected in steps(f"guides/{guide}"):
-        deadline = asyncio.get_running_loop().time() + (150 if ONLY_READS.match(command) else 0)
+        deadline = asyncio.get_running_loop().time() + (120 if ONLY_READS.match(command) else 0)
         while True:
             output, status = await run(command)
             is_refused = bool(REFUSAL.search(expected))
