@@ -21,7 +21,7 @@ SHARING = [("billing", "run-a-job", "slurm", "troubleshoot", "design-queues"), (
 ONLY_READS = re.compile(r"muster (jobs|gangs|queues|nodes|explain|usage|doctor)|kubectl (-n \S+ )?get|.*explain -f")
 REFUSAL = re.compile(r"^(muster: job|Error from server|-: error)", re.MULTILINE)
 VARIES = re.compile(
-    r"""\d{4}-\d\d(-\d\d)?(T[\d:]+Z)?                     # A date.
+    r"""\d{4}-\d\d(-\d\d)?([T\ ][\d:]{5,8}Z?)?                # A date.
     | (?<!\ of\ )(?<!\ to\ )(?<!\ is\ )\b(\d+[dhms])+\b   # A duration, unless it is a limit.
     | \b\d[\d,]*\.\d+(e-\d+)?\b | \de-\d+ | (?<=\ )-(?=\s)   # Hours of usage, or none yet.
     | (?<=\w-)([0-9a-f]{8,}|[b-df-hj-np-tv-z2-9]{5})\b    # The random part of a name.
