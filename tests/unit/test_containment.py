@@ -224,7 +224,7 @@ def test_a_spark_conf_cannot_multiply_itself():
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda text: text.replace('"cpu": 4000', '"cpu": "4"'), "Expected `int`, got `str` - at `$.nodes[0]"),
+        (lambda text: text.replace('"cpu": 4000', '"cpu": "4"'), "Expected `int | float`, got `str` - at `$.nodes[0]"),
         (lambda text: text.replace('"time"', '"deep": ' + "[" * 5000 + "]" * 5000 + ', "time"'), "nested too deeply"),
         (lambda text: text.replace('"cpu"', '"\\u001b[2J"'), "\\x1b[2J"),
     ],

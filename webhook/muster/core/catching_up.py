@@ -69,6 +69,7 @@ def _has_just_lost_room(state: State, gang: Gang) -> bool:
 def _review_reservations(state: State, restored: set[Key]) -> None:
     due = state.agenda.reservations
     while due.due:
+        state.timeline.move_overdue_ends(state.now)  # If a review moved them, it would make itself due again.
         for holder in due.take():
             gang = state.gangs.get(holder[0])
             if gang is None or holder[1] not in state.backlog.asks_of(gang):

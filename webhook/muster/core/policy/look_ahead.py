@@ -20,6 +20,7 @@ from muster.core.room.ledger import Claim, Ledger
 from muster.core.state.backlog import Ask
 from muster.core.state.gang import Gang
 from muster.core.state.reservations import ReservationPlan, Shortage
+from muster.core.state.timeline import outruns_at
 from muster.core.state.whole import View
 from muster.core.values.bookings import Window
 from muster.core.values.constraints import Shape
@@ -177,6 +178,7 @@ class _Sweep:
     def run(self, planner: Planner, queue: str) -> ReservationPlan | None:
         reserved, is_plain = self._plan, not self._shapes or plain_shape(self._ask) is not None
         failures = skip = passed = 0
+        counted_on_to_end = []
         fits = self._adds_up() and (is_plain or self._can_be_placed())
         for ending in endings(self._state, queue, self._ask):
             if fits and (ending.at > reserved.at or ending.at == NEVER):
@@ -186,7 +188,7 @@ class _Sweep:
             if self._take(ending) and not fits:
                 reserved.at, reserved.basis = max(reserved.at, ending.at), weaker(reserved.basis, ending.basis)
                 if ending.at > self._state.now:
-                    reserved.review_at = min(reserved.review_at, ending.at)
+                    counted_on_to_end.append(ending)
                 if self._adds_up() and (skip := skip - 1) < 0:
                     # A plan looks at every node, so after many failures some moments are passed over.
                     fits, failures = is_plain or self._can_be_placed(), failures + 1
@@ -194,12 +196,23 @@ class _Sweep:
                     passed += skip
         if not (fits or (failures and self._can_be_placed())):
             return None
+        reserved.review_at = self._first_doubt(counted_on_to_end)
         for freed, count in self._shapes:
             reserved.freed |= freed.on
             reserved.spare_seats = freed.seats - count if is_plain else None
         if self._shapes and len(self._ask.seats) > LARGE and not is_plain:  # Now, on the holder's time budget.
             counted_on(self._state, self._ask, reserved)
         return reserved
+
+    def _first_doubt(self, soonest_first: list[Ending]) -> float:
+        """Returns when the plan could first become wrong. Work may outrun its estimate and still end in time."""
+        first, timeline, gangs = NEVER, self._state.timeline, self._state.gangs
+        for ending in soonest_first:
+            if ending.at >= first:
+                break
+            end = timeline.end_of(gangs[ending.gang]) if ending.gang and ending.basis is Basis.HISTORY else None
+            first = min(first, outruns_at(end, self._plan.at) if end else ending.at)
+        return first
 
     def _adds_up(self) -> bool:
         has_seats = all(freed.seats >= count for freed, count in self._shapes)

@@ -36,7 +36,7 @@ class ReservationPlan:
     shortage: Shortage
     at: float
     basis: Basis = Basis.LIMITS
-    review_at: float = NEVER  # When the first piece of work that the plan counts on should end.
+    review_at: float = NEVER  # When work that the plan counts on could first turn out to be too late.
     gone: set[Key] = field(default_factory=set)
     quota_left: dict[AccountKey, dict[str, Amount]] = field(
         default_factory=dict

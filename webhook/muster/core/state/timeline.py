@@ -45,6 +45,17 @@ def expected_end(run: Run, now: float) -> tuple[float, Basis]:
     return start + limit, Basis.LIMITS if limit < NEVER else Basis.UNKNOWN
 
 
+def outruns_at(end: End, moment: float) -> float:
+    """Returns when work that keeps running will first be expected to end after `moment`, or on another basis."""
+    at = end.at
+    while at < NEVER and end.booked_from > moment:
+        later, basis = expected_end(end.run, at)
+        if later > moment or later <= at or basis is not end.basis:
+            break
+        at = later
+    return at
+
+
 class Timeline:
     def __init__(self, agenda: Agenda) -> None:
         self._ends: dict[Gang, End] = {}
@@ -52,10 +63,14 @@ class Timeline:
         self._agenda, self._serial = agenda, itertools.count()
 
     def under(self, queue: str, now: float) -> Sequence[End]:
-        """Returns the expected ends in or below the queue. Overdue ends are moved here, so they need no timer."""
+        """Returns the expected ends in or below the queue."""
+        self.move_overdue_ends(now)
+        return self._by_queue.get(queue, ())
+
+    def move_overdue_ends(self, now: float) -> None:
+        """Ends are moved only when somebody looks, so they need no timer."""
         while (ends := self._by_queue.get(ROOT)) and ends[0].at <= now:
             self._replace(ends[0].gang, ends[0].run, now)
-        return self._by_queue.get(queue, ())
 
     def end_of(self, gang: Gang) -> End | None:
         return self._ends.get(gang)
