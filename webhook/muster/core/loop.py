@@ -79,8 +79,6 @@ def _admit(state: State) -> bool:
 def _step_steady_gangs(state: State) -> bool:
     """After a restart, gives a step to the gangs that admissions did not wait for. Returns False if time ran out."""
     while state.steady:
-        if state.time_budget.is_over():
-            return False
         for _ in range(min(len(state.steady), _STEADY_GANGS_AT_ONCE)):
             gang, _ = state.steady.popitem()
             if state.gangs.get(gang.key) is gang:
@@ -88,7 +86,7 @@ def _step_steady_gangs(state: State) -> bool:
                 gang.wake()
         if not state.steady:  # A preemption.min-runtime may have ended before its gang had set a timer for that.
             state.agenda.note(Change.SPARING_ENDED)
-        if not _admit(state):
+        if not _admit(state) or (state.steady and state.time_budget.is_over()):
             return False
     return True
 

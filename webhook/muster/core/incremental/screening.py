@@ -45,13 +45,31 @@ def wake_indexed_lanes(state: State) -> None:
             peers.index.undecided |= peers.rows & peers.index.may_preempt
             agenda.next_in_index.due[peers.index] = None
     for index in agenda.next_in_index.take():
-        if is_backlog_long(state):
-            lanes = list(filter(None, [_next_lane(state, index)]))
-        else:
+        if not is_backlog_long(state):
             lanes = [entry.ask.lane for entry in index.entries if entry]
+        elif _follows_a_holder(state, index):
+            agenda.next_in_index.sleep(index, (Need.NEXT_TURN,))
+            continue
+        else:
+            lanes = list(filter(None, [_next_lane(state, index)]))
         for lane in lanes:
             state.backlog.wake(lane)
         agenda.next_in_index.sleep(index, (Need.NEXT_TURN,) if lanes and index.undecided else ())
+
+
+def _follows_a_holder(state: State, index: SizeIndex) -> bool:
+    """Whether a holder whose reserved room is free comes before the whole index. Its turn will spare a screening."""
+    holders = LaneTree()
+    for lane, reservation in state.backlog.reservations.of_lane.items():
+        if lane and lane.asks and not lane.is_asleep and reservation.plan and reservation.plan.at <= state.now:
+            holders.add(lane)
+    if not (holders.lanes and index.undecided) or len(index.by_priority) > 1:
+        return False
+    first = KeptOrder.of_wait_list(state, index.order).next_lane()
+    if first is None or first.queue in holders.by_leaf:  # Within a leaf, `index.order` does not know who is first.
+        return False
+    holders.add(first)
+    return FairOrder(state, holders).next_lane() is not first
 
 
 def follow_rights(state: State, peers: Peers) -> None:
