@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from muster.core import catching_up
 from muster.core.incremental import screening
 from muster.core.state import time_budget
 from muster.core.values.causes import Code
@@ -34,6 +35,20 @@ def reserved(size=4, queues=None, **fields):
     world.run().add_gang("wide", size, limit=HOUR, user="second", **fields)
     assert holders(world.run(DELAY)) == ["wide"]
     return world
+
+
+def test_a_reservation_is_reviewed_only_once_an_overrun_could_delay_it(monkeypatch):
+    world = World([1] * 2, tree(leaf()))
+    world.add("limited", limit=10 * HOUR, user="first")
+    world.add("overruns", user="second")  # It is expected to end after one hour, then two, four, eight and sixteen.
+    world.run().add_gang("wide", 2, limit=HOUR, user="third")
+    reviews, review = [], catching_up.review
+    assert holders(world.run(DELAY)) == ["wide"]
+    monkeypatch.setattr(catching_up, "review", lambda *given: reviews.append(review(*given)) or reviews[-1])
+    world.run(8 * HOUR - 2 * DELAY)
+    assert not reviews
+    world.run(HOUR)
+    assert [each.plan.at for each in reviews] == [1000 + 16 * HOUR]
 
 
 def test_a_restart_keeps_the_reservation_of_a_tenant_whose_work_takes_long():

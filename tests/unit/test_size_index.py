@@ -5,6 +5,7 @@ import random
 import pytest
 
 from muster.core import loop
+from muster.core.incremental.screening import Screen
 from muster.core.values.columns import Column, first_of
 from muster.core.values.explanation import Explanation
 from muster.core.values.queues import Limit
@@ -77,6 +78,18 @@ def test_an_event_gives_few_of_400_lanes_a_turn(limits, monkeypatch):
     for _ in range(10):
         end_one(world, rng)
     assert 10 <= len(turns) < 10 * 50
+
+
+def test_room_that_is_reserved_is_not_offered_to_every_queue_first(monkeypatch):
+    world = World([1], tree(*(queue(f"q{number}", starvation_delay=10) for number in range(100))))
+    for number in range(100):
+        world.add(f"job-{number}", queue=f"q{number}")
+        world.run(1)
+    screened, screen = [], Screen.first_of
+    world.run(20)
+    monkeypatch.setattr(Screen, "first_of", lambda *given: screened.append(1) or screen(*given))
+    world.finish("job-0")
+    assert world.run().running() == ["job-1"] and len(screened) < 10
 
 
 def test_explain_gives_an_indexed_lane_its_present_reason_and_the_limit_that_would_pass():
