@@ -6,8 +6,9 @@ PYTEST := $(BIN)/pytest --tb=short
 .PHONY: demo sandbox unit test slow lint helm spark clients browser fuzz chaos differential real-node bench manifests
 .PHONY: platforms lowest lock reference
 
+# For example: make sandbox ARGS=--company
 demo sandbox: .venv/has-sandbox
-	$(BIN)/muster $@
+	$(BIN)/muster $@ $(ARGS)
 
 # The core, the dialects and the commands that need no cluster.
 unit: .venv/has-dev

@@ -34,8 +34,7 @@ class _Jobs:
         number = _JOBS.index(job) + 1
         file = EXAMPLE / f"{number}-{job}.yaml"
         console().print(f"\n{number}. kubectl apply -f {file.name}: {what}", style="bold")
-        # Run times are estimated for each user, so under one user the long job would be taken for a short one.
-        await self._box.kubectl(f"--as=user-{number}", "--as-group=system:masters", "apply", "-f", file)
+        await self._box.kubectl("apply", "-f", file)
         self.submitted[job] = time.time()
 
     def say(self, text: str, when: float | None = None) -> None:

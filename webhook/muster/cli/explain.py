@@ -62,6 +62,7 @@ def _show(found: Explanation) -> None:
     now, is_waiting = time.time(), found.state in (WAITS, WOULD_WAIT)
     say(f"{found.subject} {found.state}")
     limit = found.limit_to_pass
+    since = found.since if is_waiting and not found.story else None  # Work with a story has run in between.
     lines = {
         "Queue": found.queue,
         "Cause": found.cause,
@@ -75,7 +76,7 @@ def _show(found: Explanation) -> None:
         "Expected": times.expected(found.expected_start, found.expected_from, now) if is_waiting else "",
         "To start": found.remedy,
         "To pass": f"declare {names.TIME_LIMIT}: {show_duration(int(limit))}, or less" if limit else "",
-        "Waited": show_duration(max(round(now - found.since), 1)) if found.since and is_waiting else "",
+        "Waited": show_duration(max(round(now - since), 1)) if since else "",
         "Warning": "; ".join(found.warnings),
         "Note": found.note,
     }

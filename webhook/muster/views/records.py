@@ -64,6 +64,9 @@ def bars(queue: Json, root: Json) -> list[Json]:
     """Returns a bar for each resource that the queue uses or limits. Its full length is the max or the capacity."""
     capacity, limited = root.get("capacity", {}), {*queue["max"], *queue["guaranteed"]}
     seen = {*queue["used"], *queue.get("observed", ()), *filter(_is_scarce, queue.get("capacity", ()))}
+    # Where flavors are kinds of device, the CPU and memory of each flavor would only lengthen the table.
+    if any("/" in name and name != unflavored(name) for name in seen):
+        seen = {name for name in seen if "/" in name or name == unflavored(name)}
     shown = limited | {name for name in seen if unflavored(name) != "pods"}
     ordered = sorted(shown or {"cpu"}, key=lambda name: (unflavored(name) != "cpu", unflavored(name), name))
     return [_bar(name, queue, capacity) for name in ordered]

@@ -85,7 +85,7 @@ class Code(StrEnum):
     BOOKED = (
         "Booked",
         "The nodes that the work needs are booked, now or before it would end. See docs/bookings.md.",
-        "wait for the booking to end, or set a muster.sh/time-limit that ends before it starts",
+        "wait for the booking to end; if it has not begun, a muster.sh/time-limit that ends before it also works",
     )
     BUDGET_SPENT = (
         "BudgetSpent",
