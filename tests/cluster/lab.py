@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
+from muster import names
 from muster.admission import issuing
 from muster.core.values.queues import lineage
 from muster.core.values.resources import parse_quota
@@ -387,6 +388,9 @@ class Lab:
             self.kubelets.nodes.clear()
             await self.api.delete(path("nodes"))
             await self.box.set_queues(None)
+            for namespace in self.namespaces:  # muster would go on writing each one's copy of the queues.
+                opt_out = {"metadata": {"labels": {names.ENABLED: None}}}
+                await self.api.unless({404}, "PATCH", path("namespaces", name=namespace), opt_out, content_type=MERGE)
         assert not turned_away and not self.checker.broken, (turned_away, self.checker.broken)
         errors = [line for line in self.log() if '"level": "error"' in line or not line.startswith("{")]
         unexpected = [line for line in errors if not any(text in line for text in self.expected_errors)]

@@ -37,7 +37,9 @@ async def test_a_jobs_seats_count_init_containers_sidecars_overhead_and_limit_ra
     await lab.create(job("j", 2, gpu=1, as_gang=True, initContainers=early, runtimeClassName="vm"))
     running = await lab.until_running("j", 2)
     expected = {"cpu": 3750, "memory": 200 * 2**20, GPU: 1, "pods": 1}
-    assert [request_of(each.spec) for each in running + lab.checker.placeholders_made] == [expected] * 4
+    assert [request_of(each.spec) for each in running] == [expected] * 2
+    (shared,) = lab.checker.placeholders_made
+    assert request_of(shared.spec) == {name: 2 * amount for name, amount in expected.items()} | {"pods": 1}
 
 
 async def test_pod_level_resources_size_the_seat(lab):

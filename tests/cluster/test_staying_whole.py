@@ -187,7 +187,7 @@ async def test_a_held_job_waits_for_its_claim_and_then_goes_where_the_volume_is(
         )
     )
     await lab.until_running("g", 2, 40)
-    assert len(lab.checker.placeholders_made) == 2
+    assert len(lab.checker.placeholders_made) == 1  # The two members share it.
 
 
 async def test_a_resource_that_only_another_scheduler_knows_counts_for_quota_alone(lab):

@@ -134,3 +134,20 @@ async def test_a_standby_counts_a_pod_until_it_saw_it_deleted_after_the_leader_d
     await standby.process.stop()
     assert deleting_at - running_at - 1 <= (await seconds(lab))[lab.ns] <= latest - earliest + 2
     await lab.start_reconciler()
+
+
+@pytest.mark.slow
+async def test_a_namespaces_new_usage_is_not_written_behind_the_copies_of_idle_namespaces(lab):
+    await lab.nodes(1)
+    idle = [await lab.namespace() for _ in range(60)]  # Their copies take half a minute.
+    latest = await lab.namespace()
+    await lab.create(pod("work"), ns=latest)
+
+    async def with_copies():
+        return {each["metadata"].get("namespace") for each in (await lab.api.get(path("usagereports")))["items"]}
+
+    async def has_its_copy():
+        return latest in await with_copies()
+
+    await lab.until(has_its_copy)
+    assert not await with_copies() >= set(idle)

@@ -67,6 +67,13 @@ ROOT = queue("root", used={"cpu": "8", "pods": "4"}, capacity={"cpu": "32", GPU:
         pytest.param(queue("a", used={"cpu": "8"}, max={"cpu": "999"}), ROOT, {"cpu": 0.25}, id="a max beyond reach"),
         pytest.param(queue("a", used={"pods": "1"}, max={"pods": "0"}), ROOT, {"pods": 1}, id="a max of zero"),
         pytest.param(queue("a", used={"cpu": "8"}), queue("root"), {"cpu": 0}, id="capacity is unknown"),
+        pytest.param(queue("a", used={"cpu": "8", "cpu@spot": "8"}), ROOT, {"cpu": 0.25, "cpu@spot": 0}, id="a flavor"),
+        pytest.param(
+            queue("a", used={"cpu": "8", "cpu@h100": "8", f"{GPU}@h100": "1"}),
+            ROOT,
+            {"cpu": 0.25, f"{GPU}@h100": 0},
+            id="a flavor of GPU",
+        ),
     ],
 )
 def test_a_bar_is_a_part_of_what_the_queue_could_have(shown, root, filled):

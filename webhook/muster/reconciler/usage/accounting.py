@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 
 import msgspec
 
@@ -42,6 +42,7 @@ class Accounting:
         self._queues: dict[str, QueueRecord] = {}  # The latest record of each queue, by path.
         self._changed_queues: set[str] = set()
         self._copies = Copies(api, facts, self._queues)
+        self._stale_copies: dict[str, None] = {}  # Namespaces whose copy shows a queue that has changed.
         self._has_work = asyncio.Event()
         self._paused_until: dict[_Part, float] = {}
         self._unwritten: dict[_Part, float] = {}  # Given to the outbox at that time, and not written since.
@@ -139,8 +140,11 @@ class Accounting:
                 await asyncio.sleep(_AGAIN_AFTER)
 
     def _days_being_changed(self) -> set[int]:
-        parts: list[_Part] = [*self._meter.changed_sheets, *self._meter.changed_namespaces, *self._unwritten]
-        return {*self._meter.days_to_open(), *(day for day, _ in parts)}
+        return {*self._meter.days_to_open(), *(day for day, _ in (*self._changed_parts(), *self._unwritten))}
+
+    def _changed_parts(self) -> list[_Part]:
+        stale = ((max(self._meter.books), namespace) for namespace in self._stale_copies)
+        return [*self._meter.changed_sheets, *self._meter.changed_namespaces, *stale]
 
     def renew_copies(self) -> None:
         self._facts.newly_opted_in.update(self._facts.opted_in)
@@ -170,7 +174,7 @@ class Accounting:
             self._queue_writes(now)
             await self._open_earlier_days()
             await asyncio.sleep(_TICK)
-            if not (self._meter.changed_sheets or self._meter.changed_namespaces or self._meter.days_to_open()):
+            if not (self._changed_parts() or self._meter.days_to_open()):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(renews_at - time.time()):
                         await self._has_work.wait()
@@ -178,16 +182,23 @@ class Accounting:
     def _queue_writes(self, now: float) -> None:
         meter = self._meter
         stale = self._facts.newly_opted_in | self._copies.take_namespaces_showing(self._changed_queues)
-        meter.changed_namespaces.update(((max(meter.books), namespace), None) for namespace in stale)
+        self._stale_copies = {each: None for each in (*self._stale_copies, *stale) if each in self._facts.opted_in}
         self._changed_queues, self._facts.newly_opted_in = set(), set()
         for day, number in list(meter.changed_sheets):
             if now >= self._paused_until.get((day, number), 0):
                 del meter.changed_sheets[day, number]
                 self._queue_write((day, number), now, _PAUSE + _PAUSE_PER_ROW * meter.books[day].rows_in(number))
-        due = (part for part in meter.changed_namespaces if now >= self._paused_until.get(part, 0))
-        for part in list(islice(due, _COPIES_A_TICK)):
-            del meter.changed_namespaces[part]
-            self._queue_write(part, now, _PAUSE)
+        # Any work makes every copy stale, so copies with new usage do not stand in the same line as those.
+        today = max(meter.books)
+        own, others = self._due(meter.changed_namespaces, now), self._due(zip(repeat(today), self._stale_copies), now)
+        for day, namespace in list(dict.fromkeys([*own[:1], *others[:1], *own, *others]))[:_COPIES_A_TICK]:
+            meter.changed_namespaces.pop((day, namespace), None)
+            if day == today:
+                self._stale_copies.pop(namespace, None)
+            self._queue_write((day, namespace), now, _PAUSE)
+
+    def _due(self, copies: Iterable[tuple[int, str]], now: float) -> list[tuple[int, str]]:
+        return list(islice((part for part in copies if now >= self._paused_until.get(part, 0)), _COPIES_A_TICK))
 
     def _queue_write(self, part: _Part, now: float, pause: float) -> None:
         self._unwritten[part], self._paused_until[part] = now, now + pause
@@ -221,7 +232,7 @@ class Accounting:
             async with asyncio.timeout(_LAST_WRITES_TAKE):
                 await self._open_earlier_days()
                 meter.mark_busy_sheets(time.time())
-                self._unwritten.update(dict.fromkeys([*meter.changed_sheets, *meter.changed_namespaces], time.time()))
+                self._unwritten.update(dict.fromkeys(self._changed_parts(), time.time()))
                 await asyncio.gather(*map(write, sorted(self._unwritten, key=lambda part: isinstance(part[1], str))))
         except TimeoutError:
             log.warning("%d usage reports were not written in time; the next leader fills in", len(self._unwritten))
