@@ -103,7 +103,7 @@ async def test_doctor_warns_of_bookings_that_lack_nodes_and_lists_the_work_that_
     await lab.queues(queue("default"), queue("llm"), bookings=bookings)
     code, (short, meets, empty) = await findings(lab, "bookings")
     assert code == 0 and short.startswith("warning: booking launch") and short.endswith("can have only 1")
-    assert meets.endswith(f"unless it ends first: {lab.ns}/{lab.running('web')[0].metadata.name}")
+    assert meets.endswith(f"unless it ends first: {lab.ns}/deployment/web")
     assert "booking typo" in empty and empty.endswith("has no node")
 
 
@@ -140,4 +140,5 @@ async def test_a_spent_budget_is_explained_to_an_administrator_and_to_a_tenant(l
     await lab.until_reason("late", "budget")
     of_admin, of_tenant = await explained(lab, "late"), await explained(lab, "late", kubeconfig=kubeconfig)
     assert of_admin["code"] == of_tenant["code"] == "BudgetSpent" and "budget raised" in of_tenant["remedy"]
-    assert f"root.{name} has spent" in of_tenant["numbers"] and lab.running("spender")
+    spent, _, rest = of_tenant["numbers"].partition(" ")
+    assert float(spent) >= 0.001 and rest == "of 0.001 hours are spent" and lab.running("spender")

@@ -28,7 +28,7 @@ async def test_every_command_that_reads_a_cluster_works(lab, tmp_path):
     await lab.create(*gang("second", 2))
     await lab.until_phase("second", "Queued")
     assert "max" in await muster("explain", "gang/second")
-    assert "would be accepted" in await muster("explain", "-f", "-", stdin=json.dumps(pod("third")))
+    assert "would wait" in await muster("explain", "-f", "-", stdin=json.dumps(pod("third")))
     assert "default" in await muster("queues")
     assert "second" in await muster("gangs")
     assert json.loads(await muster("usage", "-o", "json")) is not None

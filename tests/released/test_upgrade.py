@@ -22,20 +22,19 @@ from tests.released.release import FIRST, RELEASES, SECOND, run
 
 pytestmark = pytest.mark.slow
 
-_CAPPED = {
-    "numbers": "root.capped uses 2 of its max of 2 cpu",
-    "place": "<place> of the 3 from this namespace in queue root.capped",
-}
-# The first release garbled these sentences, left a held Job out of the line, and named holders on other nodes.
+# The first release garbled these sentences.
 CORRECTED = {
     "explain-no-node": {
         "numbers": "needs 1 cpu; no node matches",
         "preemption": "no: it would not fit even if all other work left",
     },
     "explain-no-room": {"numbers": "needs 2 cpu; the one matching node has 0 cpu free"},
-    "explain-no-room-as-viewer": {"holders": ["team/filler holds 1 cpu"]},
-    "explain-over-max-as-viewer": _CAPPED,
-    "explain-held-job-as-viewer": _CAPPED,
+}
+# The releases gave a viewer a poorer answer. It is now an administrator's, without other namespaces' names.
+HOLDERS_FOR_A_VIEWER = {
+    "explain-no-room": ["team/filler holds 1 cpu", "work in other namespaces holds 1 cpu"],
+    "explain-over-max": ["work in other namespaces holds 2 cpu"],
+    "explain-held-job": ["work in other namespaces holds 2 cpu"],
 }
 
 
@@ -74,6 +73,8 @@ async def test_an_upgrade_loses_no_gang_and_changes_no_output(bare, release):
     expected = {name: comparable(name, release.load(name)) for name in answers}
     if release is FIRST:
         correct(expected)
+    for name, holders in HOLDERS_FOR_A_VIEWER.items():
+        expected[f"{name}-as-viewer"] = expected[name] | {"holders": holders}
     for answer in expected.values():
         if answer.get("expectedStart", "") is None:  # The release gave none behind work with no limit and no history.
             del answer["expectedStart"], answer["expectedFrom"]
@@ -184,12 +185,10 @@ async def test_a_queue_file_with_a_pattern_that_only_python_takes_keeps_its_rule
 
 def correct(expected):
     """Puts right what the first release said wrongly."""
-    for name in ("explain-no-room", "explain-no-room-as-viewer"):
-        # The release said that room would be kept for it, though a pod that may never end is in its way.
-        expected[name]["cause"] += (
-            "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
-        )
-        expected[name]["remedy"] = remedy(Code.BEHIND_SERVICE)
+    # The release said that room would be kept for it, though a pod that may never end is in its way.
+    no_room = expected["explain-no-room"]
+    no_room["cause"] += "; it would fit only if a service or an unmanaged pod ended, so no room is kept for it"
+    no_room["remedy"] = remedy(Code.BEHIND_SERVICE)
     for name, corrected in CORRECTED.items():
         expected[name] |= corrected
 

@@ -49,7 +49,8 @@ def add_numbers(explanation: Explanation, state: State, ask: Ask, reason: Reason
         explanation.numbers += _free_out_of_service(state, seats, resources)
     elif isinstance(reason, OverBudget):
         spent = next(each for each in state.spending.records[reason.queue] if each.budget == reason.budget)
-        explanation.numbers = f"{spent.spent_by(state.now):.1f} of {reason.budget.hours:.15g} hours are spent"
+        hours = round(spent.spent_by(state.now), 1 if reason.budget.hours >= 10 else 4)
+        explanation.numbers = f"{hours} of {reason.budget.hours:.15g} hours are spent"
     elif isinstance(reason, Booked):
         explanation.numbers = f"the booking has {len(state.calendar.nodes[reason.window.name])} nodes"
     elif isinstance(reason, OverResourceQuota):
