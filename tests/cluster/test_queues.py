@@ -160,3 +160,9 @@ async def test_the_example_organisation_applies_without_a_warning(lab):
     assert "Warning" not in await lab.box.kubectl("apply", "-f", bundled("examples") / "queues" / "queues.yaml")
     stored = await lab.until(lambda: lab.api.find(path("queueusages", name="root.ml.research.nlp")))
     assert stored["spec"]["configured"]
+
+
+async def test_without_a_queue_file_a_pod_that_names_a_queue_is_told_where_it_goes(lab):
+    said = await lab.kubectl("create", "-f", "-", stdin=pod("lost", queue="nlp"))
+    assert f"Warning: there is no queue file, so it goes to root.{lab.ns}" in said.replace("muster: ", "")
+    assert "Warning" not in await lab.kubectl("create", "-f", "-", stdin=pod("found", queue=lab.ns))

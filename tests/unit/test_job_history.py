@@ -312,3 +312,11 @@ def test_the_leader_makes_a_waiting_pods_record_late_and_loses_nothing(fate):
         later = [pod("p", start=5)] if fate == "starts" else []
         found.append((len(before), see(tracker, 5, *later, gone=["p@0"] if fate == "is deleted" else [])))
     assert found == [(1, found[0][1]), (0, found[0][1])] and found[0][1][0].state != "Waiting"
+
+
+def test_a_service_that_is_scaled_down_has_its_present_size():
+    tracker, owner = Tracker(), ("apps/v1", "StatefulSet", "web")
+    (record,) = see(tracker, 1, *(pod(f"web-{number}", start=1, owner=owner) for number in range(3)))
+    assert (record.pods, record.size) == (3, "6 cpu")
+    (record,) = see(tracker, 40, pod("web-2", start=1, owner=owner, deleting=True))
+    assert (record.pods, record.size) == (2, "4 cpu")

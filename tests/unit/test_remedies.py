@@ -193,3 +193,12 @@ def test_a_broken_gang_that_no_node_can_repair_says_so():
     world.add_gang("g", 2, 1, controller="c")
     found = explained(world.run(), world.gated("g")[0])
     assert found.code == Code.BROKEN and "not enough cpu" in found.cause and found.holders == ["ns/other holds 1 cpu"]
+
+
+def test_a_topology_that_no_node_has_is_named_as_the_cause():
+    world = World([node("n0", 4, zone="a")], tree(queue("q")))
+    world.add_gang("w", 2, spec=replace(sized(2), topology="rack"))
+    found = explained(world.run(), world.gated("w")[0])
+    assert found.code == Code.NO_NODE_MATCHES and "no node that they may use has that label" in found.cause
+    world.set_node("n1", node("n1", 4, rack="a"))
+    assert len(world.run().running("w")) == 2

@@ -82,10 +82,15 @@ class Directory:
     def place(
         self, namespace: str, queue: str, user: str, groups: tuple[str, ...], earlier: Accepted | None = None
     ) -> Placed:
-        queue = "" if self.tree is QUEUE_PER_NAMESPACE else queue
+        has_file = self.tree is not QUEUE_PER_NAMESPACE
         tags = yunikorn.namespace_tags(self.namespace(namespace))
-        submission = Submission(user, groups, queue, tags, is_exempt=user in BUILT_IN_CONTROLLERS)
-        return acceptance.place(self.queues.placer, submission, earlier)
+        submission = Submission(user, groups, queue if has_file else "", tags, is_exempt=user in BUILT_IN_CONTROLLERS)
+        placed = acceptance.place(self.queues.placer, submission, earlier)
+        if has_file or earlier or queue in ("", namespace, placed.queue):
+            return placed
+        return Placed(
+            placed.queue, f"there is no queue file, so it goes to {placed.queue} and not to the queue it names"
+        )
 
     def check(self, namespace: str, queue: str, terms: Terms, earlier: Accepted | None = None) -> None:
         acceptance.check(self.tree, queue, terms, earlier, self.namespace_max(namespace))

@@ -162,6 +162,8 @@ class ControlPlane:
             "service-account-signing-key-file": "accounts.key",
             "service-account-issuer": "sandbox",
             "service-cluster-ip-range": "10.96.0.0/16",
+            # No node has such an address, so `kubectl logs` does not dial whatever has the kubelet's port on this host.
+            "kubelet-preferred-address-types": "ExternalDNS",
             "enable-admission-plugins": "ExtendedResourceToleration",
             # These plugins add a taint and finalizers, which no controller here would remove.
             "disable-admission-plugins": "TaintNodesByCondition,StorageObjectInUseProtection",

@@ -151,7 +151,8 @@ _FROM_THE_RECORD = (
 def _without_pods(row: Row, record: JobRecord) -> Row:
     if record.state is State.RUNNING:  # The viewer may not read its pods.
         return replace(row, running=record.pods, uses=record.size)
-    message = record.reason or "its controller has not made its pods yet"
+    no_pods = "its pods have ended, and its controller has yet to make more or to end it"
+    message = record.reason or (no_pods if record.started else "its controller has not made its pods yet")
     return replace(
         row,
         phase="Suspended" if record.reason == SUSPENDED else "Queued",

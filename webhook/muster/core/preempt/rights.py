@@ -63,7 +63,10 @@ def _why_not_regular_work(state: View, ask: Ask) -> Objection | None:
     if not ask.is_repair and state.now < (due := ask.created + leaf.properties.preemption_delay):
         return Objection(f"not for another {due - state.now:.0f}s (preemption.delay)", until=due)
     if not _owed(list(leaf.lineage()), ask.uses) and not leaf.properties.preempt_within:
-        message = "it would take its queue past its guarantee, or asks for nothing that is guaranteed"
+        if any(name in ask.uses for queue in leaf.lineage() for name in queue.guaranteed):
+            message = "it would take its queue past its guarantee"
+        else:
+            message = "it asks for nothing that its queue is guaranteed"
         return Objection(message, tuple((Need.QUOTA, path) for path in guarantors))
     return None
 

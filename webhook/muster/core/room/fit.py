@@ -8,6 +8,7 @@ from muster.core.room.closeness import Closeness
 from muster.core.room.demand import Demand, Domain, Plan, Stays, domains, room_in
 from muster.core.room.ledger import Claim, Ledger
 from muster.core.room.packer import Packer
+from muster.core.values.causes import Code
 from muster.core.values.constraints import Shape, kinds_of
 from muster.core.values.reasons import NoRoom
 from muster.core.values.resources import covers, total
@@ -28,6 +29,9 @@ def plan(ledger: Ledger, demand: Demand, stays: Stays | None = None) -> Plan | N
         failure = result
     if demand.topology:
         where = f"all members must share one value of node label {demand.topology}"
+        if not failure and demand.domain is None:
+            unlabelled = f"{where}, but no node that they may use has that label"
+            return NoRoom(len(demand.wants), demand.wants[0].shape.request, (), unlabelled, code=Code.NO_NODE_MATCHES)
         failure = failure or NoRoom(len(demand.wants), demand.wants[0].shape.request)
         return replace(failure, obstacle="; ".join(filter(None, (failure.obstacle, where))))
     assert failure

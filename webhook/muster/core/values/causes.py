@@ -58,7 +58,7 @@ class Code(StrEnum):
     )
     NO_NODE_MATCHES = (
         "NoNodeMatches",
-        "No node matches the pod's node selector, node affinity or volumes.",
+        "No node matches the pod's node selector, node affinity, topology or volumes.",
         "correct the selector or affinity, or add a node that has those labels",
     )
     TAINTED = (

@@ -9,6 +9,7 @@ from muster.reconciler.history.sightings import Ending, Member, Workload, size_o
 
 INTERRUPTIONS = ("Preempted", "Evicted")
 VANISHED = Ending(State.DELETED, "it was deleted while muster was not running, so how it ended is unknown")
+_SERVICES = ("deployment", "statefulset", "replicaset")
 _WORST_FIRST = (State.TIMED_OUT, State.FAILED, State.DELETED, State.SUCCEEDED)
 
 
@@ -57,9 +58,12 @@ def last_interruption(record: JobRecord, since: float = 0) -> str:
 
 
 def _with_size(record: JobRecord, members: list[Member], workload: Workload | None) -> JobRecord:
-    """The size is the object's own, or else that of the most pods that the job has had at once."""
+    """The size is the object's own, or that of a service's present pods, or else that of the most pods at once."""
+    staying = [each for each in members if not (each.leaving or each.ending)]
     if workload and workload.pods:
         record = replace(record, pods=workload.pods, size=clipped(workload.size))
+    elif record.kind in _SERVICES and staying and not (workload and workload.ending):
+        record = replace(record, pods=len(staying), size=clipped(size_of_pods(staying)))
     elif len(members) > record.pods:
         record = replace(record, pods=len(members), size=clipped(size_of_pods(members)))
     queue, user = (workload.queue, workload.user) if workload else ("", "")
