@@ -1,6 +1,7 @@
 """For each cause, a real pod waits for it and `muster explain` names it."""
 
 import json
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -134,8 +135,10 @@ async def test_a_user_with_rights_in_one_namespace_learns_no_names_from_others(l
     assert found["holders"] == [f"{lab.ns}/own holds 1 cpu", "work in other namespaces holds 2 cpu"]
     as_administrator = await explained(lab, "g", "max of 3 cpu")
     assert f"{theirs}/secret-project holds 2 cpu" in as_administrator["holders"]
-    for field in ("cause", "numbers", "place", "preemption", "remedy", "expectedStart"):
+    for field in ("cause", "numbers", "place", "preemption", "remedy"):
         assert found[field] and found[field] == as_administrator[field]
+    first, second = (datetime.fromisoformat(each["expectedStart"]) for each in (found, as_administrator))
+    assert abs(second - first) < timedelta(minutes=1)  # They were forecast at different moments.
     assert theirs not in json.dumps(found) and "secret-project" not in json.dumps(found)
     code, output = await lab.muster("gangs", "-A", kubeconfig=kubeconfig)
     assert (code, output.count("\n")) == (1, 1) and "you lack the right" in output
