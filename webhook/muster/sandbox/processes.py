@@ -17,14 +17,21 @@ from typing import Any
 _PR_SET_PDEATHSIG = 1
 # Below the range that outgoing connections use, so that a port is still free when its server restarts.
 _PORTS = range(15000, 32000)
+_CLAIMS_KEPT = 100
+_claims: list[int] = []  # The file descriptors that stand for the ports which were chosen last.
 _libc = ctypes.CDLL(None)
 
 
 def free_port() -> int:
+    """Returns a port that nothing listens on, and that no other sandbox has chosen for a server that is starting."""
     while True:
         port = random.SystemRandom().choice(_PORTS)
-        with socket.socket() as probe, contextlib.suppress(OSError):
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as claim, contextlib.suppress(OSError):
+            claim.bind(f"\0muster-sandbox-port-{port}")  # Linux frees such a name when the process ends.
             probe.bind(("127.0.0.1", port))
+            _claims.append(claim.detach())
+            if len(_claims) > _CLAIMS_KEPT:
+                os.close(_claims.pop(0))
             return port
 
 
