@@ -42,6 +42,7 @@ async def test_a_gang_whose_pods_take_no_update_backs_off_with_the_policys_words
     await lab.stays(lambda: len(lab.checker.placeholders_made) <= 8, 3)
     assert any(WORDS in line for line in lab.log())
     assert await lab.box.reconciler.metric("muster_refused_writes_total", action="HandOver")
+    lab.checker.unnominated |= {"g-0", "g-1"}  # The policy may go between a refused nomination and the gate's lift.
     await lift()
     await lab.until_running("g", 2)
     assert not any("muster.sh/cause" in each.metadata.annotations for each in lab.pods())

@@ -16,8 +16,8 @@ CHECKED = {  # By minor version.
     32: Evidence.PART,
     33: Evidence.BETWEEN,
     34: Evidence.SUITE,
-    35: Evidence.PART,
-    36: Evidence.PART,
+    35: Evidence.SUITE,
+    36: Evidence.SUITE,
     37: Evidence.READ,
 }
 OLDEST, NEWEST = min(CHECKED), max(CHECKED)
