@@ -5,7 +5,8 @@ reservation. It may let through a lane whose turn then fails, but never holds ba
 out every lane that is at least as large, so the cost depends little on how many there are.
 
 The order is blurred a little. The fair order weighs the lanes that are awake, and here it sees one lane of a pool at a
-time. A queue can then end up one pod above its share.
+time. A queue can then end up one pod above its share. A holder whose reserved room is free also goes before the
+lanes that would fit beside it.
 """
 
 import math
@@ -45,31 +46,13 @@ def wake_indexed_lanes(state: State) -> None:
             peers.index.undecided |= peers.rows & peers.index.may_preempt
             agenda.next_in_index.due[peers.index] = None
     for index in agenda.next_in_index.take():
-        if not is_backlog_long(state):
-            lanes = [entry.ask.lane for entry in index.entries if entry]
-        elif _follows_a_holder(state, index):
-            agenda.next_in_index.sleep(index, (Need.NEXT_TURN,))
-            continue
-        else:
+        if is_backlog_long(state):
             lanes = list(filter(None, [_next_lane(state, index)]))
+        else:
+            lanes = [entry.ask.lane for entry in index.entries if entry]
         for lane in lanes:
             state.backlog.wake(lane)
-        agenda.next_in_index.sleep(index, (Need.NEXT_TURN,) if lanes and index.undecided else ())
-
-
-def _follows_a_holder(state: State, index: SizeIndex) -> bool:
-    """Whether a holder whose reserved room is free comes before the whole index. Its turn will spare a screening."""
-    holders = LaneTree()
-    for lane, reservation in state.backlog.reservations.of_lane.items():
-        if lane and lane.asks and not lane.is_asleep and reservation.plan and reservation.plan.at <= state.now:
-            holders.add(lane)
-    if not (holders.lanes and index.undecided) or len(index.by_priority) > 1:
-        return False
-    first = KeptOrder.of_wait_list(state, index.order).next_lane()
-    if first is None or first.queue in holders.by_leaf:  # Within a leaf, `index.order` does not know who is first.
-        return False
-    holders.add(first)
-    return FairOrder(state, holders).next_lane() is not first
+        agenda.next_in_index.sleep(index, (Need.NEXT_TURN,) if index.undecided else ())
 
 
 def follow_rights(state: State, peers: Peers) -> None:
@@ -100,7 +83,7 @@ def _within(index: SizeIndex, left: Amounts, among: Rows) -> Rows:
 
 def _next_lane(state: State, index: SizeIndex) -> Lane | None:
     """Goes through the leaves in fair order, until one has a lane that may start and that no other outranks."""
-    if not index.undecided:
+    if not index.undecided or _waits_for_a_holder(state, index):
         return None
     if not (isinstance(screen := index.screen, Screen) and screen.version == state.ledger.version):
         screen = index.screen = Screen(state, index)
@@ -118,6 +101,20 @@ def _next_lane(state: State, index: SizeIndex) -> Lane | None:
         if not index.undecided:
             break
     return next(iter(found.lanes)) if len(found.lanes) == 1 else FairOrder(state, found).next_lane()
+
+
+def _waits_for_a_holder(state: State, index: SizeIndex) -> bool:
+    """Whether a holder whose reserved room is free awaits its turn, and no lane of the index could go before it.
+
+    Screening would then rule the leaves out one by one, whereas after that turn they all plainly lack room.
+    """
+    if index.undecided & index.may_preempt:
+        return False
+    for lane, reservation in state.backlog.reservations.of_lane.items():
+        is_due = reservation.plan and reservation.plan.at <= state.now
+        if lane and is_due and lane in state.backlog.turns.lanes and lane.head.priority >= max(index.by_priority):
+            return True
+    return False
 
 
 class Screen:
