@@ -137,9 +137,21 @@ async def test_a_standby_counts_a_pod_until_it_saw_it_deleted_after_the_leader_d
 
 
 @pytest.mark.slow
-async def test_a_namespaces_new_usage_is_not_written_behind_the_copies_of_idle_namespaces(lab):
-    await lab.nodes(1)
+@pytest.mark.parametrize("has_new_leader", [False, True])
+async def test_a_namespaces_new_usage_is_not_written_behind_the_copies_of_idle_namespaces(lab, has_new_leader):
+    await lab.nodes(64)
     idle = [await lab.namespace() for _ in range(60)]  # Their copies take half a minute.
+    if has_new_leader:  # It writes the copy of every namespace that has usage again.
+        for namespace in idle:
+            await lab.create(pod("earlier"), ns=namespace)
+        await lab.until_running("earlier", len(idle))
+        for namespace in idle:
+            await lab.api.delete(path("pods", namespace), gracePeriodSeconds=0)
+        await lab.until_equal(lab.usage, {})
+        await lab.box.reconciler.process.stop()
+        for namespace in idle:
+            await lab.api.delete(path("usagereports", namespace))
+        await lab.start_reconciler()
     latest = await lab.namespace()
     await lab.create(pod("work"), ns=latest)
 

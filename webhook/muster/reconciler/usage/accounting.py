@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 
 import msgspec
 
@@ -42,7 +42,8 @@ class Accounting:
         self._queues: dict[str, QueueRecord] = {}  # The latest record of each queue, by path.
         self._changed_queues: set[str] = set()
         self._copies = Copies(api, facts, self._queues)
-        self._stale_copies: dict[str, None] = {}  # Namespaces whose copy shows a queue that has changed.
+        # Copies, by day and namespace, that show a queue that has changed, or that may lag behind their sheets.
+        self._stale_copies: dict[tuple[int, str], None] = {}
         self._has_work = asyncio.Event()
         self._paused_until: dict[_Part, float] = {}
         self._unwritten: dict[_Part, float] = {}  # Given to the outbox at that time, and not written since.
@@ -64,6 +65,8 @@ class Accounting:
         """Takes over the counts. Call this after the core has recovered, and before its first decision."""
         self._queues.update((record.path, record) for record in queues)
         self._meter.recover(stored, self._facts.core.charges(), self._facts.pods.ended.take(), last_led, time.time())
+        for book in self._meter.books.values():
+            self._stale_copies.update(((book.day, submitter.namespace), None) for submitter, _ in book.entries)
 
     def take(self, decision: Decision, now: float) -> None:
         for (owner, amounts, is_seat), times in decision.charges.items():
@@ -143,8 +146,7 @@ class Accounting:
         return {*self._meter.days_to_open(), *(day for day, _ in (*self._changed_parts(), *self._unwritten))}
 
     def _changed_parts(self) -> list[_Part]:
-        stale = ((max(self._meter.books), namespace) for namespace in self._stale_copies)
-        return [*self._meter.changed_sheets, *self._meter.changed_namespaces, *stale]
+        return [*self._meter.changed_sheets, *self._meter.changed_namespaces, *self._stale_copies]
 
     def renew_copies(self) -> None:
         self._facts.newly_opted_in.update(self._facts.opted_in)
@@ -165,7 +167,7 @@ class Accounting:
             now = time.time()
             if now >= renews_at or day_of(now) != today:
                 self._meter.mark_busy_sheets(now)
-                self._meter.close_days({day for day, _ in self._unwritten})
+                self._meter.close_days({day for day, _ in (*self._unwritten, *self._stale_copies)})
                 self._paused_until = {part: until for part, until in self._paused_until.items() if until > now}
                 renews_at = min(now + _RENEW_EVERY, (day_of(now) + 1) * DAY)
             if day_of(now) != today:
@@ -180,25 +182,27 @@ class Accounting:
                         await self._has_work.wait()
 
     def _queue_writes(self, now: float) -> None:
-        meter = self._meter
+        meter, today = self._meter, max(self._meter.books)
         stale = self._facts.newly_opted_in | self._copies.take_namespaces_showing(self._changed_queues)
-        self._stale_copies = {each: None for each in (*self._stale_copies, *stale) if each in self._facts.opted_in}
+        self._stale_copies.update(((today, namespace), None) for namespace in stale)
         self._changed_queues, self._facts.newly_opted_in = set(), set()
         for day, number in list(meter.changed_sheets):
             if now >= self._paused_until.get((day, number), 0):
                 del meter.changed_sheets[day, number]
                 self._queue_write((day, number), now, _PAUSE + _PAUSE_PER_ROW * meter.books[day].rows_in(number))
         # Any work makes every copy stale, so copies with new usage do not stand in the same line as those.
-        today = max(meter.books)
-        own, others = self._due(meter.changed_namespaces, now), self._due(zip(repeat(today), self._stale_copies), now)
-        for day, namespace in list(dict.fromkeys([*own[:1], *others[:1], *own, *others]))[:_COPIES_A_TICK]:
-            meter.changed_namespaces.pop((day, namespace), None)
-            if day == today:
-                self._stale_copies.pop(namespace, None)
-            self._queue_write((day, namespace), now, _PAUSE)
+        own, others = self._next_in(meter.changed_namespaces, now), self._next_in(self._stale_copies, now)
+        for copy in list(dict.fromkeys([*own[:1], *others[:1], *own, *others]))[:_COPIES_A_TICK]:
+            meter.changed_namespaces.pop(copy, None)
+            self._stale_copies.pop(copy, None)
+            self._queue_write(copy, now, _PAUSE)
 
-    def _due(self, copies: Iterable[tuple[int, str]], now: float) -> list[tuple[int, str]]:
-        return list(islice((part for part in copies if now >= self._paused_until.get(part, 0)), _COPIES_A_TICK))
+    def _next_in(self, line: dict[tuple[int, str], None], now: float) -> list[tuple[int, str]]:
+        """Returns the first copies that may be written now. Namespaces that have opted out leave the line."""
+        for day, namespace in list(line):
+            if namespace not in self._facts.opted_in:
+                del line[day, namespace]
+        return list(islice((copy for copy in line if now >= self._paused_until.get(copy, 0)), _COPIES_A_TICK))
 
     def _queue_write(self, part: _Part, now: float, pause: float) -> None:
         self._unwritten[part], self._paused_until[part] = now, now + pause

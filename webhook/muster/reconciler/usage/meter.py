@@ -118,8 +118,6 @@ class Meter:
         for book in self.books.values():
             for entry in dict.fromkeys(gap.fill(book, runs, seats)):
                 self._mark(book, entry)
-            # The last leader's copies may lag behind its sheets.
-            self.changed_namespaces.update(((book.day, submitter.namespace), None) for submitter, _ in book.entries)
         for counts in (pods, seats):
             for (owner, amounts), times in counts.items():
                 self.note(owner, amounts, times, now, is_seat=counts is seats)
