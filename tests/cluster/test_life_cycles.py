@@ -94,9 +94,9 @@ async def test_a_job_waits_starts_is_repaired_is_preempted_and_resumes_whole(lab
         await lab.until(lambda: operator.failures)
     failures = set(operator.failures)
     await preempt(lab, 4)
+    await lab.until(lambda: events_on(lab, body, "Preempted"))  # A leader that is killed loses its unwritten Events.
     await maybe_restart()
     await until_waiting(lab, "train", case.first_pods)
-    await lab.until(lambda: events_on(lab, body, "Preempted"))
     assert not await is_suspended(lab, body)
     await lab.finish("claim")
     await lab.until_running("train", case.pods)
