@@ -11,7 +11,7 @@ from muster.cli import access
 from muster.cli.access import Format, print_json, with_cluster
 from muster.cli.files import read_text
 from muster.cli.options import fail, say
-from muster.core.values.explanation import WAITS, WOULD_WAIT, Explanation
+from muster.core.values.explanation import WAITS, WOULD_BE_REFUSED, WOULD_WAIT, Explanation
 from muster.core.values.timing import show_duration
 from muster.views import times
 
@@ -34,28 +34,33 @@ def explain(
     ] = None,
 ) -> None:
     """Say why a job waits and what would let it start, or how it ended."""
-    from muster.dialects.yaml_nodes import YamlError
-    from muster.views.dry_run import objects_of
     from muster.views.explain import as_json, investigate_with_story
-    from muster.views.explain_file import REFUSED, explain_objects
 
     if (name is None) == (file is None):
         raise typer.BadParameter("name the work, or give a file with -f", param_hint="WORK")
-    try:
-        if file:
-            objects = objects_of(read_text(file))
-            found = with_cluster(lambda api: explain_objects(api, objects), target, namespace)
-        else:
-            found = [with_cluster(lambda api: investigate_with_story(api, name or ""), target, namespace)]
-    except YamlError as error:
-        fail(f"{file}: {error}")
+    if file:
+        found = _explain_file(file, target, namespace)
+    else:
+        found = [with_cluster(lambda api: investigate_with_story(api, name or ""), target, namespace)]
     if output is Format.JSON:
         print_json({"work": list(map(as_json, found))} if file else as_json(found[0]))
     else:
         for each in found:
             _show(each)
-    if any(each.state == REFUSED for each in found):
+    if any(each.state == WOULD_BE_REFUSED for each in found):
         raise typer.Exit(1)
+
+
+def _explain_file(file: Path, target: access.Target, namespace: str | None) -> list[Explanation]:
+    from muster.dialects.yaml_nodes import YamlError
+    from muster.views.dry_run import objects_of
+    from muster.views.explain_file import explain_objects
+
+    try:
+        objects = objects_of(read_text(file))
+        return with_cluster(lambda api: explain_objects(api, objects), target, namespace)
+    except YamlError as error:
+        fail(f"{file}: {error}")
 
 
 def _show(found: Explanation) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from muster import names
 from muster.core.values.causes import Code
-from muster.core.values.explanation import WOULD_WAIT, Explanation
+from muster.core.values.explanation import WOULD_BE_REFUSED, WOULD_WAIT, Explanation
 from muster.dialects.jobs import is_suspended_by_muster
 from muster.dialects.pods import accepted_earlier, assigned_gang
 from muster.dialects.questions import Unsubmitted, WhatIf
@@ -15,7 +15,7 @@ from muster.views.dry_run import Outcome
 from muster.views.lookup import CannotDo, check_namespace, is_gated
 from muster.views.questions import NoAnswer, ask
 
-REFUSED, _ACCEPTED, _SUSPENDED = "would be refused", "would be accepted", "would be suspended, and not by muster"
+_ACCEPTED, _SUSPENDED = "would be accepted", "would be suspended, and not by muster"
 
 
 async def explain_objects(api: Api, objects: list[Json]) -> list[Explanation]:
@@ -60,7 +60,7 @@ def _by_admission(outcome: Outcome) -> Explanation:
     if outcome.job_object and (accepted := accepted_earlier(outcome.job_object.metadata)):
         found.queue = found.queue or accepted.queue
     if outcome.refusal:
-        found.state, found.cause, found.code = REFUSED, outcome.refusal, Code.INVALID
+        found.state, found.cause, found.code = WOULD_BE_REFUSED, outcome.refusal, Code.INVALID
         found.warnings = [each for each in found.warnings if outcome.refusal not in each]
     elif outcome.job_object and outcome.job_object.is_suspended:
         found.state = _SUSPENDED

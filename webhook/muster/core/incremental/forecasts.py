@@ -16,12 +16,10 @@ _NOTICEABLE, _NOTICEABLE_PART = 30.0, 0.2
 
 def forecast(state: State, most: int, up_to: Ask | None = None) -> Forecast:
     """Returns the expected starts of the first `most` asks, or of those up to the given one."""
-    result = Forecast(state, most)
+    result = Forecast(state, most, up_to)
     for ask in result.asks:
         if ask.gang not in state.aside:
             guarded(state, ask.gang, lambda _, each: result.place(each), ask)
-        if ask is up_to:
-            break
     return result
 
 

@@ -6,7 +6,7 @@ its size. It decides nothing: work that comes later, or that ends early, moves i
 
 import heapq
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
 from itertools import islice
@@ -17,6 +17,7 @@ from muster.core.policy import bookings
 from muster.core.policy.backfill import MOST_DELAY
 from muster.core.policy.flavors import variant
 from muster.core.policy.look_ahead import Ending, endings
+from muster.core.policy.profile import Profile
 from muster.core.policy.reservations import ask_of, place_in_line, share_a_node
 from muster.core.quota.accounts import Account
 from muster.core.room.freed import Freed
@@ -28,51 +29,31 @@ from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import BehindStarving, Booked, OverBudget, Reason
-from muster.core.values.timing import NEVER, Basis, ExpectedStart, weaker
+from muster.core.values.timing import NEVER, Basis, ExpectedStart
 
 _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
 _BOOKINGS_AHEAD = 64
+_PARTS_OF_A_SEAT = 2**20  # Sums of such parts are exact in floating point.
 
 
-class _Profile:
-    """How much of one quota, or how many seats of one shape, will be free from each moment on."""
+class _Supply:
+    """One quota, or the seats of one shape: its profile, and how much of that rests on estimates."""
 
     def __init__(self, now: float, free: float, use_of: Callable[[Ask], float]) -> None:
-        self.times, self.free, self.use_of = [now], [free], use_of
+        self.profile, self._use_of = Profile(now, free), use_of
         self._guessed_from = NEVER  # The first end of a waiting ask that rests on an estimate.
-        self._first_free: dict[float, float] = {}  # By amount: no earlier moment has that much free.
         self._guessed: list[tuple[float, float]] = []  # By each moment, what running work has freed by an estimate.
 
     def release(self, ending: Ending, amount: float) -> None:
         if amount:
-            self.times.append(ending.at)
-            self.free.append(self.free[-1] + amount)
+            self.profile.release(ending.at, amount)
             if ending.basis is not Basis.LIMITS:
                 self._guessed.append((ending.at, amount + (self._guessed[-1][1] if self._guessed else 0)))
 
-    def first_gap(self, start: float, length: float, amount: float) -> float:
-        times, free = self.times, self.free
-        start = max(start, self._first_moment_with(amount))
-        for index in range(bisect_right(times, start) - 1, len(times)):
-            if times[index] >= start + length:
-                break
-            if free[index] < amount:
-                start = times[index + 1] if index + 1 < len(times) else NEVER
-        return start
-
-    def _first_moment_with(self, amount: float) -> float:
-        """Placing an ask only ever takes room, so each search goes on from where the last one ended."""
-        index = bisect_left(self.times, self._first_free.get(amount, 0))
-        while index < len(self.times) and self.free[index] < amount:
-            index += 1
-        self._first_free[amount] = self.times[index] if index < len(self.times) else NEVER
-        return self._first_free[amount]
-
     def take(self, ask: Ask, start: ExpectedStart, length: float, basis: Basis) -> None:
-        if amount := self.use_of(ask):
-            first, last = self._split(start.at), self._split(start.at + length)
-            self.free[first:last] = [each - amount for each in self.free[first:last]]
-            if weaker(basis, start.basis) is not Basis.LIMITS:
+        if amount := self._use_of(ask):
+            self.profile.take(start.at, start.at + length, amount)
+            if basis is not Basis.LIMITS or start.basis is not Basis.LIMITS:
                 self._guessed_from = min(self._guessed_from, start.at + length)
 
     def needs_an_estimate(self, at: float, amount: float) -> bool:
@@ -80,29 +61,24 @@ class _Profile:
         if self._guessed_from <= at:
             return True
         earlier = bisect_right(self._guessed, (at, NEVER))
-        guessed = self._guessed[earlier - 1][1] if earlier else 0
-        return self.free[bisect_right(self.times, at) - 1] - guessed < amount
-
-    def _split(self, at: float) -> int:
-        index = bisect_right(self.times, at)
-        if at == NEVER or self.times[index - 1] == at:
-            return index - (at != NEVER)
-        self.times.insert(index, at)
-        self.free.insert(index, self.free[index - 1])
-        return index
+        return earlier > 0 and self.profile.free_at(at) - self._guessed[earlier - 1][1] < amount
 
 
 class Forecast:
     """Call `place` for each of `asks` in turn, and read the result in `starts`."""
 
-    def __init__(self, state: View, most: int) -> None:
+    def __init__(self, state: View, most: int, up_to: Ask | None = None) -> None:
         self.starts: dict[Ask, ExpectedStart] = {}
         self.plain_waits: dict[Ask, float] = {}  # Of the starts that have a margin, without it.
         self._margin = state.history.margin()
-        self.asks = dict.fromkeys(islice(_in_order(state), most))
+        self.asks: dict[Ask, None] = {}
+        for ask in islice(_in_order(state), most):
+            self.asks[ask] = None
+            if ask is up_to:
+                break
         self._state = state
-        self._of_shapes: dict[Hashable, _Profile] = {}  # By `_roughly`.
-        self._of_accounts: dict[tuple[Account, str], _Profile] = {}
+        self._of_shapes: dict[Hashable, _Supply] = {}  # By `_roughly`.
+        self._of_accounts: dict[tuple[Account, str], _Supply] = {}
         self._booked_seats: dict[tuple[Shape, frozenset[str]], int] = {}
         self._placed: list[tuple[Ask, ExpectedStart, float, Basis]] = []
         known = (each for each in islice(endings(state, ROOT), _ENDINGS_AHEAD) if each.at < NEVER)
@@ -138,8 +114,8 @@ class Forecast:
             is_fixed = isinstance(ask.lane.reason, Booked | OverBudget) or (reserved and start.basis is Basis.LIMITS)
             self.starts[ask] = start if is_fixed else self._with_margin(ask, start)
             self._placed.append((chosen, start, length, basis))
-            for profile in (*self._of_shapes.values(), *(each for each, _ in self._quota_needed(chosen))):
-                profile.take(*self._placed[-1])
+            for supply in (*self._of_shapes.values(), *(each for each, _ in self._quota_needed(chosen))):
+                supply.take(*self._placed[-1])
 
     def _with_margin(self, ask: Ask, start: ExpectedStart) -> ExpectedStart:
         """Allows for overruns and for work that is still to come, by as much as recent forecasts have needed."""
@@ -155,13 +131,13 @@ class Forecast:
         tries = 0
         while not settled and at < NEVER:
             first = at
-            for profile, amount in amounts:
-                at = profile.first_gap(at, length, amount) if at < NEVER else at
+            for supply, amount in amounts:
+                at = supply.profile.first_gap(at, length, amount) if at < NEVER else at
             if at < NEVER and (booked_until := self._booked_until(ask, at)):
                 at = booked_until if tries < _BOOKINGS_AHEAD else NEVER
                 tries += 1
             settled = at == first
-        is_guessed = any(profile.needs_an_estimate(at, amount) for profile, amount in amounts)
+        is_guessed = at < NEVER and any(supply.needs_an_estimate(at, amount) for supply, amount in amounts)
         return ExpectedStart(at, Basis.HISTORY if is_guessed else Basis.LIMITS)
 
     def _earliest(self, ask: Ask) -> float:
@@ -185,14 +161,14 @@ class Forecast:
                 self._booked_seats[shape, closed] = sum(seats_in(node.allocatable, shape.request) for node in nodes)
             # The booked nodes are free by then, so the ask needs its seats besides theirs.
             first = max(start, windows[0].start)
-            if self._profile(shape).first_gap(first, 1, count + self._booked_seats[shape, closed]) > first:
+            if self._seats(shape).profile.first_gap(first, 1, count + self._booked_seats[shape, closed]) > first:
                 return min(window.end for window in windows)
         return None
 
-    def _amounts(self, ask: Ask) -> list[tuple[_Profile, float]]:
-        return [*((self._profile(shape), count) for shape, count in ask.shapes.items()), *self._quota_needed(ask)]
+    def _amounts(self, ask: Ask) -> list[tuple[_Supply, float]]:
+        return [*((self._seats(shape), count) for shape, count in ask.shapes.items()), *self._quota_needed(ask)]
 
-    def _quota_needed(self, ask: Ask) -> Iterator[tuple[_Profile, float]]:
+    def _quota_needed(self, ask: Ask) -> Iterator[tuple[_Supply, float]]:
         """An account gets its profile when the first ask needs it, so no earlier ask has a part in it."""
         for account in self._state.ledger.accounts.of(ask.owner):
             for name in (name for name in account.max if name in ask.request):
@@ -200,39 +176,40 @@ class Forecast:
                     self._of_accounts[account, name] = self._of_quota(account, name)
                 yield self._of_accounts[account, name], ask.request[name]
 
-    def _profile(self, shape: Shape) -> _Profile:
-        if not (profile := self._of_shapes.get(_roughly(shape))):
-            profile = self._of_shapes[_roughly(shape)] = self._of_seats(shape)
+    def _seats(self, shape: Shape) -> _Supply:
+        if not (supply := self._of_shapes.get(_roughly(shape))):
+            supply = self._of_shapes[_roughly(shape)] = self._of_seats(shape)
             for each in self._placed:
-                profile.take(*each)
-        return profile
+                supply.take(*each)
+        return supply
 
-    def _of_quota(self, account: Account, name: str) -> _Profile:
-        profile = _Profile(self._state.now, account.max[name] - account.used[name], lambda ask: ask.request[name])
+    def _of_quota(self, account: Account, name: str) -> _Supply:
+        supply = _Supply(self._state.now, account.max[name] - account.used[name], lambda ask: ask.request[name])
         for index, claims in self._endings_in.get(account, {}).items():
-            profile.release(self._endings[index], sum(claim.charged.get(name, 0) for claim in claims))
-        return profile
+            supply.release(self._endings[index], sum(claim.charged.get(name, 0) for claim in claims))
+        return supply
 
-    def _of_seats(self, shape: Shape) -> _Profile:
+    def _of_seats(self, shape: Shape) -> _Supply:
         ledger, request = self._state.ledger, shape.request
         # A pod slot is seldom what a node runs out of.
         sizes = {name: amount for name, amount in request.items() if name != "pods"} or request
 
         def use_of(ask: Ask) -> float:
-            return sum(
+            seats = sum(
                 count * max(other.request.get(name, 0) / amount for name, amount in sizes.items())
                 for other, count in ask.shapes.items()
                 if other is shape or share_a_node(ledger, frozenset([other.nodes]), frozenset([shape.nodes]))
             )
+            return math.floor(seats * _PARTS_OF_A_SEAT) / _PARTS_OF_A_SEAT
 
         freed = Freed(ledger, shape)
-        profile = _Profile(self._state.now, freed.seats, use_of)
+        supply = _Supply(self._state.now, freed.seats, use_of)
         for ending in self._endings:
             before = freed.seats
             for claim in ending.claims:
                 freed.release(claim)
-            profile.release(ending, freed.seats - before)
-        return profile
+            supply.release(ending, freed.seats - before)
+        return supply
 
 
 @lru_cache(maxsize=1024)

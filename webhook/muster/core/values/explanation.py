@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 WAITS = "waits"  # The state of work that waits for muster, and not for something else.
 WOULD_WAIT = "would wait"
+WOULD_BE_REFUSED = "would be refused"
 
 
 @dataclass(slots=True)
