@@ -1,6 +1,7 @@
 """In a long backlog of work that all differs, an event gives few lanes a turn, and none that could start is missed."""
 
 import random
+from statistics import median
 
 import pytest
 
@@ -78,6 +79,34 @@ def test_an_event_gives_few_of_400_lanes_a_turn(limits, monkeypatch):
     for _ in range(10):
         end_one(world, rng)
     assert 10 <= len(turns) < 10 * 50
+
+
+@pytest.mark.parametrize("starvation_delay", [60, 99 * HOUR])
+@pytest.mark.parametrize("has_run_before", [False, True])
+def test_the_end_of_a_run_seldom_costs_a_look_at_every_like_job_of_another_name(
+    has_run_before, starvation_delay, monkeypatch
+):
+    world, rng = World([4], tree(queue("q", starvation_delay=starvation_delay))), random.Random(1)
+
+    def submit(prefix):
+        for number in range(100):
+            world.add(f"{prefix}-{number}", series=f"series-{number}")
+
+    if has_run_before:  # Each then has an estimate of its own.
+        submit("earlier")
+        while running := world.run(rng.randint(1, 9)).running():
+            world.finish(*running)
+    submit("job")
+    world.run(100)
+    looks, give_turn, screen = [], loop.give_turn, Screen.first_of
+    monkeypatch.setattr(loop, "give_turn", lambda *given: looks[-1].append(1) or give_turn(*given))
+    monkeypatch.setattr(Screen, "first_of", lambda *given: looks[-1].append(1) or screen(*given))
+    for _ in range(15):
+        looks.append([])
+        world.finish(rng.choice(sorted(world.running())))
+        assert len(world.run(rng.randint(1, 100)).running()) == 4
+    assert 1 <= median(map(len, looks)) < 15
+    assert_every_request_waits(world.core._state)
 
 
 def test_room_that_is_reserved_is_not_offered_to_every_queue_first(monkeypatch):

@@ -13,14 +13,16 @@ from muster.core.policy.look_ahead import plain_shape
 from muster.core.policy.reservations import starves_at
 from muster.core.policy.turn import Obstacle
 from muster.core.state.backlog import Ask, Lane
+from muster.core.state.history import Estimate
 from muster.core.state.size_index import UNLIMITED, Figures, Pool, SizeIndex
 from muster.core.state.whole import State
 from muster.core.values.columns import Rows
 from muster.core.values.needs import Awaited, Need
 from muster.core.values.reasons import BehindStarving, NoRoom, OverMax, TooManyApplications
-from muster.core.values.timing import NEVER
+from muster.core.values.timing import NEVER, Run
 
 _LEFT_TO_THE_INDEX = (Need.SEATS, Need.QUOTA, Need.KEPT_ROOM, Need.OPPORTUNISTIC_WORK, Need.OTHER_ESTIMATE)
+_FEW_LANES = 8
 
 
 def can_be_indexed(state: State, lane: Lane, obstacles: list[Obstacle]) -> bool:
@@ -49,9 +51,7 @@ def _add(state: State, obstacle: Obstacle) -> list[Awaited]:
     """Returns the needs after which the ask has other figures or other peers."""
     ask, accounts = obstacle.ask, state.ledger.accounts
     run, estimate = next_run(state, ask), estimate_of(state, ask)
-    # The estimate of like runs differs between a queue's lanes, so each keeps its own, unless it is the only one there.
-    has_its_own = estimate.source == run.like and state.backlog.waiting[ask.owner.queue] > len(ask.lane.asks)
-    shared = "" if has_started(ask.gang) or has_its_own else estimate.source
+    shared = "" if has_started(ask.gang) or _keeps_its_own(state, ask, run, estimate) else estimate.source
     needs: list[Awaited] = [(Need.OTHER_ESTIMATE, key) for key in estimate.keys if key != shared]
     leaf, app = accounts.leaf(ask.owner), ask.gang.app
     if not (leaf.properties.fair or any(each.max_applications for each in accounts.of(ask.owner))):
@@ -78,6 +78,17 @@ def _add(state: State, obstacle: Obstacle) -> list[Awaited]:
     index, row = state.backlog.add_to_index(pool, ask, figures, (*key, ask.choice), shared)
     _note_failure(state, index, 1 << row, obstacle)
     return needs
+
+
+def _keeps_its_own(state: State, ask: Ask, run: Run, estimate: Estimate) -> bool:
+    """Whether the ask's row holds its estimate, so that it can be the peer of lanes that have other estimates.
+
+    Such a lane needs a turn whenever its estimate changes. That pays only if few lanes have the same estimate.
+    """
+    is_from_similar_runs = estimate.source in (run.like, *estimate.keys[:1])
+    is_only_lane = state.backlog.waiting[ask.owner.queue] == len(ask.lane.asks)
+    woken_together = state.agenda.sleepers((Need.OTHER_ESTIMATE, estimate.source), state.agenda.lanes)
+    return is_from_similar_runs and not is_only_lane and len(woken_together) < _FEW_LANES
 
 
 def _seconds(duration: float | None) -> int:
