@@ -1,5 +1,7 @@
 """Part of a gang must not start where kube-scheduler would turn the rest away for its volumes or its affinity."""
 
+from functools import partial
+
 from muster.kube.client import path
 from tests.cluster.objects import gang, pod, thing
 
@@ -11,10 +13,16 @@ async def add_claim(lab, name, mode="ReadWriteOnce", labels=None, **of_the_volum
     common, volume = {"accessModes": [mode], "storageClassName": ""}, f"{lab.ns}-{name}"
     source = {"capacity": SIZE, "csi": {"driver": DRIVER, "volumeHandle": name}}
     wanted = {"resources": {"requests": SIZE}, "volumeName": volume}
-    await lab.create(
-        thing("v1", "PersistentVolume", volume, labels, spec=common | source | of_the_volume),
-        thing("v1", "PersistentVolumeClaim", name, spec=common | wanted),
-    )
+
+    async def is_in_phase(url, phase):
+        return (await lab.api.get(url))["status"]["phase"] == phase
+
+    # If Kubernetes' controller sees the claim before the volume, it binds them only at a resync, every 15 s.
+    await lab.create(thing("v1", "PersistentVolume", volume, labels, spec=common | source | of_the_volume))
+    await lab.until(partial(is_in_phase, path("persistentvolumes", name=volume), "Available"), 60)
+    await lab.create(thing("v1", "PersistentVolumeClaim", name, spec=common | wanted))
+    if "claimRef" not in of_the_volume:
+        await lab.until(partial(is_in_phase, path("persistentvolumeclaims", lab.ns, name), "Bound"), 60)
     return {"name": name, "persistentVolumeClaim": {"claimName": name}}
 
 
