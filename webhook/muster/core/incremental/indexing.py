@@ -51,7 +51,7 @@ def _add(state: State, obstacle: Obstacle) -> list[Awaited]:
     """Returns the needs after which the ask has other figures or other peers."""
     ask, accounts = obstacle.ask, state.ledger.accounts
     run, estimate = next_run(state, ask), estimate_of(state, ask)
-    shared = "" if has_started(ask.gang) or _keeps_its_own(state, ask, run, estimate) else estimate.source
+    shared = "" if has_started(ask.gang) or _keeps_own_estimate(state, ask, run, estimate) else estimate.source
     needs: list[Awaited] = [(Need.OTHER_ESTIMATE, key) for key in estimate.keys if key != shared]
     leaf, app = accounts.leaf(ask.owner), ask.gang.app
     if not (leaf.properties.fair or any(each.max_applications for each in accounts.of(ask.owner))):
@@ -80,15 +80,16 @@ def _add(state: State, obstacle: Obstacle) -> list[Awaited]:
     return needs
 
 
-def _keeps_its_own(state: State, ask: Ask, run: Run, estimate: Estimate) -> bool:
+def _keeps_own_estimate(state: State, ask: Ask, run: Run, estimate: Estimate) -> bool:
     """Whether the ask's row holds its estimate, so that it can be the peer of lanes that have other estimates.
 
     Such a lane needs a turn whenever its estimate changes. That pays only if few lanes have the same estimate.
     """
-    is_from_similar_runs = estimate.source in (run.like, *estimate.keys[:1])
+    # The first key is that of the recurring job, if the ask belongs to one.
+    is_from_like_runs = estimate.source in (run.like, *estimate.keys[:1])
     is_only_lane = state.backlog.waiting[ask.owner.queue] == len(ask.lane.asks)
     woken_together = state.agenda.sleepers((Need.OTHER_ESTIMATE, estimate.source), state.agenda.lanes)
-    return is_from_similar_runs and not is_only_lane and len(woken_together) < _FEW_LANES
+    return is_from_like_runs and not is_only_lane and len(woken_together) < _FEW_LANES
 
 
 def _seconds(duration: float | None) -> int:

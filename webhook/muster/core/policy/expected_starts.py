@@ -29,7 +29,7 @@ from muster.core.state.whole import View
 from muster.core.values.constraints import Shape
 from muster.core.values.queues import ROOT
 from muster.core.values.reasons import BehindStarving, Booked, OverBudget, Reason
-from muster.core.values.timing import NEVER, Basis, ExpectedStart
+from muster.core.values.timing import NEVER, Basis, ExpectedStart, weaker
 
 _ENDINGS_AHEAD, _KINDS_AHEAD = 2000, 100  # Each kind of pod costs a pass over the nodes and the endings.
 _BOOKINGS_AHEAD = 64
@@ -53,7 +53,7 @@ class _Supply:
     def take(self, ask: Ask, start: ExpectedStart, length: float, basis: Basis) -> None:
         if amount := self._use_of(ask):
             self.profile.take(start.at, start.at + length, amount)
-            if basis is not Basis.LIMITS or start.basis is not Basis.LIMITS:
+            if weaker(basis, start.basis) is not Basis.LIMITS:
                 self._guessed_from = min(self._guessed_from, start.at + length)
 
     def needs_an_estimate(self, at: float, amount: float) -> bool:
