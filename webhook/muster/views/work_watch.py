@@ -52,6 +52,8 @@ class WorkWatch:
         self._watched_kinds: set[str] = set()
         self._tracker = Tracker(self._watched_kinds)
         self._details: dict[str, Detail] = {}  # By the UID of each live pod.
+        # Jobs with a pod whose detail has changed. The tracker reports only changes that matter to a job's record.
+        self._outdated: set[Subject] = set()
         self._jobs: dict[str, k8s.Job] = {}  # Those that have not finished, by UID.
         self._pages: dict[str, tuple[str, set[JobRecord]]] = {}  # The namespace and the records, by the page's UID.
         self._rows: dict[Subject, list[Row]] = {}
@@ -72,7 +74,9 @@ class WorkWatch:
 
     def rows(self, reservations: Iterable[Json] = ()) -> list[Row]:
         """Returns a row for each waiting, running or ended job, with the one that has waited longest first."""
-        for subject in self._tracker.settle(time.time()):
+        changed = self._tracker.settle(time.time()) | self._outdated
+        self._outdated = set()
+        for subject in changed:
             self._rows.pop(subject, None)
             self._gangs_of.pop(subject, None)
             if found := self._tracker.jobs.get(subject):
@@ -155,10 +159,12 @@ class WorkWatch:
     def _put_pod(self, pod: k8s.Pod) -> None:
         uid = pod.metadata.uid
         self._tracker.put_pod(pod, time.time())
-        if self._tracker.subject_of(uid):
-            self._details.pop(uid, None)
+        if subject := self._tracker.subject_of(uid):
+            before = self._details.pop(uid, None)
             if not pod.has_ended:
                 self._details[uid] = detail_of(pod)
+            if self._details.get(uid) != before:
+                self._outdated.add(subject)
             self._changed()
 
     def _drop_pod(self, uid: str, last: k8s.Pod | None) -> None:
