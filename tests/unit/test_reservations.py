@@ -1,4 +1,4 @@
-"""Reservations, backfill and expected starts. The world's clock starts at 1000."""
+"""Who gets a reservation, and what it keeps. The world's clock starts at 1000."""
 
 import random
 from dataclasses import replace
@@ -13,28 +13,9 @@ from muster.core.state import time_budget
 from muster.core.values.causes import Code
 from muster.core.values.constraints import NodeFilter, NodeTerm, PodTerm, Requirement
 from muster.core.values.reasons import cause_of
-from muster.core.values.timing import Basis, ExpectedStart
 from tests.unit.builders import amounts, node, on, queue, shape, tree
+from tests.unit.reserving import DAY, DELAY, HOUR, holders, leaf, reserved
 from tests.unit.world import World, Write
-
-HOUR, DAY, DELAY = 3600, 86400, 10
-
-
-def leaf(path="q", **settings):
-    return queue(path, starvation_delay=DELAY - 0.5, **settings)
-
-
-def holders(world):
-    return sorted(each.pod or each.gang for record in world.queue_records.values() for each in record.reservations)
-
-
-def reserved(size=4, queues=None, **fields):
-    """Two of four nodes are busy for an hour, and a gang has a reservation for then."""
-    world = World([1] * 4, queues or tree(leaf()))
-    world.add_gang("busy", 2, limit=HOUR, user="first")
-    world.run().add_gang("wide", size, limit=HOUR, user="second", **fields)
-    assert holders(world.run(DELAY)) == ["wide"]
-    return world
 
 
 def test_a_reservation_is_reviewed_only_once_an_overrun_could_delay_it(monkeypatch):
@@ -82,83 +63,6 @@ def test_work_of_one_age_and_no_known_end_is_taken_to_end_in_the_order_of_its_na
     assert world.run().running("small")  # Beside b, since the reservation counts on the node of a.
 
 
-def teach(world, user, seconds, series=""):
-    world.add(name := f"lesson-{world.now}", user=user, limit=seconds + 1, series=series)
-    world.run().run(seconds).finish(name)
-    return world.run()
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize(
-    ("size", "fields", "passes"),
-    [
-        (4, {"limit": HOUR - DELAY}, 2),
-        (4, {"limit": HOUR}, 0),
-        (4, {}, 0),
-        (4, {"service": True}, 0),
-        (3, {"limit": DAY}, 1),
-        (3, {"service": True}, 1),
-    ],
-)
-def test_work_passes_if_it_ends_in_time_or_leaves_the_reservation_whole(size, fields, passes, restarts):
-    world = reserved(size)
-    if restarts:
-        world.restart()
-    world.add_many("small", 2, **fields)
-    assert world.run().counts("small") == (passes,)
-    assert world.run(HOUR - DELAY).counts("wide") == (size,)
-
-
-def test_work_that_is_kept_back_is_told_a_limit_that_does_pass():
-    world = reserved()
-    world.add("small")
-    for _ in range(12):
-        reason = world.run(290).reason("small")
-        assert cause_of(reason).code == Code.ROOM_IS_KEPT and 0 < reason.limit <= 1000 + HOUR - world.now
-    assert world.tries[Write.REASON] < 4 + 12
-    world.add("shorter", limit=reason.limit)
-    assert world.run().running("s") == ["shorter"]
-
-
-def test_the_shortest_passes_first():
-    world = reserved()
-    world.add("blocker", 1, limit=50)
-    world.add("other", 1, limit=3000)
-    world.run()
-    for name, limit in (("long", 900), ("short", 100), ("middle", 500)):
-        world.add(f"p-{name}", limit=limit, user=name)
-    assert [world.run(step).running("p-") for step in (50, 100, 500)] == [["p-short"], ["p-middle"], ["p-long"]]
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-def test_an_owner_whose_estimate_delayed_a_reservation_passes_it_again_only_by_a_limit(restarts):
-    world = teach(teach(reserved(), "liar", 5), "honest", 5)
-    world.add("outruns", user="liar")
-    assert world.run().running("outruns")
-    world.run(HOUR)
-    if restarts:
-        world.restart()
-    for name, user, limit in (("p-guess", "liar", None), ("p-limit", "liar", 60), ("p-other", "honest", None)):
-        world.add(name, user=user, limit=limit)
-    assert world.run().running("p-") == ["p-limit", "p-other"]
-
-
-@pytest.mark.parametrize(("limit", "passes"), [(HOUR, False), (None, True)])
-@pytest.mark.parametrize("restarts", [False, True])
-def test_for_work_with_a_limit_the_bar_holds_for_those_that_waited_behind_the_holder(limit, passes, restarts):
-    world = teach(reserved(3), "liar", 5)
-    world.add_gang("next", 4, user="third")
-    world.add_many("outruns", 2, user="liar")
-    assert world.run().counts("outruns") == (2,)
-    assert world.run(HOUR + 100).counts("wide") == (0,)
-    world.finish(*world.running("outruns"))
-    assert holders(teach(teach(world.run(), "liar", 5), "liar", 5, "taught")) == ["next"]
-    if restarts:
-        world.restart()
-    world.add("p", user="liar", limit=limit, series="taught")
-    assert bool(world.run().running("p")) == passes
-
-
 def test_a_reservation_floats_to_the_nodes_that_come_free():
     world = World([2, 2], tree(leaf()))
     world.add("soon", 1, limit=HOUR, shape=shape(nodes=on("n0")))
@@ -168,14 +72,6 @@ def test_a_reservation_floats_to_the_nodes_that_come_free():
     assert world.run().pods["long"].node == "n1"
     world.finish("late", "long")
     assert world.run().pods["large"].node == "n1"
-
-
-def test_a_gang_spreads_out_to_leave_a_reservation_whole():
-    world = World([4, 4, 4], tree(leaf()))
-    world.add("busy", 3, limit=HOUR)
-    world.run().add_gang("wide", 3, cpu=3)
-    world.run(DELAY).add_gang("small", 3, user="bob")
-    assert world.run().counts("small") == (3,) and world.run(HOUR).counts("wide") == (3,)
 
 
 def kind(name, gpu=1):
@@ -259,36 +155,6 @@ def test_a_stream_of_small_jobs_within_a_guarantee_does_not_pass_a_reservation_f
         if world.run(1800).running("wide"):
             break
     assert world.counts("wide") == (2,) and half_hour <= (3 if limit else 5) and not world.victims
-
-
-def test_an_expected_start_says_what_it_rests_on():
-    world = World([2], tree(leaf()))
-    world.add("unknown", 2, user="first")
-    world.run().add_gang("a", 2, limit=HOUR, user="second")
-    world.add_gang("b", 2, user="first")
-    world.add_gang("c", 2, user="third")
-    assert world.run(60).record("a").expected_start == ExpectedStart(1000 + HOUR, Basis.HISTORY)
-    world.finish("unknown")
-    began = world.now
-    assert [world.run(60).record(name).expected_start for name in "bc"] == [
-        ExpectedStart(began + HOUR, Basis.LIMITS),
-        ExpectedStart(began + HOUR + 60, Basis.HISTORY),
-    ]
-    assert world.record("a").expected_start is None
-    assert world.restart().run().record("b").expected_start == ExpectedStart(began + HOUR, Basis.LIMITS)
-
-
-def test_work_that_comes_and_goes_does_not_rewrite_the_records_of_those_that_wait():
-    world = reserved()
-    for index in range(20):
-        world.add_gang(f"later{index}", 4, limit=HOUR)
-    before = world.run(60).tries[Write.GANG_RECORD]
-    for index in range(100):
-        world.add(f"small-{index}", limit=20, user="bob")
-        assert world.run().running(f"small-{index}")
-        world.run(20)
-    assert world.tries[Write.GANG_RECORD] == before
-    assert world.record("later19").expected_start.at == 1000 + 21 * HOUR
 
 
 def overload(seed, check=lambda world: None):
@@ -386,16 +252,6 @@ def test_a_pod_that_never_ends_does_not_idle_the_cluster_for_a_gang_that_needs_a
     assert not world.gated("short") and holders(world) == ["all"]
 
 
-@pytest.mark.parametrize(("limit", "passes"), [(7 * DAY, False), (2 * HOUR + 1, False), (2 * HOUR - 300, True)])
-def test_short_runs_let_work_pass_only_if_its_limit_ends_within_an_hour_of_the_reserved_start(limit, passes):
-    world = reserved()
-    for index in range(2):
-        world.add(f"debug-{index}", user="bob", series="train", limit=200)
-        world.run().run(120).finish(f"debug-{index}")
-    world.run().add("real", user="bob", series="train", limit=limit)
-    assert bool(world.run().running("real")) == passes
-
-
 @pytest.mark.parametrize(
     ("settings", "limit", "later_by", "first"),
     [
@@ -414,40 +270,3 @@ def test_the_next_reservation_goes_by_arrival_plus_eight_estimates_up_to_two_day
     world.run(later_by).add_gang("short", 2, limit=60)
     world.run(DELAY).finish("busy")
     assert holders(world.run()) == [first]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_no_work_is_let_past_a_reservation_by_a_limit_that_ends_over_an_hour_after_its_start(seed):
-    """Each job takes whole nodes and the gang needs them all, so any job that starts is in its way."""
-    rng, world = random.Random(seed), World([1] * 6, tree(leaf()))
-    world.add("busy", limit=6 * HOUR)
-    world.run().add_gang("wide", 6, limit=HOUR, user="second")
-    world.run(DELAY)
-    passed = 0
-    for index in range(40):
-        limit = rng.choice([600, 2 * HOUR, 1000 + 6.5 * HOUR - world.now, 8 * HOUR, 7 * DAY])
-        world.add(name := f"p{index:02}", user=rng.choice("ab"), series=rng.choice("xy"), limit=limit)
-        if world.run().running(name):
-            passed += world.now + limit > 1000 + 6 * HOUR
-            assert world.now + limit <= 1000 + 7 * HOUR
-            world.run(rng.choice([30, 200])).finish(name)
-        else:
-            world.delete(name)
-        world.run(300)
-    assert passed
-
-
-@pytest.mark.parametrize(("real_wait", "expected_wait"), [(50, 100), (150, 150)])
-def test_expected_starts_get_the_margin_that_recent_ones_would_have_needed(real_wait, expected_wait):
-    def forecast_wait(name):
-        teach(world, name, 100).add(f"{name}-busy", 2, user=name)
-        world.run().add_gang(f"{name}-next", 2, limit=5)
-        return world.run().record(f"{name}-next").expected_start.at - world.now
-
-    world = World([2], tree(queue("q")))
-    for index in range(20):
-        assert forecast_wait(f"u{index}") == 100
-        world.run(real_wait).finish(f"u{index}-busy")
-        world.run().run(60)
-    world.restart()
-    assert forecast_wait("last") == expected_wait
