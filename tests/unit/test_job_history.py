@@ -236,6 +236,17 @@ def test_a_record_is_small_whatever_users_write(character):
     assert len(msgspec.json.encode(record).replace(b"<", b"\\u003c")) < 8000
 
 
+@pytest.mark.parametrize("state", ["Running", "Succeeded", "Failed", "TimedOut", "Deleted"])
+def test_a_stored_record_keeps_every_field_when_it_is_read_and_written_again(state):
+    """Clusters hold these names. A renamed field would be dropped from users' history without an error."""
+    stored = {"uid": "u", "kind": "job", "name": "train", "queue": "root.ml", "user": "ann", "pods": 2, "size": "4 cpu"}
+    stored |= {"state": state, "reason": "why", "failure": "exit code 1", "limit": 3600}
+    stored |= {"submitted": 1, "started": 2, "ended": 9, "ran": 3, "ranUntil": 5, "runningSince": 6}
+    stored |= {"preemptions": 1, "lastPreempted": 5, "moments": [{"at": 5, "what": "Preempted", "text": "for job/b"}]}
+    records = msgspec.convert({"status": {"jobs": [stored]}}, Page).records()
+    assert msgspec.json.decode(msgspec.json.encode(page_object(records)))["status"] == {"jobs": [stored]}
+
+
 def test_a_record_that_cannot_be_read_hides_no_other():
     good = JobRecord("u", "job", "j", T)
     body = page_object([good])
