@@ -130,7 +130,9 @@ class Healthy(RuleBasedStateMachine):
 
     @initialize(cpus=st.lists(one_of(2, 4, 4, 6), min_size=1, max_size=4), queues=ANY, seed=ANY, grace=one_of(0, 2))
     def open(self, cpus, queues, seed, grace):
-        self.any_backlog_is_long = mock.patch.object(screening, "LONG_BACKLOG", seed % 2 * screening.LONG_BACKLOG)
+        self.any_backlog_is_long = mock.patch.multiple(
+            screening, LONG_BACKLOG=seed % 2 * screening.LONG_BACKLOG, MANY_QUEUES=seed % 4 * screening.MANY_QUEUES
+        )
         self.any_backlog_is_long.start()
         self.flavors = ODD * (seed % 5 < 2)
         nodes = [node(f"n{index}", cpu, kind=str(index % 2)) for index, cpu in enumerate(cpus)]

@@ -6,6 +6,7 @@ from statistics import median
 import pytest
 
 from muster.core import loop
+from muster.core.incremental import screening
 from muster.core.incremental.screening import Screen
 from muster.core.values.columns import Column, first_of
 from muster.core.values.explanation import Explanation
@@ -119,6 +120,19 @@ def test_room_that_is_reserved_is_not_offered_to_every_queue_first(monkeypatch):
     monkeypatch.setattr(Screen, "first_of", lambda *given: screened.append(1) or screen(*given))
     world.finish("job-0")
     assert world.run().running() == ["job-1"] and len(screened) < 10
+
+
+def test_with_few_queues_work_that_is_ahead_of_a_holder_in_fair_order_starts_beside_it(monkeypatch):
+    """If the holder went first, the next wide job would get a reservation and keep the small job back."""
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 0)
+    world = World([6], tree(*(queue(name, starvation_delay=10) for name in ("heavy", "light", "idle"))))
+    world.add("steady-heavy", 2, queue="heavy", limit=9 * HOUR)
+    world.add("steady-light", 1, queue="light", limit=9 * HOUR)
+    world.add("busy", 3, queue="heavy", limit=HOUR)
+    world.run(1).add("p-holder", 2, queue="heavy", limit=HOUR)
+    world.run(20).add("p-wide", 3, queue="idle", limit=HOUR)
+    world.run(20).add("p-small", 1, queue="light", limit=5 * HOUR)
+    assert sorted(world.run(HOUR).running("p-")) == ["p-holder", "p-small"]
 
 
 def test_explain_gives_an_indexed_lane_its_present_reason_and_the_limit_that_would_pass():

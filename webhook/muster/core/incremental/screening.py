@@ -5,8 +5,8 @@ reservation. It may let through a lane whose turn then fails, but never holds ba
 out every lane that is at least as large, so the cost depends little on how many there are.
 
 The order is blurred a little. The fair order weighs the lanes that are awake, and here it sees one lane of a pool at a
-time. A queue can then end up one pod above its share. A holder whose reserved room is free also goes before the
-lanes that would fit beside it.
+time. A queue can then end up one pod above its share. When very many queues wait, a holder whose reserved room is free
+also goes before the lanes that would fit beside it.
 """
 
 import math
@@ -28,6 +28,7 @@ from muster.core.values.timing import NEVER
 
 LONG_BACKLOG = 50  # In lanes. In a shorter one every lane has its turn, so that each pod's reason is exact.
 _ASKS_LIKE_A_LANE = 10
+MANY_QUEUES = 50
 
 
 def is_backlog_long(state: State) -> bool:
@@ -107,8 +108,9 @@ def _waits_for_a_holder(state: State, index: SizeIndex) -> bool:
     """Whether a holder whose reserved room is free awaits its turn, and no lane of the index could go before it.
 
     Screening would then rule the leaves out one by one, whereas after that turn they all plainly lack room.
+    Putting the holder first lengthens waits a little, so it is done only where there are many leaves to rule out.
     """
-    if index.undecided & index.may_preempt:
+    if len(index.peers_in) <= MANY_QUEUES or index.undecided & index.may_preempt:
         return False
     for lane, reservation in state.backlog.reservations.of_lane.items():
         is_due = reservation.plan and reservation.plan.at <= state.now
