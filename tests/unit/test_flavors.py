@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from muster.core.incremental import screening
 from muster.core.values.constraints import NodeFilter, NodeTerm, Taint, Toleration
 from muster.core.values.flavors import Flavor, equalities
 from muster.core.values.resources import FrozenMap
@@ -90,6 +91,20 @@ def test_work_that_selects_a_tainted_flavor_without_naming_it_is_told_of_the_tai
     world = fleet(queue("q"))
     world.add("p", shape=shape(nodes=NodeFilter((NodeTerm(equalities({"model": "h100"})),))))
     assert "does not tolerate the taint dear" in str(world.run().reason("p"))
+
+
+def test_a_gang_of_two_groups_with_a_choice_of_flavors_leaves_a_long_backlog(monkeypatch):
+    """Two of its choices differ only in the driver's flavor, so it has two rows in one size index."""
+    monkeypatch.setattr(screening, "LONG_BACKLOG", 0)
+    world = World([node("a", 4, model="a100"), node("plain", 4)], tree(queue("q"), flavors=FLAVORS[1:]))
+    world.add_many("busy", 2, cpu=4)
+    spec = roles(("driver", 1, 2), ("workers", 2, 1))
+    world.run().join("g", "g-driver", "driver", spec, cpu=2)
+    for name in ("g-0", "g-1"):
+        world.join("g", name, "workers")
+    assert not world.run().running("g")
+    world.finish(*world.running("busy"))
+    assert len(world.run().running("g")) == 3
 
 
 def test_a_driver_and_its_workers_go_to_different_flavors():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from muster.core.values.columns import Column, Rows, first_of
 from muster.core.values.constraints import NodeFilter
-from muster.core.values.indexes import discard_under
+from muster.core.values.indexes import count, discard_under
 
 if TYPE_CHECKING:
     from muster.core.state.backlog import Ask, Lane, LaneTree
@@ -55,6 +55,8 @@ class Entry(NamedTuple):
 class SizeIndex:
     pool: Pool
     order: "LaneTree"  # One lane of each set of peers.
+    # How many sets of peers each of those lanes stands for. A lane has a row for each of its choices of flavors.
+    listings: dict["Lane", int] = field(default_factory=dict)
     entries: list[Entry | None] = field(default_factory=list)  # By row.
     peers: dict[Hashable, Peers] = field(default_factory=dict)
     peers_in: dict[str, dict[Peers, None]] = field(default_factory=dict)  # By leaf.
@@ -84,7 +86,7 @@ class SizeIndex:
         if not (peers := self.peers.get(key)):
             peers = self.peers[key] = Peers(self, key, shared_estimate, ask.lane)
             self.peers_in.setdefault(ask.owner.queue, {})[peers] = None
-            self.order.add(ask.lane)
+            self._list(ask.lane)
         row = first_of(~self.rows)
         self.entries[row : row + 1] = [Entry(ask, figures, peers)]
         columns = *self.pod, self.pods, *self.quota, self.estimate, self.limit, self.rank
@@ -109,14 +111,24 @@ class SizeIndex:
         if not self.by_priority[ask.priority]:
             del self.by_priority[ask.priority]
         if peers.listed is ask.lane:
-            self.order.remove(ask.lane)
+            self._unlist(ask.lane)
             if peers.rows:
                 peers.listed = self.first(self.rank.least(peers.rows)).ask.lane
-                self.order.add(peers.listed)
+                self._list(peers.listed)
         if not peers.rows:
             del self.peers[peers.key]
             discard_under(self.peers_in, ask.owner.queue, peers)
         return peers
+
+    def _list(self, lane: "Lane") -> None:
+        if lane not in self.listings:
+            self.order.add(lane)
+        count(self.listings, lane, 1)
+
+    def _unlist(self, lane: "Lane") -> None:
+        count(self.listings, lane, -1)
+        if lane not in self.listings:
+            self.order.remove(lane)
 
     def at_least_as_large(self, pod: Iterable[int], pods: int, among: Rows) -> Rows:
         among = self.pods.at_least(pods, among)
