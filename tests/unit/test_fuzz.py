@@ -25,7 +25,7 @@ from muster.dialects.durations import parse_duration, parse_limit
 from muster.dialects.marks import Invalid
 from muster.dialects.queue_file.parse import parse_queue_file
 from muster.dialects.task_groups import parse_task_groups
-from muster.dialects.templates import Defaults
+from muster.dialects.templates import Defaults, predicted_shape
 from muster.kube import objects as k8s
 from muster.kube import watch
 from muster.reconciler import placeholders, records
@@ -116,6 +116,17 @@ def test_sparks_conf_and_template(conf, template):
     text = "".join(f"{key}={value}\n" for key, value in conf.items())
     with suppress(Invalid):
         assert_plannable(spark_conf.executor_group(k8s.Metadata(), text, template, Defaults("ns")))
+
+
+def test_an_overhead_factor_too_large_for_a_float_is_refused():
+    with pytest.raises(Invalid, match="memoryOverheadFactor is not a number"):
+        spark_conf.requests_of({"spark.executor.memoryOverheadFactor": "9" * 500}, "")
+
+
+def test_a_template_whose_request_is_no_quantity_is_refused_with_the_cause():
+    spec = k8s.PodSpec(containers=(k8s.Container(resources=k8s.Requirements({"cpu": "lots"})),))
+    with pytest.raises(Invalid, match="is not a quantity"):
+        predicted_shape(spec, {}, Defaults("ns"))
 
 
 @fuzzed

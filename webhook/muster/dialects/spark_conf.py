@@ -75,7 +75,7 @@ class _Conf:
         return int(self._match(key, r"\+?\d{1,9}", str(default), "a whole number")[0])
 
     def fraction(self, key: str, default: str) -> float:
-        return float(self._match(key, r"(\d{1,9}\.?\d*|\.\d+)(e[-+]?\d)?", default, "a number")[0])
+        return float(self._match(key, r"(\d{1,9}(\.\d*)?|\.\d+)(e[-+]?\d)?", default, "a number")[0])
 
     def mebibytes(self, key: str, default: str = "0", bare: str = "m") -> int:
         size = self._match(key, r"(\d{1,18})(?:(b)|([kmgtp])i?b?)?", default, "a size such as 512m")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from muster.core.values.constraints import Shape
+from muster.dialects.marks import Invalid
 from muster.kube import objects as k8s
 from muster.kube.shapes import request_of, shape_of
 
@@ -38,7 +39,11 @@ def predicted_shape(spec: k8s.PodSpec, labels: Mapping[str, str], defaults: Defa
             node_selector=spec.node_selector | runtime.scheduling.node_selector,
             tolerations=spec.tolerations + runtime.scheduling.tolerations,
         )
-    return shape_of(tolerating_its_devices(spec), defaults.namespace, labels)
+    try:
+        spec = tolerating_its_devices(spec)
+    except ValueError as error:  # The API server checks the quantities of pods, but not of every template.
+        raise Invalid(f"a pod template's request cannot be read: {error}") from None
+    return shape_of(spec, defaults.namespace, labels)
 
 
 def tolerating_its_devices(spec: k8s.PodSpec) -> k8s.PodSpec:

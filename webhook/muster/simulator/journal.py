@@ -28,7 +28,7 @@ class Journal:
         name = self._id(pod)
         if name not in self._jobs:
             member = membership(pod)
-            job = self.job(Key(pod.namespace, name.partition("/")[2]), member.gang or pod.name)
+            job = self.job(Key(pod.namespace, name.removeprefix(f"{pod.namespace}/")), member.gang or pod.name)
             job.queue, job.submitted = member.owner.queue, now
         self._live[name] += 1
         self.goes_on(pod)
