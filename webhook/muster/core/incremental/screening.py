@@ -28,7 +28,7 @@ from muster.core.values.timing import NEVER
 
 LONG_BACKLOG = 50  # In lanes. In a shorter one every lane has its turn, so that each pod's reason is exact.
 _ASKS_LIKE_A_LANE = 10
-MANY_QUEUES = 50
+MANY_QUEUES = 50  # If more queues have lanes in one index, a holder's turn comes before their screening.
 
 
 def is_backlog_long(state: State) -> bool:
